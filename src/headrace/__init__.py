@@ -1,0 +1,11 @@
+"""TensorFlow 2.21, written again in Python around a compiler. `from headrace import tf` gives its API."""
+
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    if name == "tf":
+        from headrace.compat.namespace import claim
+
+        return claim()
+    raise AttributeError(f"module 'headrace' has no attribute {name!r}")

@@ -1,0 +1,7 @@
+"""The Python functions and classes of the `tf` namespace. Importing this package installs the operators."""
+
+import headrace.function
+import headrace.ops  # noqa: F401
+from headrace.api import operators
+
+operators.install()

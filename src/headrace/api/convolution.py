@@ -1,0 +1,154 @@
+"""tf.nn: convolutions and pooling."""
+
+from collections.abc import Callable
+from typing import Any
+
+from headrace.api import creation, shaping
+from headrace.core.convert import convert_to_tensor
+from headrace.core.registry import raw
+
+_LAST, _FIRST = {2: "NHWC", 3: "NDHWC"}, {2: "NCHW", 3: "NCDHW"}
+
+
+class _Window:
+    """Window arguments for one to three spatial axes. One axis runs as two, of which the first has size 1."""
+
+    def __init__(self, spatial: int | None, data_format: str | None, padding: Any) -> None:
+        if spatial not in (1, 2, 3):
+            raise ValueError(f"There must be 1, 2 or 3 spatial axes, not {spatial}")
+        assert spatial is not None
+        axes = "DHW"[-spatial:]
+        if data_format not in (None, f"N{axes}C", f"NC{axes}", *(("NHWC", "NCHW") if spatial == 1 else ())):
+            raise ValueError(f"data_format must be 'N{axes}C' or 'NC{axes}', not {data_format!r}")
+        self.spatial, self.first = spatial, (data_format or "").startswith("NC")
+        self.extra_axis = 2 if self.first else 1
+        self.attrs: dict[str, Any] = {"data_format": (_FIRST if self.first else _LAST)[max(spatial, 2)], "padding": padding}
+        if not isinstance(padding, str):
+            pairs = self.lifted([list(pair) for pair in padding], [0, 0])
+            self.attrs |= {"padding": "EXPLICIT", "explicit_paddings": [size for pair in pairs for size in pair]}
+
+    def lifted(self, items: list[Any], filler: Any) -> list[Any]:
+        return [*items[: self.extra_axis], filler, *items[self.extra_axis :]] if self.spatial == 1 else items
+
+    def per_axis(self, value: Any, name: str) -> list[int]:
+        """A number, or one for each spatial axis, or one for each axis."""
+        values = [1] if value is None else list(value) if hasattr(value, "__len__") else [value]
+        values = values * self.spatial if len(values) == 1 else values
+        if len(values) == self.spatial:
+            values = [1, 1, *values] if self.first else [1, *values, 1]
+        if len(values) != self.spatial + 2:
+            raise ValueError(f"{name} must have 1, {self.spatial} or {self.spatial + 2} numbers, not {len(values)}")
+        return self.lifted([int(number) for number in values], 1)
+
+    def apply(self, function: Callable[[Any], Any], x: Any) -> Any:
+        """Calls the op on `x`, whose batch may have several axes."""
+        inner = self.spatial + 1
+        if x.ndim is not None and x.ndim > inner + 1:
+            shape = creation.shape(x)
+            y = self.apply(function, raw.Reshape(x, shaping.concat([[raw.Prod(shape[:-inner], 0)], shape[-inner:]], 0)))
+            return raw.Reshape(y, shaping.concat([shape[:-inner], creation.shape(y)[1:]], 0))
+        if self.spatial > 1:
+            return function(x)
+        return raw.Squeeze(function(raw.ExpandDims(x, self.extra_axis)), axis=[self.extra_axis])
+
+    def kernel(self, filters: Any) -> Any:
+        return raw.ExpandDims(filters, 0) if self.spatial == 1 else filters
+
+    def steps(self, strides: Any, dilations: Any) -> dict[str, Any]:
+        return self.attrs | {"strides": self.per_axis(strides, "strides"), "dilations": self.per_axis(dilations, "dilations")}
+
+
+def _convolve(spatial: Any, x: Any, filters: Any, strides: Any, padding: Any, data_format: Any, dilations: Any, name: Any) -> Any:
+    window, convolve = _Window(spatial, data_format, padding), raw.Conv3D if spatial == 3 else raw.Conv2D
+    x = convert_to_tensor(x, dtype_hint=getattr(filters, "dtype", None))
+    kernel = window.kernel(convert_to_tensor(filters, dtype_hint=x.dtype))
+    return window.apply(lambda image: convolve(image, kernel, name=name, **window.steps(strides, dilations)), x)
+
+
+def convolution(
+    input: Any, filters: Any, strides: Any = None, padding: Any = "VALID", data_format: str | None = None, dilations: Any = None, name: str | None = None
+) -> Any:
+    """A convolution over as many spatial axes as the filters have."""
+    rank = convert_to_tensor(filters).ndim or convert_to_tensor(input).ndim
+    return _convolve(rank and rank - 2, input, filters, strides, padding, data_format, dilations, name or "convolution")
+
+
+def conv1d(input: Any, filters: Any, stride: Any, padding: Any, data_format: str = "NWC", dilations: Any = None, name: str | None = None) -> Any:
+    """A convolution along one axis, with filters of shape [width, in, out]."""
+    return _convolve(1, input, filters, stride, padding, data_format, dilations, name)
+
+
+def conv2d(input: Any, filters: Any, strides: Any, padding: Any, data_format: str = "NHWC", dilations: Any = None, name: str | None = None) -> Any:
+    """A convolution of images, with filters of shape [height, width, in, out]."""
+    return _convolve(2, input, filters, strides, padding, data_format, dilations, name)
+
+
+def conv3d(input: Any, filters: Any, strides: Any, padding: Any, data_format: str = "NDHWC", dilations: Any = None, name: str | None = None) -> Any:
+    """A convolution of volumes, with filters of shape [depth, height, width, in, out]."""
+    return _convolve(3, input, filters, strides, padding, data_format, dilations, name)
+
+
+def conv_transpose(
+    input: Any, filters: Any, output_shape: Any, strides: Any, padding: Any = "SAME", data_format: str | None = None, dilations: Any = None, name: str | None = None
+) -> Any:
+    """The transpose of the convolution whose input has `output_shape`."""
+    sizes = shaping.unstack(creation.as_shape_tensor(output_shape))
+    window = _Window(len(sizes) - 2, data_format, padding)
+    transpose = raw.Conv3DBackpropInputV2 if window.spatial == 3 else raw.Conv2DBackpropInput
+    shape = raw.Cast(window.lifted(sizes, 1), DstT="int32")
+    kernel = window.kernel(convert_to_tensor(filters))
+    return window.apply(lambda dy: transpose(shape, kernel, dy, name=name, **window.steps(strides, dilations)), convert_to_tensor(input))
+
+
+def conv2d_transpose(
+    input: Any, filters: Any, output_shape: Any, strides: Any, padding: Any = "SAME", data_format: str = "NHWC", dilations: Any = None, name: str | None = None
+) -> Any:
+    """The transpose of conv2d, with filters of shape [height, width, out, in]."""
+    return conv_transpose(input, filters, output_shape, strides, padding, data_format, dilations, name)
+
+
+def depthwise_conv2d(
+    input: Any, filter: Any, strides: Any, padding: Any, data_format: str | None = None, dilations: Any = None, name: str | None = None
+) -> Any:
+    """Convolves each channel with filters of its own, of shape [height, width, in, multiplier]."""
+    return raw.DepthwiseConv2dNative(input, filter, name=name, **_Window(2, data_format, padding).steps(strides, dilations))
+
+
+def separable_conv2d(
+    input: Any,
+    depthwise_filter: Any,
+    pointwise_filter: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str | None = None,
+    dilations: Any = None,
+    name: str | None = None,
+) -> Any:
+    """A depthwise convolution, then one of size 1 that mixes the channels."""
+    apart = depthwise_conv2d(input, depthwise_filter, strides, padding, data_format, dilations)
+    return _convolve(2, apart, pointwise_filter, 1, "VALID", data_format, None, name)
+
+
+def _pool(kind: str, spatial: int | None, x: Any, ksize: Any, strides: Any, padding: Any, data_format: Any, name: Any) -> Any:
+    x = convert_to_tensor(x)
+    if spatial is None:
+        spatial = x.ndim - 2 if x.ndim is not None else len(data_format) - 2 if data_format else None
+    window = _Window(spatial, data_format, padding)
+    pool = getattr(raw, f"{kind}Pool{'3D' if spatial == 3 else ''}")
+    attrs = window.attrs | {"ksize": window.per_axis(ksize, "ksize"), "strides": window.per_axis(strides, "strides")}
+    return window.apply(lambda image: pool(image, name=name, **attrs), x)
+
+
+def _pooling(kind: str, spatial: int | None) -> Callable[..., Any]:
+    default = None if spatial is None else f"N{'DHW'[-spatial:]}C"
+
+    def pool(input: Any, ksize: Any, strides: Any, padding: Any, data_format: str | None = default, name: str | None = None) -> Any:
+        return _pool(kind, spatial, input, ksize, strides, padding, data_format, name)
+
+    pool.__name__ = pool.__qualname__ = f"{kind.lower()}_pool{f'{spatial}d' if spatial else ''}"
+    pool.__doc__ = f"The {'largest value' if kind == 'Max' else 'mean'} of each window."
+    return pool
+
+
+max_pool, max_pool1d, max_pool2d, max_pool3d = (_pooling("Max", spatial) for spatial in (None, 1, 2, 3))
+avg_pool, avg_pool1d, avg_pool2d, avg_pool3d = (_pooling("Avg", spatial) for spatial in (None, 1, 2, 3))

@@ -1,0 +1,171 @@
+"""tf.nn: activations, normalisation, dropout, embeddings and losses."""
+
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from headrace.api import arithmetic, creation, indexing, random, reductions, shaping
+from headrace.api.reductions import reduce_mean, reduce_sum
+from headrace.core import dtypes, errors
+from headrace.core.convert import convert_to_tensor
+from headrace.core.registry import raw
+
+
+def _activation(op_name: str, doc: str) -> Callable[..., Any]:
+    def activation(features: Any, name: str | None = None) -> Any:
+        return getattr(raw, op_name)(features, name=name)
+
+    activation.__name__ = activation.__qualname__ = op_name.lower()
+    activation.__doc__ = doc
+    return activation
+
+
+relu, relu6 = _activation("Relu", "max(x, 0)."), _activation("Relu6", "min(max(x, 0), 6).")
+elu, selu = _activation("Elu", "x, or exp(x) - 1 below zero."), _activation("Selu", "The self-normalising form of elu.")
+
+
+def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Any:
+    """x, or alpha * x below zero."""
+    x = convert_to_tensor(features)
+    x = arithmetic.cast(x, dtypes.float32) if x.dtype.is_integer else x
+    return raw.LeakyRelu(x, alpha=float(alpha), name=name) if isinstance(alpha, numbers.Real) else raw.SelectV2(x > 0, x, x * alpha)
+
+
+def silu(features: Any, beta: Any = 1.0) -> Any:
+    """x * sigmoid(beta * x)."""
+    x = convert_to_tensor(features)
+    return x * raw.Sigmoid(arithmetic.cast(beta, x.dtype) * x)
+
+
+def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Any:
+    """x times the normal distribution's probability of a value below x."""
+    x = convert_to_tensor(features)
+    if not x.dtype.is_floating:
+        raise ValueError(f"gelu needs floats, not {x.dtype.name}")
+    if approximate:
+        return raw.Mul(0.5 * x, 1 + raw.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)), name=name)
+    return raw.Mul(0.5 * x, raw.Erfc(x * -math.sqrt(0.5)), name=name)
+
+
+def _along(function: Callable[..., Any], axis: int | None, *operands: Any, name: str | None = None) -> Any:
+    """Applies a function of the last axis to another one."""
+    rank = operands[0].ndim
+    if axis in (None, -1) or axis == (rank or 0) - 1:
+        return function(*operands, name=name)
+    if rank is None or not -rank <= axis < rank:
+        raise errors.InvalidArgumentError(None, None, f"axis {axis} is out of range for shape {operands[0].shape}")
+    order = list(range(rank))
+    order[axis], order[-1] = order[-1], order[axis]
+    return raw.Transpose(function(*[raw.Transpose(x, order) for x in operands]), order, name=name)
+
+
+def softmax(logits: Any, axis: int | None = None, name: str | None = None) -> Any:
+    """exp(logits), scaled to sum to 1 along an axis."""
+    return _along(raw.Softmax, axis, convert_to_tensor(logits), name=name)
+
+
+def log_softmax(logits: Any, axis: int | None = None, name: str | None = None) -> Any:
+    """log(softmax(logits)), without underflow."""
+    return _along(raw.LogSoftmax, axis, convert_to_tensor(logits), name=name)
+
+
+def bias_add(value: Any, bias: Any, data_format: str | None = None, name: str | None = None) -> Any:
+    """Adds a vector along the channels."""
+    if data_format is not None and not (data_format.startswith("NC") or (data_format[0], data_format[-1]) == ("N", "C")):
+        raise ValueError(f"data_format must look like 'N...C' or 'NC...', not {data_format!r}")
+    return raw.BiasAdd(value, bias, data_format="NCHW" if (data_format or "").startswith("NC") else "NHWC", name=name)
+
+
+def moments(x: Any, axes: Any, shift: Any = None, keepdims: bool = False, name: str | None = None) -> tuple[Any, Any]:
+    """The mean and the variance over some axes."""
+    x = convert_to_tensor(x)
+    wide = arithmetic.cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+    mean = reduce_mean(wide, axes, True)
+    variance = reduce_mean(raw.SquaredDifference(wide, raw.StopGradient(mean)), axes, keepdims)
+    return arithmetic.cast(mean if keepdims else reduce_sum(mean, axes), x.dtype), arithmetic.cast(variance, x.dtype)
+
+
+def batch_normalization(x: Any, mean: Any, variance: Any, offset: Any, scale: Any, variance_epsilon: Any, name: str | None = None) -> Any:
+    """scale * (x - mean) / sqrt(variance + variance_epsilon) + offset."""
+    x = convert_to_tensor(x)
+    factor = raw.Rsqrt(convert_to_tensor(variance) + variance_epsilon)
+    factor = factor if scale is None else factor * scale
+    shift = -(factor * mean) if offset is None else raw.Sub(offset, factor * mean)
+    return raw.AddV2(x * arithmetic.cast(factor, x.dtype), arithmetic.cast(shift, x.dtype), name=name)
+
+
+def _dropout(x: Any, rate: Any, noise_shape: Any, uniform: Callable[..., Any]) -> Any:
+    x = convert_to_tensor(x)
+    if not x.dtype.is_floating:
+        raise ValueError(f"Dropout needs floats, not {x.dtype.name}")
+    if isinstance(rate, numbers.Real):
+        if not 0 <= float(rate) < 1:
+            raise ValueError(f"rate must be in [0, 1), not {rate}")
+        if rate == 0:
+            return x
+        kept = x * (1 / (1 - float(rate)))
+    else:
+        rate = convert_to_tensor(rate, x.dtype)
+        rate.shape.assert_has_rank(0)
+        kept = x / (1 - rate)
+    if isinstance(noise_shape, list | tuple) or hasattr(noise_shape, "as_list"):
+        noise_shape = [creation.shape(x)[axis] if size is None else size for axis, size in enumerate(noise_shape)]
+    return raw.SelectV2(uniform(creation.shape(x) if noise_shape is None else noise_shape, dtype=x.dtype) >= rate, kept, 0)
+
+
+def dropout(x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None, name: str | None = None) -> Any:
+    """Sets a random share `rate` of the elements to zero, and scales up the rest."""
+    return _dropout(x, rate, noise_shape, lambda shape, dtype: random.uniform(shape, dtype=dtype, seed=seed))
+
+
+def stateless_dropout(x: Any, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None, name: str | None = None) -> Any:
+    """Dropout whose choice follows from `seed` alone."""
+    return _dropout(x, rate, noise_shape, lambda shape, dtype: random.stateless_uniform(shape, seed, dtype=dtype, alg=rng_alg or "auto_select"))
+
+
+def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:
+    """The rows of `params` at `ids`. A list of tensors is one table, cut into consecutive parts."""
+    table = shaping.concat(list(params), 0) if isinstance(params, list | tuple) else params
+    ids = convert_to_tensor(ids)
+    rows = indexing.gather(table, ids, name=name)
+    return rows if max_norm is None else reductions.clip_by_norm(rows, max_norm, list(range(ids.ndim, rows.ndim)))
+
+
+def l2_loss(t: Any, name: str | None = None) -> Any:
+    """Half the sum of the squares."""
+    return raw.Mul(reduce_sum(raw.Square(t)), 0.5, name=name)
+
+
+def sigmoid_cross_entropy_with_logits(labels: Any = None, logits: Any = None, name: str | None = None) -> Any:
+    """The cross-entropy of each label against the sigmoid of its logit."""
+    logits, labels = convert_to_tensor(logits), convert_to_tensor(labels)
+    if not labels.shape.is_compatible_with(logits.shape):
+        raise ValueError(f"logits {logits.shape} and labels {labels.shape} must have the same shape")
+    positive = logits >= 0  # a select, since abs and relu have the wrong slope at zero
+    return raw.SelectV2(positive, logits, 0) - logits * labels + raw.Log1p(raw.Exp(raw.SelectV2(positive, -logits, logits)))
+
+
+def _rows(x: Any) -> Any:
+    shape = creation.shape(x)
+    return x if x.ndim == 2 else raw.Reshape(x, [raw.Prod(shape[:-1], 0), shape[-1]])
+
+
+def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: int = -1, name: str | None = None) -> Any:
+    """The cross-entropy of distributions of labels against the softmax of the logits."""
+    logits = convert_to_tensor(logits)
+    labels = arithmetic.cast(labels, logits.dtype)
+    if axis != -1:
+        order = [n for n in range(logits.ndim) if n != axis % logits.ndim] + [axis]
+        logits, labels = raw.Transpose(logits, order), raw.Transpose(labels, order)
+    return raw.Reshape(raw.SoftmaxCrossEntropyWithLogits(_rows(logits), _rows(labels), name=name)[0], creation.shape(logits)[:-1])
+
+
+def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any, name: str | None = None) -> Any:
+    """The cross-entropy of class numbers against the softmax of the logits."""
+    logits, labels = convert_to_tensor(logits), convert_to_tensor(labels)
+    if logits.ndim == 0 or not labels.shape.is_compatible_with(logits.shape[:-1]):
+        raise ValueError(errors.describe(f"labels {labels.shape} must have the shape of logits {logits.shape} without its last axis", errors.user_site()))
+    flat = labels if labels.ndim == 1 else raw.Reshape(labels, [-1])
+    loss = raw.SparseSoftmaxCrossEntropyWithLogits(_rows(logits), flat, name=name)[0]
+    return loss if labels.ndim == 1 else raw.Reshape(loss, creation.shape(labels))

@@ -1,0 +1,160 @@
+"""Python's operators and indexing on tensors and variables."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from headrace.core import dtypes, errors
+from headrace.core.convert import convert_to_tensor
+from headrace.core.registry import raw
+from headrace.core.specs import CompositeTensor
+from headrace.core.tensor import Operators, Tensor, is_tensor
+
+Binary = Callable[..., Any]
+_TRUE_DIVISION_TYPES = {1: dtypes.float32, 2: dtypes.float32, 4: dtypes.float64, 8: dtypes.float64}
+
+
+def same_type(x: Any, y: Any) -> tuple[Any, Any]:
+    """Both as tensors. A Python or NumPy value takes the other's dtype if it can."""
+    if is_tensor(x) or not is_tensor(y):
+        x = convert_to_tensor(x)
+        return x, convert_to_tensor(y, dtype_hint=x.dtype)
+    y = convert_to_tensor(y)
+    return convert_to_tensor(x, dtype_hint=y.dtype), y
+
+
+def add(x: Any, y: Any, name: str | None = None) -> Any:
+    """Adds element by element. Strings are joined."""
+    if type(x) is not type(y) or not isinstance(x, Tensor):
+        x, y = same_type(x, y)
+    return raw.Add(x, y, name=name) if x.dtype is dtypes.string else raw.AddV2(x, y, name=name or "Add")
+
+
+def truediv(x: Any, y: Any, name: str | None = None) -> Any:
+    """Divides element by element. Integers are cast to floats first."""
+    x, y = same_type(x, y)
+    if x.dtype is not y.dtype:
+        problem = f"x is {x.dtype.name} and y is {y.dtype.name}, but division needs one dtype"
+        raise TypeError(errors.describe(problem, errors.user_site(), "convert one with tf.cast"))
+    if x.dtype.is_integer:
+        x, y = (raw.Cast(operand, DstT=_TRUE_DIVISION_TYPES[x.dtype.size]) for operand in (x, y))
+    return raw.RealDiv(x, y, name=name)
+
+
+def absolute(x: Any, name: str | None = None) -> Any:
+    """The absolute value of each element; for complex ones, the magnitude."""
+    x = convert_to_tensor(x)
+    return raw.ComplexAbs(x, Tout=x.dtype.real_dtype, name=name) if x.dtype.is_complex else raw.Abs(x, name=name)
+
+
+def _matmul(x: Any, y: Any, name: str | None = None) -> Any:
+    return (raw.MatMul if x.ndim == y.ndim == 2 else raw.BatchMatMulV2)(x, y, name=name)
+
+
+def _logical_or_bitwise(logical: Binary, bitwise: Binary) -> Binary:
+    return lambda x, *y, name=None: (logical if x.dtype is dtypes.bool else bitwise)(x, *y, name=name)
+
+
+def _operator(function: Binary, name: str, *, reflected: bool = False) -> Binary:
+    def method(x: Any, y: Any) -> Any:
+        if not isinstance(x, Tensor):
+            x = convert_to_tensor(x)
+        if not isinstance(y, Tensor):
+            if isinstance(y, CompositeTensor) and not hasattr(y, "__tf_tensor__"):
+                return NotImplemented
+            try:
+                y = convert_to_tensor(y, None, x.dtype)
+            except (TypeError, ValueError):
+                if not reflected and hasattr(type(y), f"__r{name}__") and not isinstance(y, numbers.Number | list | tuple | np.ndarray):
+                    return NotImplemented
+                raise
+        return function(y, x, name=name) if reflected else function(x, y, name=name)
+
+    return method
+
+
+def _equality(compare: Binary, with_none: bool) -> Binary:
+    def method(x: Any, y: Any) -> Any:
+        if y is None:
+            return with_none
+        x, y = convert_to_tensor(x), y if is_tensor(y) else convert_to_tensor(y, x.dtype)
+        same_shape = isinstance(y, Tensor) and (x._dims == y._dims or y._dims == ())
+        return compare(x, y) if same_shape else compare(x, y, incompatible_shape_error=False)
+
+    return method
+
+
+def _bound(value: Any) -> Any:
+    if type(value) is int:
+        return value
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        return int(value)
+    if (is_tensor(value) or isinstance(value, np.ndarray)) and dtypes.as_dtype(value.dtype).is_integer:
+        tensor = convert_to_tensor(value)
+        if tensor._dims in ((), None):
+            return tensor
+    problem = f"An index must be an integer, a slice, an ellipsis, tf.newaxis or a scalar integer tensor, not {value!r}"
+    raise TypeError(errors.describe(problem, errors.user_site(), "use tf.gather to index with a list"))
+
+
+def slice_arguments(key: Any) -> tuple[list[Any], dict[str, int]]:
+    """Python's index as the begin, end and strides of a strided slice, and its masks."""
+    rows: list[tuple[Any, ...]] = []
+    masks = dict.fromkeys(("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"), 0)
+    for position, item in enumerate(key if isinstance(key, tuple | list) else (key,)):
+        if isinstance(item, slice):
+            parts = zip((item.start, item.stop, item.step), (0, 0, 1))
+            rows.append(tuple([default if part is None else _bound(part) for part, default in parts]))
+            masks["begin_mask"] |= (item.start is None) << position
+            masks["end_mask"] |= (item.stop is None) << position
+        elif item is ... or item is None:
+            rows.append((0, 0, 1))
+            masks["new_axis_mask" if item is None else "ellipsis_mask"] |= 1 << position
+        else:
+            index = _bound(item)
+            rows.append((index, index + 1, 1))
+            masks["shrink_axis_mask"] |= 1 << position
+    values = [value for row in rows for value in row]
+    wide = any(abs(value) >= 2**31 if type(value) is int else value.dtype is dtypes.int64 for value in values)
+    dtype = dtypes.int64 if wide else dtypes.int32
+
+    def vector(column: int) -> Any:
+        items = [row[column] for row in rows]
+        if all(type(item) is int for item in items):
+            return convert_to_tensor(np.array(items, dtype.numpy))
+        return raw.Pack([item if type(item) is int or item.dtype is dtype else raw.Cast(item, DstT=dtype) for item in items])
+
+    return [vector(column) for column in range(3)], masks
+
+
+def _getitem(x: Any, key: Any) -> Any:
+    if isinstance(key, bool) or (hasattr(key, "dtype") and key.dtype == dtypes.bool.name):
+        from headrace.api.indexing import boolean_mask
+
+        return boolean_mask(x, key)
+    bounds, masks = slice_arguments(key)
+    return raw.StridedSlice(x, *bounds, name="strided_slice", **masks)
+
+
+def _not_equal_bits(x: Any, y: Any, name: str | None = None) -> Any:
+    return raw.NotEqual(x, y, name=name)
+
+
+def install() -> None:
+    arithmetic = {
+        **{"add": add, "sub": raw.Sub, "mul": raw.Mul, "truediv": truediv, "floordiv": raw.FloorDiv},
+        **{"mod": raw.FloorMod, "pow": raw.Pow, "matmul": _matmul},
+        "and": _logical_or_bitwise(raw.LogicalAnd, raw.BitwiseAnd),
+        "or": _logical_or_bitwise(raw.LogicalOr, raw.BitwiseOr),
+        "xor": _logical_or_bitwise(_not_equal_bits, raw.BitwiseXor),
+    }
+    comparisons = {"lt": raw.Less, "le": raw.LessEqual, "gt": raw.Greater, "ge": raw.GreaterEqual}
+    methods = {name: _operator(function, name) for name, function in (arithmetic | comparisons).items()}
+    methods |= {f"r{name}": _operator(function, name, reflected=True) for name, function in arithmetic.items()}
+    invert = _logical_or_bitwise(raw.LogicalNot, raw.Invert)
+    methods |= {"neg": lambda x: raw.Neg(x), "abs": absolute, "invert": invert, "getitem": _getitem}
+    methods |= {"eq": _equality(raw.Equal, False), "ne": _equality(raw.NotEqual, True)}
+    for name, method in methods.items():
+        setattr(Operators, f"__{name}__", method)

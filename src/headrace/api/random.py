@@ -1,0 +1,124 @@
+"""tf.random, with TensorFlow's rules for combining the global seed with an op's."""
+
+import random
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from headrace.api.creation import as_shape_tensor
+from headrace.core import dtypes
+from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.registry import raw
+from headrace.ops.random import eager_streams, new_stream
+
+_MODULUS = 2**31 - 1
+_DEFAULT_GLOBAL_SEED = 87654321
+_ALGORITHMS = {"philox": 1, "threefry": 2, "auto_select": 3}
+
+_global_seed: int | None = None
+_eager_seeds = random.Random()
+_seeds_taken: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+def set_seed(seed: int | None) -> None:
+    """Sets the global seed, and starts every seeded eager op's sequence again."""
+    global _global_seed
+    _global_seed = None if seed is None else int(seed)
+    _eager_seeds.seed(_global_seed)
+    eager_streams.clear()
+
+
+def get_seed(op_seed: int | None) -> tuple[int | None, int | None]:
+    """The two seeds for an op, or Nones where it should be truly random."""
+    if op_seed is None:
+        if _global_seed is None:
+            return None, None
+        if state.graph is None:
+            op_seed = _eager_seeds.randint(0, _MODULUS)
+        else:
+            op_seed = _seeds_taken.get(state.graph, 0)
+            _seeds_taken[state.graph] = op_seed + 1
+    seeds = (_DEFAULT_GLOBAL_SEED if _global_seed is None else _global_seed) % _MODULUS, int(op_seed) % _MODULUS
+    return (0, _MODULUS) if seeds == (0, 0) else seeds
+
+
+def _draw(op: Callable[..., Any], seed: int | None, *inputs: Any, **attrs: Any) -> Any:
+    first, second = (part or 0 for part in get_seed(seed))
+    if seed is None and _global_seed is not None:  # these seeds never come again, so their stream is not kept
+        inputs = (*inputs, new_stream(first, second))
+    return op(*inputs, seed=first, seed2=second, **attrs)
+
+
+def _generator(seed: Any, alg: Any) -> tuple[Any, ...]:
+    algorithm = _ALGORITHMS.get(alg, getattr(alg, "value", alg))
+    if algorithm not in _ALGORITHMS.values():
+        raise ValueError(f"alg must be one of {', '.join(_ALGORITHMS)}; not {alg!r}")
+    return (*raw.StatelessRandomGetKeyCounter(seed), algorithm)
+
+
+def _bounds(minval: Any, maxval: Any, dtype: Any) -> tuple[Any, Any]:
+    dtype = dtypes.as_dtype(dtype)
+    if dtype not in dtypes.FLOATS | dtypes.INDICES:
+        raise ValueError(f"Uniform values can be floats, int32 or int64; not {dtype.name}")
+    if dtype.is_integer and maxval is None:
+        raise ValueError("Uniform integers need a maxval")
+    return convert_to_tensor(minval, dtype), convert_to_tensor(1 if maxval is None else maxval, dtype)
+
+
+def _scaled(values: Any, scale: Any, offset: Any, name: str | None) -> Any:
+    return raw.AddV2(values * convert_to_tensor(scale, values.dtype), convert_to_tensor(offset, values.dtype), name=name)
+
+
+def uniform(shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = dtypes.float32, seed: int | None = None, name: str | None = None) -> Any:
+    """Values spread evenly over [minval, maxval)."""
+    low, high = _bounds(minval, maxval, dtype)
+    if low.dtype.is_integer:
+        return _draw(raw.RandomUniformInt, seed, as_shape_tensor(shape), low, high, name=name)
+    return _scaled(_draw(raw.RandomUniform, seed, as_shape_tensor(shape), dtype=dtype), high - low, low, name)
+
+
+def normal(shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, seed: int | None = None, name: str | None = None) -> Any:
+    """Normally distributed values."""
+    return _scaled(_draw(raw.RandomStandardNormal, seed, as_shape_tensor(shape), dtype=dtype), stddev, mean, name)
+
+
+def truncated_normal(
+    shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, seed: int | None = None, name: str | None = None
+) -> Any:
+    """Normally distributed values, drawn again while they are two deviations or more from the mean."""
+    return _scaled(_draw(raw.TruncatedNormal, seed, as_shape_tensor(shape), dtype=dtype), stddev, mean, name)
+
+
+def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Any:
+    """The rows in a random order."""
+    return _draw(raw.RandomShuffle, seed, value, name=name)
+
+
+def stateless_uniform(
+    shape: Any, seed: Any, minval: Any = 0, maxval: Any = None, dtype: Any = dtypes.float32, name: str | None = None, alg: Any = "auto_select"
+) -> Any:
+    """Like uniform, but a function of `seed`, which is two integers."""
+    low, high = _bounds(minval, maxval, dtype)
+    if low.dtype.is_integer:
+        return raw.StatelessRandomUniformIntV2(as_shape_tensor(shape), *_generator(seed, alg), low, high, name=name)
+    return _scaled(raw.StatelessRandomUniformV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), high - low, low, name)
+
+
+def stateless_normal(
+    shape: Any, seed: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None, alg: Any = "auto_select"
+) -> Any:
+    """Like normal, but a function of `seed`."""
+    return _scaled(raw.StatelessRandomNormalV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), stddev, mean, name)
+
+
+def stateless_truncated_normal(
+    shape: Any, seed: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None, alg: Any = "auto_select"
+) -> Any:
+    """Like truncated_normal, but a function of `seed`."""
+    return _scaled(raw.StatelessTruncatedNormalV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), stddev, mean, name)
+
+
+def stateless_shuffle(tensor: Any, seed: Any, alg: Any = "auto_select", name: str | None = None) -> Any:
+    """Like shuffle, but a function of `seed`."""
+    return raw.StatelessShuffle(tensor, *_generator(seed, alg), name=name)

@@ -1,0 +1,65 @@
+"""Scopes for names, devices and control dependencies."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from headrace.core import context
+from headrace.core.context import state
+from headrace.core.graph import Operation
+
+_DEVICE = re.compile(r"(/?(job:\w+|replica:\d+|task:\d+|(physical_)?(device:)?[A-Za-z]\w*:(\d+|\*)|(device:)?(CPU|GPU|cpu|gpu))(?=/|$))*/?")
+
+
+class name_scope:
+    """Puts a prefix before the names of the ops and variables made within it."""
+
+    __module__ = "tensorflow.python.framework.ops"
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise ValueError(f"A scope's name must be a string, not {name!r}")
+        self.name = name
+        self._outer: list[str] = []
+
+    def __enter__(self) -> str:
+        self._outer.append(state.name_scope)
+        absolute = not self.name or self.name.endswith("/")
+        state.name_scope = self.name if absolute else f"{state.name_scope}{self.name}/"
+        return state.name_scope
+
+    def __exit__(self, *exception: object) -> None:
+        state.name_scope = self._outer.pop()
+
+
+def get_current_name_scope() -> str:
+    return state.name_scope.removesuffix("/")
+
+
+def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
+    """Asks for a device. As under TensorFlow's soft placement, ops run on the CPU if there is no such device."""
+    name = getattr(device_name, "name", device_name)
+    if callable(name):
+        raise RuntimeError("tf.device takes a device's name, not a function")
+    if name is not None and not (isinstance(name, str) and _DEVICE.fullmatch(name)):
+        raise ValueError(f"{name!r} is not a device name such as '/CPU:0' or '/job:localhost/device:GPU:1'")
+    return context.overridden(device=name or "")
+
+
+@contextlib.contextmanager
+def control_dependencies(control_inputs: Any) -> Iterator[None]:
+    """Makes the ops traced within it wait for `control_inputs`. Effects keep their order without it."""
+    graph = state.graph
+    if graph is None:
+        for item in filter(callable, control_inputs or ()):
+            item()
+        yield
+        return
+    before = graph.control_inputs
+    ops = [getattr(item, "op", item) for item in control_inputs or ()]
+    graph.control_inputs = [] if control_inputs is None else before + [op for op in ops if isinstance(op, Operation) and op.graph is graph]
+    try:
+        yield
+    finally:
+        graph.control_inputs = before

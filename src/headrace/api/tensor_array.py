@@ -1,0 +1,145 @@
+"""tf.TensorArray: a list of tensors that a traced loop can carry."""
+
+import copy
+from typing import Any
+
+from headrace.api import creation
+from headrace.core import dtypes, errors, shapes
+from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.registry import raw
+from headrace.core.shapes import TensorShape
+from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
+from headrace.core.static_values import constant_value
+from headrace.function.loops import while_loop
+from headrace.ops.lists import encoded
+
+
+class TensorArray(CompositeTensor):
+    """Each write gives the array that holds it. Eagerly, the old object shows the write too."""
+
+    __module__ = "tensorflow.python.ops.tensor_array_ops"
+
+    def __init__(
+        self,
+        dtype: Any,
+        size: Any = None,
+        dynamic_size: bool | None = None,
+        clear_after_read: bool | None = None,
+        tensor_array_name: str | None = None,
+        handle: Any = None,
+        flow: Any = None,
+        infer_shape: bool = True,
+        element_shape: Any = None,
+        colocate_with_first_write_call: bool = True,
+        name: str | None = None,
+    ) -> None:
+        if handle is not None or (size is None) == (flow is None):
+            raise ValueError("A TensorArray needs either a size or a flow, and takes no handle")
+        self.dtype, self.dynamic_size = dtypes.as_dtype(dtype), bool(dynamic_size)
+        self._infer_shape, self._element_dims = infer_shape, shapes.as_shape(element_shape)
+        known = None if dynamic_size or size is None else constant_value(size)
+        self._count = None if known is None else int(known)
+        if flow is None:
+            flow = raw.TensorListReserve(encoded(self._element_dims), raw.Cast(size, DstT=dtypes.int32), element_dtype=self.dtype, name=name)
+        self._flow = flow
+
+    @property
+    def flow(self) -> Any:
+        return self._flow
+
+    @property
+    def element_shape(self) -> TensorShape:
+        return TensorShape(self._element_dims)
+
+    @property
+    def _type_spec(self) -> "TensorArraySpec":
+        return TensorArraySpec(self._element_dims, self.dtype, self.dynamic_size, self._infer_shape, [self._count])
+
+    def _with(self, flow: Any, element_dims: shapes.Shape) -> "TensorArray":
+        if not shapes.compatible(self._element_dims, element_dims):
+            problem = f"The TensorArray holds elements of shape {self.element_shape}, but this one has {TensorShape(element_dims)}"
+            raise ValueError(errors.describe(problem, errors.user_site(), "pass infer_shape=False for elements of several shapes"))
+        result = self if state.graph is None else copy.copy(self)
+        result._flow = flow()
+        if self._infer_shape:
+            self._element_dims = result._element_dims = shapes.merge(self._element_dims, element_dims)
+        return result
+
+    def identity(self) -> "TensorArray":
+        return self._with(lambda: self._flow, None)
+
+    def size(self, name: str | None = None) -> Any:
+        return raw.TensorListLength(self._flow, name=name) if self._count is None else convert_to_tensor(self._count)
+
+    def _index(self, index: Any, *, grows: bool = False) -> Any:
+        index = raw.Cast(index, DstT=dtypes.int32) if getattr(index, "dtype", dtypes.int32) != dtypes.int32 else index
+        if state.graph is None and (int(index) < 0 or not (grows or int(index) < int(self.size()))):
+            problem = f"Index {int(index)} is out of range for a TensorArray of size {int(self.size())}"
+            raise errors.OutOfRangeError(None, None, errors.describe(problem, errors.user_site()))
+        return index
+
+    def read(self, index: Any, name: str | None = None) -> Any:
+        return raw.TensorListGetItem(self._flow, self._index(index), encoded(self._element_dims), element_dtype=self.dtype, name=name)
+
+    def write(self, index: Any, value: Any, name: str | None = None) -> "TensorArray":
+        value, index, grows = convert_to_tensor(value, dtype_hint=self.dtype), self._index(index, grows=self.dynamic_size), self.dynamic_size
+        return self._with(lambda: raw.TensorListSetItem(self._flow, index, value, resize_if_index_out_of_bounds=grows, name=name), value._dims)
+
+    def stack(self, name: str | None = None) -> Any:
+        count = -1 if self._count is None else self._count
+        if state.graph is None and self._element_dims is None and not self.size():
+            return creation.zeros([0], self.dtype)
+        return raw.TensorListStack(self._flow, encoded(self._element_dims), element_dtype=self.dtype, num_elements=count, name=name)
+
+    def unstack(self, value: Any, name: str | None = None) -> "TensorArray":
+        value = convert_to_tensor(value, self.dtype)
+        result = self._with(lambda: raw.TensorListFromTensor(value, -1, name=name), value._dims and value._dims[1:])
+        result._count = value._dims[0] if value._dims and not self.dynamic_size else None
+        return result
+
+    def gather(self, indices: Any, name: str | None = None) -> Any:
+        return raw.GatherV2(self.stack(), indices, 0, name=name)
+
+    def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
+        indices, value = convert_to_tensor(indices), convert_to_tensor(value, self.dtype)
+        count = creation.size(indices)
+        return while_loop(lambda i, _: i < count, lambda i, array: (i + 1, array.write(indices[i], value[i])), (0, self))[1]
+
+    def concat(self, name: str | None = None) -> Any:
+        hint = encoded(self._element_dims and (None, *self._element_dims[1:]))
+        return raw.TensorListConcatV2(self._flow, hint, [], element_dtype=self.dtype, name=name)[0]
+
+    def split(self, value: Any, lengths: Any, name: str | None = None) -> "TensorArray":
+        value, lengths = convert_to_tensor(value, self.dtype), raw.Cast(lengths, DstT=dtypes.int64)
+        result = self._with(lambda: raw.TensorListSplit(value, -1, lengths, name=name), value._dims and (None, *value._dims[1:]))
+        result._count = None
+        return result
+
+
+class TensorArraySpec(TypeSpec):
+    """The type of a TensorArray."""
+
+
+    def __init__(self, element_shape: Any = None, dtype: Any = dtypes.float32, dynamic_size: bool = False, infer_shape: bool = True, _size: Any = (None,)) -> None:
+        self._parts = (TensorShape(element_shape), dtypes.as_dtype(dtype), dynamic_size, infer_shape, TensorShape(_size))
+
+    @property
+    def value_type(self) -> type:
+        return TensorArray
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self._parts
+
+    @property
+    def _component_specs(self) -> Any:
+        return TensorSpec((), dtypes.variant)
+
+    def _to_components(self, value: TensorArray) -> Any:
+        return value._flow
+
+    def _from_components(self, components: Any) -> TensorArray:
+        element_shape, dtype, dynamic_size, infer_shape, size = self._parts
+        array = TensorArray(dtype, dynamic_size=dynamic_size, flow=components, infer_shape=infer_shape, element_shape=element_shape)
+        array._count = size[0]
+        return array

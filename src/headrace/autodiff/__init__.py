@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: tapes, and the walk back over recorded ops."""

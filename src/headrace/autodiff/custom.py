@@ -1,0 +1,93 @@
+"""tf.custom_gradient: a function that gives its own gradient."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from headrace.autodiff.backprop import zero_gradient
+from headrace.autodiff.tape import variable_accessed
+from headrace.core import context, nest
+from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.indexed_slices import IndexedSlices
+from headrace.core.registry import raw
+from headrace.core.tensor import is_tensor, is_variable
+
+
+class _VariableWatcher:
+    """Takes the tapes' place while the function runs, and notes only the variables that it reads."""
+
+    persistent = False
+
+    def __init__(self) -> None:
+        self.variables: dict[int, Any] = {}
+
+    def saw_variable(self, variable: Any) -> None:
+        self.variables[id(variable.handle)] = variable
+
+    def watches(self, tensor: Any) -> bool:
+        return False
+
+    def record(self, *_: Any) -> None:
+        """The ops inside have no gradient of their own."""
+
+
+def _takes_variables(function: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(parameter.name == "variables" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+
+
+def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    watcher = _VariableWatcher()
+    if state.graph is not None:
+        args = nest.map_structure(lambda arg: convert_to_tensor(arg) if isinstance(arg, int | float) else arg, args)
+    with context.overridden(tapes=(watcher,)):
+        result, own_gradient = function(*args, **kwargs)
+    flat_args = nest.flatten(args)
+    passed = {id(arg.handle) for arg in flat_args if is_variable(arg)}
+    variables = [variable for key, variable in watcher.variables.items() if key not in passed]
+    if variables and not _takes_variables(own_gradient):
+        names = ", ".join(variable.name for variable in variables[:5])
+        raise TypeError(f"The gradient function must take the keyword `variables`, since the function reads {names}")
+    for variable in watcher.variables.values():
+        variable_accessed(variable)
+    outputs = [convert_to_tensor(item) for item in nest.flatten(result)]
+    positions = [position for position, arg in enumerate(flat_args) if is_tensor(arg)]
+    inputs = [x.handle if is_variable(x) else convert_to_tensor(x) for x in [flat_args[i] for i in positions] + variables]
+    count, arity = len(outputs), len(flat_args)
+
+    def gradient(node: Any, *incoming: Any) -> list[Any]:
+        upstream = [zero_gradient(y) if dy is None else dy for dy, y in zip(incoming[:count], node.outputs)]
+        by_args, by_variables = own_gradient(*upstream, variables=variables) if variables else (own_gradient(*upstream), [])
+        by_args, by_variables = nest.flatten(by_args), nest.flatten(by_variables)
+        if len(by_args) != arity or len(by_variables) != len(variables):
+            raise ValueError(
+                f"The gradient function gave {len(by_args)} gradients for {arity} arguments"
+                + f" and {len(by_variables)} for {len(variables)} variables" * bool(variables)
+            )
+        found = [by_args[i] for i in positions] + by_variables
+        return [None] * count + [dx if dx is None or type(dx) is IndexedSlices else convert_to_tensor(dx) for dx in found]
+
+    return nest.pack_sequence_as(result, raw.IdentityN(outputs + inputs, _gradient=gradient)[:count])
+
+
+class _CustomGradient:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(self._function, args, kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else _CustomGradient(self._function.__get__(instance, owner))
+
+    def _with_function(self, convert: Callable[..., Any]) -> "_CustomGradient":
+        """AutoGraph's way to the function inside."""
+        return _CustomGradient(convert(self._function))
+
+
+def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
+    """Decorates `f`, which returns its result and a function from the result's gradients to its arguments'."""
+    return custom_gradient if f is None else _CustomGradient(f)

@@ -1,0 +1,50 @@
+"""Parses the command line and runs a command."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import sys
+
+from headrace.compat.namespace import ALIAS_FOLDER
+
+
+def _run(arguments: list[str]) -> None:
+    """Becomes a Python that finds headrace's `tensorflow` before any other, as its children will."""
+    path = os.pathsep.join(filter(None, [ALIAS_FOLDER, os.environ.get("PYTHONPATH")]))
+    os.execve(sys.executable, [sys.executable, *arguments], os.environ | {"PYTHONPATH": path})
+
+
+def _info() -> None:
+    from headrace.api import config
+    from headrace.runtime import cache, threads
+    from headrace.targets.cpu.machine import host
+
+    machine, kernels = host(), cache.KernelCache(cache.default_folder())
+    sizes = [size for _, size, _ in kernels.entries()]
+    held = f"{len(sizes)} kernels, {sum(sizes) / 2**20:.1f} of {kernels.limit >> 20} MB"
+    rows = {
+        "headrace": importlib.metadata.version("headrace"),
+        "TensorFlow API": config.__version__,
+        "Python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in ("numpy", "llvmlite", "keras")},
+        "devices": ", ".join(device.name for device in config.list_logical_devices()),
+        "CPU": f"{machine.cpu} ({machine.triple})",
+        "vector width": f"{8 * machine.vector_bytes} bits, {machine.registers} registers",
+        "threads": threads.thread_count(),
+        "kernel cache": f"{kernels.folder} ({held if kernels.usable else 'not in use: it is not a folder that only you can write'})",
+    }
+    for name, value in rows.items():
+        print(f"{name:16}{value}")
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["run"] and sys.argv[2:] not in ([], ["-h"], ["--help"]):
+        _run(sys.argv[2:])
+    parser = argparse.ArgumentParser("headrace", description="TensorFlow programs on headrace's compiler.")
+    parser.add_argument("--version", action="version", version=f"headrace {importlib.metadata.version('headrace')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", help="run a program with headrace as its tensorflow", usage="headrace run (SCRIPT | -m MODULE) [ARG ...]")
+    run.add_argument("program", nargs="+", help="what you would pass to python")
+    commands.add_parser("info", help="show versions, devices, vector width, threads and the kernel cache").set_defaults(action=_info)
+    parser.parse_args().action()

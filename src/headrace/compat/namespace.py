@@ -1,0 +1,96 @@
+"""Builds the `tensorflow` package from the manifest. Nothing is imported until a name is used."""
+
+import importlib
+import importlib.machinery
+import os
+import sys
+import types
+from typing import Any
+
+from headrace.compat import manifest
+
+ROOT = "tensorflow"
+ALIAS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_alias")
+_TABLES = manifest.PUBLIC | manifest.PRIVATE
+_PACKAGES = {".".join(name.split(".")[:depth]) for name in _TABLES for depth in range(name.count(".") + 2)}
+
+
+def definitions(namespace: str) -> dict[str, tuple[str, str]]:
+    """For each name of a namespace such as "nn", its module and its name there."""
+    entries = [(module, entry.split("=")) for module, names in _TABLES.get(namespace, {}).items() for entry in names.split()]
+    return {parts[0]: (f"headrace.{module}", parts[-1]) for module, parts in entries}
+
+
+def _child(namespace: str, name: str) -> str:
+    return f"{namespace}.{name}" if namespace else name
+
+
+class _Namespace:
+    """Gives a module its `__getattr__` and `__dir__`."""
+
+    def __init__(self, module: types.ModuleType) -> None:
+        self._module, self._name = module, module.__name__[len(ROOT) + 1 :]
+        self._definitions = definitions(self._name)
+        vars(module).update(__getattr__=self._find, __dir__=self._names)
+
+    def _find(self, name: str) -> Any:
+        path = _child(self._name, name)
+        if name in self._definitions:
+            module, own_name = self._definitions[name]
+            if not name.startswith("__"):
+                importlib.import_module("headrace.api")
+            value = getattr(importlib.import_module(module), own_name)
+        elif path in _PACKAGES or path in manifest.KERAS:
+            value = importlib.import_module(f"{ROOT}.{path}")
+        elif name == "__all__":
+            value = [found for found in self._names() if not found.startswith("_")]
+        elif self._name == "raw_ops" and name in self._names():
+            value = importlib.import_module("headrace.api.raw_ops").raw_op(name)
+        else:
+            raise AttributeError(f"tf.{path} is not implemented in headrace, or is not part of TensorFlow 2.21")
+        setattr(self._module, name, value)
+        return value
+
+    def _names(self) -> list[str]:
+        if self._name == "raw_ops":
+            return importlib.import_module("headrace.api.raw_ops").names()
+        children = [path.rpartition(".") for path in (*_PACKAGES, *manifest.KERAS) if path]
+        return sorted({*self._definitions, *(name for parent, _, name in children if parent == self._name)})
+
+
+class _Finder:
+    """Serves `import tensorflow.x.y`."""
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        root, _, name = fullname.partition(".")
+        if root != ROOT or not (name in _PACKAGES or name.split(".")[0] in manifest.KERAS):
+            return None
+        return importlib.machinery.ModuleSpec(fullname, self, origin="headrace", is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
+        """The default module serves."""
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        first, dot, rest = module.__name__[len(ROOT) + 1 :].partition(".")
+        if first not in manifest.KERAS:
+            _Namespace(module)
+            return
+        parent, _, last = (manifest.KERAS[first] + dot + rest).rpartition(".")
+        sys.modules[module.__name__] = getattr(__import__(parent, fromlist=[last]), last, None) or importlib.import_module(f"{parent}.{last}")
+
+
+def install(package: types.ModuleType) -> None:
+    """Makes the alias package the root of the namespace."""
+    sys.meta_path.insert(0, _Finder())
+    _Namespace(package)
+    package.__headrace__ = True  # type: ignore[attr-defined]
+
+
+def claim() -> types.ModuleType:
+    """The `tensorflow` module, which is headrace from now on in this process and its children."""
+    loaded = sys.modules.get(ROOT)
+    if loaded is not None and "__headrace__" not in vars(loaded):
+        raise ImportError("Google's TensorFlow is already loaded; import tf from headrace first, or start with `headrace run`")
+    if ALIAS_FOLDER not in sys.path[:1]:
+        sys.path.insert(0, ALIAS_FOLDER)  # multiprocessing hands sys.path on
+    return importlib.import_module(ROOT)

@@ -1,0 +1,247 @@
+"""The loop IR: a task as a nest of loops around stores of scalar expressions."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from headrace.compiler import primitives as p
+from headrace.compiler.fusion import Member, Task
+from headrace.compiler.indexing import (
+    ZERO,
+    Bound,
+    Index,
+    Loaded,
+    Loop,
+    Position,
+    Quotient,
+    Remainder,
+    flatten,
+    reshape_position,
+)
+from headrace.compiler.ir import CONSTANT, Kind, Node, NumpyType, Value
+from headrace.compiler.sizes import Size, exact_quotient, hint, same
+
+_ANY_LENGTH = 1 << 40  # the extent of a heap, whose positions are in range by construction
+
+
+class Expr:
+    """An elementwise primitive on `args`, or one of these leaves:
+
+    number(value), index(Index), load(array, Index, bounds), inside(bounds), product() for the
+    result of the contraction that the kernel is built around.
+    """
+
+    __slots__ = ("args", "dtype", "leaf", "loops", "op")
+
+    def __init__(self, op: str, dtype: NumpyType, args: Sequence["Expr"] = (), leaf: Sequence[Any] = ()) -> None:
+        self.op, self.dtype, self.args, self.leaf = op, dtype, tuple(args), tuple(leaf)
+        self.loops: frozenset[Loop] = frozenset().union(*[part.loops for part in (*self.args, *self.indices())])
+
+    def indices(self) -> list[Index]:
+        bounds = self.leaf[-1] if self.op in ("load", "inside") else ()
+        return [part for part in self.leaf if type(part) is Index] + [index for index, _ in bounds]
+
+    def operands(self) -> Iterator["Expr"]:
+        yield from self.args
+        for index in self.indices():
+            yield from loaded_in(index)
+
+    def __repr__(self) -> str:
+        if self.op == "load":
+            return f"load[{self.leaf[1]}]" + "".join(f" if 0 <= {i} < {limit}" for i, limit in self.leaf[2])
+        return f"{self.op}({', '.join(map(str, self.leaf))})" if self.leaf or not self.args else self.op
+
+
+def loaded_in(index: Index) -> Iterator[Expr]:
+    return (atom.expression for part in index.nested() for atom in part.strides if isinstance(atom, Loaded))
+
+
+@dataclass
+class Store:
+    """Writes `value` at `index` of an array.
+
+    With a `combiner` and the mode "reduce" or "scan", it writes the total or the running total over
+    the nest's reduced loops. With the mode "scatter", it combines with what the array holds.
+    """
+
+    array: Any
+    index: Index
+    value: Expr
+    mode: str = "write"
+    combiner: str | None = None
+    bounds: tuple[Bound, ...] = ()
+
+
+@dataclass
+class Nest:
+    loops: list[Loop]  # outermost first, in the order of the domain's elements
+    stores: list[Store]
+    reduced: set[Loop] = field(default_factory=set)
+
+    def expressions(self) -> list[Expr]:
+        """Every expression once, each after its operands."""
+        ordered: dict[Expr, None] = {}
+        pending = [e for store in self.stores for e in (store.value, *loaded_in(store.index))][::-1]
+        while pending:
+            missing = [operand for operand in pending[-1].operands() if operand not in ordered]
+            if missing:
+                pending += missing
+            else:
+                ordered[pending.pop()] = None
+        return list(ordered)
+
+    def indices(self) -> list[Index]:
+        outer = [index for expression in self.expressions() for index in expression.indices()]
+        outer += [index for store in self.stores for index in (store.index, *(i for i, _ in store.bounds))]
+        return [part for index in outer for part in index.nested()]
+
+    def __str__(self) -> str:
+        names = {expression: f"v{number}" for number, expression in enumerate(self.expressions())}
+        lines = [f"{'reduce' if loop in self.reduced else 'for'} {loop} < {loop.extent}:" for loop in self.loops]
+        lines = [" ".join(lines) or "once:"]
+        lines += [f"  {name} = {e} {' '.join(names[arg] for arg in e.args)}".rstrip() for e, name in names.items()]
+        lines += [f"  {s.mode}{f' {s.combiner}' if s.combiner else ''} [{s.index}] {names[s.value]}" for s in self.stores]
+        return "\n".join(lines)
+
+
+class Lowering:
+    """Turns values into expressions of loop counters, computing in place all that is not stored."""
+
+    def __init__(self, stored: set[Value]) -> None:
+        self.stored = stored
+        self.local: dict[Value, Expr] = {}  # what this kernel has computed at the current point
+        self._expressions: dict[Any, Expr] = {}
+
+    def _make(self, op: str, dtype: NumpyType, args: Sequence[Expr] = (), leaf: Sequence[Any] = ()) -> Expr:
+        key = (op, dtype, *args, *[repr(part) if op == "number" else part for part in leaf])
+        if key not in self._expressions:
+            self._expressions[key] = Expr(op, dtype, args, leaf)
+        return self._expressions[key]
+
+    def read(self, value: Value, at: Position, bounds: tuple[Bound, ...] = ()) -> Expr:
+        if value in self.local:
+            return self.local[value]
+        if value in self.stored:
+            return self._make("load", value.dtype, leaf=(value, flatten(at, value.shape), bounds))
+        key = (value, at, bounds)
+        if key not in self._expressions:
+            assert value.node is not None
+            self._expressions[key] = self.compute(value.node, at, bounds)
+        return self._expressions[key]
+
+    def compute(self, node: Node, at: Position, bounds: tuple[Bound, ...] = ()) -> Expr:
+        primitive, dtype = node.primitive, node.out.dtype
+        if primitive.kind is Kind.ELEMENTWISE:
+            return self._make(primitive.name, dtype, [self.read(arg, at, bounds) for arg in node.args])
+        if primitive is CONSTANT:
+            number = node.out.known.flat[0]
+            return self._make("index", dtype, leaf=[ZERO + number]) if type(number) is Size else self._make("number", dtype, leaf=[number])
+        if primitive is p.IOTA:
+            return self._make("index", dtype, leaf=at)
+        if primitive is p.PEEK:
+            return self._make("load", dtype, leaf=(node.attrs["heap"], self._in_heap(node, at), bounds))
+        if primitive is p.TAKE:
+            (source, indices), axis = node.args, node.attrs["axis"]
+            row = Loaded(self.read(indices, at[axis : axis + indices.ndim], bounds), source.shape[axis])
+            return self.read(source, (*at[:axis], Index.of(row), *at[axis + indices.ndim :]), bounds)
+        if primitive.locate is None:
+            return self.read(node.args[0], at, bounds)
+        position, limits = primitive.locate(at, node)
+        limits = tuple((index, limit) for index, limit in limits if not index.within(limit))
+        element = self.read(node.args[0], position, bounds + limits)
+        if not limits:
+            return element
+        fill = self.read(node.args[1], ()) if len(node.args) > 1 else self._make("number", dtype, leaf=[dtype.type(0)])
+        if element.op == "load" and fill.op == "number" and not any(fill.leaf[0].tobytes()):
+            return element  # a load gives zero outside its bounds
+        inside = self._make("inside", np.dtype(bool), leaf=[limits])
+        return self._make("select", dtype, [inside, element, fill])
+
+    def _in_heap(self, node: Node, at: Position) -> Index:
+        shape = node.attrs["heap"].shape
+        return flatten((Index.of(Loaded(self.read(node.args[0], ()), _ANY_LENGTH)), *at), (_ANY_LENGTH, *shape))
+
+    def store(self, member: Member, at: Position) -> Store:
+        node = member.node
+        primitive, attrs = node.primitive, node.attrs
+        if primitive is p.PUSH:
+            return Store(attrs["heap"], self._in_heap(node, at), self.read(node.args[1], at))
+        out = node.out
+        if primitive is p.CONCAT:
+            axis = attrs["axis"]
+            start = sum(piece.shape[axis] for piece in node.args[: member.part])
+            target = (*at[:axis], at[axis] + start, *at[axis + 1 :])
+            return Store(out, flatten(target, out.shape), self.read(node.args[member.part], at))
+        if primitive is p.REDUCE:
+            kept = [index for axis, index in enumerate(at) if axis not in attrs["axes"]]
+            return Store(out, flatten(kept, out.shape), self.read(node.args[0], at), "reduce", attrs["combiner"])
+        if primitive is p.SCAN:
+            return Store(out, flatten(at, out.shape), self.read(node.args[0], at), "scan", attrs["combiner"])
+        if primitive is p.SCATTER:
+            row = self.read(node.args[1], at[:1])
+            # Clamping to one row beyond each end keeps the rows to drop apart from the real ones.
+            shifted = self._make("add", row.dtype, [row, self._make("number", row.dtype, leaf=[row.dtype.type(1)])])
+            index = Index.of(Loaded(shifted, out.shape[0] + 2)) - 1
+            target_index = flatten((index, *at[1:]), out.shape)
+            value = self.read(node.args[2], at)
+            return Store(out, target_index, value, "scatter", attrs["combiner"], ((index, out.shape[0]),))
+        value = self.local[out] = self._make("product", out.dtype) if primitive is p.TILED_CONTRACT else self.compute(node, at)
+        return Store(out, flatten(at, out.shape), value)
+
+
+def lower_members(task: Task, at: Position, stored: set[Value], needed: set[Value]) -> list[Store]:
+    """The task's stores at one point of its head's domain, without those that only it reads."""
+    lowering, domain = Lowering(stored), task.head.domain
+    stores = [lowering.store(member, reshape_position(at, domain, member.domain)) for member in task.members]
+    return [store for store in stores if type(store.array) is not Value or store.array in needed]
+
+
+def lower(task: Task, stored: set[Value], needed: set[Value]) -> Nest:
+    """The task's nest, with loops split to avoid divisions and then merged where memory is contiguous."""
+    head = task.head.node
+    serial_axes = {p.REDUCE: head.attrs.get("axes"), p.SCAN: [head.attrs.get("axis")], p.SCATTER: [0]}
+    factors = [[Loop(extent)] if not same(extent, 1) else [] for extent in task.head.domain]
+    for _ in range(8):
+        at = tuple(flatten([Index.of(loop) for loop in axis], [loop.extent for loop in axis]) for axis in factors)
+        reduced = {loop for axis in serial_axes.get(head.primitive) or () for loop in factors[axis]}
+        nest = Nest([loop for axis in factors for loop in axis], lower_members(task, at, stored, needed), reduced)
+        splits = _useful_splits(nest.indices())
+        if not splits:
+            break
+        factors = [[part for loop in axis for part in splits.get(loop, [loop])] for axis in factors]
+    nest.loops = merge_loops(nest.loops, nest.indices(), nest.reduced)
+    return nest
+
+
+def _useful_splits(indices: list[Index]) -> dict[Loop, list[Loop]]:
+    splits: dict[Loop, list[Loop]] = {}
+    for atom in (atom for index in indices for atom in index.strides if isinstance(atom, Quotient | Remainder)):
+        for loop, stride in atom.of.strides.items():
+            inner = exact_quotient(atom.by, abs(stride)) if isinstance(loop, Loop) else None
+            outer = None if inner is None else exact_quotient(loop.extent, inner)
+            if outer is not None and hint(inner) > 1 and hint(outer) > 1 and isinstance(loop, Loop):
+                splits.setdefault(loop, [Loop(outer), Loop(inner)])
+    return splits
+
+
+def merge_loops(loops: Sequence[Loop], indices: Sequence[Index], apart: Any = ()) -> list[Loop]:
+    """Extends each loop over the one around it where every index allows. The dropped loop counts as 0."""
+    merged: list[Loop] = []
+    for loop in reversed(loops):
+        inner = merged[-1] if merged else None
+        if (
+            inner is not None
+            and (loop in apart) == (inner in apart)
+            and all(same(index.strides.get(loop, 0), index.strides.get(inner, 0) * inner.extent) for index in indices)
+        ):
+            inner.extent, loop.extent = inner.extent * loop.extent, 1
+        else:
+            merged.append(loop)
+    return merged[::-1]
+
+
+def volume(loops: Sequence[Loop]) -> Any:
+    return math.prod(loop.extent for loop in loops)

@@ -1,0 +1,1 @@
+"""Dtypes, shapes, tensors, graphs, the op record and errors."""

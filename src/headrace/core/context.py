@@ -1,0 +1,62 @@
+"""What the current thread is doing: tracing or running, and under which tapes and scopes."""
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+CPU_NAME = "/job:localhost/replica:0/task:0/device:CPU:0"
+
+
+class ThreadState(threading.local):
+    graph: Any = None  # the graph that ops are added to; None when they run eagerly
+    tapes: tuple[Any, ...] = ()
+    outer_tapes: tuple[Any, ...] = ()  # the eager tapes, set aside while a function is traced
+    name_scope = ""
+    device = ""
+    autograph = False  # whether functions traced from here are converted
+    variable_creators: tuple[Any, ...] = ()
+
+    def __init__(self) -> None:
+        # Bodies run in this context, where NumPy does not warn. That is cheaper than np.errstate.
+        self.quiet = contextvars.Context()
+        self.quiet.run(np.seterr, all="ignore")
+
+
+state = ThreadState()
+
+
+@contextlib.contextmanager
+def overridden(**values: Any) -> Iterator[None]:
+    """Sets attributes of the thread's state for a block."""
+    before = {name: getattr(state, name) for name in values}
+    vars(state).update(values)
+    try:
+        yield
+    finally:
+        vars(state).update(before)
+
+
+def executing_eagerly() -> bool:
+    """Whether ops run at once, as opposed to being traced into a graph."""
+    return state.graph is None
+
+
+def inside_function() -> bool:
+    """Whether a tf.function is being traced."""
+    return state.graph is not None
+
+
+def eager_mode() -> contextlib.AbstractContextManager[None]:
+    """Runs ops at once, even while a function is being traced."""
+    return overridden(graph=None, tapes=())
+
+
+init_scope = eager_mode
+
+
+def async_wait() -> None:
+    """Waits for pending ops. On the CPU every op has finished by the time that it returns."""

@@ -1,0 +1,183 @@
+"""Turns Python and NumPy values into tensors, by TensorFlow's rules for dtypes."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core import dtypes, errors
+from headrace.core.context import state
+from headrace.core.dtypes import DType, as_dtype
+from headrace.core.registry import raw
+from headrace.core.shapes import TensorShape
+from headrace.core.tensor import EagerTensor, Tensor
+
+_MAX_RANK = 64
+_CONVERTERS: list[tuple[int, Any, Callable[..., Any]]] = []
+_PLAIN = frozenset({float, int, bool, complex, str, bytes, np.ndarray})
+
+
+def register_tensor_conversion_function(base_type: Any, conversion_func: Any, priority: int = 100) -> None:
+    """Teaches convert_to_tensor a type. Functions with a lower `priority` are tried first."""
+    if not callable(conversion_func):
+        raise TypeError(f"conversion_func must be callable, not {conversion_func!r}")
+    _CONVERTERS.append((priority, base_type, conversion_func))
+    _CONVERTERS.sort(key=lambda entry: entry[0])
+
+
+def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None) -> Any:
+    """`value` as a tensor of `dtype`; without one, of `dtype_hint` if the value fits that."""
+    if isinstance(value, Tensor):
+        tensor = value
+    elif dtype is None and dtype_hint is not None:
+        try:
+            return _convert(value, as_dtype(dtype_hint), name)
+        except (TypeError, ValueError):
+            return _convert(value, None, name)
+    else:
+        tensor = _convert(value, None if dtype is None else as_dtype(dtype), name)
+    if dtype is not None and tensor.dtype is not dtype and tensor.dtype is not as_dtype(dtype):
+        problem = f"Expected a {as_dtype(dtype).name} tensor, but this one is {tensor.dtype.name}"
+        raise ValueError(errors.describe(problem, errors.user_site(), "convert it with tf.cast"))
+    return tensor
+
+
+def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
+    if type(value) not in _PLAIN:
+        if hasattr(type(value), "__tf_tensor__"):
+            return value.__tf_tensor__(None, name)
+        for _, base_type, convert in _CONVERTERS:
+            if isinstance(value, base_type):
+                tensor = convert(value, dtype=dtype, name=name, as_ref=False)
+                if tensor is not NotImplemented:
+                    return tensor
+        if isinstance(value, list | tuple):
+            kinds = _leaf_types(value)
+            if any(map(_is_tensor_type, kinds)):
+                dtype = dtype or _first_dtype(value)
+                return raw.Pack([convert_to_tensor(item, dtype_hint=dtype) for item in value], name=name or "packed")
+            return _place(_from_python(value, kinds, dtype), name)
+    return _place(to_eager(value, dtype), name)
+
+
+def _place(tensor: EagerTensor, name: str | None) -> Tensor:
+    graph = state.graph
+    return tensor if graph is None else graph.constant(tensor, name)
+
+
+def _is_tensor_type(kind: type) -> bool:
+    return issubclass(kind, Tensor) or hasattr(kind, "__tf_tensor__")
+
+
+def _first_dtype(value: Any) -> DType | None:
+    if isinstance(value, list | tuple):
+        return next(filter(None, map(_first_dtype, value)), None)
+    return as_dtype(value.dtype) if _is_tensor_type(type(value)) else None
+
+
+def _leaf_types(items: Sequence[Any], depth: int = 0) -> set[type]:
+    if depth > _MAX_RANK:
+        raise ValueError(f"Cannot convert a sequence nested more than {_MAX_RANK} deep to a tensor")
+    kinds = set(map(type, items))
+    nested = {kind for kind in kinds if issubclass(kind, list | tuple | range)}
+    if nested:
+        kinds = (kinds - nested).union(*[_leaf_types(item, depth + 1) for item in items if type(item) in nested])
+    return kinds
+
+
+def to_eager(value: Any, dtype: DType | None = None) -> EagerTensor:
+    """A new eager tensor with a copy of a Python or NumPy value."""
+    kind = type(value)
+    if kind is int and -(2**31) <= value < 2**31 and (dtype is None or dtype in _TAKE_SMALL_INTS):
+        dtype = dtype or dtypes.int32
+        return EagerTensor(np.array(value, dtype.numpy), dtype)
+    if kind is float and abs(value) < 3e38 and (dtype is None or dtype is dtypes.float32):
+        return EagerTensor(np.array(value, np.float32), dtypes.float32)
+    if isinstance(value, TensorShape):
+        if not value.is_fully_defined():
+            raise ValueError(f"Cannot convert the partly known shape {value} to a tensor")
+        return to_eager(value.as_list(), dtype or (None if len(value) else dtypes.int32))
+    if isinstance(value, list | tuple | range):
+        return _from_python(value, _leaf_types(value), dtype)
+    if hasattr(kind, "__array__") or isinstance(value, memoryview):
+        return _from_array(np.asarray(value), dtype)
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+        return to_eager(list(value), dtype)
+    return _from_python(value, {kind}, dtype)
+
+
+_TAKE_SMALL_INTS = frozenset({dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64})
+
+
+def _mismatch(value: Any, dtype: DType) -> TypeError:
+    return TypeError(errors.describe(f"Cannot convert {reprlib.repr(value)} to a {dtype.name} tensor", errors.user_site()))
+
+
+def _as_bytes(item: Any) -> bytes:
+    if not isinstance(item, str | bytes):
+        raise ValueError(f"Cannot convert {reprlib.repr(item)} of type {type(item).__name__} to a tensor element")
+    return item.encode() if isinstance(item, str) else bytes(item)
+
+
+def _from_array(array: np.ndarray[Any, Any], dtype: DType | None) -> EagerTensor:
+    if array.dtype.kind in "OSUT":
+        if dtype not in (None, dtypes.string):
+            if array.dtype.kind != "O":
+                raise _mismatch(array, dtype)
+            return to_eager(array.tolist(), dtype)
+        strings = np.fromiter(map(_as_bytes, array.flat), object, array.size)
+        return EagerTensor(strings.reshape(array.shape), dtypes.string)
+    dtype = dtype or dtypes.FROM_NUMPY[array.dtype]
+    if dtype.numpy == object:
+        if array.size:
+            raise _mismatch(array, dtype)
+    elif array.dtype.kind == "c" and not dtype.is_complex:
+        array = array.real
+    with np.errstate(all="ignore"):
+        return EagerTensor(np.array(array, dtype.numpy, order="C"), dtype)
+
+
+def _from_python(value: Any, kinds: set[type], dtype: DType | None) -> EagerTensor:
+    texts = {kind for kind in kinds if issubclass(kind, str | bytes)}
+    if texts and texts != kinds:
+        raise ValueError(f"Cannot convert {reprlib.repr(value)} to a tensor: it mixes strings with other values")
+    if texts and dtype not in (None, dtypes.string):
+        raise _mismatch(value, dtype)
+    try:
+        array = np.array(value, object if texts else None)
+    except ValueError:
+        raise ValueError(f"Cannot convert {reprlib.repr(value)} to a tensor: it is not rectangular") from None
+    if texts or any(hasattr(kind, "__array__") and not issubclass(kind, np.generic) for kind in kinds):
+        return _from_array(array, dtype)
+    if array.dtype == object and not (kinds <= {int, float} and dtype is not None and dtype.is_floating):
+        found = ", ".join(sorted(kind.__name__ for kind in kinds))
+        problem = "an integer is out of range" if kinds == {int} else f"it holds {found}"
+        raise ValueError(errors.describe(f"Cannot convert {reprlib.repr(value)} to a tensor: {problem}", errors.user_site()))
+    if dtype is None:
+        dtype = _default_dtype(array, kinds)
+    elif dtype is dtypes.uint64 and kinds == {int} and array.dtype.kind == "f":
+        array = np.array(value, np.uint64)  # NumPy holds a mix of small and huge integers as floats
+    elif array.size and not _fits(array.dtype, dtype):
+        raise _mismatch(value, dtype)
+    with np.errstate(all="ignore"):
+        return EagerTensor(array.astype(dtype.numpy), dtype)
+
+
+def _fits(found: np.dtype[Any], dtype: DType) -> bool:
+    if not dtype.is_numeric:
+        return found.kind == "b" and dtype.is_bool
+    return found.kind in "biu" or dtype.is_complex or (dtype.is_floating and found.kind != "c")
+
+
+def _default_dtype(array: np.ndarray[Any, Any], kinds: set[type]) -> DType:
+    if array.dtype.kind in "iu":
+        low, high = int(array.min()), int(array.max())
+        if high >= 2**63:
+            raise ValueError(f"Cannot convert {high} to a tensor: it is out of range for int64")
+        return dtypes.int32 if low >= -(2**31) and high < 2**31 else dtypes.int64
+    if array.dtype == np.float64 and np.float64 not in kinds:
+        if (np.abs(array[np.isfinite(array)]) > 3.4028235677973366e38).any():
+            raise ValueError("Cannot convert to a tensor: a value is out of range for float32; pass dtype=tf.float64")
+        return dtypes.float32
+    return dtypes.FROM_NUMPY[array.dtype]

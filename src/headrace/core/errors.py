@@ -1,0 +1,111 @@
+"""TensorFlow's exception classes, and messages that name the op, the cause and the user's line."""
+
+import functools
+import linecache
+import os
+import sys
+import sysconfig
+from typing import Any
+
+Site = tuple[str, int] | None
+
+OK, CANCELLED, UNKNOWN, INVALID_ARGUMENT, DEADLINE_EXCEEDED, NOT_FOUND = range(6)
+ALREADY_EXISTS, PERMISSION_DENIED, RESOURCE_EXHAUSTED, FAILED_PRECONDITION = range(6, 10)
+ABORTED, OUT_OF_RANGE, UNIMPLEMENTED, INTERNAL, UNAVAILABLE, DATA_LOSS, UNAUTHENTICATED = range(10, 17)
+
+
+class OpError(Exception):
+    """An op failed while it ran."""
+
+    error_code = UNKNOWN
+
+    def __init__(self, node_def: Any, op: Any, message: str, *args: Any) -> None:
+        super().__init__(node_def, op, message, *args)
+        self.node_def, self.op, self.message = node_def, op, message
+        self.experimental_payloads: dict[bytes, bytes] = {}
+        if type(self) is OpError and args:
+            self.error_code = args[0]
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+def _error(name: str, code: int, doc: str) -> type[OpError]:
+    return type(name, (OpError,), {"error_code": code, "__doc__": doc, "__module__": __name__})
+
+
+CancelledError = _error("CancelledError", CANCELLED, "The work was cancelled.")
+UnknownError = _error("UnknownError", UNKNOWN, "The cause fits no other class.")
+InvalidArgumentError = _error("InvalidArgumentError", INVALID_ARGUMENT, "An op got a bad input.")
+DeadlineExceededError = _error("DeadlineExceededError", DEADLINE_EXCEEDED, "Time ran out.")
+NotFoundError = _error("NotFoundError", NOT_FOUND, "Something that was named does not exist.")
+AlreadyExistsError = _error("AlreadyExistsError", ALREADY_EXISTS, "The name is taken.")
+PermissionDeniedError = _error("PermissionDeniedError", PERMISSION_DENIED, "Access was refused.")
+ResourceExhaustedError = _error("ResourceExhaustedError", RESOURCE_EXHAUSTED, "Memory or a quota ran out.")
+FailedPreconditionError = _error("FailedPreconditionError", FAILED_PRECONDITION, "The state is wrong.")
+AbortedError = _error("AbortedError", ABORTED, "Concurrent work stopped the op.")
+OutOfRangeError = _error("OutOfRangeError", OUT_OF_RANGE, "The input has ended.")
+UnimplementedError = _error("UnimplementedError", UNIMPLEMENTED, "This case is not implemented.")
+InternalError = _error("InternalError", INTERNAL, "An invariant of the system broke.")
+UnavailableError = _error("UnavailableError", UNAVAILABLE, "A service is out of reach for now.")
+DataLossError = _error("DataLossError", DATA_LOSS, "Data is damaged or cut short.")
+UnauthenticatedError = _error("UnauthenticatedError", UNAUTHENTICATED, "Credentials are missing.")
+
+
+class OperatorNotAllowedInGraphError(TypeError):
+    """Python asked for the value of a tensor that has none while it is traced."""
+
+
+class InaccessibleTensorError(ValueError):
+    """A tensor was used outside the function, branch or loop body that made it."""
+
+
+class Fault(Exception):
+    """What a shape rule or a body raises. The caller adds the op, the line and the public class."""
+
+    def __init__(
+        self,
+        problem: str,
+        fix: str | None = None,
+        *,
+        running: type[Exception] = InvalidArgumentError,
+        tracing: type[Exception] = ValueError,
+    ) -> None:
+        self.problem, self.fix, self.running, self.tracing = problem, fix, running, tracing
+
+    def public(self, op_name: str, site: Site, *, tracing: bool = False) -> Exception:
+        message = describe(f"{op_name}: {self.problem}", site, self.fix)
+        kind = self.tracing if tracing else self.running
+        return kind(None, None, message) if issubclass(kind, OpError) else kind(message)
+
+
+def describe(problem: str, site: Site, fix: str | None = None) -> str:
+    """A message of up to three lines: the problem, the user's line and the fix."""
+    lines = [problem]
+    if site:
+        source = linecache.getline(*site).strip()
+        lines.append(f"  at {os.path.basename(site[0])}:{site[1]}" + (f": {source[:160]}" if source else ""))
+    if fix:
+        lines.append(f"  fix: {fix}")
+    return "\n".join(lines)
+
+
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+@functools.cache
+def _is_library(filename: str) -> bool:
+    standard = sysconfig.get_path("stdlib") + os.sep
+    installed = "site-packages" in filename or "dist-packages" in filename
+    return installed or filename.startswith((PACKAGE_FOLDER, standard, "<frozen", "<headrace"))
+
+
+def user_site() -> Site:
+    """The innermost line on the stack that belongs to the user's own program."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and _is_library(frame.f_code.co_filename):
+        frame = frame.f_back
+    return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)

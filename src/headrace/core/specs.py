@@ -1,0 +1,176 @@
+"""Type specifications, and tensors that are made of several tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from headrace.core import dtypes, shapes
+from headrace.core.convert import convert_to_tensor
+from headrace.core.shapes import TensorShape
+from headrace.core.tensor import Tensor, TensorLike
+
+
+class TypeSpec:
+    """The static part of a tensor-like value. Two specs compare by their `_serialize()` forms."""
+
+    __module__ = "tensorflow.python.framework.type_spec"
+
+    @property
+    def value_type(self) -> type:
+        raise NotImplementedError
+
+    def _serialize(self) -> tuple[Any, ...]:
+        """The arguments that make this spec again."""
+        raise NotImplementedError
+
+    @property
+    def _component_specs(self) -> Any:
+        raise NotImplementedError
+
+    def _to_components(self, value: Any) -> Any:
+        raise NotImplementedError
+
+    def _from_components(self, components: Any) -> Any:
+        raise NotImplementedError
+
+    def is_compatible_with(self, spec_or_value: Any) -> bool:
+        """Whether some value fits both this spec and the other."""
+        other = spec_or_value if isinstance(spec_or_value, TypeSpec) else type_spec_from_value(spec_or_value)
+        return type(other) is type(self) and _compatible(self._serialize(), other._serialize())
+
+    def is_subtype_of(self, other: Any) -> bool:
+        return isinstance(other, TypeSpec) and other.most_specific_common_supertype([self]) == other
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> Any:
+        """The narrowest spec that covers this one and `others`, or None."""
+        parts = self._serialize()
+        for other in others:
+            parts = _common(parts, other._serialize()) if type(other) is type(self) else _NO_MATCH
+            if parts is _NO_MATCH:
+                return None
+        return type(self)(*parts)
+
+    def most_specific_compatible_type(self, other: Any) -> Any:
+        common = self.most_specific_common_supertype([other])
+        if common is None:
+            raise ValueError(f"No type covers both {self} and {other}")
+        return common
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TypeSpec) and type(other) is type(self) and other._serialize() == self._serialize()
+
+    def __hash__(self) -> int:
+        return hash((type(self), *(part for part in self._serialize() if not isinstance(part, tuple | list | dict))))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._serialize()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self._serialize()!r}"
+
+
+_NO_MATCH: Any = object()
+
+
+def _children(a: Any, b: Any) -> list[tuple[Any, Any]] | None:
+    if isinstance(a, tuple | list) and isinstance(b, tuple | list) and len(a) == len(b):
+        return list(zip(a, b))
+    if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
+        return [(a[key], b[key]) for key in a]
+    return None
+
+
+def _compatible(a: Any, b: Any) -> bool:
+    if isinstance(a, TensorShape | TypeSpec):
+        return a.is_compatible_with(b)
+    pairs = _children(a, b)
+    return a == b if pairs is None else all(_compatible(x, y) for x, y in pairs)
+
+
+def _common(a: Any, b: Any) -> Any:
+    if isinstance(a, TensorShape):
+        return a.most_specific_compatible_shape(b)
+    if isinstance(a, TypeSpec):
+        return a.most_specific_common_supertype([b]) or _NO_MATCH
+    pairs = _children(a, b)
+    if pairs is None:
+        return a if a == b else _NO_MATCH
+    parts = [_common(x, y) for x, y in pairs]
+    if any(part is _NO_MATCH for part in parts):
+        return _NO_MATCH
+    if isinstance(a, dict):
+        return dict(zip(a, parts))
+    return type(a)(*parts) if hasattr(a, "_fields") else type(a)(parts)
+
+
+class TensorSpec(TypeSpec):
+    """The dtype and the partly known shape of a tensor."""
+
+    __module__ = "tensorflow.python.framework.tensor"
+
+    def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
+        self.shape, self.dtype, self.name = TensorShape(shape), dtypes.as_dtype(dtype), name
+
+    @classmethod
+    def from_tensor(cls, tensor: Any, name: str | None = None) -> "TensorSpec":
+        if not isinstance(tensor, Tensor):
+            raise ValueError(f"from_tensor takes a tf.Tensor, not {type(tensor).__name__}")
+        return cls(tensor.shape, tensor.dtype, name or (tensor.op.name if hasattr(tensor, "op") else None))
+
+    @classmethod
+    def from_spec(cls, spec: Any, name: str | None = None) -> "TensorSpec":
+        return cls(spec.shape, spec.dtype, name or spec.name)
+
+    @property
+    def value_type(self) -> type:
+        return Tensor
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self.shape, self.dtype, self.name
+
+    @property
+    def _component_specs(self) -> Any:
+        return self
+
+    def _to_components(self, value: Any) -> Any:
+        return convert_to_tensor(value, self.dtype)
+
+    def _from_components(self, components: Any) -> Any:
+        return components
+
+    def is_compatible_with(self, spec_or_tensor: Any) -> bool:
+        other = spec_or_tensor
+        dense = isinstance(other, TensorSpec) or not isinstance(other, TypeSpec | CompositeTensor)
+        return dense and self.dtype == other.dtype and self.shape.is_compatible_with(other.shape)
+
+    def is_subtype_of(self, other: Any) -> bool:
+        return isinstance(other, TensorSpec) and self.dtype is other.dtype and self.shape.is_subtype_of(other.shape)
+
+    def most_specific_common_supertype(self, others: Sequence[Any]) -> Any:
+        dims, name = self.shape._dims, self.name
+        for other in others:
+            if not isinstance(other, TensorSpec) or other.dtype is not self.dtype:
+                return None
+            dims, name = shapes.common(dims, other.shape._dims), name if name == other.name else None
+        return TensorSpec(dims, self.dtype, name)
+
+    def __repr__(self) -> str:
+        return f"TensorSpec(shape={self.shape}, dtype={self.dtype!r}, name={self.name!r})"
+
+
+class CompositeTensor(TensorLike):
+    """A value made of tensors, which its `_type_spec` takes apart and puts together."""
+
+    @property
+    def _type_spec(self) -> TypeSpec:
+        raise NotImplementedError
+
+
+def type_spec_from_value(value: Any) -> TypeSpec:
+    """The narrowest spec that `value` fits."""
+    if isinstance(value, CompositeTensor):
+        return value._type_spec
+    try:
+        tensor = convert_to_tensor(value)
+    except (ValueError, TypeError):
+        raise TypeError(f"{value!r} of type {type(value).__name__} has no TypeSpec") from None
+    return TensorSpec(tensor.shape, tensor.dtype)

@@ -1,0 +1,74 @@
+"""The memory behind a variable."""
+
+import sys
+import threading
+from typing import Any
+
+import numpy as np
+
+from headrace.core.dtypes import DType
+from headrace.core.errors import FailedPreconditionError, Fault
+from headrace.core.shapes import Shape
+from headrace.core.tensor import Contents, Handle
+
+ALIGNMENT = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> np.ndarray[Any, Any]:
+    """An array that starts on a cache line, so that no vector load straddles two."""
+    room = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.__array_interface__["data"][0] % ALIGNMENT)
+
+
+def _references(holder: Any) -> tuple[int, int]:
+    """How many references there are to an array and to the owner of its memory."""
+    base = holder.array.base
+    if base is None:
+        return sys.getrefcount(holder.array), 0
+    owner = type(base) is np.ndarray and base.flags.owndata
+    return sys.getrefcount(holder.array), sys.getrefcount(base) if owner else sys.maxsize
+
+
+class VariableStorage(Handle):
+    """A variable's current array. Tensors share it, so it is only changed while none does."""
+
+    def __init__(self, dtype: DType, declared: Shape, array: Any = None) -> None:
+        self.dtype, self.declared, self.array = dtype, declared, array
+        self.lock = threading.Lock()  # held by whoever is computing the next value
+
+    def contents(self) -> Contents:
+        return self.dtype, self.declared
+
+    def read(self) -> Any:
+        array = self.array
+        if self.lock.locked():  # a writer may be changing the array in place
+            with self.lock:
+                array = self.array
+        if array is None:
+            raise Fault("the variable has no value yet", running=FailedPreconditionError)
+        return array
+
+    def write(self, value: Any) -> None:
+        with self.lock:
+            self.array = value
+
+    def update(self, change: Any, *, in_place: bool = False) -> None:
+        """Replaces the value with `change(value)`, atomically. With `in_place`, that may overwrite it."""
+        with self.lock:
+            self.array = np.asarray(change(self.exclusive() if in_place else self.array), order="C")
+
+    def exclusive(self) -> Any:
+        """The array, copied first if anything else can see it. The caller holds the lock."""
+        count, base_count = _references(self)
+        if count > _ALONE[0] or base_count > _ALONE[1] or not self.array.flags.writeable:
+            old = self.array
+            if old.dtype.hasobject:
+                self.array = old.copy()
+            else:
+                self.array = aligned_empty(old.shape, old.dtype, old.nbytes)
+                self.array[...] = old
+        return self.array
+
+
+# Measured, because interpreters differ in the references that a call itself holds.
+_ALONE = _references(VariableStorage(DType("uint8"), (1,), aligned_empty((1,), np.dtype(np.uint8), 1)))

@@ -1,0 +1,129 @@
+"""Splits a call's arguments into what a trace depends on and the tensors that it is run with."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from headrace.core import nest, shapes
+from headrace.core.convert import to_eager
+from headrace.core.dtypes import DType
+from headrace.core.graph import Graph
+from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
+from headrace.core.tensor import EagerTensor, SymbolicTensor, is_tensor
+from headrace.function.tracing import placeholder_for, tensors_in
+
+# The type of one tensor argument: (dtype, shape), which is quick to make and to hash, or a TypeSpec.
+Form = Any
+_BY_VALUE = frozenset({int, bool, str, bytes, complex, type(None), DType, range, type(...)})
+
+
+class _ObjectKey:
+    """Any other Python object: equal to itself, or by its own == if it can be hashed. Held weakly."""
+
+    def __init__(self, value: Any) -> None:
+        self._compares = type(value).__hash__ is not None and not is_tensor(value)
+        self._hash = hash(value) if self._compares else id(value)
+        by_identity = not self._compares or type(value).__eq__ is object.__eq__
+        self.get = weakref.ref(value) if by_identity and type(value).__weakrefoffset__ else lambda: value
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _ObjectKey):
+            return False
+        a, b = self.get(), other.get()
+        return a is not None and (a is b or (self._compares and type(a) is type(b) and bool(a == b)))
+
+
+class Arguments:
+    """`key` has the structure and the Python values. `forms` and `tensors` have the rest, in order."""
+
+    __slots__ = ("forms", "key", "tensors", "variables")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.forms: list[Form] = []
+        self.tensors: list[Any] = []
+        self.variables: list[Any] = []
+        self.key = (*map(self._walk, args), *[(name, self._walk(kwargs[name])) for name in sorted(kwargs)])
+
+    def _walk(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is EagerTensor or kind is SymbolicTensor:
+            self.forms.append((value.dtype, value._dims))
+            self.tensors.append(value)
+            return None
+        if kind is tuple or kind is list:
+            return (kind, *map(self._walk, value))
+        if kind in _BY_VALUE:
+            return kind, value
+        if kind is float:
+            return kind, value.hex()  # NaN equals itself here, and -0.0 differs from 0.0
+        if isinstance(value, np.ndarray | np.generic):
+            return self._walk(to_eager(value))
+        if isinstance(value, TypeSpec):
+            self.forms.append((value.dtype, value.shape._dims) if isinstance(value, TensorSpec) else value)
+            self.tensors += [None] * len(tensors_in(value))
+            return None if isinstance(value, TensorSpec) else type(value)
+        if isinstance(value, CompositeTensor):
+            self.forms.append(value._type_spec)
+            self.tensors += tensors_in(value)
+            return type(self.forms[-1])
+        if hasattr(kind, "_with_handle"):
+            return self._variable(value)
+        if (children := nest.children(value)) is not None:
+            return (kind, tuple(sorted(value)) if hasattr(value, "keys") else None, *map(self._walk, children))
+        return _ObjectKey(value)
+
+    def _variable(self, variable: Any) -> Any:
+        for position, earlier in enumerate(self.variables):
+            if earlier.handle is variable.handle:
+                return "the variable at", position
+        self.variables.append(variable)
+        self.forms.append((variable.handle.dtype, ()))
+        self.tensors.append(variable.handle)
+        return "a variable", variable.dtype, variable._dims, variable.trainable
+
+
+def covers(general: Form, specific: Form) -> bool:
+    if type(general) is tuple:
+        return general[0] is specific[0] and shapes.covers(general[1], specific[1])
+    return specific.is_subtype_of(general)
+
+
+def common(a: Form, b: Form) -> Form | None:
+    if type(a) is tuple:
+        return (a[0], shapes.common(a[1], b[1])) if a[0] is b[0] else None
+    return a.most_specific_common_supertype([b])
+
+
+class Placeholders:
+    """Makes arguments again with a placeholder for each tensor, visiting them in the order that Arguments does."""
+
+    def __init__(self, graph: Graph, forms: list[Form]) -> None:
+        self.params: list[SymbolicTensor] = []
+        self._graph = graph
+        self._forms: Iterator[Form] = iter(forms)
+        self._variables: dict[int, Any] = {}
+
+    def substitute(self, value: Any, name: str) -> Any:
+        if hasattr(type(value), "_with_handle"):
+            if id(value.handle) not in self._variables:
+                next(self._forms)
+                self.params.append(self._graph.placeholder_like(value.handle, name))
+                self._variables[id(value.handle)] = value._with_handle(self.params[-1])
+            return self._variables[id(value.handle)]
+        if isinstance(value, EagerTensor | SymbolicTensor | np.ndarray | np.generic | TypeSpec | CompositeTensor):
+            form = next(self._forms)
+            spec = TensorSpec(form[1], form[0], value.name if isinstance(value, TensorSpec) else None) if type(form) is tuple else form
+            placeholder = placeholder_for(self._graph, spec, name)
+            self.params += tensors_in(placeholder)
+            return placeholder
+        if type(value) in _BY_VALUE or (children := nest.children(value)) is None:
+            return value
+        count = len(self.params)
+        substituted = [self.substitute(child, name) for child in children]
+        plain = type(value) in (list, tuple, dict)
+        return nest.with_children(value, substituted) if plain or len(self.params) > count or self._variables else value

@@ -1,0 +1,1 @@
+"""AutoGraph: rewrites Python control flow so that it can follow tensors."""

@@ -1,0 +1,121 @@
+"""Which names a piece of syntax reads and writes, and which are still to be read after it."""
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+
+
+def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes and all below them, without the insides of nested functions and classes."""
+    pending = list(nodes)[::-1]
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, SCOPES):
+            pending += list(ast.iter_child_nodes(node))[::-1]
+
+
+def reads(nodes: Iterable[ast.AST]) -> set[str]:
+    found = set()
+    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            found.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            found.add(node.target.id)
+    return found
+
+
+def writes(nodes: Iterable[ast.AST]) -> set[str]:
+    found: set[str | None] = set()
+    private: set[ast.AST] = set()
+    for node in in_scope(nodes):
+        if isinstance(node, ast.comprehension):
+            private.update(ast.walk(node.target))
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load) and node not in private:
+            found.add(node.id)
+        elif isinstance(node, ast.alias):
+            found.add(node.asname or node.name.split(".")[0])
+        elif isinstance(node, ast.MatchMapping):
+            found.add(node.rest)
+        elif isinstance(node, (*SCOPES, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)):
+            found.add(getattr(node, "name", None))
+    return {name for name in found if name}
+
+
+def _is_path(node: ast.AST) -> bool:
+    if isinstance(node, ast.Subscript):
+        return isinstance(node.slice, ast.Constant | ast.Name) and _is_path(node.value)
+    return _is_path(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+
+
+def written_members(nodes: Sequence[ast.AST]) -> list[ast.Attribute | ast.Subscript]:
+    """Targets such as `self.total` or `sums["loss"]` that mean the same place all through the nodes."""
+    changed, found = writes(nodes), {}
+    for node in in_scope(nodes):
+        if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
+            if _is_path(node) and not reads([node]) & changed:
+                found[ast.unparse(node)] = node
+    return list(found.values())
+
+
+def read_by_closures(body: Sequence[ast.stmt]) -> set[str]:
+    """Names that nested functions take from this one, and may read at any time."""
+    found = set()
+    for node in in_scope(body):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            shared = {name for inner in in_scope(node.body) if isinstance(inner, ast.Nonlocal) for name in inner.names}
+            own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)} | writes(node.body)
+            found |= reads([node]) - (own - shared)
+        elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
+            found |= reads([node.value]) - {arg.arg for arg in ast.walk(node.value.args) if isinstance(arg, ast.arg)}
+    return found
+
+
+class Liveness:
+    """For each `if`, the names live after it; for each loop, those live at the top of a turn.
+
+    The statements hold no break, continue or early return. `guards` are loops' extra conditions.
+    """
+
+    def __init__(self, body: Sequence[ast.stmt], guards: dict[ast.AST, ast.expr], always: set[str]) -> None:
+        self.live: dict[ast.AST, set[str]] = {}
+        self._guards, self._always = guards, always
+        self._before(body, set())
+
+    def _before(self, body: Sequence[ast.stmt], live: set[str]) -> set[str]:
+        for node in reversed(body):
+            live = self._before_statement(node, live | self._always)
+        return live
+
+    def _before_statement(self, node: ast.stmt, live: set[str]) -> set[str]:
+        if isinstance(node, ast.If):
+            self.live[node] = live
+            return reads([node.test]) | self._before(node.body, live) | self._before(node.orelse, live)
+        if isinstance(node, ast.While | ast.For):
+            tests = [test for test in (getattr(node, "test", None), self._guards.get(node)) if test]
+            targets = writes([node.target]) if isinstance(node, ast.For) else set()
+            top = live | reads(tests)
+            while not (more := self._before(node.body, top) - targets) <= top:
+                top = top | more
+            self.live[node] = top
+            return top | reads([node.iter] if isinstance(node, ast.For) else [])
+        if isinstance(node, ast.With):
+            return self._before(node.body, live) - writes(node.items) | reads(node.items)
+        blocks = [part for owner in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())) for part in statement_lists(owner)]
+        if not blocks or isinstance(node, SCOPES):
+            return (set() if isinstance(node, ast.Raise) else live - writes([node])) | reads([node])
+        # Control may leave a try or match anywhere, so whatever it reads stays live all through.
+        outer, self._always = self._always, self._always | live | self._escaping(node)
+        for block in blocks:
+            self._before(block, live)
+        self._always = outer
+        return live | reads([node])
+
+    @staticmethod
+    def _escaping(node: ast.stmt) -> set[str]:
+        return reads([*getattr(node, "handlers", ()), *getattr(node, "orelse", ()), *getattr(node, "finalbody", ())])
+
+
+def statement_lists(node: ast.AST) -> list[list[ast.stmt]]:
+    return [block for field in ("body", "orelse", "finalbody") if isinstance(block := getattr(node, field, None), list)]

@@ -1,0 +1,160 @@
+"""Finds a function's source, rewrites it, and makes the new function around the old one's closure."""
+
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+import os
+import sysconfig
+import types
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from headrace.core import context, errors
+
+# Packages whose code is written to be traced as it is, or never meets tensors.
+_LIBRARIES = frozenset(
+    "tensorflow headrace keras tf_keras tensorflow_probability numpy scipy pandas matplotlib absl google optree wrapt _pytest".split()
+)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_converted_code: weakref.WeakKeyDictionary[types.CodeType, dict[str, Any]] = weakref.WeakKeyDictionary()
+
+
+def do_not_convert(func: Callable[..., Any] | None = None) -> Any:
+    """Marks a function that AutoGraph leaves as it is, along with what it calls."""
+    if func is None:
+        return do_not_convert
+
+    @functools.wraps(func)
+    def unconverted(*args: Any, **kwargs: Any) -> Any:
+        with context.overridden(autograph=False):
+            return func(*args, **kwargs)
+
+    return unconverted
+
+
+def converted(function: Any) -> Any:
+    """The callable with its control flow converted, or itself where that is needless or impossible."""
+    kind = type(function)
+    if kind is types.FunctionType:
+        return _converted_function(function)
+    if kind is types.MethodType:
+        inner = converted(function.__func__)
+        return function if inner is function.__func__ else types.MethodType(inner, function.__self__)
+    if kind is functools.partial:
+        return functools.partial(converted(function.func), *function.args, **function.keywords)
+    if hasattr(kind, "_with_function"):
+        return function._with_function(converted)
+    call = None if isinstance(function, type) else next((vars(cls)["__call__"] for cls in kind.__mro__ if "__call__" in vars(cls)), None)
+    if type(call) is types.FunctionType and (inner := _converted_function(call)) is not call:
+        return types.MethodType(inner, function)
+    return function
+
+
+def _is_library(function: types.FunctionType) -> bool:
+    filename = function.__code__.co_filename
+    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
+    return standard or filename.startswith(errors.PACKAGE_FOLDER) or str(function.__globals__.get("__name__")).split(".")[0] in _LIBRARIES
+
+
+def _converted_function(function: types.FunctionType) -> Any:
+    old = function.__code__
+    if "ag__" in old.co_freevars or _is_library(function):
+        return function
+    versions = _converted_code.setdefault(old, {})  # equal code objects may come from different files
+    if old.co_filename not in versions:
+        versions[old.co_filename] = _convert(function)
+    code = versions[old.co_filename]
+    if code is None:
+        return function
+    from headrace.function.autograph import operators
+
+    cells = dict(zip(old.co_freevars, function.__closure__ or ())) | {"ag__": types.CellType(operators)}
+    closure = tuple([cells.get(name) or types.CellType() for name in code.co_freevars])
+    new = types.FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    new.__kwdefaults__ = function.__kwdefaults__
+    return new
+
+
+@functools.lru_cache(32)
+def _parse(source: str) -> ast.Module:
+    return ast.parse(source)
+
+
+def _definition(function: types.FunctionType) -> Any:
+    """A private copy of the function's syntax, or None if its source is gone or has changed since."""
+    code = function.__code__
+    try:
+        tree = _parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
+    except SyntaxError:
+        return None
+    candidates = [
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef | ast.Lambda) and getattr(node, "name", "<lambda>") == code.co_name
+        if min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))]) == code.co_firstlineno
+    ]
+    for node in map(copy.deepcopy, candidates):
+        # Lambdas may share a line, and pytest rewrites the asserts in its tests.
+        if "@pytest_ar" in str(list(_fingerprint(code))) or list(_fingerprint(_compile(node, code))) == list(_fingerprint(code)):
+            return node
+    return None
+
+
+def _fingerprint(code: types.CodeType) -> Iterator[Any]:
+    """What a function says, apart from where it stands. Calls compile differently after a top-level import."""
+    import dis
+
+    for instruction in dis.get_instructions(code):
+        if isinstance(instruction.argval, types.CodeType):
+            yield from _fingerprint(instruction.argval)
+        elif instruction.opname.startswith(("LOAD", "STORE", "BINARY", "COMPARE", "UNARY")):
+            yield repr(sorted(map(repr, instruction.argval))) if isinstance(instruction.argval, frozenset) else repr(instruction.argval)
+
+
+def _compile(node: Any, old: types.CodeType) -> types.CodeType:
+    """Compiles a definition inside a function that binds its free names, and its class if it has one."""
+    owners = old.co_qualname.split(".")[:-1]
+    classes = [name for name, following in zip(owners, [*owners[1:], ""]) if "<locals>" not in (name, following)]
+    free = ", ".join(["ag__", *(name for name in old.co_freevars if name != "__class__")])
+    module: Any = ast.parse(f"def factory({free}):\n class {classes[-1] if classes else '_'}: pass")
+    node = copy.copy(node)
+    if isinstance(node, ast.FunctionDef):
+        node.decorator_list, node.name = [], "converted_ag__"
+    node.args = copy.copy(node.args)
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    module.body[0].body[0].body = [node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)]
+    code = compile(module, old.co_filename, "exec", old.co_flags & __future__.annotations.compiler_flag, dont_inherit=True)
+    for _ in range(3):
+        code = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)][-1]
+    return code.replace(co_name=old.co_name, co_qualname=old.co_qualname)
+
+
+def _convert(function: types.FunctionType) -> types.CodeType | None:
+    from headrace.function.autograph.rewrite import rewritten
+
+    node = _definition(function)
+    return None if node is None else _compile(rewritten(node), function.__code__)
+
+
+def to_code(entity: Any, recursive: bool = True, experimental_optional_features: Any = None) -> str:
+    """The source that AutoGraph makes of a function."""
+    from headrace.function.autograph.rewrite import rewritten
+
+    function = getattr(entity, "python_function", entity)
+    node = _definition(getattr(function, "__func__", function))
+    if node is None:
+        raise ValueError(f"The source of {entity!r} cannot be found")
+    return ast.unparse(rewritten(node))
+
+
+def set_loop_options(
+    parallel_iterations: Any = None, swap_memory: Any = None, maximum_iterations: Any = None, shape_invariants: Any = None
+) -> None:
+    """As the first statement of a loop's body, gives the loop these arguments of tf.while_loop.
+
+    AutoGraph reads the call from the source. A Python loop has no use for it, so running it does nothing.
+    """

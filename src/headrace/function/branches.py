@@ -1,0 +1,190 @@
+"""tf.cond and tf.switch_case, their ops and their gradients."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from headrace.autodiff.backprop import is_differentiable, zero_gradient
+from headrace.compiler import arrays
+from headrace.compiler.ir import NotCompilable
+from headrace.core import dtypes, errors, nest, shapes
+from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.graph import FuncGraph, Graph, Subgraph, subgraphs
+from headrace.core.indexed_slices import IndexedSlices
+from headrace.core.registry import raw
+from headrace.core.static_values import constant_value
+from headrace.core.tensor import SymbolicTensor, is_tensor
+from headrace.function.backward import BackwardGraph, gradients_of
+from headrace.function.replay import truth
+from headrace.function.tracing import as_graph_value, shared_captures, tensors_in, with_tensors
+from headrace.ops.declare import X, op
+from headrace.ops.dispatch import Traced
+from headrace.runtime.executor import executor_for
+
+
+def _output_forms(branches: Sequence[Subgraph]) -> list[Traced]:
+    forms = []
+    for outputs in zip(*[branch.outputs for branch in branches]):
+        held = [output._contents for output in outputs if output._contents]
+        contents = (held[0][0], functools.reduce(shapes.common, [shape for _, shape in held])) if held else None
+        forms.append(Traced(functools.reduce(shapes.common, [output._dims for output in outputs]), None, contents))
+    return forms
+
+
+def _run_if(condition: X, inputs: list[X], *, Tout: Any, then_branch: Subgraph, else_branch: Subgraph) -> list[X]:
+    return executor_for(then_branch if truth(condition) else else_branch)(inputs)
+
+
+def _run_case(index: X, inputs: list[X], *, Tout: Any, branches: Sequence[Subgraph]) -> list[X]:
+    if index.ndim:
+        raise errors.Fault(f"the branch index must be a scalar, but has shape {index.shape}")
+    return executor_for(branches[int(index) if 0 <= index < len(branches) else -1])(inputs)
+
+
+def _compile(region: Any, choice: X, inputs: list[X], **attrs: Any) -> list[X]:
+    choice = region.use(choice)
+    if choice.shape:
+        raise NotCompilable("the condition is not a scalar")
+    index = choice if "branches" in attrs else arrays.cast(~arrays.cast(choice, arrays.BOOL), arrays.INT32)
+    return region.branch(index, subgraphs(attrs), inputs)
+
+
+def _with_branches(attrs: dict[str, Any], branches: Sequence[Subgraph]) -> dict[str, Any]:
+    named = {"branches": tuple(branches)} if "branches" in attrs else dict(zip(("then_branch", "else_branch"), branches))
+    return named | {"Tout": tuple([output.dtype for output in branches[0].outputs])}
+
+
+def add_branching_op(choice: X, graphs: Sequence[Graph], outputs: Sequence[Sequence[X]], *, is_case: bool) -> list[X]:
+    """Adds the op that runs one of `graphs`, and gives that one's `outputs`."""
+    inside = [[graph.capture(output) for output in each] for graph, each in zip(graphs, outputs)]
+    captures, stand_ins = shared_captures(graphs)
+    branches = [Subgraph(*parts) for parts in zip(graphs, stand_ins, inside)]
+    prefix = "" if any(branch.stateful for branch in branches) else "Stateless"
+    attrs = _with_branches({"branches": ()} if is_case else {}, branches)
+    return list(getattr(raw, prefix + ("Case" if is_case else "If"))(choice, captures, name="case" if is_case else "cond", **attrs))
+
+
+def _gradient(node: Any, *incoming: X) -> list[Any]:
+    """Another branching op. What it needs of the branch that ran comes out of that one as optionals."""
+    forward = node.outputs[0].op
+    branches = subgraphs(forward.attrs)
+    outputs = [list(branch.outputs) for branch in branches]
+
+    def fetch(number: int, graph: BackwardGraph, tensor: SymbolicTensor) -> X:
+        for other, branch in enumerate(branches):
+            with branch.graph.as_default():
+                outputs[other].append(raw.OptionalFromValue([tensor]) if other == number else raw.OptionalNone())
+        optional = forward.add_output(dtypes.variant, ())
+        (value,) = raw.OptionalGetValue(optional, output_types=[tensor.dtype], output_shapes=[tensor._dims])
+        value._contents = tensor._contents
+        return value
+
+    wanted = [position for position, x in enumerate(forward.inputs[1:]) if node.needed[position + 1] and is_differentiable(x)]
+    graphs, found = [], []
+    for number, branch in enumerate(branches):
+        graphs.append(BackwardGraph(branch.graph, state.graph, functools.partial(fetch, number)))
+        graphs[-1].passed_in.update(zip(map(id, branch.inputs), forward.inputs[1:]))
+        with graphs[-1].as_default():
+            found.append(gradients_of(branch, branch.outputs[: len(incoming)], incoming, [branch.inputs[i] for i in wanted]))
+    connected = [n for n in range(len(wanted)) if any(each[n] is not None for each in found)]
+    results = []
+    for graph, each in zip(graphs, found):
+        with graph.as_default():
+            results.append([zero_gradient(forward.inputs[wanted[n] + 1]) if each[n] is None else convert_to_tensor(each[n]) for n in connected])
+    forward.attrs = forward.attrs | _with_branches(forward.attrs, [Subgraph(b.graph, b.inputs, o) for b, o in zip(branches, outputs)])
+    gradients = add_branching_op(node.inputs[0], graphs, results, is_case="branches" in forward.attrs) if connected else []
+    by_position = {wanted[n] + 1: gradient for n, gradient in zip(connected, gradients)}
+    return [by_position.get(position) for position in range(len(node.inputs))]
+
+
+for _name, _choice, _body in [("If", "cond: Tcond", _run_if), ("Case", "branch_index: int32", _run_case)]:
+    for _prefix in ("", "Stateless"):
+        op(
+            _prefix + _name,
+            f"{_choice}, input: *Tin -> output: *Tout",
+            lambda *_, **attrs: _output_forms(subgraphs(attrs)),
+            _gradient,
+            stateful=not _prefix,
+            reenters=True,
+            partial=True,
+            traced=_compile,
+        )(_body)  # type: ignore[type-var]
+
+
+def trace_branches(functions: Sequence[Callable[[], Any]], name: str) -> tuple[list[Graph], list[Any]]:
+    graphs, results = [], []
+    for number, function in enumerate(functions):
+        graphs.append(FuncGraph(f"{name}_{number}"))
+        with graphs[-1].as_default():
+            results.append(function())
+    return graphs, results
+
+
+def join_branches(choice: X, graphs: list[Graph], results: list[Any], *, is_case: bool = False, names: Sequence[str] = ()) -> Any:
+    """The value of whichever traced branch `choice` picks. `names` name the items of the results for errors."""
+    leaves = []
+    for graph, result in zip(graphs, results):
+        try:
+            nest.assert_same_structure(results[0], result, check_types=False)
+        except ValueError as error:
+            raise TypeError(errors.describe(f"The branches must return the same structure. {error}", errors.user_site())) from None
+        with graph.as_default():
+            leaves.append([as_graph_value(leaf) for leaf in nest.flatten(result)])
+    labels = [repr(name) for name, item in zip(names, results[0]) for _ in nest.flatten(item)] if names else None
+    for position in range(len(leaves[0])):
+        if len({type(each[position]) is IndexedSlices for each in leaves}) > 1:
+            for graph, each in zip(graphs, leaves):
+                with graph.as_default():
+                    each[position] = each[position] if each[position] is None else convert_to_tensor(each[position])
+        forms = dict.fromkeys(", ".join(x.dtype.name for x in tensors_in(each[position])) or "None" for each in leaves)
+        if len(forms) > 1:
+            problem = f"{labels[position] if labels else f'Result {position}'} is {' in one branch and '.join(forms)} in another"
+            raise (ValueError if "None" in forms else TypeError)(errors.describe(problem, errors.user_site()))
+    outputs = add_branching_op(choice, graphs, [tensors_in(each) for each in leaves], is_case=is_case)
+    return nest.pack_sequence_as(results[0], with_tensors(leaves[0], outputs))
+
+
+def as_condition(value: Any) -> X:
+    condition = convert_to_tensor(value)
+    if condition._dims and all(size == 1 for size in condition._dims):
+        return raw.Reshape(condition, [])
+    return condition if condition._dims == () else raw.Squeeze(condition)
+
+
+def _check_callable(**functions: Any) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise TypeError(f"{name} must be callable, not {function!r}")
+
+
+def cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:
+    """The result of `true_fn()` if `pred` holds, else of `false_fn()`."""
+    _check_callable(true_fn=true_fn, false_fn=false_fn)
+    if state.graph is None:
+        return true_fn() if pred else false_fn()
+    if isinstance(pred, bool):
+        raise TypeError("pred must be a tensor, not a Python bool; use a Python `if`")
+    return join_branches(as_condition(pred), *trace_branches([true_fn, false_fn], name or "cond"))
+
+
+def smart_cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str | None = None) -> Any:
+    """Like cond, but traces only the chosen function where `pred` is known."""
+    _check_callable(true_fn=true_fn, false_fn=false_fn)
+    value = constant_value(pred) if is_tensor(pred) else pred
+    return cond(pred, true_fn, false_fn, name) if value is None else true_fn() if value else false_fn()
+
+
+def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: str = "switch_case") -> Any:
+    """Calls the function with that index. Any other index calls `default`, or else the last function."""
+    if not is_tensor(branch_index) or not dtypes.as_dtype(branch_index.dtype).is_integer:
+        raise TypeError(f"branch_index must be an integer tensor, not {branch_index!r}")
+    items = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
+    numbered = dict(enumerate(items)) if all(map(callable, items)) else dict(items)
+    if not items or sorted(numbered) != list(range(len(items))):
+        raise ValueError(f"The branches must be numbered from 0 with no gap or repeat, not {sorted(numbered)}")
+    functions = [numbered[index] for index in range(len(items))] + ([] if default is None else [default])
+    _check_callable(**{f"branch {index}": function for index, function in enumerate(functions)})
+    if state.graph is None:
+        return functions[int(branch_index) if 0 <= int(branch_index) < len(functions) else -1]()
+    return join_branches(convert_to_tensor(branch_index), *trace_branches(functions, name), is_case=True)

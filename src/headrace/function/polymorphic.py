@@ -1,0 +1,323 @@
+"""tf.function: one trace for each kind of argument."""
+
+import functools
+import inspect
+import threading
+import types
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from headrace.autodiff.tape import variable_accessed
+from headrace.core import context, errors, nest
+from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.graph import Graph
+from headrace.core.shapes import TensorShape
+from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
+from headrace.core.tensor import SymbolicTensor, is_tensor
+from headrace.function import arguments
+from headrace.function.arguments import Arguments, Form, Placeholders
+from headrace.function.concrete import TracedFunction
+from headrace.function.tracing import spec_of
+
+_MAX_REMEMBERED_CALLS = 4096
+_run_eagerly = False
+
+
+def run_functions_eagerly(run_eagerly: bool) -> None:
+    """Makes every tf.function call its Python function directly, for debugging."""
+    global _run_eagerly
+    _run_eagerly = bool(run_eagerly)
+
+
+def functions_run_eagerly() -> bool:
+    return _run_eagerly
+
+
+class _Parameters:
+    """Puts calls of one Python function into one form: positional where possible, with defaults filled in."""
+
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self.name = name
+        try:
+            self.signature = inspect.signature(function)
+        except ValueError:
+            self.signature = inspect.signature(lambda *args, **kwargs: None)
+        found = self.signature.parameters.values()
+        self.positional = [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        self._has_keyword_only = any(p.kind is p.KEYWORD_ONLY for p in found)
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if not kwargs and len(args) >= len(self.positional) and not self._has_keyword_only:
+            return args, kwargs
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(errors.describe(f"{self.name}(): {error}", errors.user_site())) from None
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
+
+    def name_of(self, position: int) -> str:
+        return self.positional[position] if position < len(self.positional) else f"args_{position}"
+
+
+def _fitted(specs: Any, value: Any, name: str) -> Any:
+    """`value` converted to the structure and types of `specs`, whose other leaves it must equal."""
+
+    def fit(spec: Any, item: Any) -> Any:
+        if not isinstance(spec, TypeSpec):
+            return item
+        if isinstance(spec, TensorSpec) and not isinstance(item, TypeSpec | CompositeTensor):
+            item = convert_to_tensor(item, dtype_hint=spec.dtype)
+        if not spec.is_compatible_with(item):
+            raise TypeError(f"it must fit {spec}, but is {item if isinstance(item, TypeSpec) else spec_of(item)}")
+        return item
+
+    try:
+        return nest.pack_sequence_as(specs, list(map(fit, nest.flatten(specs), nest.flatten_up_to(specs, value))))
+    except (TypeError, ValueError) as error:
+        raise TypeError(errors.describe(f"The argument {name} does not match the signature: {error}", errors.user_site())) from None
+
+
+class ConcreteFunction(TracedFunction):
+    """One trace of a tf.function, which takes the same arguments."""
+
+    __module__ = "tensorflow.python.eager.polymorphic_function.concrete_function"
+
+    def __init__(self, function: "Function", args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]) -> None:
+        self._parameters, self._key, self.forms = function._parameters, call.key, forms
+        graph = Graph(self._parameters.name, state.graph)
+        placeholders = Placeholders(graph, forms)
+        with graph.as_default(), context.overridden(autograph=function._autograph):
+            args = tuple([placeholders.substitute(arg, self._parameters.name_of(i)) for i, arg in enumerate(args)])
+            kwargs = {name: placeholders.substitute(kwargs[name], name) for name in sorted(kwargs)}
+            self.structured_input_signature = nest.map_structure(_described, (args, kwargs))
+            for param, value in zip(placeholders.params, call.tensors):
+                param.op.attrs["_first_value"] = value  # for variables that take their first value from it
+            try:
+                result = function._converted()(*args, **kwargs)
+            finally:
+                for param in placeholders.params:
+                    del param.op.attrs["_first_value"]
+        super().__init__(graph, placeholders.params, result)
+        self.name = graph.name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Python values that the trace is fixed to may be left out."""
+        traced_args, traced_kwargs = self.structured_input_signature
+        names = [self._parameters.name_of(position) for position in range(len(traced_args))]
+        given, specs = dict(zip(names, args)), dict(zip(names, traced_args)) | traced_kwargs
+        by_spec_name = {spec.name: name for name, spec in specs.items() if isinstance(spec, TensorSpec)}
+        given |= {name if name in specs else by_spec_name.get(name, name): value for name, value in kwargs.items()}
+        missing = [name for name in specs.keys() - given.keys() if any(isinstance(x, TypeSpec) for x in nest.flatten(specs[name]))]
+        if missing or len(args) > len(names) or given.keys() - specs.keys():
+            raise TypeError(f"{self.name}() takes the arguments {', '.join(specs)}, but got {len(args)} and {list(kwargs)}")
+        values = {name: _fitted(spec, given[name], name) if name in given else spec for name, spec in specs.items()}
+        call = Arguments(tuple([values[name] for name in names]), {name: values[name] for name in traced_kwargs})
+        if call.key != self._key:
+            raise TypeError(f"{self.name}() was traced for other Python values: {self.structured_input_signature}")
+        return self.call_with(call)
+
+    def call_with(self, call: Arguments) -> Any:
+        for variable in call.variables:
+            variable_accessed(variable)
+        return self.call(call.tensors)
+
+    @property
+    def variables(self) -> tuple[Any, ...]:
+        return tuple(self.graph.variables.values())
+
+    @property
+    def trainable_variables(self) -> tuple[Any, ...]:
+        return tuple([variable for variable in self.variables if variable.trainable])
+
+    @property
+    def output_shapes(self) -> Any:
+        return nest.map_structure(lambda spec: getattr(spec, "shape", TensorShape(None)), self.output_specs)
+
+    @property
+    def output_dtypes(self) -> Any:
+        return nest.map_structure(lambda spec: getattr(spec, "dtype", None), self.output_specs)
+
+    def __repr__(self) -> str:
+        return f"<ConcreteFunction {self.name}{self.structured_input_signature[0]} -> {self.output_specs}>"
+
+
+def _described(value: Any) -> Any:
+    if type(value) is SymbolicTensor:
+        return TensorSpec.from_tensor(value)
+    return value._type_spec if isinstance(value, CompositeTensor) else value
+
+
+class Function:
+    """A Python function that runs as compiled graphs."""
+
+    __module__ = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
+
+    def __init__(
+        self, python_function: Callable[..., Any], input_signature: Sequence[Any] | None, autograph: bool, reduce_retracing: bool
+    ) -> None:
+        if not callable(python_function):
+            raise TypeError(f"tf.function takes a callable, not {python_function!r}")
+        if input_signature is not None and not (
+            isinstance(input_signature, list | tuple) and all(isinstance(spec, TypeSpec) for spec in nest.flatten(input_signature))
+        ):
+            raise TypeError(f"input_signature must be a list or tuple of tf.TensorSpec, possibly nested; not {input_signature!r}")
+        functools.update_wrapper(self, python_function, updated=())
+        self.python_function, self._autograph, self._reduce_retracing = python_function, autograph, reduce_retracing
+        self.input_signature = None if input_signature is None else tuple(input_signature)
+        self.name = getattr(python_function, "__name__", "function")
+        self._traces: dict[Any, list[ConcreteFunction]] = {}
+        self._chosen: dict[Any, ConcreteFunction] = {}
+        self._methods: dict[int, Function] = {}
+        self._lock = threading.RLock()
+        self._trace_count = 0
+
+    @functools.cached_property
+    def _parameters(self) -> _Parameters:
+        return _Parameters(self.python_function, self.name)
+
+    def _converted(self) -> Callable[..., Any]:
+        if not self._autograph:
+            return self.python_function
+        from headrace.function.autograph.conversion import converted
+
+        return converted(self.python_function)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _run_eagerly and state.graph is None:
+            return self.python_function(*args, **kwargs)
+        args, kwargs = self._parameters.bind(args, kwargs)
+        if self.input_signature is not None:
+            args = self._fit_signature(args)
+        call = Arguments(args, kwargs)
+        concrete = self._chosen.get((call.key, *call.forms)) or self._choose(args, kwargs, call)
+        return concrete.call_with(call)
+
+    def _fit_signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        specs = self.input_signature or ()
+        if len(args) < len(specs):
+            raise TypeError(f"{self.name}() has an input_signature for {len(specs)} arguments, but got {len(args)}")
+        if any(map(is_tensor, nest.flatten(args[len(specs) :]))):
+            raise TypeError(f"{self.name}() got tensors beyond the {len(specs)} arguments of its input_signature")
+        return (*[_fitted(spec, arg, self._parameters.name_of(i)) for i, (spec, arg) in enumerate(zip(specs, args))], *args[len(specs) :])
+
+    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, *, exactly: bool = False) -> ConcreteFunction:
+        """The most specific trace that serves a call, made if there is none."""
+        with self._lock:
+            traces, forms = self._traces.get(call.key, []), call.forms
+            if self.input_signature is not None:
+                args = (*self.input_signature, *args[len(self.input_signature) :])
+                forms = Arguments(args, kwargs).forms
+            serving = [trace for trace in traces if (trace.forms == forms if exactly else all(map(arguments.covers, trace.forms, forms)))]
+            if not serving:
+                for trace in traces if self._reduce_retracing else ():
+                    wider = list(map(arguments.common, trace.forms, forms))
+                    forms = forms if any(form is None for form in wider) else wider
+                serving = [self._trace(args, kwargs, call, forms)]
+                if any(type(x) is SymbolicTensor for x in serving[0].captured_inputs):
+                    return serving[0]  # it closes over a graph that is being traced, and serves only there
+                self._remember(call, serving[0])
+            chosen = functools.reduce(lambda a, b: b if all(map(arguments.covers, a.forms, b.forms)) else a, serving)
+            if len(self._chosen) >= _MAX_REMEMBERED_CALLS:
+                self._chosen.clear()
+            self._chosen[(call.key, *call.forms)] = chosen
+            return chosen
+
+    def _remember(self, call: Arguments, trace: ConcreteFunction) -> None:
+        trace.graph.outer = None
+        self._traces.setdefault(call.key, []).append(trace)
+        self._chosen.clear()
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]) -> ConcreteFunction:
+        """Only the first trace may make variables. It is then done again, to see that it does not always."""
+        self._trace_count += 1
+        created: list[Any] = []
+
+        def note(create: Callable[..., Any], **options: Any) -> Any:
+            if state.graph is not None:
+                if self._trace_count > 1:
+                    problem = f"{self.name}() makes a new tf.Variable each time that it is traced"
+                    raise ValueError(errors.describe(problem, errors.user_site(), "make it outside the function, or only on the first call"))
+                created.append(options)
+            return create(**options)
+
+        with context.overridden(variable_creators=(*state.variable_creators, note)):
+            trace = ConcreteFunction(self, args, kwargs, call, forms)
+        return self._trace(args, kwargs, call, forms) if created else trace
+
+    def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:
+        """The trace for these arguments, in which a tf.TensorSpec stands for a tensor."""
+        if self.input_signature is not None and not args and not kwargs:
+            args = self.input_signature
+        args, kwargs = self._parameters.bind(args, kwargs)
+        if self.input_signature is not None:
+            args = self._fit_signature(args)
+        return self._choose(args, kwargs, Arguments(args, kwargs), exactly=True)
+
+    def experimental_get_tracing_count(self) -> int:
+        return self._trace_count
+
+    def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
+        return "\n".join(repr(trace) for traces in self._traces.values() for trace in traces)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """Each instance has traces of its own, which do not keep it alive."""
+        if instance is None:
+            return self
+        with self._lock:
+            key = id(instance)
+            if key not in self._methods:
+                method = _WeakMethod(self.python_function, weakref.ref(instance))
+                self._methods[key] = Function(method, self.input_signature, self._autograph, self._reduce_retracing)
+                weakref.finalize(instance, self._methods.pop, key)
+            return _BoundFunction(self._methods[key], instance)
+
+
+class _WeakMethod:
+    def __init__(self, function: Callable[..., Any], instance: Callable[[], Any]) -> None:
+        self._function, self._instance = function, instance
+        self.__name__, self.__doc__ = getattr(function, "__name__", "method"), function.__doc__
+        self.__signature__ = inspect.signature(types.MethodType(function, self))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(self._instance(), *args, **kwargs)
+
+    def _with_function(self, convert: Callable[..., Any]) -> "_WeakMethod":
+        return _WeakMethod(convert(self._function), self._instance)
+
+
+class _BoundFunction(Function):
+    """A method's Function together with its instance, which it keeps alive as a bound method does."""
+
+    def __init__(self, function: Function, instance: Any) -> None:
+        self.__dict__, self._owner = function.__dict__, instance
+
+    __slots__ = ("_owner",)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self
+
+
+def function(
+    func: Callable[..., Any] | None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = True,
+    jit_compile: bool | None = None,
+    reduce_retracing: bool = False,
+    experimental_implements: Any = None,
+    experimental_autograph_options: Any = None,
+    experimental_attributes: Any = None,
+    experimental_relax_shapes: bool | None = None,
+    experimental_compile: bool | None = None,
+    experimental_follow_type_hints: bool | None = None,
+) -> Any:
+    """Traces `func` into a graph and compiles that. Every function is compiled, whatever `jit_compile` says."""
+    if experimental_autograph_options:
+        raise NotImplementedError("AutoGraph's optional features are not implemented")
+
+    def decorate(python_function: Callable[..., Any]) -> Function:
+        return Function(python_function, input_signature, autograph, bool(reduce_retracing or experimental_relax_shapes))
+
+    return decorate if func is None else decorate(func)

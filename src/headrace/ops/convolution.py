@@ -1,0 +1,198 @@
+"""Convolutions and their two gradients, each as one contraction over windows."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from headrace.compiler import arrays as a
+from headrace.compiler.sizes import ceil_divide
+from headrace.core import dtypes, shapes
+from headrace.core.errors import Fault
+from headrace.core.registry import REQUIRED, raw
+from headrace.core.shapes import Dims
+from headrace.ops.declare import X, dimensions, need_shape, op, shape_of
+from headrace.ops.windows import Axis, Layout, framed, patches, sum_patches
+
+
+class _Geometry(NamedTuple):
+    """A checked convolution. Its filter is [cell..., channels of a group, groups * outputs of a group]."""
+
+    layout: Layout
+    axes: list[Axis]
+    batch: Any
+    groups: Any
+    depth: Any
+    outputs: Any
+
+    @property
+    def output_shape(self) -> Dims:
+        return self.layout.shape(self.batch, [axis.count for axis in self.axes], self.outputs)
+
+    @property
+    def cells(self) -> list[Any]:
+        return [axis.size for axis in self.axes]
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.depth == 1 and self.groups > 1
+
+    def by_group(self, x: X) -> X:
+        """`x` with its last axis split into groups, and the group as its first axis."""
+        return a.move_axis(a.reshape(x, (*x.shape[:-1], self.groups, x.shape[-1] // self.groups)), -2, 0)
+
+    def grouped_patches(self, x: X, axes: list[Axis]) -> X:
+        """[group, batch, window..., cell..., channel]"""
+        return self.by_group(a.move_axis(patches(x, axes), len(axes) + 1, -1))
+
+
+def _geometry(spatial: int, depthwise: bool, image: Any, kernel: Any, attrs: dict[str, Any]) -> _Geometry:
+    image, kernel = ((None,) * (spatial + 2) if shape is None else tuple(shape) for shape in (image, kernel))
+    if len(image) != spatial + 2 or len(kernel) != spatial + 2:
+        raise Fault(f"the input {image} and the filter {kernel} must both have rank {spatial + 2}")
+    layout = Layout.of(attrs["data_format"], spatial)
+    channels, (depth, outputs) = layout.last(image)[-1], kernel[-2:]
+    if depthwise:
+        if shapes.differ(channels, depth):
+            raise Fault(f"the input {image} has {channels} channels, but the filter {kernel} is for {depth}")
+        channels, depth, outputs = depth, 1, shapes.product(kernel[-2:])
+    groups = None
+    if channels is not None and depth is not None:
+        if depth == 0 or channels == 0 or channels % depth != 0:
+            raise Fault(f"the input {image} has {channels} channels, but the filter {kernel} is for {depth}")
+        groups = channels // depth
+        if outputs is not None and outputs % groups != 0:
+            raise Fault(f"the filter {kernel} has {outputs} outputs, which do not divide into {groups} groups")
+    axes = layout.axes(image, kernel[:-2], attrs["strides"], attrs["padding"], attrs.get("explicit_paddings", ()), attrs["dilations"])
+    return _Geometry(layout, axes, image[0], groups, depth, outputs)
+
+
+def _merge_groups(x: X) -> X:
+    x = a.move_axis(x, 0, -2)
+    return a.reshape(x, (*x.shape[:-2], x.shape[-2] * x.shape[-1]))
+
+
+def _depthwise_filter(g: _Geometry, kernel: X) -> X:
+    """[channel, multiplier, cell...]"""
+    n = len(g.axes)
+    return a.transpose(a.reshape(kernel, (*g.cells, g.groups, g.outputs // g.groups)), [n, n + 1, *range(n)])
+
+
+def _depthwise_result(g: _Geometry, y: X) -> X:
+    """[batch, window..., channel, multiplier, 1...]"""
+    return a.reshape(y, (*y.shape[:-1], g.groups, g.outputs // g.groups, *[1] * len(g.axes)))
+
+
+def _forward(g: _Geometry, x: X, kernel: X) -> X:
+    n, x = len(g.axes), g.layout.inward(x)
+    if g.is_depthwise:
+        terms = a.expand(patches(x, g.axes), n + 2) * _depthwise_filter(g, kernel)
+        return g.layout.outward(a.reshape(a.reduce(terms, "add", range(n + 3, 2 * n + 3)), g.layout.last(g.output_shape)))
+    kernel = g.by_group(a.reshape(kernel, (*g.cells, g.depth, g.outputs)))
+    return g.layout.outward(_merge_groups(a.contract(g.grouped_patches(x, g.axes), kernel, 1, n + 1)))
+
+
+def _by_filter(g: _Geometry, x: X, dy: X) -> X:
+    n, x, dy = len(g.axes), g.layout.inward(x), g.layout.inward(dy)
+    if g.is_depthwise:
+        total = a.reduce(a.expand(patches(x, g.axes), n + 2) * _depthwise_result(g, dy), "add", range(n + 1))
+        return a.transpose(total, [*range(2, n + 2), 0, 1])
+    windows = a.transpose(g.grouped_patches(x, g.axes), [0, *range(n + 2, 2 * n + 3), *range(1, n + 2)])
+    return _merge_groups(a.contract(windows, g.by_group(dy), 1, n + 1))
+
+
+def _by_input(g: _Geometry, kernel: X, dy: X) -> X:
+    n, dy = len(g.axes), g.layout.inward(dy)
+    if g.is_depthwise:
+        terms = a.reduce(_depthwise_result(g, dy) * _depthwise_filter(g, kernel), "add", [n + 2])
+        return g.layout.outward(sum_patches(terms, g.axes))
+    kernel = a.reshape(kernel, (*g.cells, g.depth, g.outputs))
+    if any(axis.stride > 1 and axis.dilation > 1 for axis in g.axes):
+        terms = a.contract(g.by_group(dy), a.move_axis(g.by_group(kernel), -1, 1), 1)
+        return g.layout.outward(sum_patches(a.move_axis(_merge_groups(terms), -1, n + 1), g.axes))
+    return g.layout.outward(_by_phases(g, kernel, dy))
+
+
+def _by_phases(g: _Geometry, kernel: X, dy: X) -> X:
+    """The input's gradient as a convolution of `dy` at stride 1, with an output for each offset in a stride."""
+    n = len(g.axes)
+    taps = [ceil_divide(axis.size, axis.stride) for axis in g.axes]
+    phases = [min(axis.stride, axis.size) for axis in g.axes]
+    kernel = a.pad(kernel, (0,) * (n + 2), (*[t * r for t, r in zip(taps, phases)], g.depth, g.outputs))
+    kernel = a.reshape(kernel, (*[size for pair in zip(taps, phases) for size in pair], g.depth, g.outputs))
+    kernel = g.by_group(a.reverse(kernel, range(0, 2 * n, 2)))
+    kernel = a.transpose(kernel, [0, *range(1, 2 * n + 1, 2), 2 * n + 2, *range(2, 2 * n + 2, 2), 2 * n + 1])
+    firsts = [axis.before // axis.stride for axis in g.axes]
+    counts = [(axis.before + axis.extent - 1) // axis.stride - first + 1 for axis, first in zip(g.axes, firsts)]
+    backwards = [
+        Axis(axis.count, t, 1, axis.dilation, (t - 1) * axis.dilation - first, count)
+        for axis, t, first, count in zip(g.axes, taps, firsts, counts)
+    ]
+    result = _merge_groups(a.contract(g.grouped_patches(dy, backwards), kernel, 1, n + 1))
+    result = a.pad(result, (0,) * result.ndim, (g.batch, *counts, *[axis.stride for axis in g.axes], result.shape[-1]))
+    result = a.transpose(result, [0, *[axis for number in range(1, n + 1) for axis in (number, number + n)], 2 * n + 1])
+    result = a.reshape(result, (g.batch, *[count * axis.stride for count, axis in zip(counts, g.axes)], result.shape[-1]))
+    return framed(result, [-(axis.before % axis.stride) for axis in g.axes], [axis.extent for axis in g.axes])
+
+
+def _declare(names: tuple[str, str, str], spatial: int, attrs: dict[str, Any], depthwise: bool = False) -> None:
+    """Registers a convolution and its gradients by the input and by the filter. Each is linear in two tensors."""
+    geometry = functools.partial(_geometry, spatial, depthwise)
+
+    def call(number: int, node: Any, *args: X) -> Callable[[], X]:
+        return lambda: getattr(raw, names[number])(*args, **{name: node.attrs[name] for name in attrs})
+
+    def forward_gradient(node: Any, dy: X) -> Any:
+        x, kernel = node.inputs
+        return call(1, node, shape_of(x), kernel, dy), call(2, node, x, shape_of(kernel), dy)
+
+    def input_gradient(node: Any, ddx: X) -> Any:
+        _, kernel, dy = node.inputs
+        return None, call(2, node, ddx, shape_of(kernel), dy), call(0, node, ddx, kernel)
+
+    def filter_gradient(node: Any, ddw: X) -> Any:
+        x, _, dy = node.inputs
+        return call(1, node, shape_of(x), ddw, dy), None, call(0, node, x, ddw)
+
+    def checked(image: Any, kernel: Any, dy: X, attrs: dict[str, Any], result: Any) -> Any:
+        need_shape(dy, geometry(image, kernel, attrs).output_shape, "out_backprop")
+        return (None,) * (spatial + 2) if result is None else dimensions(result)
+
+    def work(image: Any, kernel: Any, attrs: dict[str, Any]) -> int:
+        g = geometry(image, kernel, attrs)
+        return math.prod(g.output_shape) * math.prod(g.cells) * g.depth // 8
+
+    declarations = [
+        (
+            "input: T, filter: T",
+            lambda x, w, **attrs: geometry(x.shape, w.shape, attrs).output_shape,
+            lambda x, w, **attrs: _forward(geometry(x.shape, w.shape, attrs), x, w),
+            lambda x, w, **attrs: work(x.shape, w.shape, attrs),
+            forward_gradient,
+        ),
+        (
+            "input_sizes: int32!, filter: T, out_backprop: T",
+            lambda sizes, w, dy, **attrs: checked(sizes, w.shape, dy, attrs, sizes),
+            lambda sizes, w, dy, **attrs: _by_input(geometry(sizes, w.shape, attrs), w, dy),
+            lambda sizes, w, dy, **attrs: work(sizes, w.shape, attrs),
+            input_gradient,
+        ),
+        (
+            "input: T, filter_sizes: int32!, out_backprop: T",
+            lambda x, sizes, dy, **attrs: checked(x.shape, sizes, dy, attrs, sizes),
+            lambda x, sizes, dy, **attrs: a.reshape(_by_filter(geometry(x.shape, sizes, attrs), x, dy), sizes),
+            lambda x, sizes, dy, **attrs: work(x.shape, sizes, attrs),
+            filter_gradient,
+        ),
+    ]
+    for name, (inputs, rule, body, cost, gradient) in zip(names, declarations):
+        options = {"T": dtypes.FLOATS, "widen": True, "partial": True, "work": cost}
+        op(name, f"{inputs} -> output: T", rule, gradient, attrs=attrs, **options)(body)  # type: ignore[arg-type]
+
+
+_REQUIRED = {"strides": REQUIRED, "padding": REQUIRED}
+_PLANAR = {"explicit_paddings": (), "data_format": "NHWC", "dilations": (1, 1, 1, 1)}
+_DEPTHWISE = "DepthwiseConv2dNative"
+_declare(("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"), 2, _REQUIRED | {"use_cudnn_on_gpu": True} | _PLANAR)
+_declare(("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"), 3, _REQUIRED | {"data_format": "NDHWC", "dilations": (1,) * 5})
+_declare((_DEPTHWISE, f"{_DEPTHWISE}BackpropInput", f"{_DEPTHWISE}BackpropFilter"), 2, _REQUIRED | _PLANAR, depthwise=True)

@@ -1,0 +1,217 @@
+"""Calling an op: converts its arguments, then runs it or adds it to the graph, and tells the tapes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.core import dtypes, errors
+from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.dtypes import DType
+from headrace.core.errors import Fault
+from headrace.core.graph import Graph, out_of_scope
+from headrace.core.registry import REQUIRED, Arg, OpDef
+from headrace.core.shapes import Shape, TensorShape
+from headrace.core.static_values import static_argument
+from headrace.core.tensor import Contents, EagerTensor, Tensor
+from headrace.runtime.eager import LARGE_FOR_ONE_CALL, run_op
+
+
+class Traced(NamedTuple):
+    """What a shape rule sees of a symbolic tensor. A rule returns one for a resource or a list."""
+
+    shape: Shape
+    dtype: Any = None
+    held: Contents | None = None
+
+    def contents(self) -> Contents | None:
+        return self.held
+
+
+def _bad_type(problem: str, fix: str | None = None) -> Fault:
+    return Fault(problem, fix, tracing=TypeError)
+
+
+def _plain_attr(value: Any) -> Any:
+    if isinstance(value, list | tuple | np.ndarray):
+        return tuple([_plain_attr(item) for item in value])
+    if isinstance(value, TensorShape):
+        return value._dims
+    return value.decode() if isinstance(value, bytes) else value.item() if isinstance(value, np.generic) else value
+
+
+def _attributes(op_def: OpDef, given: dict[str, Any]) -> dict[str, Any]:
+    attrs = dict(op_def.attrs)
+    for name, value in given.items():
+        if name not in attrs:
+            raise TypeError(f"{op_def.name} has no attribute {name!r}")
+        if name in op_def.types and value is not None:
+            is_list = isinstance(value, list | tuple)
+            attrs[name] = tuple(map(dtypes.as_dtype, value)) if is_list else dtypes.as_dtype(value)
+        elif value is not None or attrs[name] is REQUIRED:
+            attrs[name] = value if name == "value" else _plain_attr(value)
+    for name, value in attrs.items():
+        if value is REQUIRED:
+            raise TypeError(f"{op_def.name} needs the attribute {name!r}")
+    return attrs
+
+
+def _convert(op_def: OpDef, arg: Arg, value: Any, attrs: dict[str, Any]) -> Tensor:
+    wanted = arg.dtype or attrs.get(arg.type_attr)
+    if not isinstance(value, Tensor):
+        allowed = op_def.types.get(arg.type_attr)
+        no_indices = type(value) in (list, tuple) and not value and allowed and dtypes.float32 not in allowed
+        value = convert_to_tensor(value, None, wanted or (dtypes.int32 if no_indices else None))
+    if wanted is None:
+        attrs[arg.type_attr] = value.dtype
+    elif value.dtype is not wanted:
+        raise _bad_type(f"{arg.name} is {value.dtype.name}, but must be {wanted.name} here", "convert it with tf.cast")
+    return value
+
+
+def _inputs(op_def: OpDef, args: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
+    """The inputs as one list of tensors. Fills in the attributes that follow from them."""
+    for arg, value in zip(op_def.inputs, args, strict=True):  # tensors settle the types before Python values do
+        if arg.type_attr and arg.type_attr not in attrs and (arg.count_attr or not arg.is_list):
+            for item in value if arg.is_list and isinstance(value, list | tuple) else (value,):
+                if isinstance(item, Tensor) or hasattr(type(item), "__tf_tensor__"):
+                    attrs[arg.type_attr] = dtypes.as_dtype(item.dtype)
+                    break
+    flat: list[Any] = []
+    for arg, value in zip(op_def.inputs, args):
+        if not arg.is_list:
+            flat.append(_convert(op_def, arg, value, attrs))
+        elif not isinstance(value, list | tuple):
+            raise TypeError(f"{op_def.name} takes a list for {arg.name}, not {type(value).__name__}")
+        elif arg.count_attr:
+            if not value:
+                raise Fault(f"{arg.name} must hold at least one tensor")
+            attrs[arg.count_attr] = len(value)
+            flat += [_convert(op_def, arg, item, attrs) for item in value]
+        else:
+            items = [convert_to_tensor(item) for item in value]
+            attrs[arg.type_attr] = tuple([item.dtype for item in items])
+            flat += items
+    for name, allowed in op_def.types.items():
+        if type(attrs[name]) is DType and attrs[name] not in allowed:
+            names = ", ".join(sorted(dtype.name for dtype in allowed))
+            raise _bad_type(f"{name} is {attrs[name].name}, but must be one of {names}")
+    return flat
+
+
+def _trace(graph: Graph, op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str | None) -> list[Any]:
+    captured = [graph.capture(tensor) for tensor in inputs]
+    views = op_def.group([Traced(x._dims, x.dtype, x._contents) for x in captured], attrs)
+    args = [
+        static_argument(tensor) if arg.static else view
+        for arg, view, tensor in zip(op_def.inputs, views, op_def.group(captured, attrs))
+    ]
+    out_types = op_def.output_dtypes(attrs)
+    if op_def.partial or (all(x._dims is not None for x in captured) and not any(arg is None for arg in args)):
+        results = op_def.listed(op_def.shape(*args, **op_def.options(attrs)))
+    else:
+        results = [None] * len(out_types)
+    op = graph.add(op_def, captured, attrs, name)
+    for dtype, result in zip(out_types, results, strict=True):
+        op.add_output(dtype, *((result.shape, result.held) if type(result) is Traced else (result,)))
+    return op.outputs
+
+
+def execute(op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str | None = None) -> list[Any]:
+    """Runs or traces an op on tensors, given all of its attributes."""
+    graph = state.graph
+    try:
+        if graph is not None:
+            outputs = _trace(graph, op_def, inputs, attrs, name)
+        else:
+            out_types = op_def.output_dtypes(attrs)
+            outputs = list(map(EagerTensor, run_op(op_def, values_of(inputs), attrs, out_types), out_types))
+    except Fault as fault:
+        raise fault.public(op_def.name, errors.user_site(), tracing=graph is not None) from None
+    if op_def.gradient is not None:
+        for tape in state.tapes:
+            tape.record(op_def.gradient, inputs, outputs, attrs)
+    return outputs
+
+
+def values_of(tensors: Sequence[Any]) -> list[Any]:
+    try:
+        return [tensor._value for tensor in tensors]
+    except AttributeError:
+        raise out_of_scope(next(tensor for tensor in tensors if type(tensor) is not EagerTensor)) from None
+
+
+def caller(op_def: OpDef) -> Callable[..., Any]:
+    """The op as a function of positional inputs and keyword attributes."""
+    single = len(op_def.outputs) == 1 and not op_def.outputs[0].is_list
+
+    def call(*args: Any, name: str | None = None, **given: Any) -> Any:
+        attrs = _attributes(op_def, given) if given or op_def.attrs else {}
+        if op_def.hidden is not None and len(args) < len(op_def.inputs):
+            args = (*args, op_def.hidden(op_def.name, attrs))
+        try:
+            inputs = _inputs(op_def, args, attrs)
+        except Fault as fault:
+            raise fault.public(op_def.name, errors.user_site(), tracing=state.graph is not None) from None
+        outputs = execute(op_def, inputs, attrs, name)
+        if single:
+            return outputs[0]
+        return outputs if op_def.outputs else None if state.graph is None else state.graph.operations[-1]
+
+    if op_def.ufunc is None:
+        return call
+    return (_unary_shortcut if len(op_def.inputs) == 1 else _binary_shortcut)(op_def, call)
+
+
+# Small eager arithmetic skips the general path: it costs more than the NumPy call itself.
+
+
+def _direct_types(op_def: OpDef) -> dict[DType, tuple[DType, dict[str, Any]]]:
+    """For each dtype that NumPy handles as TensorFlow does, the result's dtype and the attributes."""
+    allowed = op_def.types.get("T", {dtypes.bool}) & (dtypes.NUMBERS - dtypes.HALVES | {dtypes.bool})
+    attrs = {dtype: {**op_def.attrs, "T": dtype} for dtype in allowed}
+    return {dtype: (op_def.output_dtypes(attrs[dtype])[0], attrs[dtype]) for dtype in allowed}
+
+
+def _unary_shortcut(op_def: OpDef, call: Callable[..., Any]) -> Callable[..., Any]:
+    direct, ufunc, gradient = _direct_types(op_def), op_def.ufunc, op_def.gradient
+
+    def unary(x: Any, name: str | None = None) -> Any:
+        if type(x) is not EagerTensor or state.graph is not None:
+            return call(x, name=name)
+        found = direct.get(x.dtype)
+        if found is None or x._value.size >= LARGE_FOR_ONE_CALL:
+            return call(x, name=name)
+        y = EagerTensor(np.asarray(state.quiet.run(ufunc, x._value)), found[0])
+        if gradient is not None:
+            for tape in state.tapes:
+                tape.record(gradient, (x,), (y,), found[1])
+        return y
+
+    return unary
+
+
+def _binary_shortcut(op_def: OpDef, call: Callable[..., Any]) -> Callable[..., Any]:
+    direct, ufunc, gradient = _direct_types(op_def), op_def.ufunc, op_def.gradient
+
+    def binary(x: Any, y: Any, name: str | None = None, **given: Any) -> Any:
+        if type(x) is not EagerTensor or type(y) is not EagerTensor or x.dtype is not y.dtype or state.graph is not None:
+            return call(x, y, name=name, **given)
+        found, a, b = direct.get(x.dtype), x._value, y._value
+        if found is None or given or (a.size * b.size >= LARGE_FOR_ONE_CALL and not _stays_small(a, b)):
+            return call(x, y, name=name, **given)
+        try:
+            z = EagerTensor(np.asarray(state.quiet.run(ufunc, a, b), order="C"), found[0])
+        except ValueError:
+            return call(x, y, name=name)  # which explains what is wrong
+        if gradient is not None:
+            for tape in state.tapes:
+                tape.record(gradient, (x, y), (z,), found[1])
+        return z
+
+    return binary
+
+
+def _stays_small(a: Any, b: Any) -> bool:
+    return a.size < LARGE_FOR_ONE_CALL and a.shape[a.ndim - b.ndim :] == b.shape

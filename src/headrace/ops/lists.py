@@ -1,0 +1,229 @@
+"""Lists of tensors and optionals: the variant tensors behind TensorArray and loop gradients."""
+
+from typing import Any
+
+import numpy as np
+
+from headrace.compiler import arrays as a
+from headrace.core import dtypes, shapes
+from headrace.core.dtypes import INDICES, DType
+from headrace.core.errors import Fault
+from headrace.core.registry import raw
+from headrace.core.shapes import Shape
+from headrace.core.tensor import Handle
+from headrace.ops.declare import X, dimensions, filled, integer, need_rank, no_work, op, scalar_shape, shape_of, zeros_like
+from headrace.ops.dispatch import Traced
+from headrace.runtime.traced import DenseList, Stack
+from headrace.runtime.variants import OptionalValue, TensorList
+
+_LIST: dict[str, Any] = {"exact": True, "partial": True, "work": no_work}
+
+
+def encoded(shape: Shape) -> Any:
+    """A partly known shape as list ops take it."""
+    return -1 if shape is None else [-1 if size is None else size for size in shape]
+
+
+def _decoded(shape: Any) -> Shape:
+    return tuple([None if size == -1 else size for size in shape]) if type(shape) is list else None
+
+
+def _list_of(dtype: Any, shape: Shape) -> Traced:
+    return Traced((), None, (dtypes.as_dtype(dtype), shape))
+
+
+def _element_shape(handle: X, dtype: Any, hint: Any = None) -> Shape:
+    contents = handle.contents()
+    if contents and contents[0] is not dtypes.as_dtype(dtype):
+        raise Fault(f"the list holds {contents[0].name}, not {dtypes.as_dtype(dtype).name}")
+    return shapes.merge(contents and contents[1], _decoded(hint))
+
+
+@op("EmptyTensorList", "element_shape: shape_type!, max_num_elements: int32 -> handle: variant", lambda shape, _, *, element_dtype: _list_of(element_dtype, _decoded(shape)), shape_type=INDICES, element_dtype=dtypes.ANY, **_LIST)
+def _empty(shape: Any, limit: X, *, element_dtype: DType) -> X:
+    if a.compiling():
+        return Stack(element_dtype, _decoded(shape), a.constant(0, a.INT32))
+    return TensorList(element_dtype, _decoded(shape))
+
+
+def _reserve_shape(shape: Any, count: Any, *, element_dtype: DType) -> Traced:
+    dimensions([integer(count, "num_elements")], "the list's size")
+    return _list_of(element_dtype, _decoded(shape))
+
+
+@op("TensorListReserve", "element_shape: shape_type!, num_elements: int32! -> handle: variant", _reserve_shape, shape_type=INDICES, element_dtype=dtypes.ANY, **_LIST)
+def _reserve(shape: Any, count: Any, *, element_dtype: DType) -> X:
+    count = integer(count, "num_elements")
+    if a.compiling():
+        return DenseList(element_dtype, _decoded(shape), count)
+    return TensorList(element_dtype, _decoded(shape), [None] * count)
+
+
+def _from_tensor_shape(x: X, shape: Any) -> Traced:
+    need_rank(x, 1, "tensor", or_more=True)
+    return _list_of(x.dtype, shapes.merge(x.shape and x.shape[1:], _decoded(shape)))
+
+
+def _from_tensor_gradient(node: Any, dlist: X) -> Any:
+    x = node.inputs[0]
+    count = x._dims[0] if x._dims and x._dims[0] is not None else -1
+    return (raw.TensorListStack(dlist, shape_of(x)[1:], element_dtype=x.dtype, num_elements=count),)
+
+
+@op("TensorListFromTensor", "tensor: element_dtype, element_shape: shape_type! -> output_handle: variant", _from_tensor_shape, _from_tensor_gradient, shape_type=INDICES, **_LIST)
+def _from_tensor(x: X, shape: Any) -> X:
+    dtype = dtypes.as_dtype(x.dtype)
+    return DenseList(dtype, _decoded(shape), x.shape[0], x) if a.compiling() else TensorList(dtype, _decoded(shape), x)
+
+
+def _stack_shape(handle: X, hint: Any, *, element_dtype: DType, num_elements: int) -> Shape:
+    shape = _element_shape(handle, element_dtype, hint)
+    return None if shape is None else (None if num_elements < 0 else num_elements, *shape)
+
+
+@op("TensorListStack", "input_handle: variant, element_shape: int32! -> tensor: element_dtype", _stack_shape, lambda node, dy: (raw.TensorListFromTensor(dy, -1),), **_LIST)
+def _stack(handle: X, hint: Any, *, element_dtype: DType, num_elements: int = -1) -> X:
+    stacked = handle.stack(_decoded(hint))
+    if num_elements >= 0 and stacked.shape[0] != num_elements:
+        raise Fault(f"the list has {stacked.shape[0]} elements, not {num_elements}")
+    return stacked
+
+
+op("TensorListLength", "input_handle: variant -> length: int32", scalar_shape, **_LIST)(lambda handle: handle.size())
+
+
+def _get_shape(handle: X, index: X, hint: Any, *, element_dtype: DType) -> Shape:
+    need_rank(index, 0, "index")
+    return _element_shape(handle, element_dtype, hint)
+
+
+def _get_gradient(node: Any, dy: X) -> Any:
+    handle, index, _ = node.inputs
+    return (raw.TensorListSetItem(raw.ZerosLike(handle), index, dy),)
+
+
+@op("TensorListGetItem", "input_handle: variant, index: int32, element_shape: int32! -> item: element_dtype", _get_shape, _get_gradient, **_LIST)
+def _get(handle: X, index: X, hint: Any, *, element_dtype: DType) -> X:
+    return handle.get(index, _decoded(hint))
+
+
+def _written_shape(handle: X, item: X) -> Traced:
+    dtype = dtypes.variant if isinstance(item, Handle) else item.dtype
+    declared = _element_shape(handle, dtype)
+    if not shapes.compatible(declared, item.shape):
+        raise Fault(f"the list holds elements of shape {declared}, but this one has {item.shape}")
+    return _list_of(dtype, declared)
+
+
+def _set_shape(handle: X, index: X, item: X, *, resize_if_index_out_of_bounds: bool) -> Traced:
+    need_rank(index, 0, "index")
+    return _written_shape(handle, item)
+
+
+def _set_gradient(node: Any, dlist: X) -> Any:
+    handle, index, item = node.inputs
+
+    def by_list() -> X:
+        rest = raw.TensorListSetItem(dlist, index, zeros_like(item))
+        return raw.TensorListResize(rest, raw.TensorListLength(handle)) if node.attrs["resize_if_index_out_of_bounds"] else rest
+
+    return by_list, None, lambda: raw.TensorListGetItem(dlist, index, shape_of(item), element_dtype=item.dtype)
+
+
+@op("TensorListSetItem", "input_handle: variant, index: int32, item: element_dtype -> output_handle: variant", _set_shape, _set_gradient, **_LIST)
+def _set(handle: X, index: X, item: X, *, resize_if_index_out_of_bounds: bool = False) -> X:
+    return handle.set(index, item, resize_if_index_out_of_bounds)
+
+
+def _resize_shape(handle: X, size: Any) -> Traced:
+    dimensions([integer(size, "size")], "the list's size")
+    return Traced((), None, handle.contents())
+
+
+@op("TensorListResize", "input_handle: variant, size: int32! -> output_handle: variant", _resize_shape, lambda node, dlist: (raw.TensorListResize(dlist, raw.TensorListLength(node.inputs[0])),), **_LIST)
+def _resize(handle: X, size: Any) -> X:
+    return handle.resized(integer(size, "size"))
+
+
+def _push_gradient(node: Any, dlist: X) -> Any:
+    item = node.inputs[1]
+    return raw.TensorListPopBack(dlist, encoded(item._dims), element_dtype=item.dtype)
+
+
+@op("TensorListPushBack", "input_handle: variant, tensor: element_dtype -> output_handle: variant", _written_shape, _push_gradient, **_LIST)
+def _push(handle: X, item: X) -> X:
+    return handle.push(item)
+
+
+def _pop_shape(handle: X, hint: Any, *, element_dtype: DType) -> Any:
+    return Traced((), None, handle.contents()), _element_shape(handle, element_dtype, hint)
+
+
+def _pop_gradient(node: Any, *gradients: X) -> Any:
+    return (raw.TensorListPushBack(*filled(gradients, node.outputs)),)
+
+
+@op("TensorListPopBack", "input_handle: variant, element_shape: int32! -> output_handle: variant, tensor: element_dtype", _pop_shape, _pop_gradient, **_LIST)
+def _pop(handle: X, hint: Any, *, element_dtype: DType) -> Any:
+    return handle.pop(_decoded(hint))
+
+
+def _concat_shape(handle: X, hint: Any, leading: X, *, element_dtype: DType) -> Any:
+    shape = _element_shape(handle, element_dtype, hint)
+    if shape == ():
+        raise Fault("scalars cannot be concatenated", "use stack()")
+    return shape and (None, *shape[1:]), (None,)
+
+
+def _concat_gradient(node: Any, dy: X, _: X) -> Any:
+    return (raw.TensorListSplit(dy, -1, node.outputs[1]),)
+
+
+@op("TensorListConcatV2", "input_handle: variant, element_shape: shape_type!, leading_dims: int64 -> tensor: element_dtype, lengths: int64", _concat_shape, _concat_gradient, shape_type=INDICES, host=True, partial=True)
+def _concat(handle: X, hint: Any, leading: X, *, element_dtype: DType) -> Any:
+    items = handle.filled(_decoded(hint))
+    if not items:
+        return np.empty([0, *[size or 0 for size in (_decoded(hint) or ())[1:]]], element_dtype.numpy), []
+    if any(item.shape[1:] != items[0].shape[1:] or not item.ndim for item in items):
+        raise Fault(f"elements of shapes {handle.item_shapes()[:4]} cannot be concatenated")
+    return np.concatenate(items), [len(item) for item in items]
+
+
+def _split_gradient(node: Any, dlist: X) -> Any:
+    x, _, lengths = node.inputs
+    return (raw.TensorListConcatV2(dlist, -1, lengths, element_dtype=x.dtype)[0],)
+
+
+@op("TensorListSplit", "tensor: element_dtype, element_shape: shape_type!, lengths: int64 -> output_handle: variant", lambda x, shape, _: _list_of(x.dtype, _decoded(shape)), _split_gradient, shape_type=INDICES, host=True, partial=True)
+def _split(x: X, shape: Any, lengths: X) -> X:
+    if not x.ndim or lengths.ndim != 1 or (lengths < 0).any() or lengths.sum() != len(x):
+        raise Fault(f"the lengths {lengths.tolist()} do not add up to the first dimension of {x.shape}")
+    return TensorList(dtypes.as_dtype(x.dtype), _decoded(shape), np.split(x, np.cumsum(lengths))[:-1])
+
+
+def _from_value_gradient(node: Any, gradient: X) -> Any:
+    return raw.OptionalGetValue(gradient, output_types=[x.dtype for x in node.inputs], output_shapes=[x._dims for x in node.inputs])
+
+
+@op("OptionalFromValue", "components: *Toutput_types -> optional: variant", scalar_shape, _from_value_gradient, **_LIST)
+def _from_value(components: list[X]) -> X:
+    return OptionalValue(a.constant(True, a.BOOL), components)
+
+
+op("OptionalNone", " -> optional: variant", scalar_shape, **_LIST)(lambda: OptionalValue(a.constant(False, a.BOOL), None))
+op("OptionalHasValue", "optional: variant -> has_value: bool", scalar_shape, **_LIST)(lambda optional: optional.present)
+
+
+@op(
+    "OptionalGetValue",
+    "optional: variant -> components: *output_types",
+    lambda _, *, output_types, output_shapes: output_shapes,
+    lambda node, *gradients: (raw.OptionalFromValue(filled(gradients, node.outputs)),),
+    **_LIST,
+)
+def _get_value(optional: X, *, output_types: Any, output_shapes: Any) -> list[X]:
+    empty = Fault("the optional has no value")
+    if optional.values is None:
+        raise empty
+    a.require(optional.present, a.constant(0, a.INT64), lambda _: empty)
+    return list(optional.values)

@@ -1,0 +1,227 @@
+"""Random numbers. They are TensorFlow's own Philox streams, so seeded programs draw the same values."""
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from headrace.compiler import arrays as a
+from headrace.compiler.primitives import philox_blocks
+from headrace.compiler.sizes import ceil_divide
+from headrace.core import dtypes
+from headrace.core.context import state
+from headrace.core.dtypes import FLOATS, INDICES, DType
+from headrace.core.errors import Fault, UnimplementedError
+from headrace.core.storage import VariableStorage
+from headrace.core.tensor import EagerTensor
+from headrace.ops.declare import X, dimensions, need_rank, need_shape, op, same_shape
+
+_PHILOX, _AUTOMATIC = 1, 3
+_SEED_KEY = 0x02461E29_3EC8F720  # the key under which a stateless seed is scrambled
+_RESERVED_PER_VALUE = 256  # counters that a stateful op skips for each value that it draws
+_SMALLEST_RADIUS_INPUT = 1e-7
+_TRUNCATION = 2.0
+
+# Each sampler maps a key, a counter and a shape to values.
+
+
+def _words(key: X, counter: X, count: Any, wide: bool) -> X:
+    """`count` random uint32; if `wide`, as many pairs of them."""
+    total = count * (2 if wide else 1)
+    blocks = ceil_divide(total, 4)
+    words = a.narrow(a.reshape(a.philox(key, counter, blocks), (4 * blocks,)), 0, 0, total)
+    return a.reshape(words, (count, 2)) if wide else words
+
+
+def _joined(low: X, high: X) -> X:
+    return a.cast(low, a.UINT64) | (a.cast(high, a.UINT64) << 32)
+
+
+def _unit_interval(words: X, dtype: DType) -> X:
+    """Random bits as the fraction of a number from 1 to 2, less one."""
+    if dtype is dtypes.float64:
+        fraction = _joined(a.pick(words, words.ndim - 1, 1), a.pick(words, words.ndim - 1, 0) & 0xFFFFF)
+        return a.bitcast(fraction | (1023 << 52), a.FLOAT64) - 1
+    bits = {dtypes.float32: 23, dtypes.float16: 10, dtypes.bfloat16: 7}[dtype]
+    return a.bitcast(((words & ((1 << bits) - 1)) << (23 - bits)) | (127 << 23), a.FLOAT32) - 1
+
+
+def _uniform(key: X, counter: X, shape: Any, dtype: DType) -> X:
+    return a.reshape(_unit_interval(_words(key, counter, math.prod(shape), dtype is dtypes.float64), dtype), shape)
+
+
+def _box_muller(uniforms: X) -> X:
+    """Two normal values for each pair along the last axis."""
+    radius, turn = (a.narrow(uniforms, uniforms.ndim - 1, start, 1) for start in (0, 1))
+    radius = a.sqrt(a.log(a.maximum(radius, _SMALLEST_RADIUS_INPUT)) * -2)
+    angle = a.cast(a.cast(turn, a.FLOAT64) * (2 * math.pi), turn.dtype)
+    return a.concat([a.sin(angle) * radius, a.cos(angle) * radius], uniforms.ndim - 1)
+
+
+def _normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
+    count = math.prod(shape)
+    pairs = ceil_divide(count, 2)
+    values = _box_muller(_uniform(key, counter, (pairs, 2), dtype if dtype is dtypes.float64 else dtypes.float32))
+    return a.reshape(a.narrow(a.reshape(values, (2 * pairs,)), 0, 0, count), shape)
+
+
+def _truncated_normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
+    """Each small group of values has a stretch of counters to itself, and draws until enough are accepted."""
+    wide = dtype is dtypes.float64
+    group = 2 if wide else 4
+    groups = ceil_divide(math.prod(shape), group)
+    values, filled = np.empty((groups, group), np.float64 if wide else np.float32), np.zeros(groups, np.intp)
+    waiting, step = np.arange(groups), 0
+    while len(waiting):
+        low = counter[0] + (waiting * (group * _RESERVED_PER_VALUE // 4) + step).astype(np.uint64)
+        words = philox_blocks(int(key), low, counter[1] + (low < counter[0]).astype(np.uint64))
+        uniforms = _unit_interval(words.reshape(-1, 2, 2) if wide else words, dtype if wide else dtypes.float32)
+        for drawn in _box_muller(uniforms.reshape(len(waiting), -1, 2)).reshape(len(waiting), -1).T:
+            accepted = (abs(drawn) < _TRUNCATION) & (filled[waiting] < group)
+            rows = waiting[accepted]
+            values[rows, filled[rows]] = drawn[accepted]
+            filled[rows] += 1
+        waiting, step = waiting[filled[waiting] < group], step + 1
+    return values.ravel()[: math.prod(shape)].reshape(shape)
+
+
+def _uniform_integers(key: X, counter: X, shape: Any, low: X, high: X) -> X:
+    if math.prod(shape) != 0:
+        a.require(low < high, high, lambda limit: Fault(f"minval must be less than maxval, which is {limit}"))
+    wide = low.dtype.itemsize == 8
+    words = _words(key, counter, math.prod(shape), wide)
+    bits = _joined(a.pick(words, 1, 0), a.pick(words, 1, 1)) if wide else words
+    return a.reshape(low + a.bitcast(a.mod(bits, a.bitcast(high - low, bits.dtype)), low.dtype), shape)
+
+
+def _shuffled(key: X, counter: X, x: X) -> X:
+    count = len(x) if x.ndim else 0
+    if count < 2:
+        return x
+    order = list(range(count))
+    partners = np.arange(count - 1) + _words(key, counter, count - 1, False) % np.arange(count, 1, -1)
+    for position, partner in enumerate(partners.tolist()):
+        order[position], order[partner] = order[partner], order[position]
+    return x[order]
+
+
+# Stateless ops
+
+
+def _seed_shape(seed: X) -> Any:
+    need_shape(seed, (2,), "seed")
+    return (1,), (2,)
+
+
+@op("StatelessRandomGetKeyCounter", "seed: Tseed -> key: uint64, counter: uint64", _seed_shape, Tseed=INDICES, partial=True)
+def _key_and_counter(seed: X) -> Any:
+    mixed = a.reshape(a.philox(a.constant(_SEED_KEY, a.UINT64), a.cast(seed, a.UINT64), 1), (2, 2))
+    halves = _joined(a.pick(mixed, 1, 0), a.pick(mixed, 1, 1))
+    return a.narrow(halves, 0, 0, 1), a.select(a.iota(2) > 0, halves, 0)
+
+
+def _check_generator(key: X, counter: X, algorithm: Any) -> None:
+    need_shape(key, (1,), "key")
+    need_shape(counter, (2,), "counter")
+    if algorithm not in (_PHILOX, _AUTOMATIC, None):
+        raise Fault(f"algorithm {algorithm} is not implemented; Philox is", running=UnimplementedError)
+
+
+def _values_shape(shape: Any, *bounds: X, **_: Any) -> Any:
+    for bound in bounds:
+        need_rank(bound, 0, "each of minval and maxval")
+    return None if shape is None else dimensions(shape)
+
+
+def _stateless_shape(shape: Any, key: X, counter: X, algorithm: Any, *bounds: X, **_: Any) -> Any:
+    _check_generator(key, counter, algorithm)
+    return _values_shape(shape, *bounds)
+
+
+def _stateless(sampler: Callable[..., X], shape: Any, key: X, counter: X, algorithm: Any, *, dtype: DType = dtypes.float32) -> X:
+    return sampler(a.reshape(key, ()), counter, shape, dtype)
+
+
+_GENERATOR = "key: uint64, counter: uint64, alg: int32!"
+_SAMPLERS = {"Uniform": _uniform, "Normal": _normal, "Truncated": _truncated_normal}
+for _name, _kind in {"StatelessRandomUniformV2": "Uniform", "StatelessRandomNormalV2": "Normal", "StatelessTruncatedNormalV2": "Truncated"}.items():
+    _options = {"dtype": FLOATS, "Tshape": INDICES, "partial": True, "exact": _kind == "Uniform", "host": _kind == "Truncated"}
+    op(_name, f"shape: Tshape!, {_GENERATOR} -> output: dtype", _stateless_shape, **_options)(functools.partial(_stateless, _SAMPLERS[_kind]))
+
+
+@op("StatelessRandomUniformIntV2", f"shape: Tshape!, {_GENERATOR}, minval: dtype, maxval: dtype -> output: dtype", _stateless_shape, dtype=INDICES, Tshape=INDICES, partial=True)
+def _stateless_integers(shape: Any, key: X, counter: X, algorithm: Any, low: X, high: X) -> X:
+    return _uniform_integers(a.reshape(key, ()), counter, shape, low, high)
+
+
+def _shuffle_shape(x: X, key: X, counter: X, algorithm: Any) -> Any:
+    _check_generator(key, counter, algorithm)
+    return x.shape
+
+
+@op("StatelessShuffle", f"value: T, {_GENERATOR} -> output: T", _shuffle_shape, host=True, partial=True)
+def _stateless_shuffle(x: X, key: X, counter: X, algorithm: Any) -> X:
+    return _shuffled(key.reshape(()), counter, x)
+
+
+# Stateful ops. A stream is a hidden variable: its key, then the two halves of its counter.
+
+
+def new_stream(seed: int, seed2: int) -> EagerTensor:
+    words = np.frombuffer(os.urandom(24), np.uint64).copy() if seed == seed2 == 0 else np.array([seed, 0, seed2]).astype(np.uint64)
+    return EagerTensor(VariableStorage(dtypes.uint64, (3,), words), dtypes.resource)
+
+
+_unseeded = new_stream(0, 0)
+eager_streams: dict[Any, EagerTensor] = {}  # eager ops with equal seeds go on with one stream
+
+
+def _reseed() -> None:
+    """A forked child must not repeat its parent's draws."""
+    vars(_unseeded._value).update(vars(new_stream(0, 0)._value))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reseed)
+
+
+def _stream(name: str, attrs: dict[str, Any]) -> EagerTensor:
+    seeds = attrs["seed"], attrs["seed2"]
+    if seeds == (0, 0):
+        return _unseeded
+    return new_stream(*seeds) if state.graph is not None else eager_streams.setdefault((name, *attrs.values()), new_stream(*seeds))
+
+
+def _reserve(stream: X, blocks: Any) -> tuple[X, X]:
+    """The stream's key and counter. It moves on by `blocks`."""
+    before = []
+
+    def advance(words: X) -> X:
+        before.append(words)
+        return words + a.select(a.equal(a.iota(3), 1), a.constant(blocks, a.UINT64), 0)
+
+    stream.update(advance)
+    return a.pick(before[0], 0, 0), a.narrow(before[0], 0, 1, 2)
+
+
+def _stateful(sampler: Callable[..., X], shape: Any, stream: X, *, dtype: DType, seed: int = 0, seed2: int = 0) -> X:
+    return sampler(*_reserve(stream, math.prod(shape) * _RESERVED_PER_VALUE), shape, dtype)
+
+
+_STATEFUL: dict[str, Any] = {"stateful": True, "hidden": _stream, "partial": True}
+for _name, _kind in {"RandomUniform": "Uniform", "RandomStandardNormal": "Normal", "TruncatedNormal": "Truncated"}.items():
+    _options = {"dtype": FLOATS, "T": INDICES, "exact": _kind == "Uniform", "host": _kind == "Truncated", **_STATEFUL}
+    op(_name, "shape: T!, _stream: resource -> output: dtype", lambda shape, _, **__: _values_shape(shape), **_options)(functools.partial(_stateful, _SAMPLERS[_kind]))
+
+
+@op("RandomUniformInt", "shape: T!, minval: Tout, maxval: Tout, _stream: resource -> output: Tout", _values_shape, T=INDICES, Tout=INDICES, **_STATEFUL)
+def _integers(shape: Any, low: X, high: X, stream: X, *, seed: int = 0, seed2: int = 0) -> X:
+    return _uniform_integers(*_reserve(stream, math.prod(shape) * _RESERVED_PER_VALUE), shape, low, high)
+
+
+@op("RandomShuffle", "value: T, _stream: resource -> output: T", same_shape, host=True, **_STATEFUL)
+def _shuffle(x: X, stream: X, *, seed: int = 0, seed2: int = 0) -> X:
+    return _shuffled(*_reserve(stream, ceil_divide(max(len(x) - 1, 0), 4)), x) if x.ndim else x

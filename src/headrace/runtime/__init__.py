@@ -1,0 +1,1 @@
+"""Runs graphs: regions, host calls, threads, memory and the kernel cache."""

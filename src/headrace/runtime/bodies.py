@@ -1,0 +1,52 @@
+"""Runs one op's body, on NumPy or into a program."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.compiler import arrays
+from headrace.core.context import state
+from headrace.core.dtypes import DType
+from headrace.core.errors import Fault, ResourceExhaustedError
+from headrace.core.registry import OpDef
+from headrace.core.tensor import Handle
+
+
+def _widened(arg: Any) -> Any:
+    if type(arg) is list:
+        return [_widened(item) for item in arg]
+    is_array = hasattr(arg, "ndim")
+    return arrays.cast(arg, arrays.FLOAT32) if is_array and arrays.is_half(arg.dtype) else arg
+
+
+def run_body(op_def: OpDef, args: Sequence[Any], options: dict[str, Any], dtypes: Sequence[DType]) -> list[Any]:
+    """The op's results, each of its declared dtype."""
+    results = op_def.listed(op_def.body(*(map(_widened, args) if op_def.widen else args), **options))
+    if arrays.compiling():
+        return [x if isinstance(x, Handle) else arrays.cast(x, dtype.numpy) for x, dtype in zip(results, dtypes)]
+    return [x if isinstance(x, Handle) else np.asarray(x, dtype.numpy, order="C") for x, dtype in zip(results, dtypes)]
+
+
+def host_arguments(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Any]:
+    """Arrays as a rule and a body take them: grouped, and with static inputs as Python values."""
+    args = op_def.group(inputs, attrs)
+    if op_def.has_statics:
+        return [value.tolist() if arg.static else value for arg, value in zip(op_def.inputs, args)]
+    return args
+
+
+def run_checked_body(op_def: OpDef, args: Sequence[Any], options: dict[str, Any], dtypes: Sequence[DType]) -> list[Any]:
+    """Runs a body on NumPy, on arguments that its rule has accepted."""
+    try:
+        if op_def.reenters:
+            return run_body(op_def, args, options, dtypes)
+        return state.quiet.run(run_body, op_def, args, options, dtypes)
+    except MemoryError as error:
+        raise Fault(f"out of memory: {error}", running=ResourceExhaustedError) from None
+
+
+def run_on_host(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
+    args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
+    op_def.shape(*args, **options)
+    return run_checked_body(op_def, args, options, op_def.output_dtypes(attrs))

@@ -1,0 +1,106 @@
+"""Runs a graph as native regions, with host ops between them."""
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from headrace.core.errors import Fault, ResourceExhaustedError, Site, user_site
+from headrace.core.graph import Subgraph
+from headrace.core.registry import OpDef
+from headrace.core.tensor import EagerTensor
+from headrace.runtime import debug
+from headrace.runtime.bodies import run_on_host
+
+if TYPE_CHECKING:
+    from headrace.runtime.regions import Region
+
+_COLD_CALLS = 1000  # a graph whose results are the same on NumPy is compiled after this many calls
+
+
+class Instruction(NamedTuple):
+    """An op that reads and writes numbered slots."""
+
+    op_def: OpDef
+    attrs: dict[str, Any]
+    inputs: list[int]
+    outputs: list[int]
+    site: Site
+
+
+class Executor:
+    """`patience` is how many different shapes get code of their own before sizes become symbols."""
+
+    def __init__(self, code: list[Instruction], inputs: int, outputs: list[int], patience: int = 2) -> None:
+        self.code, self.outputs, self.patience = code, outputs, patience
+        self._blank = [None] * sum(len(instruction.outputs) for instruction in code)
+        self.last_use = [-1] * (inputs + len(self._blank))
+        for position, instruction in enumerate(code):
+            for slot in instruction.inputs:
+                self.last_use[slot] = position
+        for slot in outputs:
+            self.last_use[slot] = len(code)
+        self.cold_calls = 0
+        self.fixed: set[int] = set()  # slots that hold the same variable in every call
+        self.regions: dict[int, Region] = {}
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        slots = [*inputs, *self._blank]
+        position, end = 0, len(self.code)
+        if self.cold_calls:
+            self.cold_calls -= 1
+            for position in range(end):
+                self.run_on_host(position, slots)
+            position = end
+        try:
+            while position < end:
+                position = (self.regions.get(position) or self._region(position)).run(slots)
+        except MemoryError as error:
+            raise Fault(f"out of memory: {error}", running=ResourceExhaustedError).public(
+                self.code[position].op_def.name, self.code[position].site or user_site()
+            ) from None
+        return [slots[slot] for slot in self.outputs]
+
+    def _region(self, start: int) -> "Region":
+        from headrace.runtime.regions import Region
+
+        return self.regions.setdefault(start, Region(self, start))
+
+    def run_on_host(self, position: int, slots: list[Any]) -> None:
+        op_def, attrs, inputs, outputs, site = self.code[position]
+        try:
+            results = run_on_host(op_def, [slots[slot] for slot in inputs], attrs)
+        except Fault as fault:
+            raise fault.public(op_def.name, site or user_site()) from None
+        for slot, result in zip(outputs, results):
+            slots[slot] = result
+        for slot in inputs:
+            if self.last_use[slot] == position:
+                slots[slot] = None
+
+
+def _same_bits_on_numpy(function: Subgraph) -> bool:
+    """Whether the graph only moves data, counts and calls the host, so that compiling it can wait."""
+    return all(
+        op.op_def.exact or op.op_def.host or not (op.op_def.traced or any(x.dtype.is_floating for x in (*op.inputs, *op.outputs)))
+        for op in function.operations
+    )
+
+
+def executor_for(function: Subgraph) -> Executor:
+    executor = function.cache.get(Executor)
+    if executor is None:
+        debug.show("graph", lambda: function)
+        slots = {id(tensor): slot for slot, tensor in enumerate(function.inputs)}
+        count, code = len(function.inputs), []
+        for op in function.operations:
+            outputs = list(range(count, count + len(op.outputs)))
+            code.append(Instruction(op.op_def, op.attrs, [slots[id(x)] for x in op.inputs], outputs, op.site))
+            slots.update(zip(map(id, op.outputs), outputs))
+            count += len(outputs)
+        executor = Executor(code, len(function.inputs), [slots[id(output)] for output in function.outputs])
+        if function.graph.outer is None:
+            executor.fixed = {slot for slot, x in enumerate(function.inputs) if type(x.op.attrs.get("_outside")) is EagerTensor}
+        if _same_bits_on_numpy(function):
+            executor.cold_calls = math.ceil(_COLD_CALLS / max(1, len(code) / 4))
+        executor = function.cache.setdefault(Executor, executor)
+    return executor

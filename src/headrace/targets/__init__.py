@@ -1,0 +1,1 @@
+"""Schedules and code generation for each kind of device."""

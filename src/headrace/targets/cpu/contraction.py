@@ -1,0 +1,176 @@
+"""The register-tiled kernel behind matrix products and convolutions.
+
+One unit of work is a block of rows and one panel of columns. Its sums collect in a buffer on the
+stack, a stretch of the summed axes at a time; then whatever was fused after the product runs on it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from headrace.compiler.fusion import Task
+from headrace.compiler.indexing import ZERO, Index, Loop, unflatten
+from headrace.compiler.ir import Value
+from headrace.compiler.loops import Nest, lower_members, merge_loops, volume
+from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, same
+from headrace.targets.cpu import vectors
+from headrace.targets.cpu.code import Operand
+from headrace.targets.cpu.emitter import Emitter, Kernel, Partition, Span, operation_cost
+from headrace.targets.cpu.tiling import Tile, locate
+from headrace.targets.cpu.vectors import Vector, scalar_type
+
+_STRETCH_BYTES = 32 * 1024  # of a panel, which then stays in the first-level cache
+_BLOCK_BYTES = 48 * 1024  # of sums
+_UNROLLED = 4  # summed loops this short are written out
+
+
+def contraction_kernel(task: Task, stored: set[Value], needed: set[Value]) -> Kernel:
+    return _Contraction(task, stored, needed).kernel()
+
+
+def _only(index: Index, loops: Sequence[Loop]) -> Index:
+    return Index({atom: stride for atom, stride in index.strides.items() if not atom.loops.isdisjoint(loops)})
+
+
+class _Contraction:
+    def __init__(self, task: Task, stored: set[Value], needed: set[Value]) -> None:
+        node = task.head.node
+        (a, b), batch, summed = node.args, node.attrs["batch"], node.attrs["summed"]
+        self.tile: Tile = node.attrs["tile"]
+        self.dtype = a.dtype
+        self.element = scalar_type(a.dtype)
+        loops = [Loop(extent) for extent in a.shape]
+        self.panel, self.column = Loop(b.shape[batch]), Loop(node.out.shape[-1])
+        at = tuple(map(Index.of, loops))
+        self.left, left_index = locate(a, at)
+        self.right, right_index = locate(b, (*at[:batch], Index.of(self.panel), *at[a.ndim - summed :], ZERO))
+        indices = [part for index in (left_index, right_index) for part in index.nested()]
+        self.batch = loops[:batch]
+        self.rows = merge_loops([loop for loop in loops[batch:-summed] if not same(loop.extent, 1)], indices)
+        self.summed = merge_loops([loop for loop in loops[-summed:] if not same(loop.extent, 1)], indices)
+        self.left_steps, self.right_steps = _only(left_index, self.summed), _only(right_index, self.summed)
+        self.left_start, self.right_start = left_index - self.left_steps, right_index - self.right_steps
+
+        self.row = Loop(volume(self.rows))
+        position = (*at[:batch], *unflatten(Index.of(self.row), a.shape[batch:-summed]), Index.of(self.column))
+        self.epilogue = Nest([self.row, self.column], lower_members(task, position, stored, needed))
+        self.code = Emitter(self.tile.lanes, self.column)
+
+        # Where a tile lies within the innermost row loop, its rows are constant steps from the first.
+        stride = self.left_start.stride(self.rows[-1]) if self.rows else 0
+        extent = self.rows[-1].extent if self.rows else 1
+        whole = exact_quotient(extent, self.tile.rows) is not None
+        single = len(self.rows) == 1 and stride is not None and type(extent) is not Size
+        self.shifts_last = single and not whole and extent > self.tile.rows
+        self.row_stride = stride if whole or self.shifts_last else None
+
+    def _block_rows(self) -> int:
+        """Rows in one unit: as many as the buffer holds, but few enough that there are units to share."""
+        tile = self.tile
+        tiles = math.ceil(hint(self.row.extent) / tile.rows)
+        most = max(1, _BLOCK_BYTES // (tile.rows * tile.columns * self.dtype.itemsize))
+        if hint(volume(self.summed)) * tile.columns * self.dtype.itemsize <= _STRETCH_BYTES:
+            most = max(1, most // 4)  # with one stretch, more rows would only push the panel out of the cache
+        others = hint(volume(self.batch) * self.panel.extent)
+        blocks = max(math.ceil(tiles / most), min(math.ceil(8 / others), math.ceil(tiles / 2)))
+        return math.ceil(tiles / blocks) * tile.rows
+
+    def kernel(self) -> Kernel:
+        code, tile, block_rows = self.code, self.tile, self._block_rows()
+        block = Loop(ceil_divide(self.row.extent, block_rows))
+        units = [*self.batch, block, self.panel]
+        if hint(self.panel.extent) * tile.columns > hint(self.row.extent):
+            units = [*self.batch, self.panel, block]  # threads then share the smaller operand
+        stretches = Partition.of(self.summed, _STRETCH_BYTES / (tile.columns * self.dtype.itemsize))
+        self.sums = code.at_entry(f"alloca {self.element}, i64 {block_rows * tile.columns}, align 64")
+        with code.loop("%begin", "%end") as unit:
+            code.bind(units, unit.counter)
+            first = code.multiply(code.counters[block], block_rows)
+            last = code.minimum(code.add(first, block_rows), code.size(self.row.extent))
+            with code.loop(0, code.size(stretches.count)) as stretch:
+                spans = code.enter(stretches, stretch.counter)
+                later = None if same(stretches.count, 1) else code.compare("ne", stretch.counter, 0)
+                with code.loop(first, last, tile.rows) as row:
+                    self._tile(row.counter, first, spans, later)
+            self._finish_block(first, last)
+        vectors_out = block_rows * tile.vectors
+        cost = vectors_out * (hint(volume(self.summed)) / 2 + 2 + sum(map(operation_cost, self.epilogue.expressions())))
+        sizes = " x ".join(str([loop.extent for loop in loops]) for loops in (self.batch, self.rows, self.summed))
+        summary = f"contract {sizes} x {self.column.extent} in {tile}, then {self.epilogue}"
+        return code.finish(volume(units), cost, summary=summary)
+
+    def _row_pointers(self, start: Operand) -> list[str]:
+        code = self.code
+
+        def pointer(row: Operand) -> str:
+            code.bind(self.rows, row)
+            return code.address(self.left, self.left_start)
+
+        if self.row_stride is None:
+            final = code.size(self.row.extent - 1)
+            return [pointer(code.minimum(code.add(start, row), final)) for row in range(self.tile.rows)]
+        return [pointer(start)]
+
+    def _tile(self, row: Operand, first: Operand, spans: list[Span], later: str | None) -> None:
+        code, tile = self.code, self.tile
+        start = code.minimum(row, self.row.extent - tile.rows) if self.shifts_last else row
+        self.pointers = self._row_pointers(start)
+        self.panel_pointer = code.address(self.right, self.right_start)
+        zero = vectors.constant(code, 0, self.dtype, tile.lanes)
+        totals = self._accumulate(spans, [zero] * (tile.rows * tile.vectors))
+        # Tiles keep their own places in the buffer; `_finish_block` knows where a shifted one's rows are.
+        corner = code.offset(self.sums, self.element, code.multiply(code.subtract(row, first), tile.columns))
+        places = [code.offset(corner, self.element, number * tile.lanes) for number in range(len(totals))]
+        earlier = None if later is None else vectors.splat(code, later, vectors.BOOL, tile.lanes)
+        for place, total in zip(places, totals):
+            code.store_vector(place, total if earlier is None else earlier.select(total + code.load_vector(place, self.dtype), total))
+
+    def _accumulate(self, spans: list[Span], totals: list[Vector]) -> list[Vector]:
+        code = self.code
+        if not spans:
+            return self._multiply_add(totals)
+        loop, start, stop = spans[0]
+        if len(spans) == 1 and isinstance(start, int) and isinstance(stop, int) and stop - start <= _UNROLLED:
+            for code.counters[loop] in range(start, stop):
+                totals = self._multiply_add(totals)
+            return totals
+        with code.loop(start, stop, carried=[(total.type, total.name) for total in totals]) as step:
+            code.counters[loop] = step.counter
+            totals = self._accumulate(spans[1:], [Vector(code, name, self.dtype, self.tile.lanes) for name in step.carried])
+            step.following = [total.name for total in totals]
+        return totals
+
+    def _multiply_add(self, totals: list[Vector]) -> list[Vector]:
+        code, tile, element = self.code, self.tile, self.element
+        right = code.offset(self.panel_pointer, element, code.scalar(self.right_steps))
+        columns = [code.load_vector(code.offset(right, element, v * tile.lanes), self.dtype) for v in range(tile.vectors)]
+        places = [code.offset(pointer, element, code.scalar(self.left_steps)) for pointer in self.pointers]
+        if self.row_stride is not None:
+            places = [code.offset(places[0], element, code.size(self.row_stride * row)) for row in range(tile.rows)]
+        following: list[Vector] = []
+        for place in places:
+            factor = vectors.splat(code, code.define(f"load {element}, ptr {place}"), self.dtype, tile.lanes)
+            following += [factor.fused(column, total) for column, total in zip(columns, totals[len(following) :])]
+        return following
+
+    def _finish_block(self, first: Operand, last: Operand) -> None:
+        code, tile = self.code, self.tile
+        expressions = self.epilogue.expressions()
+        product = next(expression for expression in expressions if expression.op == "product")
+        left = code.multiply(code.counters[self.panel], tile.columns)
+        right = code.minimum(code.add(left, tile.columns), code.size(self.column.extent))
+        with code.loop(first, last) as row:
+            code.counters[self.row] = row.counter
+            place: Any = code.subtract(row.counter, first)
+            if self.shifts_last:
+                tail = self.row.extent % tile.rows
+                place = code.choose(code.compare("sge", row.counter, self.row.extent - tail), code.add(place, tile.rows - tail), place)
+            sums = code.offset(self.sums, self.element, code.subtract(code.multiply(place, tile.columns), left))
+            with code.loop(left, right, tile.lanes) as column:
+                code.counters[self.column] = column.counter
+                if exact_quotient(self.column.extent, tile.lanes) is None:
+                    code.mask = code.lanes_below(code.subtract(right, column.counter))
+                code.provide(product, code.load_vector(code.offset(sums, self.element, column.counter), self.dtype))
+                code.evaluate_ready(expressions)
+                for store in self.epilogue.stores:
+                    code.write(store, code.evaluate(store.value))

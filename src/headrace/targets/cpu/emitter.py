@@ -1,0 +1,279 @@
+"""Emits the loop IR's expressions and stores as vector code, inside loops that a schedule opens."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from headrace.compiler.arrays import BOOL, INT32, INT64
+from headrace.compiler.indexing import Atom, Bound, Index, Loaded, Loop, Quotient, Remainder
+from headrace.compiler.ir import NumpyType
+from headrace.compiler.loops import Expr, Store, volume
+from headrace.compiler.sizes import Size, ceil_divide, hint, same
+from headrace.targets.cpu import vectors
+from headrace.targets.cpu.code import Code, Operand
+from headrace.targets.cpu.vector_math import TRANSCENDENTAL
+from headrace.targets.cpu.vectors import Vector, mangled, memory_type
+
+OPERATIONS = vectors.BASIC | TRANSCENDENTAL
+NAME = "KERNEL"  # replaced by a hash of the text
+
+
+@dataclass
+class Kernel:
+    """`void kernel(frame, slots, begin, end)`, which does the units of work from `begin` to `end`.
+
+    `frame[slots[i]]` holds the address or the size of `arguments[i]`.
+    """
+
+    text: str
+    arguments: list[Any]
+    units: Any
+    unit_cost: float  # in cycles, roughly
+    serial: bool = False
+    summary: str = ""
+
+
+@dataclass
+class Partition:
+    """Loops cut into pieces: one for each step of `outer` and each `chunk` of the first of `inner`."""
+
+    outer: list[Loop]
+    inner: list[Loop]
+    chunk: int | None = None
+    chunks: Any = field(default=1)
+
+    @staticmethod
+    def of(loops: Sequence[Loop], grain: float, steps: dict[Any, int] | None = None) -> "Partition":
+        """Pieces of about `grain` iterations. A loop in `steps` is only cut at multiples of its step."""
+        inside, steps = 1, steps or {}
+        for depth in reversed(range(len(loops))):
+            extent, step = loops[depth].extent, steps.get(loops[depth], 1)
+            if inside * hint(extent) > 1.5 * grain or (depth == 0 and type(extent) is Size):
+                pieces = max(1, round(inside * hint(extent) / grain))
+                wanted = grain / inside if type(extent) is Size else extent / pieces
+                chunk = max(1, math.ceil(wanted / step)) * step
+                if chunk == 1:
+                    return Partition(list(loops[: depth + 1]), list(loops[depth + 1 :]))
+                return Partition(list(loops[:depth]), list(loops[depth:]), chunk, ceil_divide(extent, chunk))
+            inside *= hint(extent)
+        return Partition([], list(loops))
+
+    @property
+    def count(self) -> Any:
+        return volume(self.outer) * self.chunks
+
+
+Span = tuple[Loop, Operand, Operand]  # a loop to open, with its start and stop
+
+
+class Emitter(Code):
+    def __init__(self, lanes: int = 1, vector_loop: Loop | None = None) -> None:
+        super().__init__()
+        self.lanes, self.vector_loop = lanes, vector_loop
+        self.counters: dict[Loop, Operand] = {}
+        self.mask: Vector | None = None  # the lanes of the vector loop that are in range
+        self._arguments: dict[Any, tuple[Any, str]] = {}
+
+    def finish(self, units: Any, unit_cost: float, *, serial: bool = False, summary: str = "") -> Kernel:
+        self.do("ret void")
+        body = self.function(f"void @{NAME}(ptr %frame, ptr %slots, i64 %begin, i64 %end)")
+        arguments = [argument for argument, _ in self._arguments.values()]
+        return Kernel("\n".join([body, *self.declarations]), arguments, units, unit_cost, serial, summary)
+
+    def argument(self, item: Any) -> str:
+        """The address of an array, or the value of a symbolic size."""
+        key, kind = (item.code, "i64") if type(item) is Size else (item, "ptr")
+        if key not in self._arguments:
+            entry = self.at_entry(f"getelementptr i64, ptr %slots, i64 {len(self._arguments)}")
+            place = self.at_entry(f"getelementptr i64, ptr %frame, i64 {self.at_entry(f'load i64, ptr {entry}')}")
+            self._arguments[key] = (item, self.at_entry(f"load {kind}, ptr {place}"))
+        return self._arguments[key][1]
+
+    def size(self, size: Any) -> Operand:
+        return self.argument(size) if type(size) is Size else int(size)
+
+    def bind(self, loops: Sequence[Loop], number: Operand) -> None:
+        """Sets the counters of `loops` to those of their `number`th iteration."""
+        for loop in reversed(loops[1:]):
+            extent = self.size(loop.extent)
+            self.counters[loop], number = self.remainder(number, extent), self.divide(number, extent)
+        if loops:
+            self.counters[loops[0]] = number
+
+    def enter(self, partition: Partition, piece: Operand) -> list[Span]:
+        """Binds the outer loops for one piece, and gives the loops that are left to open."""
+        spans: list[Span] = [(loop, 0, self.size(loop.extent)) for loop in partition.inner]
+        if partition.chunk is not None:
+            loop, _, extent = spans[0]
+            chunks = self.size(partition.chunks)
+            start = self.multiply(self.remainder(piece, chunks) if partition.outer else piece, partition.chunk)
+            spans[0] = (loop, start, self.minimum(self.add(start, partition.chunk), extent))
+            piece = self.divide(piece, chunks) if partition.outer else 0
+        self.bind(partition.outer, piece)
+        return spans
+
+    # Indices
+
+    def scalar(self, index: Index) -> Operand:
+        """An index in the first lane. Outer loops come first in the sum, so that LLVM can hoist them."""
+        total: Operand = 0
+        for atom, stride in sorted(index.strides.items(), key=lambda term: self._depth(term[0])):
+            total = self.add(total, self.multiply(self._atom(atom), self.size(stride)))
+        return self.add(total, self.size(index.offset))
+
+    def _depth(self, atom: Atom) -> int:
+        opened = list(self.counters)
+        return max([opened.index(loop) for loop in atom.loops if loop in self.counters], default=-1)
+
+    def _atom(self, atom: Atom) -> Operand:
+        if isinstance(atom, Quotient | Remainder):
+            divide = self.divide if isinstance(atom, Quotient) else self.remainder
+            return divide(self.scalar(atom.of), self.size(atom.by))
+        if isinstance(atom, Loaded):
+            return self._clamped(atom, INT64).lane(0)
+        assert isinstance(atom, Loop)
+        return 0 if same(atom.extent, 1) else self.counters[atom]
+
+    def _clamped(self, atom: Loaded, dtype: NumpyType) -> Vector:
+        wide = vectors.cast(self.evaluate(atom.expression), INT64)
+        low = OPERATIONS["maximum"](wide, wide.like(0))
+        return vectors.cast(OPERATIONS["minimum"](low, self._spread(self.size(atom.extent - 1), INT64)), dtype)
+
+    def _spread(self, scalar: Operand, dtype: NumpyType) -> Vector:
+        if dtype == INT32 and not isinstance(scalar, int):
+            scalar = self.pure(f"trunc i64 {scalar} to i32")
+        return vectors.splat(self, scalar, dtype, self.lanes)
+
+    def indices(self, index: Index, dtype: NumpyType | None = None) -> Vector:
+        """An index in every lane; as int32 where that is sure to hold it."""
+        if dtype is None:
+            limits = [limit for part in index.nested() for limit in part.bounds()]
+            dtype = INT32 if all(type(limit) is not Size and abs(limit) < 2**30 for limit in limits) else INT64
+        varying = {atom: stride for atom, stride in index.strides.items() if self.vector_loop in atom.loops}
+        uniform = {atom: stride for atom, stride in index.strides.items() if atom not in varying or atom is self.vector_loop}
+        total = self._spread(self.scalar(Index(uniform, index.offset)), dtype)
+        for atom, stride in varying.items():
+            if isinstance(atom, Quotient | Remainder):
+                term = self.indices(atom.of, dtype)
+                opcode = "udiv" if isinstance(atom, Quotient) else "urem"
+                term = term.binary(self._spread(self.size(atom.by), dtype), "", opcode)
+            else:
+                term = self._clamped(atom, dtype) if isinstance(atom, Loaded) else vectors.sequence(self, range(self.lanes), dtype)
+            total = total + (term if same(stride, 1) else term * self._spread(self.size(stride), dtype))
+        return total
+
+    def lanes_below(self, count: Operand) -> Vector:
+        """The mask of the first `count` lanes."""
+        return vectors.sequence(self, range(self.lanes), INT32) < self._spread(self.minimum(count, self.lanes), INT32)
+
+    def _inside(self, bounds: Iterable[Bound], mask: Vector | None = None) -> Vector | None:
+        for index, limit in bounds:
+            if self.vector_loop in index.loops:
+                lanes = self.indices(index)
+                inside = lanes.made(f"icmp ult {lanes}, {self._spread(self.size(limit), lanes.dtype).name}", BOOL)
+            else:
+                inside = vectors.splat(self, self.compare("ult", self.scalar(index), self.size(limit)), BOOL, self.lanes)
+            mask = inside if mask is None else mask & inside
+        return mask
+
+    # Memory
+
+    def address(self, array: Any, index: Index) -> str:
+        return self.offset(self.argument(array), memory_type(array.dtype), self.scalar(index))
+
+    def _addresses(self, array: Any, index: Index) -> tuple[str, str]:
+        pointers = f"getelementptr {memory_type(array.dtype)}, ptr {self.argument(array)}, {self.indices(index)}"
+        return f"<{self.lanes} x ptr>", self.pure(pointers)
+
+    def _loaded(self, name: str, dtype: NumpyType) -> Vector:
+        if dtype == BOOL:
+            name = self.pure(f"icmp ne <{self.lanes} x i8> {name}, zeroinitializer")
+        return Vector(self, name, dtype, self.lanes)
+
+    def load_vector(self, pointer: str | tuple[str, str], dtype: NumpyType, mask: Vector | None = None) -> Vector:
+        """Loads from one address, or gathers from a typed vector of them. Masked lanes are zero."""
+        scalar = memory_type(dtype)
+        kind = f"<{self.lanes} x {scalar}>"
+        if mask is None and isinstance(pointer, str):
+            return self._loaded(self.define(f"load {kind}, ptr {pointer}, align 1"), dtype)
+        function, target, enabled = self._masked("load", "gather", scalar, pointer, mask)
+        return self._loaded(self.call(kind, function, target, enabled, (kind, "zeroinitializer")), dtype)
+
+    def store_vector(self, pointer: str | tuple[str, str], value: Vector, mask: Vector | None = None) -> None:
+        scalar = memory_type(value.dtype)
+        kind = f"<{self.lanes} x {scalar}>"
+        name = self.pure(f"zext {value} to {kind}") if value.dtype == BOOL else value.name
+        if mask is None and isinstance(pointer, str):
+            self.do(f"store {kind} {name}, ptr {pointer}, align 1")
+        else:
+            function, target, enabled = self._masked("store", "scatter", scalar, pointer, mask)
+            self.call("void", function, (kind, name), target, enabled)
+
+    def _masked(self, plain: str, spread: str, scalar: str, pointer: Any, mask: Vector | None) -> tuple[str, Any, Any]:
+        enabled = (f"<{self.lanes} x i1>", "splat (i1 true)" if mask is None else mask.name)
+        if isinstance(pointer, str):
+            return f"llvm.masked.{plain}.{mangled(self.lanes, scalar)}.p0", ("ptr", pointer), enabled
+        return f"llvm.masked.{spread}.{mangled(self.lanes, scalar)}.v{self.lanes}p0", pointer, enabled
+
+    def _location(self, array: Any, index: Index) -> str | tuple[str, str]:
+        contiguous = self.vector_loop is None or same(index.stride(self.vector_loop), 1)
+        return self.address(array, index) if contiguous else self._addresses(array, index)
+
+    def _load(self, array: Any, index: Index, bounds: Sequence[Bound]) -> Vector:
+        if self.vector_loop in index.loops:
+            return self.load_vector(self._location(array, index), array.dtype, self._inside(bounds, self.mask))
+        # One element for all lanes. Where it is out of bounds, the array's first stands in.
+        at, scalar = self.scalar(index), memory_type(array.dtype)
+        for bound, limit in bounds:
+            if self.vector_loop not in bound.loops:
+                at = self.choose(self.compare("ult", self.scalar(bound), self.size(limit)), at, 0)
+        element = self.define(f"load {scalar}, ptr {self.offset(self.argument(array), scalar, at)}, align 1")
+        element = self.pure(f"icmp ne i8 {element}, 0") if array.dtype == BOOL else element
+        value, inside = vectors.splat(self, element, array.dtype, self.lanes), self._inside(bounds)
+        return value if inside is None else inside.select(value, 0)
+
+    def write(self, store: Store, value: Vector) -> None:
+        location, mask = self._location(store.array, store.index), self._inside(store.bounds, self.mask)
+        if store.mode == "scatter" and store.combiner:
+            value = OPERATIONS[store.combiner](self.load_vector(location, value.dtype, mask), value)
+        self.store_vector(location, value, mask)
+
+    # Expressions
+
+    def provide(self, expression: Expr, value: Vector) -> None:
+        self.scopes[-1][expression] = value
+
+    def evaluate(self, expression: Expr) -> Vector:
+        value = self.recall(expression)
+        if value is None:
+            value = self.scopes[-1][expression] = self._emit(expression)
+        return value
+
+    def evaluate_ready(self, expressions: Iterable[Expr]) -> None:
+        """Evaluates here whatever does not depend on a loop that is still to be opened."""
+        for expression in expressions:
+            if all(loop in self.counters or same(loop.extent, 1) for loop in expression.loops):
+                self.evaluate(expression)
+
+    def _emit(self, expression: Expr) -> Any:
+        op, dtype, leaf = expression.op, expression.dtype, expression.leaf
+        if op == "number":
+            return vectors.constant(self, leaf[0], dtype, self.lanes)
+        if op == "index":
+            return vectors.cast(self.indices(leaf[0]), dtype)
+        if op == "load":
+            return self._load(*leaf)
+        if op == "inside":
+            return self._inside(leaf[0])
+        args = [self.evaluate(arg) for arg in expression.args]
+        if op in ("cast", "bitcast"):
+            return vectors.cast(args[0], dtype) if op == "cast" else args[0].bits_as(dtype)
+        return OPERATIONS[op](*args)
+
+
+def operation_cost(expression: Expr) -> float:
+    """Cycles for one vector of an expression's own operation, roughly."""
+    if expression.op in TRANSCENDENTAL:
+        return 10
+    return {"number": 0, "divide": 4, "sqrt": 5, "floor_divide": 20, "mod": 20, "fmod": 20, "load": 1.5}.get(expression.op, 0.4)

@@ -1,0 +1,251 @@
+"""Schedules a loop nest: picks the vector loop, cuts the work into units and emits the kernel."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from headrace.compiler.indexing import Index, Loop, flatten
+from headrace.compiler.ir import NumpyType
+from headrace.compiler.loops import Expr, Nest, Store, volume
+from headrace.compiler.primitives import accumulator_type, identity_of
+from headrace.compiler.sizes import Size, exact_quotient, hint, same
+from headrace.targets.cpu import vectors
+from headrace.targets.cpu.code import Operand
+from headrace.targets.cpu.emitter import OPERATIONS, Emitter, Kernel, Partition, Span, operation_cost
+from headrace.targets.cpu.machine import Machine
+from headrace.targets.cpu.vectors import Vector, memory_type
+
+_GRAIN = 4096  # elements in one unit of work
+_PART_GRAIN = 32768  # elements in one part of a reduction that is done in two stages
+_MIN_PART_ROWS = 32
+
+
+@dataclass(eq=False)
+class Scratch:
+    """An array that only a schedule's own kernels use."""
+
+    shape: tuple[Any, ...]
+    dtype: NumpyType
+
+
+def nest_kernels(nest: Nest, machine: Machine) -> list[Kernel]:
+    return _Scheduler(nest, machine).kernels() if nest.stores else []
+
+
+def _lanes_for(loop: Loop, machine: Machine) -> int:
+    return machine.lanes if type(loop.extent) is Size else min(machine.lanes, 1 << (loop.extent - 1).bit_length())
+
+
+class _Scheduler:
+    def __init__(self, nest: Nest, machine: Machine) -> None:
+        self.nest, self.machine = nest, machine
+        self.expressions = nest.expressions()
+        self.totals = [store for store in nest.stores if store.mode in ("reduce", "scan")]
+        self.serial = any(store.mode == "scatter" for store in nest.stores)
+        ordered = self.serial or any(store.mode == "scan" for store in nest.stores)
+        choices = [loop for loop in nest.loops if not (ordered and loop in nest.reduced)]
+        self.vector = min([*reversed(choices), None], key=self._cost)
+        self.lanes = 1 if self.vector is None else _lanes_for(self.vector, machine)
+        self.across = self._transposing_loop(self.vector)
+        self.code = Emitter(self.lanes, self.vector)
+        self.kept = self._vector_last([loop for loop in nest.loops if self.serial or loop not in nest.reduced])
+        self.reduced = self._vector_last([loop for loop in nest.loops if loop not in self.kept])
+        self.results: dict[int, tuple[Any, Index]] = {}  # where partial totals go, by id of the store
+
+    def _vector_last(self, loops: list[Loop]) -> list[Loop]:
+        return sorted(loops, key=lambda loop: (loop is self.vector, loop is self.across))
+
+    def _transposed_loads(self, vector: Loop | None, across: Loop | None) -> list[Expr]:
+        if vector is None or across is None:
+            return []
+        return [
+            load
+            for load in self.expressions
+            if load.op == "load" and not load.leaf[2] and not list(load.operands()) and load.dtype.itemsize >= 4
+            if same(load.leaf[1].stride(across), 1) and hint(load.leaf[1].stride(vector) or 0) > 1
+        ]
+
+    def _transposing_loop(self, vector: Loop | None) -> Loop | None:
+        """A loop along which strided loads are contiguous, so that square blocks can be turned in registers."""
+        if self.nest.reduced or vector is None or hint(vector.extent) < 4:
+            return None
+        lanes = _lanes_for(vector, self.machine)
+        wide = [loop for loop in self.nest.loops if loop is not vector and 2 * hint(loop.extent) >= lanes]
+        return next((loop for loop in wide if self._transposed_loads(vector, loop)), None)
+
+    def _cost(self, vector: Loop | None) -> float:
+        """Cycles for one element with this vector loop, roughly."""
+        cycles = 1 + sum(map(operation_cost, self.expressions)) + len(self.nest.stores)
+        if vector is None:
+            return cycles
+        lanes, extent = _lanes_for(vector, self.machine), hint(vector.extent)
+        turned = self._transposed_loads(vector, self._transposing_loop(vector))
+        loads = [e.leaf[1] for e in self.expressions if e.op == "load" and e not in turned]
+        writes = [store.index for store in self.nest.stores]
+        for penalty, indices in ((2, loads), (4, writes)):
+            cycles += penalty * lanes * sum(vector in i.loops and not same(i.stride(vector), 1) for i in indices)
+        cycles = (cycles + 3 * len(turned)) * math.ceil(extent / lanes) / extent
+        if vector in self.nest.reduced:
+            cycles += 12 * len(self.totals) / hint(volume(list(self.nest.reduced)))
+        return cycles
+
+    def kernels(self) -> list[Kernel]:
+        code, steps = self.code, dict.fromkeys([self.vector, self.across], self.lanes)
+        parts = self._parts()
+        rows = max(1, hint(volume(self.reduced)) // hint(parts.count))
+        units = Partition.of(self.kept, max(1, _GRAIN / rows), steps)
+        follow_ups = [] if same(parts.count, 1) else self._second_stage(parts)
+        with code.loop("%begin", "%end") as unit:
+            piece: Operand = unit.counter
+            if follow_ups:
+                count = code.size(units.count)
+                code.counters[self._part], piece = code.divide(piece, count), code.remainder(piece, count)
+            self.inner = code.enter(parts, code.counters[self._part] if follow_ups else 0)
+            self._open(code.enter(units, piece), [], self._point)
+        count = units.count * parts.count
+        cost = self._cost(self.vector) * hint(volume(self.nest.loops)) / hint(count)
+        summary = f"{self.nest}\n  vector loop {self.vector} x {self.lanes}, {count} units"
+        return [code.finish(count, cost, serial=self.serial, summary=summary), *follow_ups]
+
+    def _parts(self) -> Partition:
+        """Long reductions are cut into parts, which stay in cache and run in parallel."""
+        kept, length = hint(volume(self.kept)), hint(volume(self.reduced))
+        by_rows = self.vector in self.reduced
+        rows = max(_PART_GRAIN if by_rows else _PART_GRAIN // kept, _MIN_PART_ROWS)
+        if length < 2 * rows or (by_rows and kept >= 16) or any(store.mode == "scan" for store in self.totals):
+            return Partition([], self.reduced)
+        return Partition.of(self.reduced, rows, {self.vector: self.lanes})
+
+    def _second_stage(self, parts: Partition) -> list[Kernel]:
+        self._part = part = Loop(parts.count)
+        loops = [part, *self.kept]
+        shape = tuple(loop.extent for loop in loops)
+        index = flatten([Index.of(loop) for loop in loops], shape)
+        stores = []
+        for store in self.totals:
+            scratch = Scratch(shape, accumulator_type(store.combiner or "", store.array.dtype))
+            self.results[id(store)] = (scratch, index)
+            partial = Expr("load", scratch.dtype, leaf=(scratch, index, ()))
+            stores.append(Store(store.array, store.index, partial, "reduce", store.combiner))
+        return nest_kernels(Nest(loops, stores, {part}), self.machine)
+
+    def _open(self, spans: Sequence[Span], totals: list[Vector], body: Callable[..., list[Vector]]) -> list[Vector]:
+        """Emits loops around `body`, which maps the running totals to their next values."""
+        code = self.code
+        code.evaluate_ready(self.expressions)
+        if not spans:
+            return body(totals)
+        loop, start, stop = spans[0]
+        if loop is self.across:
+            return self._open_blocks(spans)
+        if loop is not self.vector:
+            return self._repeat(loop, start, stop, 1, totals, lambda carried: self._open(spans[1:], carried, body))
+
+        def vector_body(carried: list[Vector], masked: bool) -> list[Vector]:
+            code.mask = code.lanes_below(code.subtract(stop, code.counters[loop])) if masked else None
+            following = self._open(spans[1:], carried, body)
+            code.mask = None
+            return following
+
+        ragged = exact_quotient(loop.extent, self.lanes) is None
+        if ragged and not self.machine.cheap_masks and isinstance(stop, int) and stop > self.lanes:
+            whole = stop - stop % self.lanes
+            totals = self._repeat(loop, start, whole, self.lanes, totals, lambda carried: vector_body(carried, False))
+            start = whole
+        return self._repeat(loop, start, stop, self.lanes, totals, lambda carried: vector_body(carried, ragged))
+
+    def _repeat(
+        self, loop: Loop, start: Operand, stop: Operand, step: int, totals: list[Vector], body: Callable[..., list[Vector]]
+    ) -> list[Vector]:
+        code = self.code
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
+            code.counters[loop] = start
+            code.scopes.append({})
+            following = body(totals)
+            code.scopes.pop()
+        else:
+            with code.loop(start, stop, step, [(total.type, total.name) for total in totals]) as iteration:
+                code.counters[loop] = iteration.counter
+                following = body([Vector(code, name, t.dtype, t.lanes) for name, t in zip(iteration.carried, totals)])
+                iteration.following = [total.name for total in following]
+        del code.counters[loop]
+        return following
+
+    def _point(self, _: list[Vector]) -> list[Vector]:
+        """All the work at one point of the kept loops."""
+        code = self.code
+        starts = []
+        for store in self.totals:
+            dtype = accumulator_type(store.combiner or "", store.value.dtype)
+            starts.append(vectors.constant(code, identity_of(store.combiner or "", dtype), dtype, self.lanes))
+        for store, total in zip(self.totals, self._open(self.inner, starts, self._element)):
+            if store.mode == "reduce":
+                self._write_total(store, total)
+        return []
+
+    def _element(self, totals: list[Vector]) -> list[Vector]:
+        code, following = self.code, []
+        for store, total in zip(self.totals, totals):
+            combined = OPERATIONS[store.combiner or ""](total, vectors.cast(code.evaluate(store.value), total.dtype))
+            following.append(code.mask.select(combined, total) if code.mask and self.vector in self.reduced else combined)
+            if store.mode == "scan":
+                code.write(store, vectors.cast(combined, store.array.dtype))
+        for store in self.nest.stores:
+            if store.mode in ("write", "scatter"):
+                code.write(store, code.evaluate(store.value))
+        return following
+
+    def _write_total(self, store: Store, total: Vector) -> None:
+        code = self.code
+        array, index = self.results.get(id(store), (store.array, store.index))
+        if self.vector not in self.reduced:
+            code.write(Store(array, index, store.value), vectors.cast(total, array.dtype))
+            return
+        while total.lanes > 1:
+            half = total.lanes // 2
+            total = OPERATIONS[store.combiner or ""](total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+        code.lanes = 1
+        code.store_vector(code.address(array, index), vectors.cast(total, array.dtype))
+        code.lanes = self.lanes
+
+    def _open_blocks(self, spans: Sequence[Span]) -> list[Vector]:
+        """The last two loops, in square blocks whose strided loads go through a transposed tile."""
+        code, lanes = self.code, self.lanes
+        (across, first, last), (vector, start, stop) = spans
+        loads = self._transposed_loads(vector, across)
+        tiles = [code.at_entry(f"alloca {memory_type(e.dtype)}, i64 {lanes * lanes}, align 64") for e in loads]
+
+        def mask(loop: Loop, counter: str, end: Operand) -> Vector | None:
+            return None if exact_quotient(loop.extent, lanes) is not None else code.lanes_below(code.subtract(end, counter))
+
+        with code.loop(first, last, lanes) as block_row, code.loop(start, stop, lanes) as block:
+            code.counters[across] = block_row.counter
+            for load, tile in zip(loads, tiles):
+                rows = []
+                for row in range(lanes):
+                    at = code.add(block.counter, row)
+                    ragged = exact_quotient(vector.extent, lanes) is None
+                    code.counters[vector] = code.minimum(at, code.subtract(stop, 1)) if ragged else at
+                    rows.append(code.load_vector(code.address(*load.leaf[:2]), load.dtype, mask(across, block_row.counter, last)))
+                for row, turned in enumerate(_transposed(rows)):
+                    code.store_vector(code.offset(tile, memory_type(load.dtype), row * lanes), turned)
+            code.counters[vector], code.mask = block.counter, mask(vector, block.counter, stop)
+            with code.loop(0, code.minimum(code.subtract(last, block_row.counter), lanes)) as line:
+                code.counters[across] = code.add(block_row.counter, line.counter)
+                for load, tile in zip(loads, tiles):
+                    place = code.offset(tile, memory_type(load.dtype), code.multiply(line.counter, lanes))
+                    code.provide(load, code.load_vector(place, load.dtype))
+                code.evaluate_ready(self.expressions)
+                self._element([])
+        return []
+
+
+def _transposed(rows: list[Vector]) -> list[Vector]:
+    """Interleaving the two halves of the rows, once for each bit of their count, transposes them."""
+    count = len(rows)
+    low = [lane // 2 + count * (lane % 2) for lane in range(count)]
+    orders = (low, [lane + count // 2 for lane in low])
+    for _ in range(count.bit_length() - 1):
+        rows = [rows[row].shuffle(order, rows[row + count // 2]) for row in range(count // 2) for order in orders]
+    return rows
