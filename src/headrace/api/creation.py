@@ -86,7 +86,8 @@ def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Any:
     """`num` evenly spaced values from `start` to `stop`, both included, along a new axis."""
     start = convert_to_tensor(start)
-    start, stop = (raw.ExpandDims(x, axis) for x in (start + 0 * (stop := convert_to_tensor(stop, start.dtype)), stop + 0 * start))
+    both = raw.BroadcastArgs(shape(start), shape(stop))
+    start, stop = (raw.ExpandDims(raw.BroadcastTo(convert_to_tensor(x, start.dtype), both), axis) for x in (start, stop))
     if start.dtype.is_integer:
         start, stop = start / 1, stop / 1
     places = raw.Reshape(range(raw.Cast(num, DstT=dtypes.int32)), [-1 if n == axis % start.ndim else 1 for n in builtins.range(start.ndim)])

@@ -53,6 +53,7 @@ class _Namespace:
 
     def _names(self) -> list[str]:
         if self._name == "raw_ops":
+            importlib.import_module("headrace.data.ops")
             return importlib.import_module("headrace.api.raw_ops").names()
         children = [path.rpartition(".") for path in (*_PACKAGES, *manifest.KERAS) if path]
         return sorted({*self._definitions, *(name for parent, _, name in children if parent == self._name)})

@@ -377,7 +377,7 @@ def contract(a: Array, b: Array, batch: int = 0, summed: int = 1) -> Array:
 
 def philox(key: Array, counter: Array, blocks: Any) -> Array:
     """Four random uint32 for each of `blocks` counters. Both operands are uint64: shapes () and (2,)."""
-    return _bind(p.PHILOX, (key, counter), (blocks, 4), UINT32, blocks=blocks)
+    return _bind(p.PHILOX, (key, counter), (blocks, 4), UINT32, count=blocks)
 
 
 def require(holds: Array, witness: Array, explain: Callable[..., Fault], *sizes: Any) -> None:

@@ -215,8 +215,8 @@ def philox_blocks(key: int, low: Array, high: Array) -> Array:
     return np.stack(words, -1).astype(np.uint32)
 
 
-def _philox(key: Array, counter: Array, blocks: int) -> Array:
-    low = counter[0] + np.arange(blocks, dtype=np.uint64)
+def _philox(key: Array, counter: Array, count: int) -> Array:
+    low = counter[0] + np.arange(count, dtype=np.uint64)
     return philox_blocks(int(key), low, counter[1] + (low < counter[0]).astype(np.uint64))
 
 
