@@ -20,7 +20,9 @@ def read_split(name):
 
 
 def main():
-    splits = map(read_split, ("train", "t10k")) if DEBIAN_FOLDER.exists() else tf.keras.datasets.fashion_mnist.load_data()
+    splits = (
+        map(read_split, ("train", "t10k")) if DEBIAN_FOLDER.exists() else tf.keras.datasets.fashion_mnist.load_data()
+    )
     (train_images, train_labels), (test_images, test_labels) = splits
     tf.keras.utils.set_random_seed(0)
     layers = tf.keras.layers

@@ -22,7 +22,9 @@ def run_python(tmp_path):
     def run(source, *, check=True, **environment):
         script = tmp_path / "program.py"
         script.write_text(textwrap.dedent(source))
-        done = subprocess.run([sys.executable, script], capture_output=True, text=True, env=os.environ | environment, cwd=tmp_path)
+        done = subprocess.run(
+            [sys.executable, script], capture_output=True, text=True, env=os.environ | environment, cwd=tmp_path
+        )
         assert done.returncode == 0 or not check, done.stderr
         return done
 

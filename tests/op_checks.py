@@ -50,7 +50,9 @@ def check_gradients(function, tensors, order=2, seed=0):
         return
 
     def total(*xs):
-        return tf.add_n([tf.reduce_sum(y * w) for y, w in zip([y for y in function(*xs) if y.dtype == tf.float64], weights)])
+        return tf.add_n(
+            [tf.reduce_sum(y * w) for y, w in zip([y for y in function(*xs) if y.dtype == tf.float64], weights)]
+        )
 
     def gradients(*xs):
         with tf.GradientTape() as tape:
@@ -59,7 +61,10 @@ def check_gradients(function, tensors, order=2, seed=0):
         return [dense(g) for g in tape.gradient(y, [xs[i] for i in moving], unconnected_gradients="zero")]
 
     directions = {i: rng.standard_normal(tensors[i].shape) for i in moving}
-    nudged = [float(total(*[x + step * directions[i] if i in moving else x for i, x in enumerate(tensors)])) for step in (1e-6, -1e-6)]
+    nudged = [
+        float(total(*[x + step * directions[i] if i in moving else x for i, x in enumerate(tensors)]))
+        for step in (1e-6, -1e-6)
+    ]
     found = sum(np.sum(g.numpy() * directions[i]) for i, g in zip(moving, gradients(*tensors)))
     np.testing.assert_allclose(found, (nudged[0] - nudged[1]) / 2e-6, rtol=2e-5, atol=2e-6)
     if order > 1:

@@ -21,6 +21,14 @@ class Rough(dict):
     """Arguments at which finite differences mean nothing, such as ties and infinities."""
 
 
+class Departs(Rough):
+    """Arguments for which the reference gives a wrong value. docs/compatibility.md lists each kind."""
+
+
+class BadOnlyHere(Bad, Departs):
+    """Bad arguments that the reference reports as a fault of its own, with InternalError or AbortedError."""
+
+
 def samples(*op_names):
     def register(sampler):
         SAMPLERS.update(dict.fromkeys(op_names, sampler))
@@ -48,7 +56,9 @@ class Draw:
             return np.asarray(self.rng.random(shape) < 0.5)
         if self.dtype.kind in "iu":
             values = self.rng.integers(1, 7, shape)
-            return np.asarray(values * self.rng.choice([-1, 1], shape) if low < 0 and self.dtype.kind == "i" else values, self.dtype)
+            return np.asarray(
+                values * self.rng.choice([-1, 1], shape) if low < 0 and self.dtype.kind == "i" else values, self.dtype
+            )
         values = low + (high - low) * (self.rng.permutation(count) + self.rng.uniform(0.2, 0.4, count)) / max(count, 1)
         if self.dtype.kind == "c":
             values = values + 1j * self.rng.uniform(0.1, 1, count)
@@ -78,7 +88,8 @@ def cases(op_def, seed=0, only=None):
     """Yields (dtype name, arguments) for each dtype of the record that NumPy and the reference both have."""
     attr = main_type_attr(op_def)
     allowed = {dtype.name: dtype for dtype in op_def.types[attr]} if attr else {"bool": None}
-    usual = "float32 float64 float16 bfloat16 int32 int64 int8 uint8 int16 uint16 uint32 uint64 bool complex64 complex128 string"
+    usual = """float32 float64 float16 bfloat16 int32 int64 int8 uint8 int16 uint16 uint32 uint64 bool complex64
+    complex128 string"""
     for name in usual.split():
         if name in allowed and (only is None or name in only):
             dtype = allowed[name].numpy if attr else np.dtype(bool)
@@ -99,7 +110,9 @@ def assert_close(got, want):
         return
     limit = tolerance(want.dtype)
     got, want = (x.astype(np.complex128 if x.dtype.kind == "c" else np.float64) for x in (got, want))
-    np.testing.assert_allclose(got, want, rtol=limit, atol=limit * min(np.abs(want[np.isfinite(want)]).max(initial=0), 100))
+    np.testing.assert_allclose(
+        got, want, rtol=limit, atol=limit * min(np.abs(want[np.isfinite(want)]).max(initial=0), 100)
+    )
 
 
 for _module in pkgutil.iter_modules(__path__):

@@ -10,8 +10,16 @@ def simple(op_name, *makers):
 simple("IdentityN", lambda d: dict(input=[d(2), d(3, 1)]))
 simple("EnsureShape", lambda d: dict(input=d(2, 3), shape=[None, 3]), lambda d: Bad(input=d(2, 3), shape=[3, 3]))
 simple("Fill", lambda d: dict(dims=ints(3, 20), value=d()), lambda d: Bad(dims=ints(-1), value=d()))
-simple("BroadcastArgs", lambda d: dict(s0=d.array([2, 1, 3]), s1=d.array([4, 1])), lambda d: Bad(s0=d.array([2]), s1=d.array([3])))
-simple("BroadcastGradientArgs", lambda d: dict(s0=d.array([2, 1, 3]), s1=d.array([4, 1])), lambda d: dict(s0=d.array([1, 2]), s1=d.array([1, 2])))
+simple(
+    "BroadcastArgs",
+    lambda d: dict(s0=d.array([2, 1, 3]), s1=d.array([4, 1])),
+    lambda d: Bad(s0=d.array([2]), s1=d.array([3])),
+)
+simple(
+    "BroadcastGradientArgs",
+    lambda d: dict(s0=d.array([2, 1, 3]), s1=d.array([4, 1])),
+    lambda d: dict(s0=d.array([1, 2]), s1=d.array([1, 2])),
+)
 simple(
     "Range",
     lambda d: Rough(start=d.array(2), limit=d.array(90), delta=d.array(1)),
@@ -25,7 +33,12 @@ simple(
     lambda d: Bad(tensor=d(4, 6), shape=ints(5, -1)),
 )
 simple("ExpandDims", lambda d: dict(input=d(2, 3), axis=np.int32(-2)), lambda d: Bad(input=d(2), axis=np.int32(2)))
-simple("Squeeze", lambda d: dict(input=d(1, 3, 1)), lambda d: dict(input=d(1, 3, 1), axis=[-1]), lambda d: Bad(input=d(2), axis=[0]))
+simple(
+    "Squeeze",
+    lambda d: dict(input=d(1, 3, 1)),
+    lambda d: dict(input=d(1, 3, 1), axis=[-1]),
+    lambda d: Bad(input=d(2), axis=[0]),
+)
 simple(
     "Transpose",
     lambda d: dict(x=d(3, 4, 5), perm=ints(2, 0, 1)),
@@ -42,14 +55,22 @@ simple(
 )
 simple("Pack", lambda d: dict(values=[d(2, 3), d(2, 3)], axis=-2), lambda d: Bad(values=[d(2), d(3)]))
 simple("Unpack", lambda d: dict(value=d(2, 3, 4), num=3, axis=1), lambda d: Bad(value=d(2), num=3))
-simple("Split", lambda d: dict(axis=np.int32(1), value=d(2, 6), num_split=3), lambda d: Bad(axis=np.int32(0), value=d(5), num_split=2))
+simple(
+    "Split",
+    lambda d: dict(axis=np.int32(1), value=d(2, 6), num_split=3),
+    lambda d: Bad(axis=np.int32(0), value=d(5), num_split=2),
+)
 simple(
     "SplitV",
     lambda d: dict(value=d(7, 2), size_splits=ints(2, -1, 1), axis=np.int32(0), num_split=3),
     lambda d: Bad(value=d(5), size_splits=ints(2, 2), axis=np.int32(0), num_split=2),
 )
 simple("Tile", lambda d: dict(input=d(2, 3), multiples=ints(3, 2)), lambda d: Bad(input=d(2), multiples=ints(1, 2)))
-simple("Pad", lambda d: dict(input=d(2, 15), paddings=ints([1, 0], [2, 3])), lambda d: Bad(input=d(2), paddings=ints([-1, 0])))
+simple(
+    "Pad",
+    lambda d: dict(input=d(2, 15), paddings=ints([1, 0], [2, 3])),
+    lambda d: Bad(input=d(2), paddings=ints([-1, 0])),
+)
 simple("PadV2", lambda d: Rough(input=d(2, 3), paddings=ints([0, 2], [1, 1]), constant_values=d()))
 simple("ReverseV2", lambda d: dict(tensor=d(3, 2, 19), axis=ints(0, -1)), lambda d: Bad(tensor=d(3), axis=ints(1)))
 simple("MatrixBandPart", lambda d: dict(input=d(2, 4, 5), num_lower=np.int32(1), num_upper=np.int32(-1)))
@@ -69,7 +90,11 @@ SLICED = [((2, 9), (2, 3)), ((3, 2, 3), (2, 2, 3, 1)), ((3, 9), (9,))]
 @samples("StridedSlice", "StridedSliceGrad")
 def strided(draw):
     for (whole, part), cut in zip(SLICED, CUTS):
-        yield dict(input=draw(*whole), **cut) if draw.op_name == "StridedSlice" else dict(shape=ints(*whole), dy=draw(*part), **cut)
+        yield (
+            dict(input=draw(*whole), **cut)
+            if draw.op_name == "StridedSlice"
+            else dict(shape=ints(*whole), dy=draw(*part), **cut)
+        )
     if draw.op_name == "StridedSlice":
         yield Bad(input=draw(3), begin=ints(3), end=ints(4), strides=ints(1), shrink_axis_mask=1)
 
@@ -82,7 +107,11 @@ simple(
     lambda d: Bad(params=d(3), indices=ints(0, 3), axis=np.int32(0)),
     lambda d: Bad(params=d(3), indices=ints(-1), axis=np.int32(0)),
 )
-simple("GatherNd", lambda d: dict(params=d(3, 4, 2), indices=d.indices(3, 5, 2)), lambda d: Bad(params=d(3, 2), indices=ints([0, 2])))
+simple(
+    "GatherNd",
+    lambda d: dict(params=d(3, 4, 2), indices=d.indices(3, 5, 2)),
+    lambda d: Bad(params=d(3, 2), indices=ints([0, 2])),
+)
 simple(
     "ScatterNd",
     lambda d: dict(indices=d.indices(3, 6, 1), updates=d(6, 17), shape=ints(4, 17)),
@@ -107,7 +136,10 @@ simple("OneHot", lambda d: Rough(indices=ints([0, 4], [-1, 2]), depth=np.int32(4
 simple("Where", lambda d: dict(condition=np.where(d.rng.random((3, 4)) < 0.5, d(3, 4), np.zeros((), d.dtype))))
 simple("Unique", lambda d: Rough(x=d(5)[[0, 1, 0, 3, 1, 4]]), lambda d: Bad(x=d(2, 2)))
 simple("TopKV2", lambda d: dict(input=d(2, 7), k=np.int32(3)), lambda d: Bad(input=d(2), k=np.int32(3)))
-simple("InTopKV2", lambda d: dict(predictions=d.rng.random((5, 4), np.float32), targets=d.array([0, 3, 1, 9, 2]), k=d.array(2)))
+simple(
+    "InTopKV2",
+    lambda d: dict(predictions=d.rng.random((5, 4), np.float32), targets=d.array([0, 3, 1, 9, 2]), k=d.array(2)),
+)
 
 
 @samples("Sum", "Mean", "Prod", "Max", "Min", "All", "Any")

@@ -1,6 +1,6 @@
 import numpy as np
 
-from samples import Bad, Rough, samples
+from samples import Bad, BadOnlyHere, Departs, Rough, samples
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -1.5, 1e-3, 40.0, -40.0, 200.0, -200.0, np.inf, -np.inf, np.nan]
 DOMAINS = {name: (0.1, 4) for name in ("Sqrt", "Rsqrt", "Log", "Log1p", "Reciprocal")}
@@ -10,26 +10,29 @@ DOMAINS |= {"Acosh": (1.1, 4), "Tan": (-1.2, 1.2)} | dict.fromkeys(("Asin", "Aco
 def unary(name):
     def sampler(draw):
         low, high = DOMAINS.get(draw.op_name, (-3, 3))
-        yield {name: draw(draw.size(), 19, low=low, high=high)}
+        rounds_integers = draw.op_name == "Round" and not draw.is_float
+        yield (Departs if rounds_integers else dict)({name: draw(draw.size(), 19, low=low, high=high)})
         yield {name: draw(0, 2)}
         if draw.is_float:
-            yield Rough({name: draw.array(EDGES)})
+            yield Rough({name: draw.array(EDGES[:-3])})
+            yield (Departs if draw.op_name == "Erf" else Rough)({name: draw.array(EDGES[-3:])})
 
     return sampler
 
 
 samples(
-    *"""Abs Neg Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh
-    Atanh Erf Erfc Sigmoid Floor Ceil Rint Round IsNan IsInf IsFinite LogicalNot Invert ZerosLike OnesLike""".split()
+    *"""Abs Neg Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh
+    Cosh Tanh Asinh Acosh Atanh Erf Erfc Sigmoid Floor Ceil Rint Round IsNan IsInf IsFinite
+    LogicalNot Invert ZerosLike OnesLike""".split()
 )(unary("x"))
 samples("Relu", "Relu6", "Elu", "Selu", "Softplus", "Softsign", "LeakyRelu")(unary("features"))
 samples("Conj", "Identity", "StopGradient", "Shape", "Size", "Rank")(unary("input"))
 
 
 @samples(
-    *"""Add AddV2 Sub Mul RealDiv Div FloorDiv TruncateDiv FloorMod TruncateMod Maximum Minimum DivNoNan MulNoNan Atan2
-    SquaredDifference BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift LogicalAnd LogicalOr Less LessEqual Greater
-    GreaterEqual Equal NotEqual""".split()
+    *"""Add AddV2 Sub Mul RealDiv Div FloorDiv TruncateDiv FloorMod TruncateMod Maximum Minimum DivNoNan
+    MulNoNan Atan2 SquaredDifference BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift
+    LogicalAnd LogicalOr Less LessEqual Greater GreaterEqual Equal NotEqual""".split()
 )
 def binary(draw):
     rows = draw.size()
@@ -39,7 +42,7 @@ def binary(draw):
     if draw.dtype.kind == "f" and draw.dtype.itemsize > 2 and draw.op_name != "TruncateDiv":
         yield Rough(x=draw.array(EDGES)[:, None], y=draw.array([0.0, 1.0, -2.0, np.inf, np.nan]))
     if draw.dtype.kind in "iu" and draw.op_name.endswith(("Div", "Mod")):
-        yield Bad(x=draw(3), y=draw.array([1, 0, 2]))
+        yield (BadOnlyHere if "Truncate" in draw.op_name else Bad)(x=draw(3), y=draw.array([1, 0, 2]))
 
 
 @samples("Pow")

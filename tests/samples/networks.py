@@ -1,6 +1,6 @@
 import numpy as np
 
-from samples import Bad, Rough, ints, samples
+from samples import Bad, BadOnlyHere, Rough, ints, samples
 
 
 @samples("MatMul")
@@ -30,10 +30,16 @@ def einsum(draw):
     yield Bad(inputs=[draw(2, 3), draw(4, 2)], equation="ij,jk->ik")
 
 
+@samples("Qr")
+def qr(draw):
+    yield Rough(input=draw(2, 5, 3))
+    yield Bad(input=draw(3))
+
+
 @samples("Softmax", "LogSoftmax")
 def softmax(draw):
     yield dict(logits=draw(2, 3, 19))
-    yield Bad(logits=draw())
+    yield BadOnlyHere(logits=draw())
 
 
 @samples("BiasAdd")
@@ -92,7 +98,13 @@ def convolution(draw):
     if draw.op_name == "Conv2D":
         plain = dict(strides=[1, 1, 1, 1], padding="VALID")
         yield dict(input=draw(1, 4, 4, 4), filter=draw(2, 2, 2, 6), **plain)
-        yield dict(input=draw(1, 4, 4, 1), filter=draw(3, 3, 1, 4), strides=[1, 2, 1, 1], padding="EXPLICIT", explicit_paddings=[0, 0, 3, 0, 1, 2, 0, 0])
+        yield dict(
+            input=draw(1, 4, 4, 1),
+            filter=draw(3, 3, 1, 4),
+            strides=[1, 2, 1, 1],
+            padding="EXPLICIT",
+            explicit_paddings=[0, 0, 3, 0, 1, 2, 0, 0],
+        )
         yield Bad(input=draw(1, 4, 4, 3), filter=draw(2, 2, 2, 4), **plain)
 
 
@@ -110,8 +122,14 @@ def largest_in_windows(x, window, strides, padding):
 @samples(*[f"AvgPool{size}{part}" for size in ("", "3D") for part in ("", "Grad")])
 def pooling(draw):
     name = draw.op_name
-    planar = [((2, 5, 7, 3), (2, 2), (2, 2), "VALID"), ((1, 5, 6, 2), (3, 3), (2, 1), "SAME"), ((1, 7, 4, 2), (2, 1), (3, 2), "SAME")]
-    for image, window, strides, padding in [((1, 4, 3, 5, 2), (2, 2, 3), (2, 1, 2), "SAME")] if "3D" in name else planar:
+    planar = [
+        ((2, 5, 7, 3), (2, 2), (2, 2), "VALID"),
+        ((1, 5, 6, 2), (3, 3), (2, 1), "SAME"),
+        ((1, 7, 4, 2), (2, 1), (3, 2), "SAME"),
+    ]
+    for image, window, strides, padding in (
+        [((1, 4, 3, 5, 2), (2, 2, 3), (2, 1, 2), "SAME")] if "3D" in name else planar
+    ):
         attrs = dict(ksize=[1, *window, 1], strides=[1, *strides, 1], padding=padding)
         x = draw(*image)
         y = largest_in_windows(x, window, strides, padding)
@@ -120,7 +138,9 @@ def pooling(draw):
         elif name.startswith("Avg"):
             yield dict(orig_input_shape=ints(*image), grad=draw(*y.shape), **attrs)
         else:
-            yield Rough(orig_input=x, orig_output=y, grad=draw(*(image if name.endswith("GradGrad") else y.shape)), **attrs)
+            yield Rough(
+                orig_input=x, orig_output=y, grad=draw(*(image if name.endswith("GradGrad") else y.shape)), **attrs
+            )
 
 
 GENERATOR = dict(key=np.array([0x1234567890], np.uint64), counter=np.array([2**64 - 3, 5], np.uint64), alg=np.int32(1))

@@ -176,7 +176,9 @@ def complex(real: Any, imag: Any, name: str | None = None) -> Any:
     real, imag = convert_to_tensor(real), convert_to_tensor(imag)
     if real.dtype is not imag.dtype or real.dtype not in (dtypes.float32, dtypes.float64):
         raise TypeError(f"real and imag must both be float32 or float64, not {real.dtype.name} and {imag.dtype.name}")
-    return raw.Complex(real, imag, Tout=dtypes.complex64 if real.dtype is dtypes.float32 else dtypes.complex128, name=name)
+    return raw.Complex(
+        real, imag, Tout=dtypes.complex64 if real.dtype is dtypes.float32 else dtypes.complex128, name=name
+    )
 
 
 def real(input: Any, name: str | None = None) -> Any:

@@ -22,7 +22,10 @@ def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
     """The devices that ops can be placed on."""
-    return [LogicalDevice(found.name.replace("physical_", ""), found.device_type) for found in list_physical_devices(device_type)]
+    return [
+        LogicalDevice(found.name.replace("physical_", ""), found.device_type)
+        for found in list_physical_devices(device_type)
+    ]
 
 
 def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:

@@ -22,7 +22,10 @@ class _Window:
             raise ValueError(f"data_format must be 'N{axes}C' or 'NC{axes}', not {data_format!r}")
         self.spatial, self.first = spatial, (data_format or "").startswith("NC")
         self.extra_axis = 2 if self.first else 1
-        self.attrs: dict[str, Any] = {"data_format": (_FIRST if self.first else _LAST)[max(spatial, 2)], "padding": padding}
+        self.attrs: dict[str, Any] = {
+            "data_format": (_FIRST if self.first else _LAST)[max(spatial, 2)],
+            "padding": padding,
+        }
         if not isinstance(padding, str):
             pairs = self.lifted([list(pair) for pair in padding], [0, 0])
             self.attrs |= {"padding": "EXPLICIT", "explicit_paddings": [size for pair in pairs for size in pair]}
@@ -55,10 +58,15 @@ class _Window:
         return raw.ExpandDims(filters, 0) if self.spatial == 1 else filters
 
     def steps(self, strides: Any, dilations: Any) -> dict[str, Any]:
-        return self.attrs | {"strides": self.per_axis(strides, "strides"), "dilations": self.per_axis(dilations, "dilations")}
+        return self.attrs | {
+            "strides": self.per_axis(strides, "strides"),
+            "dilations": self.per_axis(dilations, "dilations"),
+        }
 
 
-def _convolve(spatial: Any, x: Any, filters: Any, strides: Any, padding: Any, data_format: Any, dilations: Any, name: Any) -> Any:
+def _convolve(
+    spatial: Any, x: Any, filters: Any, strides: Any, padding: Any, data_format: Any, dilations: Any, name: Any
+) -> Any:
     window, convolve = _Window(spatial, data_format, padding), raw.Conv3D if spatial == 3 else raw.Conv2D
     x = convert_to_tensor(x, dtype_hint=getattr(filters, "dtype", None))
     kernel = window.kernel(convert_to_tensor(filters, dtype_hint=x.dtype))
@@ -66,30 +74,67 @@ def _convolve(spatial: Any, x: Any, filters: Any, strides: Any, padding: Any, da
 
 
 def convolution(
-    input: Any, filters: Any, strides: Any = None, padding: Any = "VALID", data_format: str | None = None, dilations: Any = None, name: str | None = None
+    input: Any,
+    filters: Any,
+    strides: Any = None,
+    padding: Any = "VALID",
+    data_format: str | None = None,
+    dilations: Any = None,
+    name: str | None = None,
 ) -> Any:
     """A convolution over as many spatial axes as the filters have."""
     rank = convert_to_tensor(filters).ndim or convert_to_tensor(input).ndim
     return _convolve(rank and rank - 2, input, filters, strides, padding, data_format, dilations, name or "convolution")
 
 
-def conv1d(input: Any, filters: Any, stride: Any, padding: Any, data_format: str = "NWC", dilations: Any = None, name: str | None = None) -> Any:
+def conv1d(
+    input: Any,
+    filters: Any,
+    stride: Any,
+    padding: Any,
+    data_format: str = "NWC",
+    dilations: Any = None,
+    name: str | None = None,
+) -> Any:
     """A convolution along one axis, with filters of shape [width, in, out]."""
     return _convolve(1, input, filters, stride, padding, data_format, dilations, name)
 
 
-def conv2d(input: Any, filters: Any, strides: Any, padding: Any, data_format: str = "NHWC", dilations: Any = None, name: str | None = None) -> Any:
+def conv2d(
+    input: Any,
+    filters: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NHWC",
+    dilations: Any = None,
+    name: str | None = None,
+) -> Any:
     """A convolution of images, with filters of shape [height, width, in, out]."""
     return _convolve(2, input, filters, strides, padding, data_format, dilations, name)
 
 
-def conv3d(input: Any, filters: Any, strides: Any, padding: Any, data_format: str = "NDHWC", dilations: Any = None, name: str | None = None) -> Any:
+def conv3d(
+    input: Any,
+    filters: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NDHWC",
+    dilations: Any = None,
+    name: str | None = None,
+) -> Any:
     """A convolution of volumes, with filters of shape [depth, height, width, in, out]."""
     return _convolve(3, input, filters, strides, padding, data_format, dilations, name)
 
 
 def conv_transpose(
-    input: Any, filters: Any, output_shape: Any, strides: Any, padding: Any = "SAME", data_format: str | None = None, dilations: Any = None, name: str | None = None
+    input: Any,
+    filters: Any,
+    output_shape: Any,
+    strides: Any,
+    padding: Any = "SAME",
+    data_format: str | None = None,
+    dilations: Any = None,
+    name: str | None = None,
 ) -> Any:
     """The transpose of the convolution whose input has `output_shape`."""
     sizes = shaping.unstack(creation.as_shape_tensor(output_shape))
@@ -97,21 +142,38 @@ def conv_transpose(
     transpose = raw.Conv3DBackpropInputV2 if window.spatial == 3 else raw.Conv2DBackpropInput
     shape = raw.Cast(window.lifted(sizes, 1), DstT="int32")
     kernel = window.kernel(convert_to_tensor(filters))
-    return window.apply(lambda dy: transpose(shape, kernel, dy, name=name, **window.steps(strides, dilations)), convert_to_tensor(input))
+    return window.apply(
+        lambda dy: transpose(shape, kernel, dy, name=name, **window.steps(strides, dilations)), convert_to_tensor(input)
+    )
 
 
 def conv2d_transpose(
-    input: Any, filters: Any, output_shape: Any, strides: Any, padding: Any = "SAME", data_format: str = "NHWC", dilations: Any = None, name: str | None = None
+    input: Any,
+    filters: Any,
+    output_shape: Any,
+    strides: Any,
+    padding: Any = "SAME",
+    data_format: str = "NHWC",
+    dilations: Any = None,
+    name: str | None = None,
 ) -> Any:
     """The transpose of conv2d, with filters of shape [height, width, out, in]."""
     return conv_transpose(input, filters, output_shape, strides, padding, data_format, dilations, name)
 
 
 def depthwise_conv2d(
-    input: Any, filter: Any, strides: Any, padding: Any, data_format: str | None = None, dilations: Any = None, name: str | None = None
+    input: Any,
+    filter: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str | None = None,
+    dilations: Any = None,
+    name: str | None = None,
 ) -> Any:
     """Convolves each channel with filters of its own, of shape [height, width, in, multiplier]."""
-    return raw.DepthwiseConv2dNative(input, filter, name=name, **_Window(2, data_format, padding).steps(strides, dilations))
+    return raw.DepthwiseConv2dNative(
+        input, filter, name=name, **_Window(2, data_format, padding).steps(strides, dilations)
+    )
 
 
 def separable_conv2d(
@@ -129,7 +191,9 @@ def separable_conv2d(
     return _convolve(2, apart, pointwise_filter, 1, "VALID", data_format, None, name)
 
 
-def _pool(kind: str, spatial: int | None, x: Any, ksize: Any, strides: Any, padding: Any, data_format: Any, name: Any) -> Any:
+def _pool(
+    kind: str, spatial: int | None, x: Any, ksize: Any, strides: Any, padding: Any, data_format: Any, name: Any
+) -> Any:
     x = convert_to_tensor(x)
     if spatial is None:
         spatial = x.ndim - 2 if x.ndim is not None else len(data_format) - 2 if data_format else None
@@ -142,7 +206,9 @@ def _pool(kind: str, spatial: int | None, x: Any, ksize: Any, strides: Any, padd
 def _pooling(kind: str, spatial: int | None) -> Callable[..., Any]:
     default = None if spatial is None else f"N{'DHW'[-spatial:]}C"
 
-    def pool(input: Any, ksize: Any, strides: Any, padding: Any, data_format: str | None = default, name: str | None = None) -> Any:
+    def pool(
+        input: Any, ksize: Any, strides: Any, padding: Any, data_format: str | None = default, name: str | None = None
+    ) -> Any:
         return _pool(kind, spatial, input, ksize, strides, padding, data_format, name)
 
     pool.__name__ = pool.__qualname__ = f"{kind.lower()}_pool{f'{spatial}d' if spatial else ''}"

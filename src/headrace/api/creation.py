@@ -11,7 +11,6 @@ from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor, to_eager
 from headrace.core.dtypes import as_dtype
 from headrace.core.registry import raw
-from headrace.core.specs import CompositeTensor
 from headrace.core.tensor import EagerTensor, SymbolicTensor, is_tensor
 
 newaxis = None
@@ -21,7 +20,11 @@ _WIDTH_ORDER = [dtypes.int32, dtypes.int64, dtypes.float16, dtypes.bfloat16, dty
 def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Const") -> Any:
     """A tensor with a copy of `value`, reshaped or filled to `shape` if that is given."""
     if type(value) is SymbolicTensor:
-        raise TypeError(errors.describe("tf.constant needs a value, not a symbolic tensor", errors.user_site(), "use tf.convert_to_tensor"))
+        raise TypeError(
+            errors.describe(
+                "tf.constant needs a value, not a symbolic tensor", errors.user_site(), "use tf.convert_to_tensor"
+            )
+        )
     dtype = None if dtype is None else as_dtype(dtype)
     if type(value) is EagerTensor and dtype not in (None, value.dtype):
         raise TypeError(f"Expected a {dtype.name} tensor, but this one is {value.dtype.name}")
@@ -30,7 +33,9 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
         dims, array = shapes.TensorShape(shape).as_list(), tensor._value
         if array.size not in (1, math.prod(dims)):
             raise TypeError(f"{array.size} values do not fill the shape {tuple(dims)}")
-        array = array.reshape(dims) if array.size == math.prod(dims) else np.broadcast_to(array.reshape(()), dims).copy()
+        array = (
+            array.reshape(dims) if array.size == math.prod(dims) else np.broadcast_to(array.reshape(()), dims).copy()
+        )
         tensor = EagerTensor(array, tensor.dtype)
     return tensor if state.graph is None else state.graph.constant(tensor, name)
 
@@ -79,7 +84,9 @@ def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name
     bounds = (0, start, delta) if limit is None else (start, limit, delta)
     tensors = [convert_to_tensor(bound, None if is_tensor(bound) else dtype) for bound in bounds]
     if dtype is None:
-        dtype = max([x.dtype for x in tensors], key=lambda found: _WIDTH_ORDER.index(found) if found in _WIDTH_ORDER else 99)
+        dtype = max(
+            [x.dtype for x in tensors], key=lambda found: _WIDTH_ORDER.index(found) if found in _WIDTH_ORDER else 99
+        )
     return raw.Range(*[x if x.dtype == dtype else raw.Cast(x, DstT=dtype) for x in tensors], name=name)
 
 
@@ -87,31 +94,50 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int
     """`num` evenly spaced values from `start` to `stop`, both included, along a new axis."""
     start = convert_to_tensor(start)
     both = raw.BroadcastArgs(shape(start), shape(stop))
-    start, stop = (raw.ExpandDims(raw.BroadcastTo(convert_to_tensor(x, start.dtype), both), axis) for x in (start, stop))
+    start, stop = (
+        raw.ExpandDims(raw.BroadcastTo(convert_to_tensor(x, start.dtype), both), axis) for x in (start, stop)
+    )
     if start.dtype.is_integer:
         start, stop = start / 1, stop / 1
-    places = raw.Reshape(range(raw.Cast(num, DstT=dtypes.int32)), [-1 if n == axis % start.ndim else 1 for n in builtins.range(start.ndim)])
+    places = raw.Reshape(
+        range(raw.Cast(num, DstT=dtypes.int32)),
+        [-1 if n == axis % start.ndim else 1 for n in builtins.range(start.ndim)],
+    )
     steps = raw.Maximum(raw.Cast(num, DstT=dtypes.int32) - 1, 1)
     values = start + (stop - start) / raw.Cast(steps, DstT=start.dtype) * raw.Cast(places, DstT=start.dtype)
     return raw.SelectV2(raw.Equal(places, steps), stop, values, name=name)
 
 
-def eye(num_rows: Any, num_columns: Any = None, batch_shape: Any = None, dtype: Any = dtypes.float32, name: str | None = None) -> Any:
+def eye(
+    num_rows: Any,
+    num_columns: Any = None,
+    batch_shape: Any = None,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
+) -> Any:
     """An identity matrix, or a batch of them."""
-    rows, columns = (raw.Cast(count, DstT=dtypes.int32) for count in (num_rows, num_rows if num_columns is None else num_columns))
+    rows, columns = (
+        raw.Cast(count, DstT=dtypes.int32) for count in (num_rows, num_rows if num_columns is None else num_columns)
+    )
     matrix = raw.Cast(raw.Equal(range(rows)[:, None], range(columns)), DstT=dtype, name=name)
     if batch_shape is None:
         return matrix
-    return raw.BroadcastTo(matrix, raw.ConcatV2([raw.Cast(as_shape_tensor(batch_shape), DstT=dtypes.int32), [rows, columns]], 0))
+    return raw.BroadcastTo(
+        matrix, raw.ConcatV2([raw.Cast(as_shape_tensor(batch_shape), DstT=dtypes.int32), [rows, columns]], 0)
+    )
 
 
 def shape(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     """The shape as a tensor, also where tracing does not know it."""
     out_type = out_type or dtypes.int32
-    if isinstance(input, CompositeTensor) and getattr(input, "dense_shape", None) is not None:
+    if getattr(input, "dense_shape", None) is not None:
         return raw.Cast(input.dense_shape, DstT=out_type, name=name)
     x = convert_to_tensor(input)
-    return convert_to_tensor(x._dims, out_type, name=name or "Shape") if shapes.is_known(x._dims) else raw.Shape(x, out_type=out_type, name=name)
+    return (
+        convert_to_tensor(x._dims, out_type, name=name or "Shape")
+        if shapes.is_known(x._dims)
+        else raw.Shape(x, out_type=out_type, name=name)
+    )
 
 
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Any:

@@ -19,7 +19,14 @@ class _Placeholder:
         return _PLACEHOLDER
 
 
-def print(*inputs: Any, output_stream: Any = None, summarize: int = 3, sep: str = " ", end: str = "\n", name: str | None = None) -> Any:
+def print(
+    *inputs: Any,
+    output_stream: Any = None,
+    summarize: int = 3,
+    sep: str = " ",
+    end: str = "\n",
+    name: str | None = None,
+) -> Any:
     """Prints tensors and Python values each time that it runs, also inside a tf.function."""
     streams = {id(None): "stderr", id(sys.stderr): "stderr", id(sys.stdout): "stdout"}
     stream = streams.get(id(output_stream), output_stream)
@@ -53,7 +60,13 @@ def _comparison(public: str, op_name: str, symbol: str) -> Callable[..., Any]:
     return check
 
 
-assert_equal, assert_none_equal = _comparison("assert_equal", "Equal", "=="), _comparison("assert_none_equal", "NotEqual", "!=")
-assert_less, assert_less_equal = _comparison("assert_less", "Less", "<"), _comparison("assert_less_equal", "LessEqual", "<=")
+assert_equal, assert_none_equal = (
+    _comparison("assert_equal", "Equal", "=="),
+    _comparison("assert_none_equal", "NotEqual", "!="),
+)
+assert_less, assert_less_equal = (
+    _comparison("assert_less", "Less", "<"),
+    _comparison("assert_less_equal", "LessEqual", "<="),
+)
 assert_greater = _comparison("assert_greater", "Greater", ">")
 assert_greater_equal = _comparison("assert_greater_equal", "GreaterEqual", ">=")

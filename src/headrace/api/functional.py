@@ -36,7 +36,9 @@ def _user_function(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _finished(like: Any, arrays: list[TensorArray], back_prop: bool) -> Any:
-    return nest.pack_sequence_as(like, [array.stack() if back_prop else raw.StopGradient(array.stack()) for array in arrays])
+    return nest.pack_sequence_as(
+        like, [array.stack() if back_prop else raw.StopGradient(array.stack()) for array in arrays]
+    )
 
 
 def map_fn(
@@ -80,7 +82,10 @@ def scan(
     fn, (count, row) = _user_function(fn), _rows(elems)
     ends = count - 1 if reverse else 0
     total = row(ends) if initializer is None else nest.map_structure(convert_to_tensor, initializer)
-    arrays = [TensorArray(x.dtype, count, infer_shape=infer_shape, element_shape=x.shape if infer_shape else None) for x in nest.flatten(total)]
+    arrays = [
+        TensorArray(x.dtype, count, infer_shape=infer_shape, element_shape=x.shape if infer_shape else None)
+        for x in nest.flatten(total)
+    ]
     if initializer is None:
         arrays = [array.write(ends, x) for array, x in zip(arrays, nest.flatten(total))]
 
@@ -89,20 +94,34 @@ def scan(
         total = fn(total, row(index))
         return step + 1, total, [array.write(index, x) for array, x in zip(arrays, nest.flatten(total))]
 
-    return _finished(total, while_loop(lambda step, *_: step < count, turn, (int(initializer is None), total, arrays))[2], back_prop)
+    return _finished(
+        total, while_loop(lambda step, *_: step < count, turn, (int(initializer is None), total, arrays))[2], back_prop
+    )
 
 
-def numpy_function(func: Any = None, inp: Any = None, Tout: Any = None, stateful: bool = True, name: str | None = None) -> Any:
+def numpy_function(
+    func: Any = None, inp: Any = None, Tout: Any = None, stateful: bool = True, name: str | None = None
+) -> Any:
     """Calls a Python function on NumPy arrays as an op. It has no gradient."""
     if func is None:
-        return lambda function: functools.wraps(function)(lambda *args: numpy_function(function, list(args), Tout, stateful, name))
+        return lambda function: functools.wraps(function)(
+            lambda *args: numpy_function(function, list(args), Tout, stateful, name)
+        )
     types = [] if Tout is None else [dtypes.as_dtype(dtype) for dtype in nest.flatten(Tout)]
 
     def call(arrays: list[Any]) -> list[Any]:
         with context.eager_mode():
             result = func(*[x[()] if x.dtype == object and not x.ndim else x.copy() for x in arrays])
-        items = [] if not types else list(result) if isinstance(result, tuple) or (isinstance(result, list) and len(types) > 1) else [result]
-        results: list[EagerTensor] = [to_eager(item if isinstance(item, str | bytes) else np.asarray(item)) for item in items]
+        items = (
+            []
+            if not types
+            else list(result)
+            if isinstance(result, tuple) or (isinstance(result, list) and len(types) > 1)
+            else [result]
+        )
+        results: list[EagerTensor] = [
+            to_eager(item if isinstance(item, str | bytes) else np.asarray(item)) for item in items
+        ]
         if [x.dtype for x in results] != types:
             found, wanted = (", ".join(dtype.name for dtype in each) for each in ([x.dtype for x in results], types))
             raise errors.Fault(f"the function returned ({found}), but Tout is ({wanted})")

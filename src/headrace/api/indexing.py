@@ -49,7 +49,14 @@ def dynamic_update_slice(input: Any, update: Any, indices: Any, name: str | None
     return raw.XlaDynamicUpdateSlice(input, update, indices, name=name)
 
 
-def gather(params: Any, indices: Any, validate_indices: Any = None, axis: Any = None, batch_dims: int = 0, name: str | None = None) -> Any:
+def gather(
+    params: Any,
+    indices: Any,
+    validate_indices: Any = None,
+    axis: Any = None,
+    batch_dims: int = 0,
+    name: str | None = None,
+) -> Any:
     """The slices of `params` at `indices` along an axis."""
     axis = batch_dims if axis is None else axis
     if hasattr(params, "sparse_read") and batch_dims == 0 and constant_value(axis) == 0:
@@ -57,14 +64,18 @@ def gather(params: Any, indices: Any, validate_indices: Any = None, axis: Any = 
     return raw.GatherV2(params, indices, axis, batch_dims=batch_dims, name=name)
 
 
-def gather_nd(params: Any, indices: Any, batch_dims: int = 0, name: str | None = None, bad_indices_policy: str = "") -> Any:
+def gather_nd(
+    params: Any, indices: Any, batch_dims: int = 0, name: str | None = None, bad_indices_policy: str = ""
+) -> Any:
     """The slices of `params` at the coordinates along the last axis of `indices`."""
     _refuse_policy(bad_indices_policy)
     indices = convert_to_tensor(indices)
     if batch_dims:
         outer = creation.shape(indices, indices.dtype)[:-1]
         places = [
-            shaping.broadcast_to(shaping.reshape(creation.range(outer[axis]), [-1] + [1] * (indices.ndim - axis - 2)), outer)
+            shaping.broadcast_to(
+                shaping.reshape(creation.range(outer[axis]), [-1] + [1] * (indices.ndim - axis - 2)), outer
+            )
             for axis in range(batch_dims)
         ]
         indices = shaping.concat([shaping.stack(places, -1), indices], -1)
@@ -111,26 +122,47 @@ def boolean_mask(tensor: Any, mask: Any, axis: int | None = None, name: str = "b
     x.shape[axis : axis + mask.ndim].assert_is_compatible_with(mask.shape)
     shape = creation.shape(x)
     merged = shaping.concat([shape[:axis], [raw.Prod(shape[axis : axis + mask.ndim], 0)], shape[axis + mask.ndim :]], 0)
-    return raw.GatherV2(raw.Reshape(x, merged), raw.Squeeze(raw.Where(raw.Reshape(mask, [-1])), axis=[1]), axis, name=name)
+    return raw.GatherV2(
+        raw.Reshape(x, merged), raw.Squeeze(raw.Where(raw.Reshape(mask, [-1])), axis=[1]), axis, name=name
+    )
 
 
 def one_hot(
-    indices: Any, depth: Any, on_value: Any = None, off_value: Any = None, axis: int | None = None, dtype: Any = None, name: str | None = None
+    indices: Any,
+    depth: Any,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: int | None = None,
+    dtype: Any = None,
+    name: str | None = None,
 ) -> Any:
     """`on_value` at each index along a new axis of size `depth`, and `off_value` elsewhere."""
     given = [convert_to_tensor(value, dtype_hint=dtype).dtype for value in (on_value, off_value) if value is not None]
     dtype = dtypes.as_dtype(dtype or (given[0] if given else dtypes.float32))
     if any(found is not dtype for found in given):
-        raise TypeError(f"on_value and off_value must be {dtype.name}, not {' and '.join(found.name for found in given)}")
-    on, off = (dtype.numpy.type(default) if value is None else value for value, default in ((on_value, 1), (off_value, 0)))
-    return raw.OneHot(indices, depth, convert_to_tensor(on, dtype), convert_to_tensor(off, dtype), axis=-1 if axis is None else axis, name=name)
+        raise TypeError(
+            f"on_value and off_value must be {dtype.name}, not {' and '.join(found.name for found in given)}"
+        )
+    on, off = (
+        dtype.numpy.type(default) if value is None else value for value, default in ((on_value, 1), (off_value, 0))
+    )
+    return raw.OneHot(
+        indices,
+        depth,
+        convert_to_tensor(on, dtype),
+        convert_to_tensor(off, dtype),
+        axis=-1 if axis is None else axis,
+        name=name,
+    )
 
 
 def sequence_mask(lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, name: str | None = None) -> Any:
     """Marks the first `lengths[...]` of `maxlen` positions."""
     lengths = convert_to_tensor(lengths)
     limit = raw.Maximum(raw.Max(raw.Reshape(lengths, [-1]), 0), 0) if maxlen is None else convert_to_tensor(maxlen)
-    return raw.Cast(creation.range(limit) < raw.Cast(raw.ExpandDims(lengths, -1), DstT=limit.dtype), DstT=dtype, name=name)
+    return raw.Cast(
+        creation.range(limit) < raw.Cast(raw.ExpandDims(lengths, -1), DstT=limit.dtype), DstT=dtype, name=name
+    )
 
 
 def unique(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Unique:
@@ -138,7 +170,9 @@ def unique(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> Uniq
     return Unique(*raw.Unique(x, out_idx=out_idx, name=name))
 
 
-def top_k(input: Any, k: Any = 1, sorted: bool = True, index_type: Any = dtypes.int32, name: str | None = None) -> TopKV2:
+def top_k(
+    input: Any, k: Any = 1, sorted: bool = True, index_type: Any = dtypes.int32, name: str | None = None
+) -> TopKV2:
     """The `k` largest entries along the last axis, and their indices."""
     return TopKV2(*raw.TopKV2(input, k, sorted=sorted, index_type=index_type, name=name))
 
@@ -148,7 +182,9 @@ def in_top_k(targets: Any, predictions: Any, k: Any, name: str | None = None) ->
     return raw.InTopKV2(predictions, targets, k, name=name)
 
 
-def argsort(values: Any, axis: int = -1, direction: str = "ASCENDING", stable: bool = False, name: str | None = None) -> Any:
+def argsort(
+    values: Any, axis: int = -1, direction: str = "ASCENDING", stable: bool = False, name: str | None = None
+) -> Any:
     """The indices that would sort an axis. Equal elements keep their order."""
     if direction not in ("ASCENDING", "DESCENDING"):
         raise ValueError(f"direction must be 'ASCENDING' or 'DESCENDING', not {direction!r}")

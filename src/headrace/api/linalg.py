@@ -1,7 +1,7 @@
 """tf.linalg: products and norms."""
 
 import string
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,13 +34,23 @@ def matmul(
         a, b = arithmetic.cast(a, output_type), arithmetic.cast(b, output_type)
     if a.ndim == b.ndim == 2:
         a, b = arithmetic.conj(a) if adjoint_a else a, arithmetic.conj(b) if adjoint_b else b
-        return raw.MatMul(a, b, transpose_a=bool(transpose_a or adjoint_a), transpose_b=bool(transpose_b or adjoint_b), name=name)
+        return raw.MatMul(
+            a, b, transpose_a=bool(transpose_a or adjoint_a), transpose_b=bool(transpose_b or adjoint_b), name=name
+        )
     a, b = arithmetic.conj(a) if transpose_a else a, arithmetic.conj(b) if transpose_b else b
-    return raw.BatchMatMulV2(a, b, adj_x=bool(transpose_a or adjoint_a), adj_y=bool(transpose_b or adjoint_b), name=name or "MatMul")
+    return raw.BatchMatMulV2(
+        a, b, adj_x=bool(transpose_a or adjoint_a), adj_y=bool(transpose_b or adjoint_b), name=name or "MatMul"
+    )
 
 
 def matvec(
-    a: Any, b: Any, transpose_a: bool = False, adjoint_a: bool = False, a_is_sparse: bool = False, b_is_sparse: bool = False, name: str | None = None
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    adjoint_a: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    name: str | None = None,
 ) -> Any:
     """The product of a matrix and a vector, or of batches of them."""
     return raw.Squeeze(matmul(a, raw.ExpandDims(b, -1), transpose_a, adjoint_a=adjoint_a), axis=[-1], name=name)
@@ -56,6 +66,28 @@ def matrix_transpose(a: Any, name: str = "matrix_transpose", conjugate: bool = F
 def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = None) -> Any:
     """Keeps this many diagonals below and above the main one; a negative number keeps all."""
     return raw.MatrixBandPart(input, num_lower, num_upper, name=name)
+
+
+def diag_part(
+    input: Any, name: str = "diag_part", k: int = 0, padding_value: Any = 0, align: str = "RIGHT_LEFT"
+) -> Any:
+    """The `k`th diagonal above the main one, of each matrix."""
+    if not isinstance(k, int):
+        raise NotImplementedError("Taking a band of diagonals is not implemented")
+    x = convert_to_tensor(input)[..., max(-k, 0) :, max(k, 0) :]
+    shape = creation.shape(x)
+    flat = raw.Reshape(x, shaping.concat([shape[:-2], [shape[-2] * shape[-1]]], 0))
+    return raw.GatherV2(flat, creation.range(raw.Minimum(shape[-2], shape[-1])) * (shape[-1] + 1), -1, name=name)
+
+
+class Qr(NamedTuple):
+    q: Any
+    r: Any
+
+
+def qr(input: Any, full_matrices: bool = False, name: str | None = None) -> Qr:
+    """Each matrix as a product of one with orthonormal columns and an upper triangular one."""
+    return Qr(*raw.Qr(input, full_matrices=full_matrices, name=name))
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
@@ -88,14 +120,22 @@ def einsum(equation: str, *inputs: Any, **kwargs: Any) -> Any:
     if len(terms) != len(operands):
         raise ValueError(f"The equation {equation!r} has {len(terms)} operands, but {len(operands)} were given")
     if not arrow:
-        result = "..." * ("..." in left) + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
+        result = "..." * ("..." in left) + "".join(
+            sorted(label for label in left if label.isalpha() and left.count(label) == 1)
+        )
     while len(terms) > 2:  # pair by pair, taking the pair with the smallest result first
         dims = [convert_to_tensor(x)._dims or () for x in operands]
-        sizes = {label: size or 64 for term, shape in zip(terms, dims) for label, size in zip(term.split("...")[0], shape)}
+        sizes = {
+            label: size or 64 for term, shape in zip(terms, dims) for label, size in zip(term.split("...")[0], shape)
+        }
         pairs = [(i, j) for j in range(len(terms)) for i in range(j)]
-        i, j = min(pairs, key=lambda pair: np.prod([sizes.get(label, 1) for label in _kept(terms, pair, result)], dtype=float))
+        i, j = min(
+            pairs, key=lambda pair: np.prod([sizes.get(label, 1) for label in _kept(terms, pair, result)], dtype=float)
+        )
         kept = _kept(terms, (i, j), result)
-        operands.append(raw.Einsum([operands.pop(i), operands.pop(j - 1)], equation=f"{terms.pop(i)},{terms.pop(j - 1)}->{kept}"))
+        operands.append(
+            raw.Einsum([operands.pop(i), operands.pop(j - 1)], equation=f"{terms.pop(i)},{terms.pop(j - 1)}->{kept}")
+        )
         terms.append(kept)
     return raw.Einsum(operands, equation=f"{','.join(terms)}->{result}", name=name)
 
@@ -104,7 +144,9 @@ def _kept(terms: list[str], pair: tuple[int, int], result: str) -> str:
     """The labels of a pair of terms that the other terms or the result still need."""
     both = terms[pair[0]] + terms[pair[1]]
     elsewhere = result + "".join(term for position, term in enumerate(terms) if position not in pair)
-    return "..." * ("..." in both) + "".join(label for label in dict.fromkeys(both) if label.isalpha() and label in elsewhere)
+    return "..." * ("..." in both) + "".join(
+        label for label in dict.fromkeys(both) if label.isalpha() and label in elsewhere
+    )
 
 
 def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, name: str | None = None, dim: Any = None) -> Any:
@@ -114,10 +156,16 @@ def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, name: str | N
     return raw.Mul(x, arithmetic.cast(raw.Rsqrt(raw.Maximum(squares, epsilon)), x.dtype), name=name)
 
 
-def norm(tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool | None = None, name: str | None = None) -> Any:
+def norm(
+    tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool | None = None, name: str | None = None
+) -> Any:
     """A vector norm over one axis or all, or a matrix norm over a pair."""
     x, of_matrices = convert_to_tensor(tensor), isinstance(axis, tuple | list) and len(axis) == 2
-    allowed = ord in ("euclidean", "fro", 1, 2, np.inf) if of_matrices else ord == "euclidean" or (not isinstance(ord, str) and ord > 0)
+    allowed = (
+        ord in ("euclidean", "fro", 1, 2, np.inf)
+        if of_matrices
+        else ord == "euclidean" or (not isinstance(ord, str) and ord > 0)
+    )
     if not allowed:
         raise ValueError(f"ord={ord!r} is no {'matrix' if of_matrices else 'vector'} norm")
     if of_matrices and ord == 2:
@@ -133,5 +181,7 @@ def norm(tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool |
         relative = (sizes if x.dtype.is_complex or ord not in ("euclidean", "fro", 2) else x) / scale
         power = 2 if isinstance(ord, str) else ord
         total = reductions.reduce_sum(relative**power, axis, True)
-        result = reductions.reduce_sum((raw.Sqrt(total) if power == 2 else total ** (1 / power)) * scale, axis, bool(keepdims))
+        result = reductions.reduce_sum(
+            (raw.Sqrt(total) if power == 2 else total ** (1 / power)) * scale, axis, bool(keepdims)
+        )
     return arithmetic.cast(result, x.dtype, name)

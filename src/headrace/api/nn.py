@@ -29,7 +29,11 @@ def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Any:
     """x, or alpha * x below zero."""
     x = convert_to_tensor(features)
     x = arithmetic.cast(x, dtypes.float32) if x.dtype.is_integer else x
-    return raw.LeakyRelu(x, alpha=float(alpha), name=name) if isinstance(alpha, numbers.Real) else raw.SelectV2(x > 0, x, x * alpha)
+    return (
+        raw.LeakyRelu(x, alpha=float(alpha), name=name)
+        if isinstance(alpha, numbers.Real)
+        else raw.SelectV2(x > 0, x, x * alpha)
+    )
 
 
 def silu(features: Any, beta: Any = 1.0) -> Any:
@@ -72,7 +76,9 @@ def log_softmax(logits: Any, axis: int | None = None, name: str | None = None) -
 
 def bias_add(value: Any, bias: Any, data_format: str | None = None, name: str | None = None) -> Any:
     """Adds a vector along the channels."""
-    if data_format is not None and not (data_format.startswith("NC") or (data_format[0], data_format[-1]) == ("N", "C")):
+    if data_format is not None and not (
+        data_format.startswith("NC") or (data_format[0], data_format[-1]) == ("N", "C")
+    ):
         raise ValueError(f"data_format must look like 'N...C' or 'NC...', not {data_format!r}")
     return raw.BiasAdd(value, bias, data_format="NCHW" if (data_format or "").startswith("NC") else "NHWC", name=name)
 
@@ -86,7 +92,9 @@ def moments(x: Any, axes: Any, shift: Any = None, keepdims: bool = False, name: 
     return arithmetic.cast(mean if keepdims else reduce_sum(mean, axes), x.dtype), arithmetic.cast(variance, x.dtype)
 
 
-def batch_normalization(x: Any, mean: Any, variance: Any, offset: Any, scale: Any, variance_epsilon: Any, name: str | None = None) -> Any:
+def batch_normalization(
+    x: Any, mean: Any, variance: Any, offset: Any, scale: Any, variance_epsilon: Any, name: str | None = None
+) -> Any:
     """scale * (x - mean) / sqrt(variance + variance_epsilon) + offset."""
     x = convert_to_tensor(x)
     factor = raw.Rsqrt(convert_to_tensor(variance) + variance_epsilon)
@@ -111,7 +119,9 @@ def _dropout(x: Any, rate: Any, noise_shape: Any, uniform: Callable[..., Any]) -
         kept = x / (1 - rate)
     if isinstance(noise_shape, list | tuple) or hasattr(noise_shape, "as_list"):
         noise_shape = [creation.shape(x)[axis] if size is None else size for axis, size in enumerate(noise_shape)]
-    return raw.SelectV2(uniform(creation.shape(x) if noise_shape is None else noise_shape, dtype=x.dtype) >= rate, kept, 0)
+    return raw.SelectV2(
+        uniform(creation.shape(x) if noise_shape is None else noise_shape, dtype=x.dtype) >= rate, kept, 0
+    )
 
 
 def dropout(x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None, name: str | None = None) -> Any:
@@ -119,9 +129,16 @@ def dropout(x: Any, rate: Any, noise_shape: Any = None, seed: int | None = None,
     return _dropout(x, rate, noise_shape, lambda shape, dtype: random.uniform(shape, dtype=dtype, seed=seed))
 
 
-def stateless_dropout(x: Any, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None, name: str | None = None) -> Any:
+def stateless_dropout(
+    x: Any, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None, name: str | None = None
+) -> Any:
     """Dropout whose choice follows from `seed` alone."""
-    return _dropout(x, rate, noise_shape, lambda shape, dtype: random.stateless_uniform(shape, seed, dtype=dtype, alg=rng_alg or "auto_select"))
+    return _dropout(
+        x,
+        rate,
+        noise_shape,
+        lambda shape, dtype: random.stateless_uniform(shape, seed, dtype=dtype, alg=rng_alg or "auto_select"),
+    )
 
 
 def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:
@@ -143,7 +160,11 @@ def sigmoid_cross_entropy_with_logits(labels: Any = None, logits: Any = None, na
     if not labels.shape.is_compatible_with(logits.shape):
         raise ValueError(f"logits {logits.shape} and labels {labels.shape} must have the same shape")
     positive = logits >= 0  # a select, since abs and relu have the wrong slope at zero
-    return raw.SelectV2(positive, logits, 0) - logits * labels + raw.Log1p(raw.Exp(raw.SelectV2(positive, -logits, logits)))
+    return (
+        raw.SelectV2(positive, logits, 0)
+        - logits * labels
+        + raw.Log1p(raw.Exp(raw.SelectV2(positive, -logits, logits)))
+    )
 
 
 def _rows(x: Any) -> Any:
@@ -158,14 +179,21 @@ def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: int = -1, 
     if axis != -1:
         order = [n for n in range(logits.ndim) if n != axis % logits.ndim] + [axis]
         logits, labels = raw.Transpose(logits, order), raw.Transpose(labels, order)
-    return raw.Reshape(raw.SoftmaxCrossEntropyWithLogits(_rows(logits), _rows(labels), name=name)[0], creation.shape(logits)[:-1])
+    return raw.Reshape(
+        raw.SoftmaxCrossEntropyWithLogits(_rows(logits), _rows(labels), name=name)[0], creation.shape(logits)[:-1]
+    )
 
 
 def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any, name: str | None = None) -> Any:
     """The cross-entropy of class numbers against the softmax of the logits."""
     logits, labels = convert_to_tensor(logits), convert_to_tensor(labels)
     if logits.ndim == 0 or not labels.shape.is_compatible_with(logits.shape[:-1]):
-        raise ValueError(errors.describe(f"labels {labels.shape} must have the shape of logits {logits.shape} without its last axis", errors.user_site()))
+        raise ValueError(
+            errors.describe(
+                f"labels {labels.shape} must have the shape of logits {logits.shape} without its last axis",
+                errors.user_site(),
+            )
+        )
     flat = labels if labels.ndim == 1 else raw.Reshape(labels, [-1])
     loss = raw.SparseSoftmaxCrossEntropyWithLogits(_rows(logits), flat, name=name)[0]
     return loss if labels.ndim == 1 else raw.Reshape(loss, creation.shape(labels))

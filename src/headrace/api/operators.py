@@ -67,7 +67,11 @@ def _operator(function: Binary, name: str, *, reflected: bool = False) -> Binary
             try:
                 y = convert_to_tensor(y, None, x.dtype)
             except (TypeError, ValueError):
-                if not reflected and hasattr(type(y), f"__r{name}__") and not isinstance(y, numbers.Number | list | tuple | np.ndarray):
+                if (
+                    not reflected
+                    and hasattr(type(y), f"__r{name}__")
+                    and not isinstance(y, numbers.Number | list | tuple | np.ndarray)
+                ):
                     return NotImplemented
                 raise
         return function(y, x, name=name) if reflected else function(x, y, name=name)
@@ -124,7 +128,9 @@ def slice_arguments(key: Any) -> tuple[list[Any], dict[str, int]]:
         items = [row[column] for row in rows]
         if all(type(item) is int for item in items):
             return convert_to_tensor(np.array(items, dtype.numpy))
-        return raw.Pack([item if type(item) is int or item.dtype is dtype else raw.Cast(item, DstT=dtype) for item in items])
+        return raw.Pack(
+            [item if type(item) is int or item.dtype is dtype else raw.Cast(item, DstT=dtype) for item in items]
+        )
 
     return [vector(column) for column in range(3)], masks
 

@@ -8,9 +8,10 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
 from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
+from headrace.core.tensor import TensorLike
 
 
-class RaggedTensor(CompositeTensor):
+class RaggedTensor(CompositeTensor, TensorLike):
     """Row `i` is `values[row_splits[i]:row_splits[i + 1]]`. Make one with a `from_` method."""
 
     __module__ = "tensorflow.python.ops.ragged.ragged_tensor"
@@ -20,15 +21,21 @@ class RaggedTensor(CompositeTensor):
         self.values, self.row_splits, self.dtype = values, row_splits, values.dtype
 
     @classmethod
-    def from_row_splits(cls, values: Any, row_splits: Any, name: str | None = None, validate: bool = True) -> "RaggedTensor":
+    def from_row_splits(
+        cls, values: Any, row_splits: Any, name: str | None = None, validate: bool = True
+    ) -> "RaggedTensor":
         values, splits = convert_to_tensor(values), convert_to_tensor(row_splits, dtype_hint=dtypes.int64)
         if validate:
             ends = raw.Equal(splits[0], 0) & raw.Equal(splits[-1], creation.shape(values, splits.dtype)[0])
-            raw.Assert(ends & raw.All(splits[:-1] <= splits[1:], 0), ["row_splits must rise from 0 to the number of values"])
+            raw.Assert(
+                ends & raw.All(splits[:-1] <= splits[1:], 0), ["row_splits must rise from 0 to the number of values"]
+            )
         return cls(values, splits)
 
     @classmethod
-    def from_row_lengths(cls, values: Any, row_lengths: Any, name: str | None = None, validate: bool = True) -> "RaggedTensor":
+    def from_row_lengths(
+        cls, values: Any, row_lengths: Any, name: str | None = None, validate: bool = True
+    ) -> "RaggedTensor":
         lengths = convert_to_tensor(row_lengths, dtype_hint=dtypes.int64)
         return cls.from_row_splits(values, shaping.concat([[0], raw.Cumsum(lengths, 0)], 0), name, validate)
 
@@ -46,7 +53,9 @@ class RaggedTensor(CompositeTensor):
     def to_tensor(self, default_value: Any = None, name: str | None = None) -> Any:
         inside = indexing.sequence_mask(self.row_lengths())
         shape = shaping.concat([creation.shape(inside), creation.shape(self.values)[1:]], 0)
-        blank = creation.zeros([], self.dtype) if default_value is None else convert_to_tensor(default_value, self.dtype)
+        blank = (
+            creation.zeros([], self.dtype) if default_value is None else convert_to_tensor(default_value, self.dtype)
+        )
         return raw.TensorScatterUpdate(raw.BroadcastTo(blank, shape), raw.Where(inside), self.values, name=name)
 
     def to_list(self) -> list[Any]:
@@ -66,8 +75,18 @@ class RaggedTensor(CompositeTensor):
 class RaggedTensorSpec(TypeSpec):
     """The type of a RaggedTensor."""
 
-    def __init__(self, shape: Any = None, dtype: Any = dtypes.float32, ragged_rank: int | None = None, row_splits_dtype: Any = dtypes.int64) -> None:
-        self.shape, self.dtype, self.row_splits_dtype = TensorShape(shape), dtypes.as_dtype(dtype), dtypes.as_dtype(row_splits_dtype)
+    def __init__(
+        self,
+        shape: Any = None,
+        dtype: Any = dtypes.float32,
+        ragged_rank: int | None = None,
+        row_splits_dtype: Any = dtypes.int64,
+    ) -> None:
+        self.shape, self.dtype, self.row_splits_dtype = (
+            TensorShape(shape),
+            dtypes.as_dtype(dtype),
+            dtypes.as_dtype(row_splits_dtype),
+        )
         self.ragged_rank = len(self.shape) - 1 if ragged_rank is None else ragged_rank
         if self.ragged_rank != 1:
             raise NotImplementedError("Only ragged tensors with one ragged dimension are implemented")
@@ -82,7 +101,10 @@ class RaggedTensorSpec(TypeSpec):
     @property
     def _component_specs(self) -> Any:
         rows = self.shape[0]
-        return [TensorSpec([None] + self.shape[2:], self.dtype), TensorSpec([None if rows is None else rows + 1], self.row_splits_dtype)]
+        return [
+            TensorSpec([None] + self.shape[2:], self.dtype),
+            TensorSpec([None if rows is None else rows + 1], self.row_splits_dtype),
+        ]
 
     def _to_components(self, value: RaggedTensor) -> Any:
         return [value.values, value.row_splits]

@@ -67,10 +67,19 @@ def _bounds(minval: Any, maxval: Any, dtype: Any) -> tuple[Any, Any]:
 
 
 def _scaled(values: Any, scale: Any, offset: Any, name: str | None) -> Any:
-    return raw.AddV2(values * convert_to_tensor(scale, values.dtype), convert_to_tensor(offset, values.dtype), name=name)
+    return raw.AddV2(
+        values * convert_to_tensor(scale, values.dtype), convert_to_tensor(offset, values.dtype), name=name
+    )
 
 
-def uniform(shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = dtypes.float32, seed: int | None = None, name: str | None = None) -> Any:
+def uniform(
+    shape: Any,
+    minval: Any = 0,
+    maxval: Any = None,
+    dtype: Any = dtypes.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Any:
     """Values spread evenly over [minval, maxval)."""
     low, high = _bounds(minval, maxval, dtype)
     if low.dtype.is_integer:
@@ -78,13 +87,25 @@ def uniform(shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = dtypes
     return _scaled(_draw(raw.RandomUniform, seed, as_shape_tensor(shape), dtype=dtype), high - low, low, name)
 
 
-def normal(shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, seed: int | None = None, name: str | None = None) -> Any:
+def normal(
+    shape: Any,
+    mean: Any = 0.0,
+    stddev: Any = 1.0,
+    dtype: Any = dtypes.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Any:
     """Normally distributed values."""
     return _scaled(_draw(raw.RandomStandardNormal, seed, as_shape_tensor(shape), dtype=dtype), stddev, mean, name)
 
 
 def truncated_normal(
-    shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, seed: int | None = None, name: str | None = None
+    shape: Any,
+    mean: Any = 0.0,
+    stddev: Any = 1.0,
+    dtype: Any = dtypes.float32,
+    seed: int | None = None,
+    name: str | None = None,
 ) -> Any:
     """Normally distributed values, drawn again while they are two deviations or more from the mean."""
     return _scaled(_draw(raw.TruncatedNormal, seed, as_shape_tensor(shape), dtype=dtype), stddev, mean, name)
@@ -96,27 +117,51 @@ def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Any
 
 
 def stateless_uniform(
-    shape: Any, seed: Any, minval: Any = 0, maxval: Any = None, dtype: Any = dtypes.float32, name: str | None = None, alg: Any = "auto_select"
+    shape: Any,
+    seed: Any,
+    minval: Any = 0,
+    maxval: Any = None,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
+    alg: Any = "auto_select",
 ) -> Any:
     """Like uniform, but a function of `seed`, which is two integers."""
     low, high = _bounds(minval, maxval, dtype)
     if low.dtype.is_integer:
         return raw.StatelessRandomUniformIntV2(as_shape_tensor(shape), *_generator(seed, alg), low, high, name=name)
-    return _scaled(raw.StatelessRandomUniformV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), high - low, low, name)
+    return _scaled(
+        raw.StatelessRandomUniformV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), high - low, low, name
+    )
 
 
 def stateless_normal(
-    shape: Any, seed: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None, alg: Any = "auto_select"
+    shape: Any,
+    seed: Any,
+    mean: Any = 0.0,
+    stddev: Any = 1.0,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
+    alg: Any = "auto_select",
 ) -> Any:
     """Like normal, but a function of `seed`."""
-    return _scaled(raw.StatelessRandomNormalV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), stddev, mean, name)
+    return _scaled(
+        raw.StatelessRandomNormalV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), stddev, mean, name
+    )
 
 
 def stateless_truncated_normal(
-    shape: Any, seed: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None, alg: Any = "auto_select"
+    shape: Any,
+    seed: Any,
+    mean: Any = 0.0,
+    stddev: Any = 1.0,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
+    alg: Any = "auto_select",
 ) -> Any:
     """Like truncated_normal, but a function of `seed`."""
-    return _scaled(raw.StatelessTruncatedNormalV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), stddev, mean, name)
+    return _scaled(
+        raw.StatelessTruncatedNormalV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), stddev, mean, name
+    )
 
 
 def stateless_shuffle(tensor: Any, seed: Any, alg: Any = "auto_select", name: str | None = None) -> Any:

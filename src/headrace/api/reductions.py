@@ -55,10 +55,15 @@ def reduce_logsumexp(input_tensor: Any, axis: Any = None, keepdims: bool = False
     return reduce_sum(raw.Log(reduce_sum(raw.Exp(x - largest), axis, True)) + largest, axis, keepdims, name)
 
 
-def count_nonzero(input: Any, axis: Any = None, keepdims: bool | None = None, dtype: Any = dtypes.int64, name: str | None = None) -> Any:
+def count_nonzero(
+    input: Any, axis: Any = None, keepdims: bool | None = None, dtype: Any = dtypes.int64, name: str | None = None
+) -> Any:
     """How many elements are not zero, False or empty."""
     x = convert_to_tensor(input)
-    return arithmetic.cast(reduce_sum(arithmetic.cast(raw.NotEqual(x, creation.zeros([], x.dtype)), dtypes.int64), axis, bool(keepdims)), dtype)
+    return arithmetic.cast(
+        reduce_sum(arithmetic.cast(raw.NotEqual(x, creation.zeros([], x.dtype)), dtypes.int64), axis, bool(keepdims)),
+        dtype,
+    )
 
 
 def argmax(input: Any, axis: Any = None, output_type: Any = dtypes.int64, name: str | None = None) -> Any:
@@ -94,7 +99,11 @@ unsorted_segment_sum, unsorted_segment_max, unsorted_segment_min = map(_by_segme
 
 
 def _on_values(function: Callable[[Any], Any], t: Any) -> Any:
-    return t.with_values(function(convert_to_tensor(t.values))) if isinstance(t, IndexedSlices) else function(convert_to_tensor(t))
+    return (
+        t.with_values(function(convert_to_tensor(t.values)))
+        if isinstance(t, IndexedSlices)
+        else function(convert_to_tensor(t))
+    )
 
 
 def clip_by_value(t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None) -> Any:
@@ -125,9 +134,13 @@ def global_norm(t_list: Any, name: str | None = None) -> Any:
     return raw.Sqrt(raw.AddN([reduce_sum(x * x) for x in values]), name=name)
 
 
-def clip_by_global_norm(t_list: Any, clip_norm: Any, use_norm: Any = None, name: str | None = None) -> tuple[list[Any], Any]:
+def clip_by_global_norm(
+    t_list: Any, clip_norm: Any, use_norm: Any = None, name: str | None = None
+) -> tuple[list[Any], Any]:
     """Scales all the tensors alike so that their global norm is at most `clip_norm`. Also gives that norm."""
     t_list = list(t_list)
     norm = convert_to_tensor(global_norm(t_list) if use_norm is None else use_norm)
-    scale = clip_norm * raw.Minimum(1 / norm, convert_to_tensor(1, norm.dtype) / clip_norm) + (norm - norm)  # NaN if it is infinite
+    scale = clip_norm * raw.Minimum(1 / norm, convert_to_tensor(1, norm.dtype) / clip_norm) + (
+        norm - norm
+    )  # NaN if it is infinite
     return [None if t is None else _on_values(lambda x: x * arithmetic.cast(scale, x.dtype), t) for t in t_list], norm

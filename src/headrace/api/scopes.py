@@ -9,7 +9,9 @@ from headrace.core import context
 from headrace.core.context import state
 from headrace.core.graph import Operation
 
-_DEVICE = re.compile(r"(/?(job:\w+|replica:\d+|task:\d+|(physical_)?(device:)?[A-Za-z]\w*:(\d+|\*)|(device:)?(CPU|GPU|cpu|gpu))(?=/|$))*/?")
+_DEVICE = re.compile(
+    r"(/?(job:\w+|replica:\d+|task:\d+|(physical_)?(device:)?[A-Za-z]\w*:(\d+|\*)|(device:)?(CPU|GPU|cpu|gpu))(?=/|$))*/?"
+)
 
 
 class name_scope:
@@ -58,7 +60,9 @@ def control_dependencies(control_inputs: Any) -> Iterator[None]:
         return
     before = graph.control_inputs
     ops = [getattr(item, "op", item) for item in control_inputs or ()]
-    graph.control_inputs = [] if control_inputs is None else before + [op for op in ops if isinstance(op, Operation) and op.graph is graph]
+    graph.control_inputs = (
+        [] if control_inputs is None else before + [op for op in ops if isinstance(op, Operation) and op.graph is graph]
+    )
     try:
         yield
     finally:

@@ -50,7 +50,9 @@ def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
 def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Any:
     """Removes the given axes of size 1, or all of them."""
     axis = constant_value(axis)
-    return raw.Squeeze(input, axis=() if axis is None else [axis] if not hasattr(axis, "__len__") else list(axis), name=name)
+    return raw.Squeeze(
+        input, axis=() if axis is None else [axis] if not hasattr(axis, "__len__") else list(axis), name=name
+    )
 
 
 def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str = "transpose") -> Any:
@@ -133,7 +135,9 @@ def pad(tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any
     for axis in range(paddings._dims[0]):
         extent = creation.shape(x)[axis]
         places = creation.range(-paddings[axis, 0], extent + paddings[axis, 1])
-        mirrored = raw.SelectV2(places < 0, -places - edge, raw.SelectV2(places < extent, places, 2 * extent - 2 + edge - places))
+        mirrored = raw.SelectV2(
+            places < 0, -places - edge, raw.SelectV2(places < extent, places, 2 * extent - 2 + edge - places)
+        )
         x = raw.GatherV2(x, mirrored, axis)
     return x
 
@@ -143,7 +147,9 @@ def roll(input: Any, shift: Any, axis: Any, name: str | None = None) -> Any:
     x = convert_to_tensor(input)
     for distance, along in zip(unstack(reshape(shift, [-1])), unstack(reshape(axis, [-1])), strict=True):
         extent = creation.shape(x)[along]
-        x = raw.GatherV2(x, (creation.range(extent) - raw.Cast(distance, DstT=dtypes.int32)) % raw.Maximum(extent, 1), along)
+        x = raw.GatherV2(
+            x, (creation.range(extent) - raw.Cast(distance, DstT=dtypes.int32)) % raw.Maximum(extent, 1), along
+        )
     return x
 
 

@@ -10,17 +10,23 @@ from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
 from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from headrace.core.static_values import static_argument
+from headrace.core.tensor import TensorLike
 
 
-class SparseTensor(CompositeTensor):
+class SparseTensor(CompositeTensor, TensorLike):
     """Stands for zeros of `dense_shape`, with `values[i]` at the coordinates `indices[i]`."""
 
     __module__ = "tensorflow.python.framework.sparse_tensor"
 
     def __init__(self, indices: Any, values: Any, dense_shape: Any) -> None:
-        self.indices, self.dense_shape = convert_to_tensor(indices, dtypes.int64), convert_to_tensor(dense_shape, dtypes.int64)
+        self.indices, self.dense_shape = (
+            convert_to_tensor(indices, dtypes.int64),
+            convert_to_tensor(dense_shape, dtypes.int64),
+        )
         self.values = convert_to_tensor(values)
-        self.indices.shape.assert_is_compatible_with([self.values.shape.with_rank(1)[0], self.dense_shape.shape.with_rank(1)[0]])
+        self.indices.shape.assert_is_compatible_with(
+            [self.values.shape.with_rank(1)[0], self.dense_shape.shape.with_rank(1)[0]]
+        )
         self.dtype, self.shape = self.values.dtype, TensorShape(static_argument(self.dense_shape))
 
     def get_shape(self) -> TensorShape:
@@ -58,7 +64,11 @@ class SparseTensorSpec(TypeSpec):
     @property
     def _component_specs(self) -> Any:
         rank = self.shape.rank
-        return [TensorSpec([None, rank], dtypes.int64), TensorSpec([None], self.dtype), TensorSpec([rank], dtypes.int64)]
+        return [
+            TensorSpec([None, rank], dtypes.int64),
+            TensorSpec([None], self.dtype),
+            TensorSpec([rank], dtypes.int64),
+        ]
 
     def _to_components(self, value: SparseTensor) -> Any:
         return [value.indices, value.values, value.dense_shape]
@@ -69,9 +79,15 @@ class SparseTensorSpec(TypeSpec):
         return result
 
 
-def to_dense(sp_input: SparseTensor, default_value: Any = None, validate_indices: bool = True, name: str | None = None) -> Any:
+def to_dense(
+    sp_input: SparseTensor, default_value: Any = None, validate_indices: bool = True, name: str | None = None
+) -> Any:
     """The dense tensor, with `default_value` where there is no entry."""
-    blank = creation.zeros([], sp_input.dtype) if default_value is None else convert_to_tensor(default_value, sp_input.dtype)
+    blank = (
+        creation.zeros([], sp_input.dtype)
+        if default_value is None
+        else convert_to_tensor(default_value, sp_input.dtype)
+    )
     dense = raw.TensorScatterUpdate(raw.Fill(sp_input.dense_shape, blank), sp_input.indices, sp_input.values, name=name)
     dense.set_shape(sp_input.shape)
     return dense
@@ -87,12 +103,19 @@ def from_dense(tensor: Any, name: str | None = None) -> SparseTensor:
 def _on_union(combine: Callable[..., Any], a: SparseTensor, b: SparseTensor) -> SparseTensor:
     """Combines two tensors of one shape at every place where either has an entry."""
     strides = raw.Cumprod(a.dense_shape, 0, exclusive=True, reverse=True)
-    raw.Assert(raw.All(raw.Equal(a.dense_shape, b.dense_shape), 0), ["the shapes differ:", a.dense_shape, b.dense_shape])
+    raw.Assert(
+        raw.All(raw.Equal(a.dense_shape, b.dense_shape), 0), ["the shapes differ:", a.dense_shape, b.dense_shape]
+    )
     keys, places = indexing.unique(raw.Sum(shaping.concat([a.indices, b.indices], 0) * strides, 1))
     order, count = indexing.argsort(keys), creation.size(a.values)
     places = raw.GatherV2(raw.InvertPermutation(order), places, 0)
-    spread = [raw.UnsortedSegmentSum(x.values, at, creation.size(keys)) for x, at in ((a, places[:count]), (b, places[count:]))]
-    result = SparseTensor(raw.GatherV2(keys, order, 0)[:, None] // strides % a.dense_shape, combine(*spread), a.dense_shape)
+    spread = [
+        raw.UnsortedSegmentSum(x.values, at, creation.size(keys))
+        for x, at in ((a, places[:count]), (b, places[count:]))
+    ]
+    result = SparseTensor(
+        raw.GatherV2(keys, order, 0)[:, None] // strides % a.dense_shape, combine(*spread), a.dense_shape
+    )
     result.set_shape(a.shape)
     return result
 
@@ -106,7 +129,9 @@ def add(a: Any, b: Any, threshold: Any = 0) -> Any:
         return raw.TensorScatterAdd(dense, sparse.indices, sparse.values)
     total = _on_union(raw.AddV2, a, b)
     kept = ~(abs(total.values) < threshold)
-    return SparseTensor(indexing.boolean_mask(total.indices, kept), indexing.boolean_mask(total.values, kept), total.dense_shape)
+    return SparseTensor(
+        indexing.boolean_mask(total.indices, kept), indexing.boolean_mask(total.values, kept), total.dense_shape
+    )
 
 
 def maximum(sp_a: SparseTensor, sp_b: SparseTensor, name: str | None = None) -> SparseTensor:

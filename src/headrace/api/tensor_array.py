@@ -41,7 +41,9 @@ class TensorArray(CompositeTensor):
         known = None if dynamic_size or size is None else constant_value(size)
         self._count = None if known is None else int(known)
         if flow is None:
-            flow = raw.TensorListReserve(encoded(self._element_dims), raw.Cast(size, DstT=dtypes.int32), element_dtype=self.dtype, name=name)
+            flow = raw.TensorListReserve(
+                encoded(self._element_dims), raw.Cast(size, DstT=dtypes.int32), element_dtype=self.dtype, name=name
+            )
         self._flow = flow
 
     @property
@@ -58,8 +60,10 @@ class TensorArray(CompositeTensor):
 
     def _with(self, flow: Any, element_dims: shapes.Shape) -> "TensorArray":
         if not shapes.compatible(self._element_dims, element_dims):
-            problem = f"The TensorArray holds elements of shape {self.element_shape}, but this one has {TensorShape(element_dims)}"
-            raise ValueError(errors.describe(problem, errors.user_site(), "pass infer_shape=False for elements of several shapes"))
+            problem = f"The TensorArray holds elements of shape {self.element_shape}, not {TensorShape(element_dims)}"
+            raise ValueError(
+                errors.describe(problem, errors.user_site(), "pass infer_shape=False for elements of several shapes")
+            )
         result = self if state.graph is None else copy.copy(self)
         result._flow = flow()
         if self._infer_shape:
@@ -80,17 +84,28 @@ class TensorArray(CompositeTensor):
         return index
 
     def read(self, index: Any, name: str | None = None) -> Any:
-        return raw.TensorListGetItem(self._flow, self._index(index), encoded(self._element_dims), element_dtype=self.dtype, name=name)
+        return raw.TensorListGetItem(
+            self._flow, self._index(index), encoded(self._element_dims), element_dtype=self.dtype, name=name
+        )
 
     def write(self, index: Any, value: Any, name: str | None = None) -> "TensorArray":
-        value, index, grows = convert_to_tensor(value, dtype_hint=self.dtype), self._index(index, grows=self.dynamic_size), self.dynamic_size
-        return self._with(lambda: raw.TensorListSetItem(self._flow, index, value, resize_if_index_out_of_bounds=grows, name=name), value._dims)
+        value, index, grows = (
+            convert_to_tensor(value, dtype_hint=self.dtype),
+            self._index(index, grows=self.dynamic_size),
+            self.dynamic_size,
+        )
+        return self._with(
+            lambda: raw.TensorListSetItem(self._flow, index, value, resize_if_index_out_of_bounds=grows, name=name),
+            value._dims,
+        )
 
     def stack(self, name: str | None = None) -> Any:
         count = -1 if self._count is None else self._count
         if state.graph is None and self._element_dims is None and not self.size():
             return creation.zeros([0], self.dtype)
-        return raw.TensorListStack(self._flow, encoded(self._element_dims), element_dtype=self.dtype, num_elements=count, name=name)
+        return raw.TensorListStack(
+            self._flow, encoded(self._element_dims), element_dtype=self.dtype, num_elements=count, name=name
+        )
 
     def unstack(self, value: Any, name: str | None = None) -> "TensorArray":
         value = convert_to_tensor(value, self.dtype)
@@ -104,7 +119,9 @@ class TensorArray(CompositeTensor):
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
         indices, value = convert_to_tensor(indices), convert_to_tensor(value, self.dtype)
         count = creation.size(indices)
-        return while_loop(lambda i, _: i < count, lambda i, array: (i + 1, array.write(indices[i], value[i])), (0, self))[1]
+        return while_loop(
+            lambda i, _: i < count, lambda i, array: (i + 1, array.write(indices[i], value[i])), (0, self)
+        )[1]
 
     def concat(self, name: str | None = None) -> Any:
         hint = encoded(self._element_dims and (None, *self._element_dims[1:]))
@@ -112,7 +129,9 @@ class TensorArray(CompositeTensor):
 
     def split(self, value: Any, lengths: Any, name: str | None = None) -> "TensorArray":
         value, lengths = convert_to_tensor(value, self.dtype), raw.Cast(lengths, DstT=dtypes.int64)
-        result = self._with(lambda: raw.TensorListSplit(value, -1, lengths, name=name), value._dims and (None, *value._dims[1:]))
+        result = self._with(
+            lambda: raw.TensorListSplit(value, -1, lengths, name=name), value._dims and (None, *value._dims[1:])
+        )
         result._count = None
         return result
 
@@ -120,9 +139,21 @@ class TensorArray(CompositeTensor):
 class TensorArraySpec(TypeSpec):
     """The type of a TensorArray."""
 
-
-    def __init__(self, element_shape: Any = None, dtype: Any = dtypes.float32, dynamic_size: bool = False, infer_shape: bool = True, _size: Any = (None,)) -> None:
-        self._parts = (TensorShape(element_shape), dtypes.as_dtype(dtype), dynamic_size, infer_shape, TensorShape(_size))
+    def __init__(
+        self,
+        element_shape: Any = None,
+        dtype: Any = dtypes.float32,
+        dynamic_size: bool = False,
+        infer_shape: bool = True,
+        _size: Any = (None,),
+    ) -> None:
+        self._parts = (
+            TensorShape(element_shape),
+            dtypes.as_dtype(dtype),
+            dynamic_size,
+            infer_shape,
+            TensorShape(_size),
+        )
 
     @property
     def value_type(self) -> type:
@@ -140,6 +171,8 @@ class TensorArraySpec(TypeSpec):
 
     def _from_components(self, components: Any) -> TensorArray:
         element_shape, dtype, dynamic_size, infer_shape, size = self._parts
-        array = TensorArray(dtype, dynamic_size=dynamic_size, flow=components, infer_shape=infer_shape, element_shape=element_shape)
+        array = TensorArray(
+            dtype, dynamic_size=dynamic_size, flow=components, infer_shape=infer_shape, element_shape=element_shape
+        )
         array._count = size[0]
         return array

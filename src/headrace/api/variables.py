@@ -63,7 +63,9 @@ def _first_value(initial_value: Any, dtype: Any) -> EagerTensor:
             return Replay().value(value)
         except TypeError:
             problem = "A variable's initial value depends on a tensor that has no value yet"
-            raise ValueError(errors.describe(problem, errors.user_site(), "make the variable outside the function")) from None
+            raise ValueError(
+                errors.describe(problem, errors.user_site(), "make the variable outside the function")
+            ) from None
 
 
 class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
@@ -128,7 +130,9 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
 
     def _eager_value(self) -> EagerTensor:
         if state.graph is not None:
-            raise NotImplementedError(errors.describe("A variable has no NumPy value while a function is traced", errors.user_site()))
+            raise NotImplementedError(
+                errors.describe("A variable has no NumPy value while a function is traced", errors.user_site())
+            )
         return EagerTensor(self.handle._value.read(), self.dtype)
 
     def numpy(self) -> Any:
@@ -152,7 +156,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     def __iter__(self) -> Iterator[Any]:
         return iter(self.value())
 
-    def __getitem__(self, key: Any) -> Any:  # type: ignore[override]
+    def __getitem__(self, key: Any) -> Any:
         """The slice, which has an `assign` method too."""
         part = self.value()[key]
         part.assign = functools.partial(self._assign_slice, key)
@@ -161,7 +165,9 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     def _assign_slice(self, key: Any, value: Any, name: str | None = None) -> Any:
         whole, (bounds, masks) = self.value(), slice_arguments(key)
         shape = raw.Shape(whole, out_type=bounds[0].dtype)
-        part = raw.BroadcastTo(convert_to_tensor(value, self.dtype), raw.Shape(raw.StridedSlice(whole, *bounds, **masks)))
+        part = raw.BroadcastTo(
+            convert_to_tensor(value, self.dtype), raw.Shape(raw.StridedSlice(whole, *bounds, **masks))
+        )
         inside = raw.StridedSliceGrad(shape, *bounds, raw.Fill(raw.Shape(part), True), **masks)
         return self.assign(raw.SelectV2(inside, raw.StridedSliceGrad(shape, *bounds, part, **masks), whole))
 
@@ -178,11 +184,19 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     def _after(self, update: Any, read_value: bool = True) -> Any:
         return self if read_value else update
 
-    def assign_add(self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True) -> Any:
-        return self._after(raw.AssignAddVariableOp(self._used(), convert_to_tensor(delta, self.dtype), name=name), read_value)
+    def assign_add(
+        self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        return self._after(
+            raw.AssignAddVariableOp(self._used(), convert_to_tensor(delta, self.dtype), name=name), read_value
+        )
 
-    def assign_sub(self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True) -> Any:
-        return self._after(raw.AssignSubVariableOp(self._used(), convert_to_tensor(delta, self.dtype), name=name), read_value)
+    def assign_sub(
+        self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
+    ) -> Any:
+        return self._after(
+            raw.AssignSubVariableOp(self._used(), convert_to_tensor(delta, self.dtype), name=name), read_value
+        )
 
     def sparse_read(self, indices: Any, name: str | None = None) -> Any:
         return raw.ResourceGather(self._used(), indices, dtype=self.dtype, name=name)
@@ -194,7 +208,9 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         if not isinstance(sparse_delta, IndexedSlices):
             raise TypeError(f"sparse_delta must be tf.IndexedSlices, not {type(sparse_delta).__name__}")
         values = convert_to_tensor(sparse_delta.values, self.dtype)
-        return self._after(getattr(raw, f"ResourceScatter{kind}")(self._used(), sparse_delta.indices, values, name=name))
+        return self._after(
+            getattr(raw, f"ResourceScatter{kind}")(self._used(), sparse_delta.indices, values, name=name)
+        )
 
     def _scatter_nd(self, kind: str, /, indices: Any, updates: Any, name: str | None = None) -> Any:
         updates = convert_to_tensor(updates, self.dtype)
@@ -203,9 +219,15 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     scatter_update, scatter_add = functools.partialmethod(_scatter, "Update"), functools.partialmethod(_scatter, "Add")
     scatter_sub, scatter_mul = functools.partialmethod(_scatter, "Sub"), functools.partialmethod(_scatter, "Mul")
     scatter_max, scatter_min = functools.partialmethod(_scatter, "Max"), functools.partialmethod(_scatter, "Min")
-    scatter_nd_update, scatter_nd_add = functools.partialmethod(_scatter_nd, "Update"), functools.partialmethod(_scatter_nd, "Add")
+    scatter_nd_update, scatter_nd_add = (
+        functools.partialmethod(_scatter_nd, "Update"),
+        functools.partialmethod(_scatter_nd, "Add"),
+    )
     scatter_nd_sub = functools.partialmethod(_scatter_nd, "Sub")
-    scatter_nd_max, scatter_nd_min = functools.partialmethod(_scatter_nd, "Max"), functools.partialmethod(_scatter_nd, "Min")
+    scatter_nd_max, scatter_nd_min = (
+        functools.partialmethod(_scatter_nd, "Max"),
+        functools.partialmethod(_scatter_nd, "Min"),
+    )
 
     def _refuse_in_place(self, other: Any) -> Any:
         problem = "A variable has no in-place operators such as +="
@@ -214,7 +236,9 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     __iadd__ = __isub__ = __imul__ = __itruediv__ = __ipow__ = _refuse_in_place
 
     def _arguments(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("trainable", "constraint", "synchronization", "aggregation", "shape")}
+        kept = {
+            name: getattr(self, name) for name in ("trainable", "constraint", "synchronization", "aggregation", "shape")
+        }
         return kept | {"name": self._shared_name}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Variable":

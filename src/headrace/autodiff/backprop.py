@@ -66,7 +66,9 @@ def reaching(records: Iterable[Record], sources: Iterable[Any]) -> tuple[list[Re
     return kept, dependent
 
 
-def backpropagate(records: Iterable[Record], targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any]) -> list[Any]:
+def backpropagate(
+    records: Iterable[Record], targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any]
+) -> list[Any]:
     """The gradient for each source, or None where no target depends on it. A seed of None is skipped."""
     kept, dependent = reaching(records, sources)
     wanted = {id(source) for source in sources}
@@ -85,7 +87,9 @@ def backpropagate(records: Iterable[Record], targets: Sequence[Any], seeds: Sequ
             gradient = None if parts is None else total(parts)
             if gradient is not None and id(output) in wanted:
                 pending[id(output)] = [gradient]
-            incoming.append(convert_to_tensor(gradient) if type(gradient) is IndexedSlices and not takes_slices else gradient)
+            incoming.append(
+                convert_to_tensor(gradient) if type(gradient) is IndexedSlices and not takes_slices else gradient
+            )
         record.needed = [id(x) in dependent for x in record.inputs]
         for x, needed, gradient in zip(record.inputs, record.needed, record.gradient(record, *incoming)):
             if needed and callable(gradient):

@@ -54,12 +54,16 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         variable_accessed(variable)
     outputs = [convert_to_tensor(item) for item in nest.flatten(result)]
     positions = [position for position, arg in enumerate(flat_args) if is_tensor(arg)]
-    inputs = [x.handle if is_variable(x) else convert_to_tensor(x) for x in [flat_args[i] for i in positions] + variables]
+    inputs = [
+        x.handle if is_variable(x) else convert_to_tensor(x) for x in [flat_args[i] for i in positions] + variables
+    ]
     count, arity = len(outputs), len(flat_args)
 
     def gradient(node: Any, *incoming: Any) -> list[Any]:
         upstream = [zero_gradient(y) if dy is None else dy for dy, y in zip(incoming[:count], node.outputs)]
-        by_args, by_variables = own_gradient(*upstream, variables=variables) if variables else (own_gradient(*upstream), [])
+        by_args, by_variables = (
+            own_gradient(*upstream, variables=variables) if variables else (own_gradient(*upstream), [])
+        )
         by_args, by_variables = nest.flatten(by_args), nest.flatten(by_variables)
         if len(by_args) != arity or len(by_variables) != len(variables):
             raise ValueError(
@@ -67,7 +71,9 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
                 + f" and {len(by_variables)} for {len(variables)} variables" * bool(variables)
             )
         found = [by_args[i] for i in positions] + by_variables
-        return [None] * count + [dx if dx is None or type(dx) is IndexedSlices else convert_to_tensor(dx) for dx in found]
+        return [None] * count + [
+            dx if dx is None or type(dx) is IndexedSlices else convert_to_tensor(dx) for dx in found
+        ]
 
     return nest.pack_sequence_as(result, raw.IdentityN(outputs + inputs, _gradient=gradient)[:count])
 

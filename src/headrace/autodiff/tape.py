@@ -34,7 +34,9 @@ def _watchable(value: Any, role: str) -> Any:
     if is_variable(value):
         return value.handle
     if not isinstance(value, Tensor):
-        raise (ValueError if role == "watch" else TypeError)(f"A tape can only {role} a tensor or a variable, not {value!r}")
+        raise (ValueError if role == "watch" else TypeError)(
+            f"A tape can only {role} a tensor or a variable, not {value!r}"
+        )
     return value
 
 
@@ -83,11 +85,15 @@ class GradientTape:
         if id(tensor) in self._watched:
             return True
         # Differentiating a loop or a branch gives it more outputs, after it was recorded.
-        return type(tensor) is SymbolicTensor and tensor.op.op_def.reenters and id(tensor.op.outputs[0]) in self._watched
+        return (
+            type(tensor) is SymbolicTensor and tensor.op.op_def.reenters and id(tensor.op.outputs[0]) in self._watched
+        )
 
     def record(self, gradient: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], attrs: Any) -> None:
         watched = self._watched
-        if not watched.keys().isdisjoint(map(id, inputs)) or (state.graph is not None and any(map(self.watches, inputs))):
+        if not watched.keys().isdisjoint(map(id, inputs)) or (
+            state.graph is not None and any(map(self.watches, inputs))
+        ):
             self._records.append(Record(gradient, inputs, outputs, attrs))
             for output in outputs:
                 watched[id(output)] = output
@@ -104,7 +110,11 @@ class GradientTape:
         self._clear()
 
     def gradient(
-        self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: Any = UnconnectedGradients.NONE
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
     ) -> Any:
         """The gradient of the sum of `target` by each of `sources`, in the structure of `sources`."""
         if self._used:
@@ -122,7 +132,11 @@ class GradientTape:
             self.__exit__()
             self._records, self._watched, self._used = [], {}, True
         seeds = [
-            None if y is None or not is_differentiable(y) else raw.OnesLike(y) if seed is None else convert_to_tensor(seed, dtype_hint=y.dtype)
+            None
+            if y is None or not is_differentiable(y)
+            else raw.OnesLike(y)
+            if seed is None
+            else convert_to_tensor(seed, dtype_hint=y.dtype)
             for y, seed in zip(targets, given)
         ]
         live = [source for source in flat if id(source) in watched and is_differentiable(source)]

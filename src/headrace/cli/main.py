@@ -23,6 +23,7 @@ def _info() -> None:
     machine, kernels = host(), cache.KernelCache(cache.default_folder())
     sizes = [size for _, size, _ in kernels.entries()]
     held = f"{len(sizes)} kernels, {sum(sizes) / 2**20:.1f} of {kernels.limit >> 20} MB"
+    state = held if kernels.usable else "unused: others can write it, or you cannot"
     rows = {
         "headrace": importlib.metadata.version("headrace"),
         "TensorFlow API": config.__version__,
@@ -32,7 +33,7 @@ def _info() -> None:
         "CPU": f"{machine.cpu} ({machine.triple})",
         "vector width": f"{8 * machine.vector_bytes} bits, {machine.registers} registers",
         "threads": threads.thread_count(),
-        "kernel cache": f"{kernels.folder} ({held if kernels.usable else 'not in use: it is not a folder that only you can write'})",
+        "kernel cache": f"{kernels.folder} ({state})",
     }
     for name, value in rows.items():
         print(f"{name:16}{value}")
@@ -44,7 +45,11 @@ def main() -> None:
     parser = argparse.ArgumentParser("headrace", description="TensorFlow programs on headrace's compiler.")
     parser.add_argument("--version", action="version", version=f"headrace {importlib.metadata.version('headrace')}")
     commands = parser.add_subparsers(dest="command", required=True)
-    run = commands.add_parser("run", help="run a program with headrace as its tensorflow", usage="headrace run (SCRIPT | -m MODULE) [ARG ...]")
+    run = commands.add_parser(
+        "run", help="run a program with headrace as its tensorflow", usage="headrace run (SCRIPT | -m MODULE) [ARG ...]"
+    )
     run.add_argument("program", nargs="+", help="what you would pass to python")
-    commands.add_parser("info", help="show versions, devices, vector width, threads and the kernel cache").set_defaults(action=_info)
+    commands.add_parser("info", help="show versions, devices, vector width, threads and the kernel cache").set_defaults(
+        action=_info
+    )
     parser.parse_args().action()

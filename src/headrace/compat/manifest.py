@@ -3,12 +3,13 @@
 Each namespace maps modules of headrace to names. `public=own` gives a name that differs.
 """
 
-_SHARED_MATH = """abs acos acosh add_n asin asinh atan atan2 atanh cos cosh divide equal exp floor greater greater_equal
-    less less_equal logical_and logical_not logical_or maximum minimum multiply negative not_equal pow round scalar_mul
-    sigmoid sign sin sinh sqrt square subtract tan tanh"""
-_SHARED_REDUCTIONS = "argmax argmin cumsum reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min reduce_prod reduce_sum"
-_DTYPES = """DType as_dtype bfloat16 bool complex128 complex64 double float16 float32 float64 half int16 int32 int64 int8
-    qint16 qint32 qint8 quint16 quint8 resource string uint16 uint32 uint64 uint8 variant"""
+_SHARED_MATH = """abs acos acosh add_n asin asinh atan atan2 atanh cos cosh divide equal exp floor greater
+    greater_equal less less_equal logical_and logical_not logical_or maximum minimum multiply negative not_equal pow
+    round scalar_mul sigmoid sign sin sinh sqrt square subtract tan tanh"""
+_SHARED_REDUCTIONS = """argmax argmin cumsum reduce_all reduce_any reduce_logsumexp reduce_max reduce_mean reduce_min
+    reduce_prod reduce_sum"""
+_DTYPES = """DType as_dtype bfloat16 bool complex128 complex64 double float16 float32 float64 half int16 int32 int64
+    int8 qint16 qint32 qint8 quint16 quint8 resource string uint16 uint32 uint64 uint8 variant"""
 _CARDINALITY = "AUTOTUNE INFINITE_CARDINALITY=INFINITE UNKNOWN_CARDINALITY=UNKNOWN"
 _TRACKING = "AutoTrackable Trackable no_automatic_dependency_tracking"
 
@@ -16,12 +17,12 @@ PUBLIC: dict[str, dict[str, str]] = {
     "": {
         "api.arithmetic": f"{_SHARED_MATH} bitcast cast complex realdiv truncatediv truncatemod",
         "api.config": "__version__",
-        "api.creation": """broadcast_dynamic_shape broadcast_static_shape constant eye fill linspace newaxis ones ones_like
-            range rank shape size zeros zeros_like""",
+        "api.creation": """broadcast_dynamic_shape broadcast_static_shape constant eye fill linspace newaxis ones
+            ones_like range rank shape size zeros zeros_like""",
         "api.debugging": "Assert assert_equal assert_greater assert_less print",
         "api.functional": "map_fn numpy_function scan",
-        "api.indexing": """argsort boolean_mask gather gather_nd one_hot scatter_nd sequence_mask slice sort strided_slice
-            tensor_scatter_nd_add tensor_scatter_nd_max tensor_scatter_nd_min tensor_scatter_nd_sub
+        "api.indexing": """argsort boolean_mask gather gather_nd one_hot scatter_nd sequence_mask slice sort
+            strided_slice tensor_scatter_nd_add tensor_scatter_nd_max tensor_scatter_nd_min tensor_scatter_nd_sub
             tensor_scatter_nd_update unique where""",
         "api.linalg": "einsum matmul norm tensordot",
         "api.module": "Module",
@@ -29,8 +30,8 @@ PUBLIC: dict[str, dict[str, str]] = {
         "api.ragged": "RaggedTensor RaggedTensorSpec",
         "api.reductions": f"{_SHARED_REDUCTIONS} clip_by_global_norm clip_by_norm clip_by_value",
         "api.scopes": "control_dependencies device get_current_name_scope name_scope",
-        "api.shaping": """broadcast_to concat ensure_shape expand_dims identity identity_n meshgrid pad repeat reshape reverse
-            roll split squeeze stack stop_gradient tile transpose unstack""",
+        "api.shaping": """broadcast_to concat ensure_shape expand_dims identity identity_n meshgrid pad repeat reshape
+            reverse roll split squeeze stack stop_gradient tile transpose unstack""",
         "api.sparse": "SparseTensor SparseTensorSpec",
         "api.tensor_array": "TensorArray TensorArraySpec",
         "api.variables": "Variable VariableAggregation VariableSynchronization variable_creator_scope",
@@ -56,8 +57,8 @@ PUBLIC: dict[str, dict[str, str]] = {
     "bitwise": {"api.arithmetic": "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift"},
     "compat.v1": {"api.creation": "placeholder", "core.shapes": "Dimension"},
     "config": {
-        "api.config": """LogicalDevice PhysicalDevice get_soft_device_placement get_visible_devices list_logical_devices
-            list_physical_devices""",
+        "api.config": """LogicalDevice PhysicalDevice get_soft_device_placement get_visible_devices
+            list_logical_devices list_physical_devices""",
         "function.polymorphic": "functions_run_eagerly run_functions_eagerly",
     },
     "config.experimental": {"api.config": "get_visible_devices list_logical_devices list_physical_devices"},
@@ -79,49 +80,49 @@ PUBLIC: dict[str, dict[str, str]] = {
     },
     "distribute": {
         "compat.absent": "MultiWorkerMirroredStrategy TPUStrategy",
-        "distribute.strategy": """DistributedDataset DistributedIterator DistributedValues ReduceOp ReplicaContext Strategy
-            StrategyExtended get_replica_context get_strategy has_strategy in_cross_replica_context""",
+        "distribute.strategy": """DistributedDataset DistributedIterator DistributedValues ReduceOp ReplicaContext
+            Strategy StrategyExtended get_replica_context get_strategy has_strategy in_cross_replica_context""",
     },
     "dtypes": {"api.arithmetic": "cast complex", "core.dtypes": _DTYPES},
     "dtypes.experimental": {
-        "core.dtypes": """float4_e2m1fn float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz int2
-            int4 uint2 uint4""",
+        "core.dtypes": """float4_e2m1fn float8_e4m3b11fnuz float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
+            int2 int4 uint2 uint4""",
     },
     "errors": {
         "core.errors": """ABORTED ALREADY_EXISTS CANCELLED DATA_LOSS DEADLINE_EXCEEDED FAILED_PRECONDITION INTERNAL
-            INVALID_ARGUMENT NOT_FOUND OK OUT_OF_RANGE PERMISSION_DENIED RESOURCE_EXHAUSTED UNAUTHENTICATED UNAVAILABLE
-            UNIMPLEMENTED UNKNOWN AbortedError AlreadyExistsError CancelledError DataLossError DeadlineExceededError
-            FailedPreconditionError InaccessibleTensorError InternalError InvalidArgumentError NotFoundError OpError
-            OperatorNotAllowedInGraphError OutOfRangeError PermissionDeniedError ResourceExhaustedError
-            UnauthenticatedError UnavailableError UnimplementedError UnknownError""",
+            INVALID_ARGUMENT NOT_FOUND OK OUT_OF_RANGE PERMISSION_DENIED RESOURCE_EXHAUSTED UNAUTHENTICATED
+            UNAVAILABLE UNIMPLEMENTED UNKNOWN AbortedError AlreadyExistsError CancelledError DataLossError
+            DeadlineExceededError FailedPreconditionError InaccessibleTensorError InternalError InvalidArgumentError
+            NotFoundError OpError OperatorNotAllowedInGraphError OutOfRangeError PermissionDeniedError
+            ResourceExhaustedError UnauthenticatedError UnavailableError UnimplementedError UnknownError""",
     },
     "experimental": {"data.elements": "Optional"},
     "experimental.dtensor": {"compat.absent": "Layout Mesh"},
     "linalg": {
         "api.creation": "eye",
-        "api.linalg": "band_part einsum l2_normalize matmul matrix_transpose matvec norm tensordot",
+        "api.linalg": "band_part diag_part einsum l2_normalize matmul matrix_transpose matvec norm qr tensordot",
         "api.reductions": "global_norm",
     },
     "math": {
-        "api.arithmetic": f"""{_SHARED_MATH} ceil conj divide_no_nan erf erfc expm1 floordiv floormod imag is_finite is_inf
-            is_nan log log1p log_sigmoid logical_xor mod=floormod multiply_no_nan real reciprocal rint rsqrt softplus
-            softsign squared_difference""",
+        "api.arithmetic": f"""{_SHARED_MATH} ceil conj divide_no_nan erf erfc expm1 floordiv floormod imag is_finite
+            is_inf is_nan log log1p log_sigmoid logical_xor mod=floormod multiply_no_nan real reciprocal rint rsqrt
+            softplus softsign squared_difference""",
         "api.indexing": "in_top_k invert_permutation top_k",
         "api.linalg": "l2_normalize",
         "api.nn": "log_softmax softmax",
         "api.operators": "add truediv",
-        "api.reductions": f"""{_SHARED_REDUCTIONS} count_nonzero cumprod reduce_std reduce_variance unsorted_segment_max
-            unsorted_segment_min unsorted_segment_sum""",
+        "api.reductions": f"""{_SHARED_REDUCTIONS} count_nonzero cumprod reduce_std reduce_variance
+            unsorted_segment_max unsorted_segment_min unsorted_segment_sum""",
     },
     "nest": {"core.nest": "assert_same_structure flatten is_nested map_structure pack_sequence_as"},
     "nn": {
         "api.arithmetic": "sigmoid softplus softsign tanh",
-        "api.convolution": """avg_pool avg_pool1d avg_pool2d avg_pool3d conv1d conv2d conv2d_transpose conv3d conv_transpose
-            convolution depthwise_conv2d max_pool max_pool1d max_pool2d max_pool3d separable_conv2d""",
+        "api.convolution": """avg_pool avg_pool1d avg_pool2d avg_pool3d conv1d conv2d conv2d_transpose conv3d
+            conv_transpose convolution depthwise_conv2d max_pool max_pool1d max_pool2d max_pool3d separable_conv2d""",
         "api.indexing": "in_top_k top_k",
         "api.linalg": "l2_normalize",
-        "api.nn": """batch_normalization bias_add dropout elu embedding_lookup gelu l2_loss leaky_relu log_softmax moments relu
-            relu6 selu sigmoid_cross_entropy_with_logits silu softmax softmax_cross_entropy_with_logits
+        "api.nn": """batch_normalization bias_add dropout elu embedding_lookup gelu l2_loss leaky_relu log_softmax
+            moments relu relu6 selu sigmoid_cross_entropy_with_logits silu softmax softmax_cross_entropy_with_logits
             sparse_softmax_cross_entropy_with_logits swish=silu""",
     },
     "nn.experimental": {"api.nn": "stateless_dropout"},

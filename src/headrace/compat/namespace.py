@@ -17,7 +17,9 @@ _PACKAGES = {".".join(name.split(".")[:depth]) for name in _TABLES for depth in 
 
 def definitions(namespace: str) -> dict[str, tuple[str, str]]:
     """For each name of a namespace such as "nn", its module and its name there."""
-    entries = [(module, entry.split("=")) for module, names in _TABLES.get(namespace, {}).items() for entry in names.split()]
+    entries = [
+        (module, entry.split("=")) for module, names in _TABLES.get(namespace, {}).items() for entry in names.split()
+    ]
     return {parts[0]: (f"headrace.{module}", parts[-1]) for module, parts in entries}
 
 
@@ -77,7 +79,9 @@ class _Finder:
             _Namespace(module)
             return
         parent, _, last = (manifest.KERAS[first] + dot + rest).rpartition(".")
-        sys.modules[module.__name__] = getattr(__import__(parent, fromlist=[last]), last, None) or importlib.import_module(f"{parent}.{last}")
+        sys.modules[module.__name__] = getattr(
+            __import__(parent, fromlist=[last]), last, None
+        ) or importlib.import_module(f"{parent}.{last}")
 
 
 def install(package: types.ModuleType) -> None:
@@ -91,7 +95,9 @@ def claim() -> types.ModuleType:
     """The `tensorflow` module, which is headrace from now on in this process and its children."""
     loaded = sys.modules.get(ROOT)
     if loaded is not None and "__headrace__" not in vars(loaded):
-        raise ImportError("Google's TensorFlow is already loaded; import tf from headrace first, or start with `headrace run`")
+        raise ImportError(
+            "Google's TensorFlow is already loaded; import tf from headrace first, or start with `headrace run`"
+        )
     if ALIAS_FOLDER not in sys.path[:1]:
         sys.path.insert(0, ALIAS_FOLDER)  # multiprocessing hands sys.path on
     return importlib.import_module(ROOT)

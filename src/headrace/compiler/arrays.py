@@ -250,8 +250,15 @@ def strided(x: Array, starts: Sequence[Any], sizes: Sequence[Any], steps: Sequen
     if (scalar := _scalar_behind(x)) is not None:
         return broadcast(scalar, sizes)
     starts = tuple([start if size else 0 for start, size in zip(starts, sizes)])
-    return _bind(p.SLICE, (x,), sizes, x.dtype, starts=starts, sizes=sizes, steps=tuple(
-        [step if size else 1 for step, size in zip(steps, sizes)]))
+    return _bind(
+        p.SLICE,
+        (x,),
+        sizes,
+        x.dtype,
+        starts=starts,
+        sizes=sizes,
+        steps=tuple([step if size else 1 for step, size in zip(steps, sizes)]),
+    )
 
 
 def replaced(dims: Sequence[Any], axis: int, *values: Any) -> Dims:
@@ -278,12 +285,14 @@ def reverse(x: Array, axes: Sequence[int]) -> Array:
     return strided(x, starts, x.shape, [-1 if axis in axes else 1 for axis in range(x.ndim)])
 
 
-def pad(x: Array, before: Sequence[Any], shape: Sequence[Any], fill: Any = 0, steps: Sequence[int] | None = None) -> Array:
+def pad(
+    x: Array, before: Sequence[Any], shape: Sequence[Any], fill: Any = 0, steps: Sequence[int] | None = None
+) -> Array:
     """An array of `shape` that holds `x` from `before` on, `steps` apart, and `fill` elsewhere."""
     shape, steps = tuple(shape), tuple(steps or (1,) * x.ndim)
     if shape == x.shape:
         return x
-    fill = fill if hasattr(fill, "dtype") else constant(fill, x.dtype)
+    fill = fill if hasattr(fill, "dtype") else constant(b"" if x.dtype == object else fill, x.dtype)
     if x.size == 0:
         return broadcast(fill, shape)
     return _bind(p.PAD, (x, fill), shape, x.dtype, before=tuple(before), shape=shape, steps=steps)
@@ -346,7 +355,9 @@ def reduce(x: Array, combiner: str, axes: Sequence[int] | None = None, keepdims:
         result = result if hasattr(result, "dtype") else np.array(result, object)
     else:
         result = x
-    return reshape(result, [1 if axis in axes else extent for axis, extent in enumerate(x.shape)] if keepdims else shape)
+    return reshape(
+        result, [1 if axis in axes else extent for axis, extent in enumerate(x.shape)] if keepdims else shape
+    )
 
 
 def scan(x: Array, combiner: str, axis: int) -> Array:

@@ -40,9 +40,12 @@ def stored_values(top: Block) -> set[Value]:
             kind = node.primitive.kind
             demand = demands.get(node.out, _Demand()) if node.outs else _Demand()
             costly = demand.in_memory or len(demand.paths) > 1
-            if kind in (Kind.KERNEL, Kind.CONTROL) or _is_table(node):
-                stored.update(node.outs)
-            elif (costly and (kind is Kind.ELEMENTWISE or _takes_many(node))) or demand.depth > _MAX_DEPTH:
+            if (
+                kind in (Kind.KERNEL, Kind.CONTROL)
+                or _is_table(node)
+                or (costly and (kind is Kind.ELEMENTWISE or _takes_many(node)))
+                or demand.depth > _MAX_DEPTH
+            ):
                 stored.update(node.outs)
             force(node.args[position] for position in overwritten_operands(node))
             if node.primitive in (p.BRANCH, p.CHECK, p.PHILOX, p.PUSH):
@@ -215,7 +218,10 @@ class TaskGraph:
         if member.node.primitive is p.REDUCE:
             if task.primitive is p.TILED_CONTRACT:
                 return False
-            if task.primitive is p.REDUCE and (head.domain, head.node.attrs["axes"]) != (member.domain, member.node.attrs["axes"]):
+            if task.primitive is p.REDUCE and (head.domain, head.node.attrs["axes"]) != (
+                member.domain,
+                member.node.attrs["axes"],
+            ):
                 return False
         if member.node.primitive is p.PUSH and task in self.writers.get(behind_reshapes(member.node.args[0]), ()):
             return False  # the heap grows before the kernel starts, so the position must exist by then

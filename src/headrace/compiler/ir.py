@@ -161,12 +161,16 @@ class Program:
             value.known = array
         return self.top.shared[key]
 
-    def append(self, primitive: Primitive, args: Sequence[Value], attrs: dict[str, Any], block: Block | None = None) -> Node:
+    def append(
+        self, primitive: Primitive, args: Sequence[Value], attrs: dict[str, Any], block: Block | None = None
+    ) -> Node:
         node = Node(primitive, args, attrs, block or self.current)
         node.block.nodes.append(node)
         return node
 
-    def apply(self, primitive: Primitive, args: Sequence[Value], shape: Dims, dtype: NumpyType, /, **attrs: Any) -> Value:
+    def apply(
+        self, primitive: Primitive, args: Sequence[Value], shape: Dims, dtype: NumpyType, /, **attrs: Any
+    ) -> Value:
         """Adds a node, unless it can be folded or exists already. It goes outside every loop that it can."""
         check_dtype(dtype)
         folded = self._fold(primitive, args, shape, dtype, attrs)

@@ -38,7 +38,8 @@ class Expr:
 
     def __init__(self, op: str, dtype: NumpyType, args: Sequence["Expr"] = (), leaf: Sequence[Any] = ()) -> None:
         self.op, self.dtype, self.args, self.leaf = op, dtype, tuple(args), tuple(leaf)
-        self.loops: frozenset[Loop] = frozenset().union(*[part.loops for part in (*self.args, *self.indices())])
+        parts: list[Any] = [*self.args, *self.indices()]
+        self.loops: frozenset[Loop] = frozenset().union(*[part.loops for part in parts])
 
     def indices(self) -> list[Index]:
         bounds = self.leaf[-1] if self.op in ("load", "inside") else ()
@@ -103,7 +104,9 @@ class Nest:
         lines = [f"{'reduce' if loop in self.reduced else 'for'} {loop} < {loop.extent}:" for loop in self.loops]
         lines = [" ".join(lines) or "once:"]
         lines += [f"  {name} = {e} {' '.join(names[arg] for arg in e.args)}".rstrip() for e, name in names.items()]
-        lines += [f"  {s.mode}{f' {s.combiner}' if s.combiner else ''} [{s.index}] {names[s.value]}" for s in self.stores]
+        lines += [
+            f"  {s.mode}{f' {s.combiner}' if s.combiner else ''} [{s.index}] {names[s.value]}" for s in self.stores
+        ]
         return "\n".join(lines)
 
 
@@ -138,7 +141,11 @@ class Lowering:
             return self._make(primitive.name, dtype, [self.read(arg, at, bounds) for arg in node.args])
         if primitive is CONSTANT:
             number = node.out.known.flat[0]
-            return self._make("index", dtype, leaf=[ZERO + number]) if type(number) is Size else self._make("number", dtype, leaf=[number])
+            return (
+                self._make("index", dtype, leaf=[ZERO + number])
+                if type(number) is Size
+                else self._make("number", dtype, leaf=[number])
+            )
         if primitive is p.IOTA:
             return self._make("index", dtype, leaf=at)
         if primitive is p.PEEK:
@@ -188,7 +195,9 @@ class Lowering:
             target_index = flatten((index, *at[1:]), out.shape)
             value = self.read(node.args[2], at)
             return Store(out, target_index, value, "scatter", attrs["combiner"], ((index, out.shape[0]),))
-        value = self.local[out] = self._make("product", out.dtype) if primitive is p.TILED_CONTRACT else self.compute(node, at)
+        value = self.local[out] = (
+            self._make("product", out.dtype) if primitive is p.TILED_CONTRACT else self.compute(node, at)
+        )
         return Store(out, flatten(at, out.shape), value)
 
 
@@ -202,7 +211,7 @@ def lower_members(task: Task, at: Position, stored: set[Value], needed: set[Valu
 def lower(task: Task, stored: set[Value], needed: set[Value]) -> Nest:
     """The task's nest, with loops split to avoid divisions and then merged where memory is contiguous."""
     head = task.head.node
-    serial_axes = {p.REDUCE: head.attrs.get("axes"), p.SCAN: [head.attrs.get("axis")], p.SCATTER: [0]}
+    serial_axes: dict[Any, Any] = {p.REDUCE: head.attrs.get("axes"), p.SCAN: [head.attrs.get("axis")], p.SCATTER: [0]}
     factors = [[Loop(extent)] if not same(extent, 1) else [] for extent in task.head.domain]
     for _ in range(8):
         at = tuple(flatten([Index.of(loop) for loop in axis], [loop.extent for loop in axis]) for axis in factors)

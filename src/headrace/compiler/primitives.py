@@ -105,7 +105,7 @@ def _locate_pad(at: Position, node: Node) -> Located:
 
 
 def _windows(x: Array, axis: int, size: int, stride: int, dilation: int) -> Array:
-    spans = np.lib.stride_tricks.sliding_window_view(x, (size - 1) * dilation + 1, axis)
+    spans: Array = np.lib.stride_tricks.sliding_window_view(x, (size - 1) * dilation + 1, axis)
     return spans[(*[slice(None)] * axis, slice(None, None, stride), ..., slice(None, None, dilation))]
 
 
@@ -224,7 +224,7 @@ IOTA = Primitive("iota", Kind.SOURCE, lambda extent, dtype: np.arange(extent, dt
 CONCAT = Primitive("concat", Kind.KERNEL, lambda *parts, axis: np.concatenate(parts, axis), on_sizes=True)
 REDUCE = Primitive("reduce", Kind.KERNEL, _reduce, on_sizes=True)
 SCAN = Primitive("scan", Kind.KERNEL, _scan)
-SCATTER = Primitive("scatter", Kind.KERNEL, lambda x, *args, combiner: scatter_into(x.copy(), *args, combiner))
+SCATTER = Primitive("scatter", Kind.KERNEL, lambda x, *args, **attrs: scatter_into(x.copy(), *args, **attrs))
 CONTRACT = Primitive("contract", Kind.KERNEL, _contract)
 PHILOX = Primitive("philox", Kind.KERNEL, _philox)
 

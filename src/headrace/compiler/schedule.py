@@ -54,7 +54,9 @@ class Schedule:
         for heap in heaps_of(top) + program.kept_heaps:
             self._buffers[heap] = Buffer(_nbytes(heap), "heap", heap)
         targets = [
-            self.buffer(program.overwrites[position]) if position in program.overwrites else Buffer(_nbytes(result), "output", position)
+            self.buffer(program.overwrites[position])
+            if position in program.overwrites
+            else Buffer(_nbytes(result), "output", position)
             for position, result in enumerate(top.results)
         ]
         previous = [program.overwrites.get(position) for position in range(len(targets))]
@@ -147,7 +149,9 @@ def _reads_otherwise(graph: TaskGraph, node: Node, position: int) -> bool:
     """Whether a scatter or loop also reads the operand that it would overwrite in some other role."""
     operand = behind_reshapes(node.args[position])
     if node.primitive is p.LOOP:
-        return operand in graph.inner[node.blocks[0]].readers or sum(behind_reshapes(x) is operand for x in node.args) > 1
+        return (
+            operand in graph.inner[node.blocks[0]].readers or sum(behind_reshapes(x) is operand for x in node.args) > 1
+        )
     pending = node.args[1:]
     while pending:
         value = pending.pop()

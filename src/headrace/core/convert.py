@@ -55,8 +55,11 @@ def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
         if isinstance(value, list | tuple):
             kinds = _leaf_types(value)
             if any(map(_is_tensor_type, kinds)):
-                dtype = dtype or _first_dtype(value)
-                return raw.Pack([convert_to_tensor(item, dtype_hint=dtype) for item in value], name=name or "packed")
+                found = _first_dtype(value)
+                items = [convert_to_tensor(item, dtype_hint=dtype or found) for item in value]
+                if dtype not in (None, found):
+                    items = [raw.Cast(item, DstT=dtype) for item in items]
+                return raw.Pack(items, name=name or "packed")
             return _place(_from_python(value, kinds, dtype), name)
     return _place(to_eager(value, dtype), name)
 
@@ -111,7 +114,9 @@ _TAKE_SMALL_INTS = frozenset({dtypes.int32, dtypes.int64, dtypes.float32, dtypes
 
 
 def _mismatch(value: Any, dtype: DType) -> TypeError:
-    return TypeError(errors.describe(f"Cannot convert {reprlib.repr(value)} to a {dtype.name} tensor", errors.user_site()))
+    return TypeError(
+        errors.describe(f"Cannot convert {reprlib.repr(value)} to a {dtype.name} tensor", errors.user_site())
+    )
 
 
 def _as_bytes(item: Any) -> bytes:
@@ -129,7 +134,7 @@ def _from_array(array: np.ndarray[Any, Any], dtype: DType | None) -> EagerTensor
         strings = np.fromiter(map(_as_bytes, array.flat), object, array.size)
         return EagerTensor(strings.reshape(array.shape), dtypes.string)
     dtype = dtype or dtypes.FROM_NUMPY[array.dtype]
-    if dtype.numpy == object:
+    if dtype.numpy.hasobject:
         if array.size:
             raise _mismatch(array, dtype)
     elif array.dtype.kind == "c" and not dtype.is_complex:
@@ -150,10 +155,12 @@ def _from_python(value: Any, kinds: set[type], dtype: DType | None) -> EagerTens
         raise ValueError(f"Cannot convert {reprlib.repr(value)} to a tensor: it is not rectangular") from None
     if texts or any(hasattr(kind, "__array__") and not issubclass(kind, np.generic) for kind in kinds):
         return _from_array(array, dtype)
-    if array.dtype == object and not (kinds <= {int, float} and dtype is not None and dtype.is_floating):
+    if array.dtype.hasobject and not (kinds <= {int, float} and dtype is not None and dtype.is_floating):
         found = ", ".join(sorted(kind.__name__ for kind in kinds))
         problem = "an integer is out of range" if kinds == {int} else f"it holds {found}"
-        raise ValueError(errors.describe(f"Cannot convert {reprlib.repr(value)} to a tensor: {problem}", errors.user_site()))
+        raise ValueError(
+            errors.describe(f"Cannot convert {reprlib.repr(value)} to a tensor: {problem}", errors.user_site())
+        )
     if dtype is None:
         dtype = _default_dtype(array, kinds)
     elif dtype is dtypes.uint64 and kinds == {int} and array.dtype.kind == "f":

@@ -99,7 +99,7 @@ class Graph:
         return op.add_output(value.dtype, value._dims)
 
     def capture(self, tensor: Any) -> SymbolicTensor:
-        """The tensor of this graph that stands for `tensor`."""
+        """The tensor of this graph that stands for `tensor`. The op that uses the graph captures it in turn."""
         if type(tensor) is SymbolicTensor:
             if tensor.graph is self:
                 return tensor
@@ -107,8 +107,6 @@ class Graph:
                 raise out_of_scope(tensor)
         elif not (tensor.dtype.is_floating or tensor.dtype.is_complex) and _is_small(tensor._value):
             return self.constant(tensor)
-        if self.outer is not None:
-            tensor = self.outer.capture(tensor)
         if id(tensor) not in self.captured:
             self.captured[id(tensor)] = (tensor, self._stand_in(tensor))
         return self.captured[id(tensor)][1]

@@ -8,9 +8,10 @@ from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
 from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from headrace.core.static_values import static_argument
+from headrace.core.tensor import TensorLike
 
 
-class IndexedSlices(CompositeTensor):
+class IndexedSlices(CompositeTensor, TensorLike):
     """Stands for zeros of `dense_shape`, with `values[i]` added to row `indices[i]`."""
 
     __module__ = "tensorflow.python.framework.indexed_slices"

@@ -58,7 +58,7 @@ class OpDef:
     partial: bool = False  # the rule also takes inputs of unknown rank, and unknown static inputs
     hidden: Callable[..., Any] | None = None  # from the attributes, a last input that callers do not pass
     work: Callable[..., int] | None = None  # operations for these arrays, where it is not their size
-    ufunc: Callable[..., Any] | None = None  # the body, where that is one NumPy call
+    ufunc: Any = None  # the body, where that is one NumPy call
     traced: Callable[..., Any] | None = None  # replaces the body when the op is being compiled
     has_lists: bool = field(init=False)
     has_statics: bool = field(init=False)
@@ -85,7 +85,7 @@ class OpDef:
     def output_dtypes(self, attrs: Mapping[str, Any]) -> list[DType]:
         found: list[DType] = []
         for arg in self.outputs:
-            kind = arg.dtype or attrs[arg.type_attr]
+            kind: Any = arg.dtype or attrs[arg.type_attr]
             found += ([kind] * attrs[arg.count_attr] if arg.count_attr else kind) if arg.is_list else [kind]
         return found
 

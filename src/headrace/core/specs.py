@@ -6,7 +6,7 @@ from typing import Any
 from headrace.core import dtypes, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.shapes import TensorShape
-from headrace.core.tensor import Tensor, TensorLike
+from headrace.core.tensor import Tensor
 
 
 class TypeSpec:
@@ -157,7 +157,7 @@ class TensorSpec(TypeSpec):
         return f"TensorSpec(shape={self.shape}, dtype={self.dtype!r}, name={self.name!r})"
 
 
-class CompositeTensor(TensorLike):
+class CompositeTensor:
     """A value made of tensors, which its `_type_spec` takes apart and puts together."""
 
     @property

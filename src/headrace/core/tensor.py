@@ -126,7 +126,7 @@ class EagerTensor(Tensor):
         self.dtype = dtype
 
     @property
-    def _dims(self) -> Any:  # type: ignore[override]
+    def _dims(self) -> Any:
         return self._value.shape
 
     @property
@@ -253,8 +253,8 @@ def wrap(array: Any) -> EagerTensor:
 
 
 def is_tensor(x: Any) -> bool:
-    """Whether `x` is a tensor, a variable, a composite tensor or converts itself to one."""
-    return isinstance(x, TensorLike) or hasattr(type(x), "__tf_tensor__")
+    """Whether `x` is a tensor, a variable, a sparse or ragged tensor, or stands in for one."""
+    return isinstance(x, TensorLike)
 
 
 def is_symbolic_tensor(tensor: Any) -> bool:

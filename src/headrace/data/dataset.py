@@ -61,7 +61,11 @@ class DatasetV2(Handled):
             raise ValueError(f"range takes one to three arguments, not {len(args)}")
         dtype = dtypes.as_dtype(kwargs.get("output_type", dtypes.int64))
         bounds = ((0, *args) if len(args) == 1 else args) + (1,) * (len(args) < 3)
-        return DatasetV2(raw.RangeDataset(*builtins.map(_int64, bounds), output_type=dtype.numpy), TensorSpec((), dtype), kind="_Range")
+        return DatasetV2(
+            raw.RangeDataset(*builtins.map(_int64, bounds), output_type=dtype.numpy),
+            TensorSpec((), dtype),
+            kind="_Range",
+        )
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> "DatasetV2":
@@ -75,7 +79,9 @@ class DatasetV2(Handled):
         element = as_element(tensors)
         spec, flat = elements.with_shapes(element_spec_of(element), lambda shape: shape[1:]), tensors_in(element)
         if not flat or any(x.ndim == 0 for x in flat) or len({x.shape[0] for x in flat} - {None}) > 1:
-            problem = f"Tensors of shapes {', '.join(str(x.shape) for x in flat[:8])} have no common first dimension to slice"
+            problem = (
+                f"Tensors of shapes {', '.join(str(x.shape) for x in flat[:8])} have no common first dimension to slice"
+            )
             raise ValueError(errors.describe(problem, errors.user_site()))
         return DatasetV2(raw.TensorSliceDataset(flat), spec, kind="_TensorSlice")
 
@@ -108,7 +114,9 @@ class DatasetV2(Handled):
                 try:
                     parts = list(builtins.map(fitted, nest.flatten(signature), nest.flatten_up_to(signature, item)))
                 except (TypeError, ValueError) as error:
-                    raise errors.Fault(f"the generator gave an element that does not fit {signature}: {error}") from None
+                    raise errors.Fault(
+                        f"the generator gave an element that does not fit {signature}: {error}"
+                    ) from None
                 yield [array for part in parts for array in part]
 
         return DatasetV2(raw.GeneratorDataset(list(args or ()), generate=generate), signature, kind="_FlatMap")
@@ -157,12 +165,19 @@ class DatasetV2(Handled):
     def filter(self, predicate: Callable[..., Any], name: str | None = None) -> "DatasetV2":
         """The elements for which a function gives True."""
         traced = self._trace(predicate)
-        if not isinstance(traced.output_specs, TensorSpec) or not traced.output_specs.is_compatible_with(TensorSpec((), dtypes.bool)):
+        if not isinstance(traced.output_specs, TensorSpec) or not traced.output_specs.is_compatible_with(
+            TensorSpec((), dtypes.bool)
+        ):
             raise ValueError(f"predicate must return a scalar bool, not {traced.output_specs}")
         return self._then("Filter", traced.captured_inputs, predicate=traced.subgraph)
 
     def batch(
-        self, batch_size: Any, drop_remainder: Any = False, num_parallel_calls: Any = None, deterministic: bool | None = None, name: str | None = None
+        self,
+        batch_size: Any,
+        drop_remainder: Any = False,
+        num_parallel_calls: Any = None,
+        deterministic: bool | None = None,
+        name: str | None = None,
     ) -> "DatasetV2":
         """Stacks consecutive elements."""
         size = constant_value(batch_size) if constant_value(drop_remainder) else None
@@ -172,9 +187,12 @@ class DatasetV2(Handled):
 
     def unbatch(self, name: str | None = None) -> "DatasetV2":
         """The rows of each element."""
-        return self._then("Unbatch", spec=elements.with_shapes(self._element_spec, lambda shape: shape.with_rank_at_least(1)[1:]))
+        spec = elements.with_shapes(self._element_spec, lambda shape: shape.with_rank_at_least(1)[1:])
+        return self._then("Unbatch", batch_size=tensors_in(self._element_spec)[0].shape[0], spec=spec)
 
-    def shuffle(self, buffer_size: Any, seed: int | None = None, reshuffle_each_iteration: bool = True, name: str | None = None) -> "DatasetV2":
+    def shuffle(
+        self, buffer_size: Any, seed: int | None = None, reshuffle_each_iteration: bool = True, name: str | None = None
+    ) -> "DatasetV2":
         """Draws each element at random from the next `buffer_size`."""
         seeds = [_int64(part or 0) for part in random.get_seed(seed)]
         return self._then("Shuffle", _int64(buffer_size), *seeds, reshuffle_each_iteration=reshuffle_each_iteration)
@@ -250,7 +268,9 @@ class DatasetV2(Handled):
         """An iterator whose elements hold NumPy values."""
         if state.graph is not None:
             raise RuntimeError("as_numpy_iterator needs eager execution")
-        return builtins.map(lambda element: nest.map_structure(lambda x: x.numpy() if hasattr(x, "numpy") else x, element), self)
+        return builtins.map(
+            lambda element: nest.map_structure(lambda x: x.numpy() if hasattr(x, "numpy") else x, element), self
+        )
 
     def reduce(self, initial_state: Any, reduce_func: Callable[..., Any], name: str | None = None) -> Any:
         """Folds `reduce_func(state, element)` over the elements."""
@@ -258,7 +278,9 @@ class DatasetV2(Handled):
 
         def turn(_: Any, total: Any) -> Any:
             item = iterator.get_next_as_optional()
-            return item.has_value(), cond(item.has_value(), lambda: converted(reduce_func)(total, item.get_value()), lambda: total)
+            return item.has_value(), cond(
+                item.has_value(), lambda: converted(reduce_func)(total, item.get_value()), lambda: total
+            )
 
         return while_loop(lambda more, _: more, turn, (True, as_element(initial_state)))[1]
 

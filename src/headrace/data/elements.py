@@ -28,7 +28,9 @@ def with_shapes(element_spec: Any, reshape: Callable[[Any], Any]) -> Any:
 
     def change(spec: Any) -> Any:
         if spec is not None and not isinstance(spec, TensorSpec):
-            raise NotImplementedError(f"Batching and slicing elements of type {spec.value_type.__name__} is not implemented")
+            raise NotImplementedError(
+                f"Batching and slicing elements of type {spec.value_type.__name__} is not implemented"
+            )
         return spec and TensorSpec(reshape(spec.shape), spec.dtype)
 
     return nest.map_structure(change, element_spec)
@@ -100,7 +102,9 @@ class Optional(Handled):
     def get_value(self, name: str | None = None) -> Any:
         if state.graph is None and not state.tapes and self._handle._value.values is not None:
             return self._unpacked(self._handle._value.values)
-        return with_tensors(self._element_spec, raw.OptionalGetValue(self._handle, name=name, **_typed_outputs(self._element_spec)))
+        return with_tensors(
+            self._element_spec, raw.OptionalGetValue(self._handle, name=name, **_typed_outputs(self._element_spec))
+        )
 
     @property
     def _type_spec(self) -> TypeSpec:

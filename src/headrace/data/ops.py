@@ -39,7 +39,9 @@ def _range(start: X, stop: X, step: X, *, output_type: Any = "int64") -> Source:
         raise Fault("step cannot be zero")
     numbers = range(start, stop, step)
     endless = stop == np.iinfo(np.int64).max
-    return Source(lambda: ([np.array(number).astype(output_type)] for number in numbers), INFINITE if endless else len(numbers))
+    return Source(
+        lambda: ([np.array(number).astype(output_type)] for number in numbers), INFINITE if endless else len(numbers)
+    )
 
 
 @_dataset("Tensor", "components: *Toutput_types")
@@ -70,7 +72,11 @@ def _map(source: Source, captured: list[X], *, f: Subgraph) -> Source:
 
 @_dataset("FlatMap", f"{_INPUT}, other_arguments: *Targuments")
 def _flat_map(source: Source, captured: list[X], *, f: Subgraph) -> Source:
-    return Source(lambda: itertools.chain.from_iterable(inner.elements() for (inner,) in Mapped(_bound(f, captured), source.elements())))
+    return Source(
+        lambda: itertools.chain.from_iterable(
+            inner.elements() for (inner,) in Mapped(_bound(f, captured), source.elements())
+        )
+    )
 
 
 @_dataset("Filter", f"{_INPUT}, other_arguments: *Targuments")
@@ -82,7 +88,10 @@ def _filter(source: Source, captured: list[X], *, predicate: Subgraph) -> Source
 @_dataset("Zip", "input_datasets: N*variant")
 def _zip(inputs: list[Source]) -> Source:
     counts = [source.cardinality for source in inputs if source.cardinality != INFINITE]
-    return Source(lambda: Mapped(lambda parts: [*itertools.chain(*parts)], zip(*[source.elements() for source in inputs])), min(counts, default=INFINITE))
+    return Source(
+        lambda: Mapped(lambda parts: [*itertools.chain(*parts)], zip(*[source.elements() for source in inputs])),
+        min(counts, default=INFINITE),
+    )
 
 
 @_dataset("Concatenate", f"{_INPUT}, another_dataset: variant")
@@ -95,12 +104,16 @@ def _concatenate(first: Source, second: Source) -> Source:
 @_dataset("Batch", f"{_INPUT}, batch_size: int64, drop_remainder: bool")
 def _batch(source: Source, size: X, drop: X) -> Source:
     size = _positive(size, "batch_size")
-    return Source(lambda: sources.batches(source.elements(), size, bool(drop)), _counted(source, lambda n: n // size if drop else -(-n // size)))
+    return Source(
+        lambda: sources.batches(source.elements(), size, bool(drop)),
+        _counted(source, lambda n: n // size if drop else -(-n // size)),
+    )
 
 
 @_dataset("Unbatch", _INPUT)
-def _unbatch(source: Source) -> Source:
-    return Source(lambda: itertools.chain.from_iterable(map(sources.rows, source.elements())))
+def _unbatch(source: Source, *, batch_size: int | None = None) -> Source:
+    total = UNKNOWN if batch_size is None else _counted(source, lambda n: n * batch_size)
+    return Source(lambda: itertools.chain.from_iterable(map(sources.rows, source.elements())), total)
 
 
 @_dataset("Repeat", f"{_INPUT}, count: int64")
@@ -122,7 +135,9 @@ def _skip(source: Source, count: X) -> Source:
     count = int(count)
     if count < 0:
         return Source(lambda: iter(()), 0)
-    return Source(lambda: itertools.islice(source.elements(), count, None), _counted(source, lambda n: max(n - count, 0)))
+    return Source(
+        lambda: itertools.islice(source.elements(), count, None), _counted(source, lambda n: max(n - count, 0))
+    )
 
 
 @_dataset("Shard", f"{_INPUT}, num_shards: int64, index: int64")
@@ -130,7 +145,10 @@ def _shard(source: Source, shards: X, index: X) -> Source:
     shards, index = _positive(shards, "num_shards"), int(index)
     if not 0 <= index < shards:
         raise Fault(f"index {index} is not in [0, {shards})")
-    return Source(lambda: itertools.islice(source.elements(), index, None, shards), _counted(source, lambda n: len(range(index, n, shards))))
+    return Source(
+        lambda: itertools.islice(source.elements(), index, None, shards),
+        _counted(source, lambda n: len(range(index, n, shards))),
+    )
 
 
 @_dataset("Shuffle", f"{_INPUT}, buffer_size: int64, seed: int64, seed2: int64")
@@ -139,7 +157,10 @@ def _shuffle(source: Source, capacity: X, seed: X, seed2: X, *, reshuffle_each_i
     seeds = [int(seed), int(seed2)] if seed or seed2 else [int.from_bytes(os.urandom(8)) for _ in range(2)]
     epoch_seeds = sources.random_words(*seeds) if reshuffle_each_iteration else itertools.cycle(seeds)
     return Source(
-        lambda: sources.shuffled(source.elements(), capacity, sources.random_words(next(epoch_seeds), next(epoch_seeds))), source.cardinality
+        lambda: sources.shuffled(
+            source.elements(), capacity, sources.random_words(next(epoch_seeds), next(epoch_seeds))
+        ),
+        source.cardinality,
     )
 
 
@@ -160,7 +181,13 @@ _READS: dict[str, Any] = _HOST | {"stateful": True, "reenters": True}
 op("DatasetIterator", f"{_INPUT} -> handle: resource", scalar_shape, **_READS)(lambda source: Cursor(source))
 
 
-@op("IteratorGetNext", "iterator: resource -> components: *output_types", lambda _, *, output_types, output_shapes: output_shapes, effects=True, **_READS)
+@op(
+    "IteratorGetNext",
+    "iterator: resource -> components: *output_types",
+    lambda _, *, output_types, output_shapes: output_shapes,
+    effects=True,
+    **_READS,
+)
 def _next(cursor: Cursor, *, output_types: Any, output_shapes: Any) -> Any:
     element = cursor.next()
     if element is None:

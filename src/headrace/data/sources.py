@@ -51,10 +51,15 @@ class Mapped:
 
 def stacked(elements: Sequence[Element]) -> Element:
     try:
-        return [np.array(column, column[0].dtype) if column[0].dtype != object else np.stack(column) for column in zip(*elements)]
+        return [
+            np.array(column, column[0].dtype) if column[0].dtype != object else np.stack(column)
+            for column in zip(*elements)
+        ]
     except ValueError:
         found = next(kinds for column in zip(*elements) if len(kinds := list({x.shape: 0 for x in column})) > 1)
-        raise Fault(f"elements of shapes {found[0]} and {found[1]} cannot be in one batch", "pad or resize them first") from None
+        raise Fault(
+            f"elements of shapes {found[0]} and {found[1]} cannot be in one batch", "pad or resize them first"
+        ) from None
 
 
 def rows(element: Element) -> Iterator[Element]:
@@ -132,7 +137,11 @@ def prefetched(elements: Iterator[Element], depth: int) -> Iterator[Element]:
         if os.getpid() == process and ready.full():
             ready.get_nowait()
     if os.getpid() != process:
-        raise Fault("a prefetching iterator cannot go on in a forked process", "make a new one there", running=FailedPreconditionError)
+        raise Fault(
+            "a prefetching iterator cannot go on in a forked process",
+            "make a new one there",
+            running=FailedPreconditionError,
+        )
 
 
 def _produce(elements: Iterator[Element], ready: queue.Queue[Any], stop: threading.Event) -> None:

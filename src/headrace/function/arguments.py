@@ -117,7 +117,11 @@ class Placeholders:
             return self._variables[id(value.handle)]
         if isinstance(value, EagerTensor | SymbolicTensor | np.ndarray | np.generic | TypeSpec | CompositeTensor):
             form = next(self._forms)
-            spec = TensorSpec(form[1], form[0], value.name if isinstance(value, TensorSpec) else None) if type(form) is tuple else form
+            spec = (
+                TensorSpec(form[1], form[0], value.name if isinstance(value, TensorSpec) else None)
+                if type(form) is tuple
+                else form
+            )
             placeholder = placeholder_for(self._graph, spec, name)
             self.params += tensors_in(placeholder)
             return placeholder

@@ -17,7 +17,9 @@ _MAX_RECOMPUTED = 200
 class BackwardGraph(Graph):
     """`fetch` gives this graph's stand-in for a tensor of `forward` that it cannot compute itself."""
 
-    def __init__(self, forward: Graph, outer: Graph | None, fetch: Callable[["BackwardGraph", SymbolicTensor], Any]) -> None:
+    def __init__(
+        self, forward: Graph, outer: Graph | None, fetch: Callable[["BackwardGraph", SymbolicTensor], Any]
+    ) -> None:
         super().__init__(f"{forward.name}_grad", outer)
         self.forward, self._fetch = forward, fetch
         self.passed_in: dict[int, Any] = {}  # for forward inputs that are at hand outside, what they are there
@@ -25,7 +27,8 @@ class BackwardGraph(Graph):
 
     def capture(self, tensor: Any) -> SymbolicTensor:
         if type(tensor) is SymbolicTensor and tensor.graph is not self:
-            tensor = _within(self.forward, tensor)
+            if id(tensor) in self.forward.captured:  # a custom gradient may close over one from further out
+                tensor = self.forward.captured[id(tensor)][1]
             if tensor.graph is self.forward:
                 if id(tensor) not in self._fetched:
                     with self.as_default():
@@ -53,14 +56,6 @@ class BackwardGraph(Graph):
                     return False
                 pending += x.op.inputs
         return not pending
-
-
-def _within(graph: Graph, tensor: SymbolicTensor) -> SymbolicTensor:
-    """`graph`'s stand-in for a tensor from around it, if it has one. Custom gradients close over such tensors."""
-    if tensor.graph is graph or graph.outer is None:
-        return tensor
-    nearer = _within(graph.outer, tensor)
-    return graph.captured[id(nearer)][1] if id(nearer) in graph.captured else tensor
 
 
 def gradients_of(function: Subgraph, targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any]) -> list[Any]:

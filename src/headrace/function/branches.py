@@ -51,7 +51,9 @@ def _compile(region: Any, choice: X, inputs: list[X], **attrs: Any) -> list[X]:
 
 
 def _with_branches(attrs: dict[str, Any], branches: Sequence[Subgraph]) -> dict[str, Any]:
-    named = {"branches": tuple(branches)} if "branches" in attrs else dict(zip(("then_branch", "else_branch"), branches))
+    named = (
+        {"branches": tuple(branches)} if "branches" in attrs else dict(zip(("then_branch", "else_branch"), branches))
+    )
     return named | {"Tout": tuple([output.dtype for output in branches[0].outputs])}
 
 
@@ -62,7 +64,11 @@ def add_branching_op(choice: X, graphs: Sequence[Graph], outputs: Sequence[Seque
     branches = [Subgraph(*parts) for parts in zip(graphs, stand_ins, inside)]
     prefix = "" if any(branch.stateful for branch in branches) else "Stateless"
     attrs = _with_branches({"branches": ()} if is_case else {}, branches)
-    return list(getattr(raw, prefix + ("Case" if is_case else "If"))(choice, captures, name="case" if is_case else "cond", **attrs))
+    return list(
+        getattr(raw, prefix + ("Case" if is_case else "If"))(
+            choice, captures, name="case" if is_case else "cond", **attrs
+        )
+    )
 
 
 def _gradient(node: Any, *incoming: X) -> list[Any]:
@@ -80,20 +86,33 @@ def _gradient(node: Any, *incoming: X) -> list[Any]:
         value._contents = tensor._contents
         return value
 
-    wanted = [position for position, x in enumerate(forward.inputs[1:]) if node.needed[position + 1] and is_differentiable(x)]
+    wanted = [
+        position for position, x in enumerate(forward.inputs[1:]) if node.needed[position + 1] and is_differentiable(x)
+    ]
     graphs, found = [], []
     for number, branch in enumerate(branches):
         graphs.append(BackwardGraph(branch.graph, state.graph, functools.partial(fetch, number)))
         graphs[-1].passed_in.update(zip(map(id, branch.inputs), forward.inputs[1:]))
         with graphs[-1].as_default():
-            found.append(gradients_of(branch, branch.outputs[: len(incoming)], incoming, [branch.inputs[i] for i in wanted]))
+            found.append(
+                gradients_of(branch, branch.outputs[: len(incoming)], incoming, [branch.inputs[i] for i in wanted])
+            )
     connected = [n for n in range(len(wanted)) if any(each[n] is not None for each in found)]
     results = []
     for graph, each in zip(graphs, found):
         with graph.as_default():
-            results.append([zero_gradient(forward.inputs[wanted[n] + 1]) if each[n] is None else convert_to_tensor(each[n]) for n in connected])
-    forward.attrs = forward.attrs | _with_branches(forward.attrs, [Subgraph(b.graph, b.inputs, o) for b, o in zip(branches, outputs)])
-    gradients = add_branching_op(node.inputs[0], graphs, results, is_case="branches" in forward.attrs) if connected else []
+            results.append(
+                [
+                    zero_gradient(forward.inputs[wanted[n] + 1]) if each[n] is None else convert_to_tensor(each[n])
+                    for n in connected
+                ]
+            )
+    forward.attrs = forward.attrs | _with_branches(
+        forward.attrs, [Subgraph(b.graph, b.inputs, o) for b, o in zip(branches, outputs)]
+    )
+    gradients = (
+        add_branching_op(node.inputs[0], graphs, results, is_case="branches" in forward.attrs) if connected else []
+    )
     by_position = {wanted[n] + 1: gradient for n, gradient in zip(connected, gradients)}
     return [by_position.get(position) for position in range(len(node.inputs))]
 
@@ -109,11 +128,12 @@ for _name, _choice, _body in [("If", "cond: Tcond", _run_if), ("Case", "branch_i
             reenters=True,
             partial=True,
             traced=_compile,
-        )(_body)  # type: ignore[type-var]
+        )(_body)
 
 
 def trace_branches(functions: Sequence[Callable[[], Any]], name: str) -> tuple[list[Graph], list[Any]]:
-    graphs, results = [], []
+    graphs: list[Graph] = []
+    results = []
     for number, function in enumerate(functions):
         graphs.append(FuncGraph(f"{name}_{number}"))
         with graphs[-1].as_default():
@@ -121,25 +141,37 @@ def trace_branches(functions: Sequence[Callable[[], Any]], name: str) -> tuple[l
     return graphs, results
 
 
-def join_branches(choice: X, graphs: list[Graph], results: list[Any], *, is_case: bool = False, names: Sequence[str] = ()) -> Any:
+def _in_common_form(value: Any, *, dense: bool) -> Any:
+    if dense:
+        return value if value is None else convert_to_tensor(value)
+    return IndexedSlices(value.values, raw.Cast(value.indices, DstT=dtypes.int64), value.dense_shape)
+
+
+def join_branches(
+    choice: X, graphs: list[Graph], results: list[Any], *, is_case: bool = False, names: Sequence[str] = ()
+) -> Any:
     """The value of whichever traced branch `choice` picks. `names` name the items of the results for errors."""
     leaves = []
     for graph, result in zip(graphs, results):
         try:
             nest.assert_same_structure(results[0], result, check_types=False)
         except ValueError as error:
-            raise TypeError(errors.describe(f"The branches must return the same structure. {error}", errors.user_site())) from None
+            raise TypeError(
+                errors.describe(f"The branches must return the same structure. {error}", errors.user_site())
+            ) from None
         with graph.as_default():
             leaves.append([as_graph_value(leaf) for leaf in nest.flatten(result)])
     labels = [repr(name) for name, item in zip(names, results[0]) for _ in nest.flatten(item)] if names else None
     for position in range(len(leaves[0])):
-        if len({type(each[position]) is IndexedSlices for each in leaves}) > 1:
+        slices = [each[position] for each in leaves if type(each[position]) is IndexedSlices]
+        if slices and (len(slices) < len(leaves) or len({x.indices.dtype for x in slices}) > 1):
             for graph, each in zip(graphs, leaves):
                 with graph.as_default():
-                    each[position] = each[position] if each[position] is None else convert_to_tensor(each[position])
+                    each[position] = _in_common_form(each[position], dense=len(slices) < len(leaves))
         forms = dict.fromkeys(", ".join(x.dtype.name for x in tensors_in(each[position])) or "None" for each in leaves)
         if len(forms) > 1:
-            problem = f"{labels[position] if labels else f'Result {position}'} is {' in one branch and '.join(forms)} in another"
+            label = labels[position] if labels else f"Result {position}"
+            problem = f"{label} is {' in one branch and '.join(forms)} in another"
             raise (ValueError if "None" in forms else TypeError)(errors.describe(problem, errors.user_site()))
     outputs = add_branching_op(choice, graphs, [tensors_in(each) for each in leaves], is_case=is_case)
     return nest.pack_sequence_as(results[0], with_tensors(leaves[0], outputs))
@@ -179,7 +211,7 @@ def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: s
     """Calls the function with that index. Any other index calls `default`, or else the last function."""
     if not is_tensor(branch_index) or not dtypes.as_dtype(branch_index.dtype).is_integer:
         raise TypeError(f"branch_index must be an integer tensor, not {branch_index!r}")
-    items = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
+    items: list[Any] = list(branch_fns.items() if isinstance(branch_fns, Mapping) else branch_fns)
     numbered = dict(enumerate(items)) if all(map(callable, items)) else dict(items)
     if not items or sorted(numbered) != list(range(len(items))):
         raise ValueError(f"The branches must be numbered from 0 with no gap or repeat, not {sorted(numbered)}")

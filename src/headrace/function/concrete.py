@@ -38,7 +38,11 @@ class TracedFunction:
         with graph.as_default():
             self.structured_outputs = nest.map_structure(as_graph_value, result)
             self.outputs = [graph.capture(x) for x in tensors_in(self.structured_outputs)]
-        self.graph, self.inputs, self.captured_inputs = graph, [*params, *graph.internal_captures], graph.external_captures
+        self.graph, self.inputs, self.captured_inputs = (
+            graph,
+            [*params, *graph.internal_captures],
+            graph.external_captures,
+        )
         self.output_specs = nest.map_structure(spec_of, self.structured_outputs)
         self.subgraph = Subgraph(graph, self.inputs, self.outputs)
         self._pack = _packer(self.output_specs)
@@ -90,7 +94,9 @@ class _Split:
         targets = [y for y in function.outputs if is_differentiable(y)]
         with graph.as_default():
             seeds = [graph.placeholder_like(y) for y in targets]
-            found = gradients_of(function, targets, seeds, [x for x, is_wanted in zip(function.inputs, wanted) if is_wanted])
+            found = gradients_of(
+                function, targets, seeds, [x for x, is_wanted in zip(function.inputs, wanted) if is_wanted]
+            )
             found = with_tensors(found, [graph.capture(x) for x in tensors_in(found)])
         self.backward = TracedFunction(graph, seeds + stand_ins, found)
         self.forward = Subgraph(function.graph, function.inputs, function.outputs + saved)

@@ -36,7 +36,9 @@ def _forms(values: list[X], *, cond: Subgraph, body: Subgraph) -> list[Traced]:
     return [Traced(x._dims, None, x._contents) for x in body.inputs]
 
 
-def _add_loop(graphs: Sequence[Graph], params: Sequence[list[X]], results: Sequence[list[X]], first: list[X]) -> list[X]:
+def _add_loop(
+    graphs: Sequence[Graph], params: Sequence[list[X]], results: Sequence[list[X]], first: list[X]
+) -> list[X]:
     """Adds the op for a traced condition and body, and gives the carried values after it."""
     holds, following = ([graph.capture(x) for x in each] for graph, each in zip(graphs, results))
     captures, (seen_by_condition, seen_by_body) = shared_captures(graphs)
@@ -74,7 +76,11 @@ class _Saver:
     def __init__(self, forward: Operation) -> None:
         self.forward = forward
         self.condition, self.body = forward.attrs["cond"], forward.attrs["body"]
-        self.inputs, self.outputs, self.condition_inputs = list(self.body.inputs), list(self.body.outputs), list(self.condition.inputs)
+        self.inputs, self.outputs, self.condition_inputs = (
+            list(self.body.inputs),
+            list(self.body.outputs),
+            list(self.condition.inputs),
+        )
         self.lists: list[tuple[X, X, X]] = []  # after the forward loop; before and after a backward turn
 
     def fetch(self, graph: BackwardGraph, tensor: SymbolicTensor) -> X:
@@ -109,16 +115,22 @@ def _gradient(node: Any, *incoming: X) -> list[Any]:
     if not active:
         return []
     fixed = [before is after for before, after in zip(body.inputs, body.outputs)]
-    first = [zero_gradient(forward.inputs[i] if fixed[i] else forward.outputs[i]) if incoming[i] is None else incoming[i] for i in active]
+    first = [
+        zero_gradient(forward.inputs[i] if fixed[i] else forward.outputs[i]) if incoming[i] is None else incoming[i]
+        for i in active
+    ]
     graph = BackwardGraph(body.graph, state.graph, saver.fetch)
     graph.passed_in.update((id(x), outside) for x, outside, same in zip(body.inputs, forward.inputs, fixed) if same)
     with graph.as_default():
         counter = graph.placeholder(dtypes.int32, ())
         carried = [
-            graph.placeholder(dy.dtype, dy._dims if fixed[i] else body.inputs[i]._dims, None, dy._contents) for i, dy in zip(active, first)
+            graph.placeholder(dy.dtype, dy._dims if fixed[i] else body.inputs[i]._dims, None, dy._contents)
+            for i, dy in zip(active, first)
         ]
         found = gradients_of(body, [body.outputs[i] for i in active], carried, [body.inputs[i] for i in active])
-        following = [zero_gradient(body.inputs[i]) if dx is None else convert_to_tensor(dx) for i, dx in zip(active, found)]
+        following = [
+            zero_gradient(body.inputs[i]) if dx is None else convert_to_tensor(dx) for i, dx in zip(active, found)
+        ]
         following = [graph.capture(x) for x in (counter + 1, *following)]
     saver.finish()
     lists, before, after = (list(part) for part in zip(*saver.lists)) if saver.lists else ([], [], [])
@@ -126,14 +138,23 @@ def _gradient(node: Any, *incoming: X) -> list[Any]:
     with FuncGraph("while_grad_cond").as_default() as test:
         test_params = [test.placeholder_like(x) for x in params]
         holds = test_params[0] < forward.outputs[0]
-    results = _add_loop([test, graph], [test_params, params], [[holds], following + after], [convert_to_tensor(0), *first, *lists])
+    results = _add_loop(
+        [test, graph], [test_params, params], [[holds], following + after], [convert_to_tensor(0), *first, *lists]
+    )
     by_position = dict(zip(active, results[1:]))
     return [by_position.get(position) for position in range(len(node.inputs))]
 
 
 for _name in ("While", "StatelessWhile"):
     _options: dict[str, Any] = {"stateful": _name == "While", "reenters": True, "partial": True}
-    op(_name, "input: *T -> output: *T", _forms, _gradient, traced=lambda region, values, *, cond, body: region.loop(values, cond, body), **_options)(_run)
+    op(
+        _name,
+        "input: *T -> output: *T",
+        _forms,
+        _gradient,
+        traced=lambda region, values, *, cond, body: region.loop(values, cond, body),
+        **_options,
+    )(_run)
 
 
 def _loop_value(value: Any) -> Any:
@@ -145,7 +166,11 @@ def _invariant_shapes(value: Any, invariant: Any) -> list[shapes.Shape]:
     tensors = tensors_in(value)
     if invariant is None or (isinstance(value, CompositeTensor) and not isinstance(invariant, TypeSpec)):
         return [x._dims for x in tensors]
-    kept = [part.shape._dims for part in tensors_in(invariant)] if isinstance(invariant, TypeSpec) else [shapes.as_shape(invariant)]
+    kept = (
+        [part.shape._dims for part in tensors_in(invariant)]
+        if isinstance(invariant, TypeSpec)
+        else [shapes.as_shape(invariant)]
+    )
     for shape, x in zip(kept, tensors, strict=True):
         if not shapes.covers(shape, x._dims):
             raise ValueError(f"A loop value of shape {x.shape} does not fit its shape invariant {shape}")
@@ -155,7 +180,9 @@ def _invariant_shapes(value: Any, invariant: Any) -> list[shapes.Shape]:
 def _check_turn(name: str, before: list[X], after: list[X]) -> None:
     if [x.dtype for x in before] != [x.dtype for x in after]:
         found = (", ".join(x.dtype.name for x in each) or "None" for each in (before, after))
-        raise TypeError(errors.describe("{} is {} before the loop, but {} after one turn".format(name, *found), errors.user_site()))
+        raise TypeError(
+            errors.describe("{} is {} before the loop, but {} after one turn".format(name, *found), errors.user_site())
+        )
     for x, y in zip(before, after):
         if not shapes.covers(x._dims, y._dims):
             fix = "give it a shape invariant with None for the sizes that change"
@@ -176,7 +203,10 @@ def trace_loop(
     kept = [shape for value, invariant in zip(values, invariants) for shape in _invariant_shapes(value, invariant)]
     first = [convert_to_tensor(0), *tensors_in(values)]
     graphs = FuncGraph("while_cond"), FuncGraph("while_body")
-    params = [[graph.placeholder(x.dtype, shape, None, x._contents) for x, shape in zip(first, [(), *kept])] for graph in graphs]
+    params = [
+        [graph.placeholder(x.dtype, shape, None, x._contents) for x, shape in zip(first, [(), *kept])]
+        for graph in graphs
+    ]
     with graphs[0].as_default():
         holds = as_condition(condition(with_tensors(values, params[0][1:])))
         if limit is not None:
@@ -217,7 +247,11 @@ def while_loop(
 
     def step(flat: list[Any]) -> list[Any]:
         result = body(*nest.pack_sequence_as(outline, flat))
-        if len(outline) == 1 and not (isinstance(result, list | tuple) and len(result) == 1 and nest.is_nested(result[0]) == nest.is_nested(outline[0])):
+        if len(outline) == 1 and not (
+            isinstance(result, list | tuple)
+            and len(result) == 1
+            and nest.is_nested(result[0]) == nest.is_nested(outline[0])
+        ):
             result = [result]
         nest.assert_same_structure(outline, result, check_types=False)
         return nest.flatten(result)
@@ -229,7 +263,9 @@ def while_loop(
             values, turns = step(values), turns + 1
         values = [_loop_value(value) for value in values]
     else:
-        invariants = [None] * len(values) if shape_invariants is None else nest.flatten_up_to(loop_vars, shape_invariants)
+        invariants = (
+            [None] * len(values) if shape_invariants is None else nest.flatten_up_to(loop_vars, shape_invariants)
+        )
         values = trace_loop(lambda flat: cond(*nest.pack_sequence_as(outline, flat)), step, values, invariants, limit)
     if not back_prop:
         values = with_tensors(values, [raw.StopGradient(x) for x in tensors_in(values)])

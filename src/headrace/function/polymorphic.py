@@ -77,7 +77,9 @@ def _fitted(specs: Any, value: Any, name: str) -> Any:
     try:
         return nest.pack_sequence_as(specs, list(map(fit, nest.flatten(specs), nest.flatten_up_to(specs, value))))
     except (TypeError, ValueError) as error:
-        raise TypeError(errors.describe(f"The argument {name} does not match the signature: {error}", errors.user_site())) from None
+        raise TypeError(
+            errors.describe(f"The argument {name} does not match the signature: {error}", errors.user_site())
+        ) from None
 
 
 class ConcreteFunction(TracedFunction):
@@ -85,7 +87,9 @@ class ConcreteFunction(TracedFunction):
 
     __module__ = "tensorflow.python.eager.polymorphic_function.concrete_function"
 
-    def __init__(self, function: "Function", args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]) -> None:
+    def __init__(
+        self, function: "Function", args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]
+    ) -> None:
         self._parameters, self._key, self.forms = function._parameters, call.key, forms
         graph = Graph(self._parameters.name, state.graph)
         placeholders = Placeholders(graph, forms)
@@ -110,9 +114,15 @@ class ConcreteFunction(TracedFunction):
         given, specs = dict(zip(names, args)), dict(zip(names, traced_args)) | traced_kwargs
         by_spec_name = {spec.name: name for name, spec in specs.items() if isinstance(spec, TensorSpec)}
         given |= {name if name in specs else by_spec_name.get(name, name): value for name, value in kwargs.items()}
-        missing = [name for name in specs.keys() - given.keys() if any(isinstance(x, TypeSpec) for x in nest.flatten(specs[name]))]
+        missing = [
+            name
+            for name in specs.keys() - given.keys()
+            if any(isinstance(x, TypeSpec) for x in nest.flatten(specs[name]))
+        ]
         if missing or len(args) > len(names) or given.keys() - specs.keys():
-            raise TypeError(f"{self.name}() takes the arguments {', '.join(specs)}, but got {len(args)} and {list(kwargs)}")
+            raise TypeError(
+                f"{self.name}() takes the arguments {', '.join(specs)}, but got {len(args)} and {list(kwargs)}"
+            )
         values = {name: _fitted(spec, given[name], name) if name in given else spec for name, spec in specs.items()}
         call = Arguments(tuple([values[name] for name in names]), {name: values[name] for name in traced_kwargs})
         if call.key != self._key:
@@ -156,14 +166,21 @@ class Function:
     __module__ = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
 
     def __init__(
-        self, python_function: Callable[..., Any], input_signature: Sequence[Any] | None, autograph: bool, reduce_retracing: bool
+        self,
+        python_function: Callable[..., Any],
+        input_signature: Sequence[Any] | None,
+        autograph: bool,
+        reduce_retracing: bool,
     ) -> None:
         if not callable(python_function):
             raise TypeError(f"tf.function takes a callable, not {python_function!r}")
         if input_signature is not None and not (
-            isinstance(input_signature, list | tuple) and all(isinstance(spec, TypeSpec) for spec in nest.flatten(input_signature))
+            isinstance(input_signature, list | tuple)
+            and all(isinstance(spec, TypeSpec) for spec in nest.flatten(input_signature))
         ):
-            raise TypeError(f"input_signature must be a list or tuple of tf.TensorSpec, possibly nested; not {input_signature!r}")
+            raise TypeError(
+                f"input_signature must be a list or tuple of tf.TensorSpec, possibly nested; not {input_signature!r}"
+            )
         functools.update_wrapper(self, python_function, updated=())
         self.python_function, self._autograph, self._reduce_retracing = python_function, autograph, reduce_retracing
         self.input_signature = None if input_signature is None else tuple(input_signature)
@@ -201,16 +218,25 @@ class Function:
             raise TypeError(f"{self.name}() has an input_signature for {len(specs)} arguments, but got {len(args)}")
         if any(map(is_tensor, nest.flatten(args[len(specs) :]))):
             raise TypeError(f"{self.name}() got tensors beyond the {len(specs)} arguments of its input_signature")
-        return (*[_fitted(spec, arg, self._parameters.name_of(i)) for i, (spec, arg) in enumerate(zip(specs, args))], *args[len(specs) :])
+        return (
+            *[_fitted(spec, arg, self._parameters.name_of(i)) for i, (spec, arg) in enumerate(zip(specs, args))],
+            *args[len(specs) :],
+        )
 
-    def _choose(self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, *, exactly: bool = False) -> ConcreteFunction:
+    def _choose(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, *, exactly: bool = False
+    ) -> ConcreteFunction:
         """The most specific trace that serves a call, made if there is none."""
         with self._lock:
             traces, forms = self._traces.get(call.key, []), call.forms
             if self.input_signature is not None:
                 args = (*self.input_signature, *args[len(self.input_signature) :])
                 forms = Arguments(args, kwargs).forms
-            serving = [trace for trace in traces if (trace.forms == forms if exactly else all(map(arguments.covers, trace.forms, forms)))]
+            serving = [
+                trace
+                for trace in traces
+                if (trace.forms == forms if exactly else all(map(arguments.covers, trace.forms, forms)))
+            ]
             if not serving:
                 for trace in traces if self._reduce_retracing else ():
                     wider = list(map(arguments.common, trace.forms, forms))
@@ -230,7 +256,9 @@ class Function:
         self._traces.setdefault(call.key, []).append(trace)
         self._chosen.clear()
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]) -> ConcreteFunction:
+    def _trace(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]
+    ) -> ConcreteFunction:
         """Only the first trace may make variables. It is then done again, to see that it does not always."""
         self._trace_count += 1
         created: list[Any] = []
@@ -239,7 +267,11 @@ class Function:
             if state.graph is not None:
                 if self._trace_count > 1:
                     problem = f"{self.name}() makes a new tf.Variable each time that it is traced"
-                    raise ValueError(errors.describe(problem, errors.user_site(), "make it outside the function, or only on the first call"))
+                    raise ValueError(
+                        errors.describe(
+                            problem, errors.user_site(), "make it outside the function, or only on the first call"
+                        )
+                    )
                 created.append(options)
             return create(**options)
 
@@ -318,6 +350,8 @@ def function(
         raise NotImplementedError("AutoGraph's optional features are not implemented")
 
     def decorate(python_function: Callable[..., Any]) -> Function:
-        return Function(python_function, input_signature, autograph, bool(reduce_retracing or experimental_relax_shapes))
+        return Function(
+            python_function, input_signature, autograph, bool(reduce_retracing or experimental_relax_shapes)
+        )
 
     return decorate if func is None else decorate(func)

@@ -20,7 +20,9 @@ def as_graph_value(value: Any) -> Any:
     try:
         return convert_to_tensor(value)
     except (ValueError, TypeError):
-        raise TypeError(f"Traced code can only return tensors, values that convert to them, and None; not {value!r}") from None
+        raise TypeError(
+            f"Traced code can only return tensors, values that convert to them, and None; not {value!r}"
+        ) from None
 
 
 def tensors_in(structure: Any) -> list[Any]:

@@ -1,10 +1,11 @@
 """One file for each family of TensorFlow ops. Importing this package registers them all."""
 
-from headrace.ops import (
+from headrace.ops import (  # noqa: F401
     activations,
     basics,
     convolution,
     debugging,
+    decompositions,
     elementwise,
     gather_scatter,
     layout,
@@ -18,8 +19,3 @@ from headrace.ops import (
     slicing,
     variables,
 )
-
-__all__ = [
-    *["activations", "basics", "convolution", "debugging", "elementwise", "gather_scatter", "layout", "lists"],
-    *["losses", "pooling", "products", "random", "reductions", "searching", "slicing", "variables"],
-]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from headrace.compiler import arrays as a
 from headrace.core import shapes
 from headrace.core.dtypes import FLOATS, NUMBERS, REALS
@@ -19,8 +21,16 @@ def _softplus(x: X) -> X:
 
 
 unary("Relu", REALS, lambda x: a.maximum(x, 0), lambda dy, x, y: where(y > 0, dy), _ACTIVATION)
-unary("Relu6", REALS, lambda x: a.minimum(a.maximum(x, 0), 6), lambda dy, x, y: where((y > 0) & (y < 6), dy), _ACTIVATION)
-unary("Elu", FLOATS, lambda x: a.select(x < 0, a.expm1(x), x), lambda dy, x, y: where(y < 0, dy * (y + 1), dy), _ACTIVATION)
+unary(
+    "Relu6", REALS, lambda x: a.minimum(a.maximum(x, 0), 6), lambda dy, x, y: where((y > 0) & (y < 6), dy), _ACTIVATION
+)
+unary(
+    "Elu",
+    FLOATS,
+    lambda x: a.select(x < 0, a.expm1(x), x),
+    lambda dy, x, y: where(y < 0, dy * (y + 1), dy),
+    _ACTIVATION,
+)
 unary(
     "Selu",
     FLOATS,
@@ -33,12 +43,12 @@ unary("Softsign", FLOATS, lambda x: x / (1 + abs(x)), lambda dy, x, y: dy / raw.
 
 
 def _leaky_relu_gradient(node: Any, dy: X) -> Any:
-    return (where(node.inputs[0] > 0, dy, dy * node.attrs["alpha"]),)
+    return (where(node.inputs[0] > 0, dy, dy * float(np.float32(node.attrs["alpha"]))),)
 
 
 @op("LeakyRelu", _ACTIVATION, same_shape, _leaky_relu_gradient, T=FLOATS, widen=True, partial=True)
 def _leaky_relu(x: X, *, alpha: float = 0.2) -> X:
-    return a.select(x > 0, x, x * alpha)
+    return a.select(x > 0, x, x * float(np.float32(alpha)))  # an attribute is a float32
 
 
 def _logits_shape(logits: X) -> shapes.Shape:
@@ -58,7 +68,14 @@ def through_softmax(probabilities: X, dy: X) -> X:
     return (dy - raw.Sum(dy * probabilities, -1, keep_dims=True)) * probabilities
 
 
-@op("Softmax", "logits: T -> softmax: T", _logits_shape, lambda node, dy: (through_softmax(node.outputs[0], dy),), T=FLOATS, widen=True)
+@op(
+    "Softmax",
+    "logits: T -> softmax: T",
+    _logits_shape,
+    lambda node, dy: (through_softmax(node.outputs[0], dy),),
+    T=FLOATS,
+    widen=True,
+)
 def _softmax(logits: X) -> X:
     _, exponentials, total = shifted_exponentials(logits)
     return exponentials * (1 / total)

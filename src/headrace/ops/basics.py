@@ -11,14 +11,31 @@ from headrace.core import dtypes, shapes
 from headrace.core.dtypes import INDICES, NUMBERS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
-from headrace.ops.declare import X, dimensions, integer, need_rank, need_shape, no_work, op, rank_of, same_shape, scalar_shape
+from headrace.ops.declare import (
+    X,
+    dimensions,
+    integer,
+    need_rank,
+    need_shape,
+    no_work,
+    op,
+    rank_of,
+    same_shape,
+    scalar_shape,
+)
 from headrace.ops.dispatch import Traced
 from headrace.runtime import variants
 
 _FREE: dict[str, Any] = {"exact": True, "partial": True, "work": no_work}
 
 
-@op("Const", " -> output: dtype", lambda *, value, dtype: value.shape, traced=lambda region, *, value, dtype: [region.constant(value)], **_FREE)
+@op(
+    "Const",
+    " -> output: dtype",
+    lambda *, value, dtype: value.shape,
+    traced=lambda region, *, value, dtype: [region.constant(value)],
+    **_FREE,
+)
 def _constant(*, value: Any, dtype: DType) -> X:
     return value
 
@@ -46,18 +63,37 @@ def _identity_n_gradient(node: Any, *gradients: X) -> Any:
     return (node.attrs["_gradient"] or _pass_through)(node, *gradients)
 
 
-@op("IdentityN", "input: *T -> output: *T", lambda xs, **_: [like(x) for x in xs], _identity_n_gradient, traced=lambda region, xs, **_: xs, **_FREE)
+@op(
+    "IdentityN",
+    "input: *T -> output: *T",
+    lambda xs, **_: [like(x) for x in xs],
+    _identity_n_gradient,
+    traced=lambda region, xs, **_: xs,
+    **_FREE,
+)
 def _identity_n(inputs: list[X], *, _gradient: Any = None) -> list[X]:
     """With `_gradient`, it is how a graph holds a tf.custom_gradient."""
     return inputs
 
 
-@op("EnsureShape", "input: T -> output: T", lambda x, *, shape: need_shape(x, shape, "the tensor"), _pass_through, **_FREE)
+@op(
+    "EnsureShape",
+    "input: T -> output: T",
+    lambda x, *, shape: need_shape(x, shape, "the tensor"),
+    _pass_through,
+    **_FREE,
+)
 def _ensure_shape(x: X, *, shape: shapes.Shape) -> X:
     return x
 
 
-@op("Shape", "input: T -> output: out_type", lambda x, **_: (None if x.shape is None else len(x.shape),), out_type=INDICES, **_FREE)
+@op(
+    "Shape",
+    "input: T -> output: out_type",
+    lambda x, **_: (None if x.shape is None else len(x.shape),),
+    out_type=INDICES,
+    **_FREE,
+)
 def _shape(x: X, *, out_type: DType = dtypes.int32) -> X:
     return a.constant(x.shape, out_type.numpy)
 
@@ -81,7 +117,14 @@ def _broadcast(s0: list[Any], s1: list[Any]) -> Any:
     return shapes.broadcast(dimensions(s0), dimensions(s1))
 
 
-@op("BroadcastGradientArgs", "s0: T!, s1: T! -> r0: T, r1: T", lambda s0, s1: [(None,)] * 2, T=INDICES, exact=True, partial=True)
+@op(
+    "BroadcastGradientArgs",
+    "s0: T!, s1: T! -> r0: T, r1: T",
+    lambda s0, s1: [(None,)] * 2,
+    T=INDICES,
+    exact=True,
+    partial=True,
+)
 def _broadcast_gradient_args(s0: list[Any], s1: list[Any]) -> Any:
     rank = len(_broadcast(s0, s1))
     padded = [[1] * (rank - len(shape)) + shape for shape in (s0, s1)]
@@ -97,7 +140,15 @@ def _fill_gradient(node: Any, dy: X) -> Any:
     return None, raw.Sum(dy, raw.Range(0, rank_of(dy), 1))
 
 
-@op("Fill", "dims: index_type!, value: T -> output: T", _fill_shape, _fill_gradient, index_type=INDICES, exact=True, work=no_work)
+@op(
+    "Fill",
+    "dims: index_type!, value: T -> output: T",
+    _fill_shape,
+    _fill_gradient,
+    index_type=INDICES,
+    exact=True,
+    work=no_work,
+)
 def _fill(dims: Any, value: X) -> X:
     return a.broadcast(value, dims if type(dims) is list else [dims])
 
@@ -112,7 +163,11 @@ def _range_length(start: Any, limit: Any, delta: Any) -> Any:
         return None
     if delta == 0 or (start > limit if delta > 0 else start < limit):
         raise Fault(f"steps of {delta} never lead from {start} to {limit}")
-    length = abs((limit - start) / delta) if isinstance(delta, float) else (abs(limit - start) + abs(delta) - 1) // abs(delta)
+    length = (
+        abs((limit - start) / delta)
+        if isinstance(delta, float)
+        else (abs(limit - start) + abs(delta) - 1) // abs(delta)
+    )
     if not length < 2**56:
         raise Fault(f"the range from {start} to {limit} in steps of {delta} is too long")
     return math.ceil(length) if isinstance(length, float) else length

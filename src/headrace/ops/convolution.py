@@ -63,7 +63,9 @@ def _geometry(spatial: int, depthwise: bool, image: Any, kernel: Any, attrs: dic
         groups = channels // depth
         if outputs is not None and outputs % groups != 0:
             raise Fault(f"the filter {kernel} has {outputs} outputs, which do not divide into {groups} groups")
-    axes = layout.axes(image, kernel[:-2], attrs["strides"], attrs["padding"], attrs.get("explicit_paddings", ()), attrs["dilations"])
+    axes = layout.axes(
+        image, kernel[:-2], attrs["strides"], attrs["padding"], attrs.get("explicit_paddings", ()), attrs["dilations"]
+    )
     return _Geometry(layout, axes, image[0], groups, depth, outputs)
 
 
@@ -87,7 +89,9 @@ def _forward(g: _Geometry, x: X, kernel: X) -> X:
     n, x = len(g.axes), g.layout.inward(x)
     if g.is_depthwise:
         terms = a.expand(patches(x, g.axes), n + 2) * _depthwise_filter(g, kernel)
-        return g.layout.outward(a.reshape(a.reduce(terms, "add", range(n + 3, 2 * n + 3)), g.layout.last(g.output_shape)))
+        return g.layout.outward(
+            a.reshape(a.reduce(terms, "add", range(n + 3, 2 * n + 3)), g.layout.last(g.output_shape))
+        )
     kernel = g.by_group(a.reshape(kernel, (*g.cells, g.depth, g.outputs)))
     return g.layout.outward(_merge_groups(a.contract(g.grouped_patches(x, g.axes), kernel, 1, n + 1)))
 
@@ -131,7 +135,9 @@ def _by_phases(g: _Geometry, kernel: X, dy: X) -> X:
     result = _merge_groups(a.contract(g.grouped_patches(dy, backwards), kernel, 1, n + 1))
     result = a.pad(result, (0,) * result.ndim, (g.batch, *counts, *[axis.stride for axis in g.axes], result.shape[-1]))
     result = a.transpose(result, [0, *[axis for number in range(1, n + 1) for axis in (number, number + n)], 2 * n + 1])
-    result = a.reshape(result, (g.batch, *[count * axis.stride for count, axis in zip(counts, g.axes)], result.shape[-1]))
+    result = a.reshape(
+        result, (g.batch, *[count * axis.stride for count, axis in zip(counts, g.axes)], result.shape[-1])
+    )
     return framed(result, [-(axis.before % axis.stride) for axis in g.axes], [axis.extent for axis in g.axes])
 
 
@@ -194,5 +200,11 @@ _REQUIRED = {"strides": REQUIRED, "padding": REQUIRED}
 _PLANAR = {"explicit_paddings": (), "data_format": "NHWC", "dilations": (1, 1, 1, 1)}
 _DEPTHWISE = "DepthwiseConv2dNative"
 _declare(("Conv2D", "Conv2DBackpropInput", "Conv2DBackpropFilter"), 2, _REQUIRED | {"use_cudnn_on_gpu": True} | _PLANAR)
-_declare(("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"), 3, _REQUIRED | {"data_format": "NDHWC", "dilations": (1,) * 5})
-_declare((_DEPTHWISE, f"{_DEPTHWISE}BackpropInput", f"{_DEPTHWISE}BackpropFilter"), 2, _REQUIRED | _PLANAR, depthwise=True)
+_declare(
+    ("Conv3D", "Conv3DBackpropInputV2", "Conv3DBackpropFilterV2"),
+    3,
+    _REQUIRED | {"data_format": "NDHWC", "dilations": (1,) * 5},
+)
+_declare(
+    (_DEPTHWISE, f"{_DEPTHWISE}BackpropInput", f"{_DEPTHWISE}BackpropFilter"), 2, _REQUIRED | _PLANAR, depthwise=True
+)

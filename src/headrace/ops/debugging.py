@@ -24,7 +24,11 @@ def _element(value: Any, quoted: bool) -> str:
     if isinstance(value, np.integer):
         return str(value)
     short = f"{float(value):.{15 if value.dtype == np.float64 else 6}g}"
-    return short if value.dtype.type(short) == value or value != value else f"{float(value):.{17 if value.dtype == np.float64 else 9}g}"
+    return (
+        short
+        if value.dtype.type(short) == value or value != value
+        else f"{float(value):.{17 if value.dtype == np.float64 else 9}g}"
+    )
 
 
 def summarise(x: X, edge: int, depth: int = 0) -> str:
@@ -37,7 +41,10 @@ def summarise(x: X, edge: int, depth: int = 0) -> str:
 
 
 def _failure(data: list[X], summarize: int) -> Fault:
-    return Fault("assertion failed: " + " ".join(f"[{summarise(x, summarize)}]" if not x.ndim else summarise(x.ravel(), summarize) for x in data))
+    return Fault(
+        "assertion failed: "
+        + " ".join(f"[{summarise(x, summarize)}]" if not x.ndim else summarise(x.ravel(), summarize) for x in data)
+    )
 
 
 def _traced_assert(region: Any, condition: X, data: list[X], *, summarize: int) -> list[X]:
@@ -51,7 +58,15 @@ def _traced_assert(region: Any, condition: X, data: list[X], *, summarize: int) 
     return []
 
 
-@op("Assert", "condition: bool, data: *T -> ", lambda condition, data, **_: need_rank(condition, 0, "condition"), host=True, stateful=True, effects=True, traced=_traced_assert)
+@op(
+    "Assert",
+    "condition: bool, data: *T -> ",
+    lambda condition, data, **_: need_rank(condition, 0, "condition"),
+    host=True,
+    stateful=True,
+    effects=True,
+    traced=_traced_assert,
+)
 def _assert(condition: X, data: list[X], *, summarize: int = 3) -> None:
     if not condition:
         raise _failure(data, summarize)
@@ -61,10 +76,24 @@ def _check_gradient(node: Any, dy: X) -> Any:
     return (raw.CheckNumerics(dy, message=f"in the gradient of: {node.attrs['message']}"),)
 
 
-@op("CheckNumerics", "tensor: T -> output: T", same_shape, _check_gradient, T=dtypes.FLOATS, stateful=True, effects=True, exact=True, partial=True)
+@op(
+    "CheckNumerics",
+    "tensor: T -> output: T",
+    same_shape,
+    _check_gradient,
+    T=dtypes.FLOATS,
+    stateful=True,
+    effects=True,
+    exact=True,
+    partial=True,
+)
 def _check_numerics(x: X, *, message: str) -> X:
     wide = a.cast(x, a.FLOAT32) if a.is_half(x.dtype) else x
-    a.require(abs(wide) < np.inf, a.not_equal(wide, wide), lambda nan: Fault(f"{message} : Tensor had {'NaN' if nan else 'Inf'} values"))
+    a.require(
+        abs(wide) < np.inf,
+        a.not_equal(wide, wide),
+        lambda nan: Fault(f"{message} : Tensor had {'NaN' if nan else 'Inf'} values"),
+    )
     return x
 
 
@@ -76,7 +105,14 @@ def _format(inputs: list[X], *, template: str = "%s", placeholder: str = "%s", s
     return (first + "".join(summarise(x, summarize) + text for x, text in zip(inputs, rest))).encode()
 
 
-@op("PrintV2", "input: string -> ", lambda text, **_: need_rank(text, 0, "input"), host=True, stateful=True, effects=True)
+@op(
+    "PrintV2",
+    "input: string -> ",
+    lambda text, **_: need_rank(text, 0, "input"),
+    host=True,
+    stateful=True,
+    effects=True,
+)
 def _print(text: X, *, output_stream: str = "stderr", end: str = "\n") -> None:
     line = text[()].decode(errors="backslashreplace") + end
     if output_stream.startswith("file://"):
@@ -86,7 +122,16 @@ def _print(text: X, *, output_stream: str = "stderr", end: str = "\n") -> None:
         print(line, end="", file=sys.stdout if output_stream == "stdout" else sys.stderr, flush=True)
 
 
-@op("PyFunc", "input: *Tin -> output: *Tout", lambda _, *, token, Tout: [no_shape()] * len(Tout), host=True, reenters=True, stateful=True, effects=True, partial=True)
+@op(
+    "PyFunc",
+    "input: *Tin -> output: *Tout",
+    lambda _, *, token, Tout: [no_shape()] * len(Tout),
+    host=True,
+    reenters=True,
+    stateful=True,
+    effects=True,
+    partial=True,
+)
 def _call_python(inputs: list[X], *, token: Any, Tout: Any) -> list[X]:
     """`token` is the function itself: from the input arrays to a list of arrays of the types `Tout`."""
     return token(inputs)

@@ -12,7 +12,7 @@ from headrace.core.shapes import Shape
 from headrace.core.static_values import constant_value
 from headrace.ops.dispatch import caller
 
-Body = TypeVar("Body", bound=Callable[..., Any])
+Body = TypeVar("Body")
 X = Any  # an op's input: an array in a body, its description in a rule, a tensor in a gradient
 
 
@@ -21,7 +21,9 @@ def no_work(*args: Any, **attrs: Any) -> int:
     return 0
 
 
-def op(name: str, signature: str, shape: Callable[..., Any], gradient: Any = None, **options: Any) -> Callable[[Body], Body]:
+def op(
+    name: str, signature: str, shape: Callable[..., Any], gradient: Any = None, **options: Any
+) -> Callable[[Body], Body]:
     """Registers the decorated body as an op.
 
     `signature` reads like "x: T, axis: Tidx! -> y: T"; see `Arg.parse`. The body's keyword-only
@@ -35,12 +37,15 @@ def op(name: str, signature: str, shape: Callable[..., Any], gradient: Any = Non
     listed = options.pop("attrs", {})
 
     def register(body: Body) -> Body:
-        function: Any = body.func if isinstance(body, functools.partial) else body
+        given: Any = body
+        function = given.func if isinstance(given, functools.partial) else given
         code = function.__code__
         names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
         taken = {attr: (function.__kwdefaults__ or {}).get(attr, REQUIRED) for attr in names} | listed
         attrs = {attr: default for attr, default in taken.items() if not any(arg.type_attr == attr for arg in inputs)}
-        OPS[name] = OpDef(name, tuple(inputs), tuple(outputs), attrs, tuple(taken), types, shape, body, gradient, **options)
+        OPS[name] = OpDef(
+            name, tuple(inputs), tuple(outputs), attrs, tuple(taken), types, shape, given, gradient, **options
+        )
         setattr(raw, name, caller(OPS[name]))
         return body
 
@@ -103,7 +108,9 @@ def dimensions(value: Any, name: str = "shape") -> Shape:
 
 
 def axes_of(axes: Any, rank: int, *, repeats: bool = False) -> list[int]:
-    listed = [shapes.normalize_axis(int(axis), rank) for axis in integers(axes if type(axes) is list else [axes], "axes")]
+    listed = [
+        shapes.normalize_axis(int(axis), rank) for axis in integers(axes if type(axes) is list else [axes], "axes")
+    ]
     if not repeats and len(set(listed)) < len(listed):
         raise Fault(f"axes {axes} name one axis twice")
     return list(dict.fromkeys(listed))

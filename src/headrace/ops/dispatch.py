@@ -196,7 +196,12 @@ def _binary_shortcut(op_def: OpDef, call: Callable[..., Any]) -> Callable[..., A
     direct, ufunc, gradient = _direct_types(op_def), op_def.ufunc, op_def.gradient
 
     def binary(x: Any, y: Any, name: str | None = None, **given: Any) -> Any:
-        if type(x) is not EagerTensor or type(y) is not EagerTensor or x.dtype is not y.dtype or state.graph is not None:
+        if (
+            type(x) is not EagerTensor
+            or type(y) is not EagerTensor
+            or x.dtype is not y.dtype
+            or state.graph is not None
+        ):
             return call(x, y, name=name, **given)
         found, a, b = direct.get(x.dtype), x._value, y._value
         if found is None or given or (a.size * b.size >= LARGE_FOR_ONE_CALL and not _stays_small(a, b)):

@@ -29,7 +29,9 @@ def unary(
     op(name, signature, same_shape, backward, **options)(lambda x: body(x))
 
 
-def binary(name: str, types: Types, body: Function, *gradients: Function, signature: str = "x: T, y: T -> z: T") -> None:
+def binary(
+    name: str, types: Types, body: Function, *gradients: Function, signature: str = "x: T, y: T -> z: T"
+) -> None:
     """Registers an op that broadcasts two inputs. Each gradient takes `dz`, `x`, `y` and `z`."""
 
     def backward(node: Any, dz: X) -> list[Function]:
@@ -45,7 +47,9 @@ def binary(name: str, types: Types, body: Function, *gradients: Function, signat
 def _sign(x: X) -> X:
     if x.dtype.kind == "c":
         return a.select(a.equal(x, 0), x, x / abs(x))
-    return a.select(x > 0, a.constant(1, x.dtype), x if x.dtype.kind == "u" else a.select(x < 0, a.constant(-1, x.dtype), x))
+    return a.select(
+        x > 0, a.constant(1, x.dtype), x if x.dtype.kind == "u" else a.select(x < 0, a.constant(-1, x.dtype), x)
+    )
 
 
 def sigmoid(x: X) -> X:
@@ -225,7 +229,9 @@ def _equality(compare: Function, x: X, y: X, *, incompatible_shape_error: bool =
 
 for _name, _body in {"Equal": a.equal, "NotEqual": a.not_equal}.items():
     _types = NUMBERS | {dtypes.bool, dtypes.string}
-    op(_name, _COMPARISON, _equality_shape, T=_types, widen=True, ufunc=_body.numpy)(functools.partial(_equality, _body))  # type: ignore[attr-defined]
+    op(_name, _COMPARISON, _equality_shape, T=_types, widen=True, ufunc=vars(_body)["numpy"])(
+        functools.partial(_equality, _body)
+    )
 
 
 def _select_gradient(node: Any, dz: X) -> Any:
@@ -243,7 +249,15 @@ def _add_n_shape(inputs: list[X]) -> Any:
     return inputs[0] if hasattr(inputs[0], "contents") and inputs[0].contents() else shape
 
 
-@op("AddN", "inputs: N*T -> sum: T", _add_n_shape, lambda node, dy: [dy] * len(node.inputs), T=NUMBERS | {dtypes.variant}, widen=True, partial=True)
+@op(
+    "AddN",
+    "inputs: N*T -> sum: T",
+    _add_n_shape,
+    lambda node, dy: [dy] * len(node.inputs),
+    T=NUMBERS | {dtypes.variant},
+    widen=True,
+    partial=True,
+)
 def _add_n(inputs: list[X]) -> X:
     return functools.reduce(variants.add, inputs)
 
@@ -294,18 +308,18 @@ def _complex_like(z: X, real: Any, imaginary: Any) -> X:
     return raw.Complex(real, imaginary, Tout=z.dtype)
 
 
-def _part(take: Function, z: X, *, Tout: DType = dtypes.float32) -> X:
+def _part(take: Any, z: X, *, Tout: DType = dtypes.float32) -> X:
     return take(z)
 
 
 _PARTS = frozenset({dtypes.float32, dtypes.float64})
-for _name, _signature, _body, _gradient in [
+for _name, _signature, _take, _gradient in [
     ("Real", "input: T -> output: Tout", np.real, lambda dy, z: _complex_like(z, dy, 0)),
     ("Imag", "input: T -> output: Tout", np.imag, lambda dy, z: _complex_like(z, 0, dy)),
     ("ComplexAbs", "x: T -> y: Tout", np.abs, lambda dy, z: _complex_like(z, dy, 0) * raw.Sign(z)),
 ]:
     _backward = functools.partial(lambda gradient, node, dy: (gradient(dy, node.inputs[0]),), _gradient)
-    op(_name, _signature, same_shape, _backward, T=COMPLEX, Tout=_PARTS, host=True)(functools.partial(_part, _body))
+    op(_name, _signature, same_shape, _backward, T=COMPLEX, Tout=_PARTS, host=True)(functools.partial(_part, _take))
 
 
 def _complex_gradient(node: Any, dz: X) -> Any:

@@ -45,7 +45,9 @@ def _gather_gradient(node: Any, dy: X) -> Any:
         return (rows_gradient(dy, indices, shape),)
     batch = batch if batch >= 0 else batch + raw.Rank(indices)
     axis = raw.Cast(axis, DstT=dtypes.int32) % raw.Size(shape)
-    batches, between, extent, after = (raw.Prod(part, 0) for part in (shape[:batch], shape[batch:axis], shape[axis : axis + 1], shape[axis + 1 :]))
+    batches, between, extent, after = (
+        raw.Prod(part, 0) for part in (shape[:batch], shape[batch:axis], shape[axis : axis + 1], shape[axis + 1 :])
+    )
     rows = raw.Reshape(raw.Cast(indices, DstT=dtypes.int32), [batches, raw.Prod(shape_of(indices)[batch:], 0)])
     rows += raw.Range(0, batches, 1)[:, None] * extent
     values = raw.Transpose(raw.Reshape(dy, [batches, between, raw.Shape(rows)[1], after]), [0, 2, 1, 3])
@@ -58,7 +60,16 @@ def gather_work(params: X, indices: X, axis: Any = 0, *, batch_dims: int = 0) ->
     return 16 * indices.size
 
 
-@op("GatherV2", "params: Tparams, indices: Tindices, axis: Taxis! -> output: Tparams", gather_shape, _gather_gradient, Tindices=INDICES | {dtypes.int16}, Taxis=INDICES, exact=True, work=gather_work)
+@op(
+    "GatherV2",
+    "params: Tparams, indices: Tindices, axis: Taxis! -> output: Tparams",
+    gather_shape,
+    _gather_gradient,
+    Tindices=INDICES | {dtypes.int16},
+    Taxis=INDICES,
+    exact=True,
+    work=gather_work,
+)
 def gather(params: X, indices: X, axis: Any = 0, *, batch_dims: int = 0) -> X:
     shape = gather_shape(params, indices, axis, batch_dims=batch_dims) or ()
     axis, batch = _gather_axes(params.ndim, indices.ndim, axis, batch_dims)
@@ -96,7 +107,14 @@ def _gather_nd_gradient(node: Any, dy: X) -> Any:
     return (raw.ScatterNd(indices, dy, shape_of(params, indices.dtype)),)
 
 
-@op("GatherNd", "params: Tparams, indices: Tindices -> output: Tparams", gather_nd_shape, _gather_nd_gradient, Tindices=INDICES, exact=True)
+@op(
+    "GatherNd",
+    "params: Tparams, indices: Tindices -> output: Tparams",
+    gather_nd_shape,
+    _gather_nd_gradient,
+    Tindices=INDICES,
+    exact=True,
+)
 def _gather_nd(params: X, indices: X) -> X:
     return a.take(*_as_rows(params, indices))
 
@@ -121,7 +139,11 @@ def scatter_nd_shape(x: X, indices: X, updates: X) -> Shape:
 def _scatter_gradient(combiner: str | None, node: Any, dy: X) -> Any:
     x, indices, updates = node.inputs
     if combiner is None:
-        return lambda: raw.TensorScatterUpdate(dy, indices, zeros_like(updates)), None, lambda: raw.GatherNd(dy, indices)
+        return (
+            lambda: raw.TensorScatterUpdate(dy, indices, zeros_like(updates)),
+            None,
+            lambda: raw.GatherNd(dy, indices),
+        )
     if combiner in ("add", "subtract"):
         return dy, None, lambda: raw.GatherNd(dy if combiner == "add" else -dy, indices)
     kept = raw.Cast(raw.Equal(x, node.outputs[0]), DstT=x.dtype)
@@ -130,18 +152,34 @@ def _scatter_gradient(combiner: str | None, node: Any, dy: X) -> Any:
     return share * kept, None, raw.GatherNd(share, indices) * won
 
 
-SCATTERS = {"Update": (None, dtypes.ANY), "Add": ("add", NUMBERS), "Sub": ("subtract", NUMBERS), "Max": ("maximum", REALS), "Min": ("minimum", REALS)}
+SCATTERS = {
+    "Update": (None, dtypes.ANY),
+    "Add": ("add", NUMBERS),
+    "Sub": ("subtract", NUMBERS),
+    "Max": ("maximum", REALS),
+    "Min": ("minimum", REALS),
+}
 for _name, (_combiner, _types) in SCATTERS.items():
     _signature = "tensor: T, indices: Tindices, updates: T -> output: T"
-    _backward = functools.partial(_scatter_gradient, _combiner)
-    op(f"TensorScatter{_name}", _signature, scatter_nd_shape, _backward, T=_types, Tindices=INDICES, exact=True)(functools.partial(scatter_nd, _combiner))
+    _backward: Any = functools.partial(_scatter_gradient, _combiner)
+    op(f"TensorScatter{_name}", _signature, scatter_nd_shape, _backward, T=_types, Tindices=INDICES, exact=True)(
+        functools.partial(scatter_nd, _combiner)
+    )
 
 
 def _scatter_nd_shape(indices: X, updates: X, shape: Any) -> Shape:
     return scatter_nd_shape(Traced(dimensions(shape)), indices, updates)
 
 
-@op("ScatterNd", "indices: Tindices, updates: T, shape: Tindices! -> output: T", _scatter_nd_shape, lambda node, dy: (None, raw.GatherNd(dy, node.inputs[0])), T=NUMBERS | {dtypes.bool}, Tindices=INDICES, exact=True)
+@op(
+    "ScatterNd",
+    "indices: Tindices, updates: T, shape: Tindices! -> output: T",
+    _scatter_nd_shape,
+    lambda node, dy: (None, raw.GatherNd(dy, node.inputs[0])),
+    T=NUMBERS | {dtypes.bool},
+    Tindices=INDICES,
+    exact=True,
+)
 def _scatter_nd(indices: X, updates: X, shape: list[Any]) -> X:
     return scatter_nd("or" if updates.dtype == a.BOOL else "add", a.full(shape, 0, updates.dtype), indices, updates)
 
@@ -158,7 +196,11 @@ def _segment(combiner: str, data: X, ids: X, count: Any, *, T: dtypes.DType) -> 
     """Negative ids are dropped. A segment with no data holds the combiner's finite identity."""
     count = integer(count, "num_segments")
     a.require_in_range(a.maximum(ids, 0), max(count, 1), "segment id")
-    start = {"maximum": T.min, "minimum": T.max}[combiner] if combiner in ("maximum", "minimum") else identity_of(combiner, data.dtype)
+    start = (
+        {"maximum": T.min, "minimum": T.max}[combiner]
+        if combiner in ("maximum", "minimum")
+        else identity_of(combiner, data.dtype)
+    )
     return scatter_rows(a.full((count, *data.shape[ids.ndim :]), start, data.dtype), ids, data, combiner)
 
 
@@ -182,7 +224,9 @@ for _name, _combiner, _types, _backward in [
 ]:
     _signature = "data: T, segment_ids: Tindices, num_segments: Tnumsegments! -> output: T"
     _options = {"T": _types, "Tindices": INDICES, "Tnumsegments": INDICES, "exact": True, "partial": True}
-    op(f"UnsortedSegment{_name}", _signature, lambda *args, T: _segment_shape(*args), _backward, **_options)(functools.partial(_segment, _combiner))
+    op(f"UnsortedSegment{_name}", _signature, lambda *args, T: _segment_shape(*args), _backward, **_options)(
+        functools.partial(_segment, _combiner)
+    )
 
 
 def _one_hot_shape(indices: X, depth: Any, on: X, off: X, *, axis: int) -> Shape:
@@ -194,7 +238,14 @@ def _one_hot_shape(indices: X, depth: Any, on: X, off: X, *, axis: int) -> Shape
     return dimensions([*indices.shape[:axis], integer(depth, "depth"), *indices.shape[axis:]], "the result's shape")
 
 
-@op("OneHot", "indices: TI, depth: int32!, on_value: T, off_value: T -> output: T", _one_hot_shape, TI=INDICES | {dtypes.uint8, dtypes.int8}, exact=True, partial=True)
+@op(
+    "OneHot",
+    "indices: TI, depth: int32!, on_value: T, off_value: T -> output: T",
+    _one_hot_shape,
+    TI=INDICES | {dtypes.uint8, dtypes.int8},
+    exact=True,
+    partial=True,
+)
 def _one_hot(indices: X, depth: Any, on: X, off: X, *, axis: int = -1) -> X:
     shape = _one_hot_shape(indices, depth, on, off, axis=axis) or ()
     axis %= len(shape)

@@ -49,7 +49,9 @@ def _reshape_shape(x: X, shape: Any) -> Shape:
     if free and part == 0:  # an empty tensor's other sizes settle the missing one
         count, part = (math.prod(size for size in sizes if size != 0) for sizes in (x.shape, given))
     if (count % part != 0 or (0 in given and 0 not in x.shape)) if free else count != part:
-        raise Fault(f"a tensor of shape {x.shape} has {math.prod(x.shape)} elements, which do not fit the shape {wanted}")
+        raise Fault(
+            f"a tensor of shape {x.shape} has {math.prod(x.shape)} elements, which do not fit the shape {wanted}"
+        )
     return tuple([count // part if axis in free else size for axis, size in enumerate(wanted)])
 
 
@@ -65,8 +67,18 @@ def _expand_shape(x: X, axis: Any) -> Shape:
     return (*x.shape[:axis], 1, *x.shape[axis:])
 
 
-op("Reshape", "tensor: T, shape: Tshape! -> output: T", _reshape_shape, _reshape_gradient, Tshape=INDICES, partial=True, **_VIEW)(_reshaping(_reshape_shape))
-op("ExpandDims", "input: T, axis: Tdim! -> output: T", _expand_shape, _reshape_gradient, Tdim=INDICES, **_VIEW)(_reshaping(_expand_shape))
+op(
+    "Reshape",
+    "tensor: T, shape: Tshape! -> output: T",
+    _reshape_shape,
+    _reshape_gradient,
+    Tshape=INDICES,
+    partial=True,
+    **_VIEW,
+)(_reshaping(_reshape_shape))
+op("ExpandDims", "input: T, axis: Tdim! -> output: T", _expand_shape, _reshape_gradient, Tdim=INDICES, **_VIEW)(
+    _reshaping(_expand_shape)
+)
 
 
 def _squeeze_shape(x: X, *, axis: tuple[int, ...]) -> Shape:
@@ -97,7 +109,15 @@ def _transpose_gradient(node: Any, dy: X) -> Any:
     return (raw.Transpose(dy, raw.InvertPermutation(order % raw.Size(order, out_type=order.dtype))),)
 
 
-@op("Transpose", "x: T, perm: Tperm! -> y: T", _transpose_shape, _transpose_gradient, Tperm=INDICES, exact=True, partial=True)
+@op(
+    "Transpose",
+    "x: T, perm: Tperm! -> y: T",
+    _transpose_shape,
+    _transpose_gradient,
+    Tperm=INDICES,
+    exact=True,
+    partial=True,
+)
 def _transpose(x: X, order: list[int]) -> X:
     return a.transpose(x, axes_of(order, x.ndim))
 
@@ -119,12 +139,22 @@ def _invert_permutation(x: X) -> X:
 def _broadcast_to_shape(x: X, shape: Any) -> Shape:
     target = None if shape is None else dimensions(shape)
     if target is not None and x.shape is not None:
-        if len(x.shape) > len(target) or any(n != 1 and shapes.differ(n, m) for n, m in zip(x.shape[::-1], target[::-1])):
+        if len(x.shape) > len(target) or any(
+            n != 1 and shapes.differ(n, m) for n, m in zip(x.shape[::-1], target[::-1])
+        ):
             raise Fault(f"shape {x.shape} cannot be broadcast to {target}")
     return target
 
 
-@op("BroadcastTo", "input: T, shape: Tidx! -> output: T", _broadcast_to_shape, lambda node, dy: (unbroadcast(dy, node.inputs[0]),), Tidx=INDICES, exact=True, partial=True)
+@op(
+    "BroadcastTo",
+    "input: T, shape: Tidx! -> output: T",
+    _broadcast_to_shape,
+    lambda node, dy: (unbroadcast(dy, node.inputs[0]),),
+    Tidx=INDICES,
+    exact=True,
+    partial=True,
+)
 def _broadcast_to(x: X, shape: list[Any]) -> X:
     return a.broadcast(x, shape)
 
@@ -153,7 +183,15 @@ def _concat_gradient(node: Any, dy: X) -> Any:
     return raw.SplitV(dy, sizes, axis if type(axis) is int else raw.Cast(axis, DstT=dtypes.int32), num_split=len(parts))
 
 
-@op("ConcatV2", "values: N*T, axis: Tidx! -> output: T", _concat_shape, _concat_gradient, Tidx=INDICES, exact=True, partial=True)
+@op(
+    "ConcatV2",
+    "values: N*T, axis: Tidx! -> output: T",
+    _concat_shape,
+    _concat_gradient,
+    Tidx=INDICES,
+    exact=True,
+    partial=True,
+)
 def _concat(parts: list[X], axis: Any) -> X:
     return a.concat(parts, int(integer(axis, "axis")) % parts[0].ndim)
 
@@ -205,14 +243,24 @@ def _split_sizes(extent: Any, sizes: list[Any]) -> list[Any]:
 
 def _split_v_shape(x: X, sizes: Any, axis: Any, *, num_split: int) -> list[Shape]:
     axis = normalize_axis(int(integer(axis, "axis")), len(x.shape))
-    return [a.replaced(x.shape, axis, size) for size in _split_sizes(x.shape[axis], integers(sizes, "size_splits", num_split))]
+    return [
+        a.replaced(x.shape, axis, size)
+        for size in _split_sizes(x.shape[axis], integers(sizes, "size_splits", num_split))
+    ]
 
 
 def _joined(node: Any, gradients: Any, axis: X) -> X:
     return raw.ConcatV2(filled(gradients, node.outputs), axis)
 
 
-@op("SplitV", "value: T, size_splits: Tlen!, axis: int32! -> output: num_split*T", _split_v_shape, lambda node, *dys: (_joined(node, dys, node.inputs[2]),), Tlen=INDICES, **_VIEW)
+@op(
+    "SplitV",
+    "value: T, size_splits: Tlen!, axis: int32! -> output: num_split*T",
+    _split_v_shape,
+    lambda node, *dys: (_joined(node, dys, node.inputs[2]),),
+    Tlen=INDICES,
+    **_VIEW,
+)
 def _split_v(x: X, sizes: list[Any], axis: Any, *, num_split: int) -> list[X]:
     axis = int(integer(axis, "axis")) % x.ndim
     sizes = _split_sizes(x.shape[axis], sizes)
@@ -230,7 +278,13 @@ def _split_shape(axis: Any, x: X, *, num_split: int) -> list[Shape]:
     return _split_v_shape(x, _equal_sizes(x, axis, num_split), axis, num_split=num_split)
 
 
-@op("Split", "axis: int32!, value: T -> output: num_split*T", _split_shape, lambda node, *dys: (None, _joined(node, dys, node.inputs[0])), **_VIEW)
+@op(
+    "Split",
+    "axis: int32!, value: T -> output: num_split*T",
+    _split_shape,
+    lambda node, *dys: (None, _joined(node, dys, node.inputs[0])),
+    **_VIEW,
+)
 def _split(axis: Any, x: X, *, num_split: int) -> list[X]:
     return _split_v(x, _equal_sizes(x, axis, num_split), axis, num_split=num_split)
 
@@ -246,7 +300,9 @@ def _tile_gradient(node: Any, dy: X) -> Any:
     return (raw.Reshape(raw.Sum(raw.Reshape(dy, interleaved), raw.Range(0, 2 * rank_of(x), 2)), shape_of(x)),)
 
 
-@op("Tile", "input: T, multiples: Tmultiples! -> output: T", _tile_shape, _tile_gradient, Tmultiples=INDICES, exact=True)
+@op(
+    "Tile", "input: T, multiples: Tmultiples! -> output: T", _tile_shape, _tile_gradient, Tmultiples=INDICES, exact=True
+)
 def _tile(x: X, multiples: list[Any]) -> X:
     spaced = a.reshape(x, [size for extent in x.shape for size in (1, extent)])
     repeated = a.broadcast(spaced, [size for pair in zip(multiples, x.shape) for size in pair])
@@ -259,7 +315,9 @@ def _pad_shape(x: X, paddings: Any, fill: X = None) -> Shape:
     if type(paddings) is not list or len(paddings) != len(x.shape):
         raise Fault(f"paddings {paddings} must have one pair for each axis of shape {x.shape}")
     pairs = [dimensions(integers(pair, "each padding", 2), "paddings") or () for pair in paddings]
-    return dimensions([extent + sum(pair) if shapes.is_known((extent, *pair)) else None for extent, pair in zip(x.shape, pairs)])
+    return dimensions(
+        [extent + sum(pair) if shapes.is_known((extent, *pair)) else None for extent, pair in zip(x.shape, pairs)]
+    )
 
 
 def _pad_gradient(node: Any, dy: X) -> Any:
@@ -270,10 +328,16 @@ def _pad_gradient(node: Any, dy: X) -> Any:
 
 
 @op("Pad", "input: T, paddings: Tpaddings! -> output: T", _pad_shape, _pad_gradient, Tpaddings=INDICES, exact=True)
-@op("PadV2", "input: T, paddings: Tpaddings!, constant_values: T -> output: T", _pad_shape, _pad_gradient, Tpaddings=INDICES, exact=True)
+@op(
+    "PadV2",
+    "input: T, paddings: Tpaddings!, constant_values: T -> output: T",
+    _pad_shape,
+    _pad_gradient,
+    Tpaddings=INDICES,
+    exact=True,
+)
 def _pad(x: X, paddings: list[Any], fill: X = None) -> X:
-    blank = b"" if x.dtype == object else 0
-    return a.pad(x, [before for before, _ in paddings], _pad_shape(x, paddings) or (), blank if fill is None else fill)
+    return a.pad(x, [before for before, _ in paddings], _pad_shape(x, paddings) or (), 0 if fill is None else fill)
 
 
 def _reverse_shape(x: X, axes: Any) -> Shape:
@@ -282,7 +346,15 @@ def _reverse_shape(x: X, axes: Any) -> Shape:
     return x.shape
 
 
-@op("ReverseV2", "tensor: T, axis: Tidx! -> output: T", _reverse_shape, lambda node, dy: (raw.ReverseV2(dy, node.inputs[1]),), Tidx=INDICES, exact=True, partial=True)
+@op(
+    "ReverseV2",
+    "tensor: T, axis: Tidx! -> output: T",
+    _reverse_shape,
+    lambda node, dy: (raw.ReverseV2(dy, node.inputs[1]),),
+    Tidx=INDICES,
+    exact=True,
+    partial=True,
+)
 def _reverse(x: X, axes: list[int]) -> X:
     return a.reverse(x, axes_of(axes, x.ndim))
 

@@ -11,7 +11,18 @@ from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
 from headrace.core.tensor import Handle
-from headrace.ops.declare import X, dimensions, filled, integer, need_rank, no_work, op, scalar_shape, shape_of, zeros_like
+from headrace.ops.declare import (
+    X,
+    dimensions,
+    filled,
+    integer,
+    need_rank,
+    no_work,
+    op,
+    scalar_shape,
+    shape_of,
+    zeros_like,
+)
 from headrace.ops.dispatch import Traced
 from headrace.runtime.traced import DenseList, Stack
 from headrace.runtime.variants import OptionalValue, TensorList
@@ -39,7 +50,14 @@ def _element_shape(handle: X, dtype: Any, hint: Any = None) -> Shape:
     return shapes.merge(contents and contents[1], _decoded(hint))
 
 
-@op("EmptyTensorList", "element_shape: shape_type!, max_num_elements: int32 -> handle: variant", lambda shape, _, *, element_dtype: _list_of(element_dtype, _decoded(shape)), shape_type=INDICES, element_dtype=dtypes.ANY, **_LIST)
+@op(
+    "EmptyTensorList",
+    "element_shape: shape_type!, max_num_elements: int32 -> handle: variant",
+    lambda shape, _, *, element_dtype: _list_of(element_dtype, _decoded(shape)),
+    shape_type=INDICES,
+    element_dtype=dtypes.ANY,
+    **_LIST,
+)
 def _empty(shape: Any, limit: X, *, element_dtype: DType) -> X:
     if a.compiling():
         return Stack(element_dtype, _decoded(shape), a.constant(0, a.INT32))
@@ -51,7 +69,14 @@ def _reserve_shape(shape: Any, count: Any, *, element_dtype: DType) -> Traced:
     return _list_of(element_dtype, _decoded(shape))
 
 
-@op("TensorListReserve", "element_shape: shape_type!, num_elements: int32! -> handle: variant", _reserve_shape, shape_type=INDICES, element_dtype=dtypes.ANY, **_LIST)
+@op(
+    "TensorListReserve",
+    "element_shape: shape_type!, num_elements: int32! -> handle: variant",
+    _reserve_shape,
+    shape_type=INDICES,
+    element_dtype=dtypes.ANY,
+    **_LIST,
+)
 def _reserve(shape: Any, count: Any, *, element_dtype: DType) -> X:
     count = integer(count, "num_elements")
     if a.compiling():
@@ -70,7 +95,14 @@ def _from_tensor_gradient(node: Any, dlist: X) -> Any:
     return (raw.TensorListStack(dlist, shape_of(x)[1:], element_dtype=x.dtype, num_elements=count),)
 
 
-@op("TensorListFromTensor", "tensor: element_dtype, element_shape: shape_type! -> output_handle: variant", _from_tensor_shape, _from_tensor_gradient, shape_type=INDICES, **_LIST)
+@op(
+    "TensorListFromTensor",
+    "tensor: element_dtype, element_shape: shape_type! -> output_handle: variant",
+    _from_tensor_shape,
+    _from_tensor_gradient,
+    shape_type=INDICES,
+    **_LIST,
+)
 def _from_tensor(x: X, shape: Any) -> X:
     dtype = dtypes.as_dtype(x.dtype)
     return DenseList(dtype, _decoded(shape), x.shape[0], x) if a.compiling() else TensorList(dtype, _decoded(shape), x)
@@ -81,7 +113,13 @@ def _stack_shape(handle: X, hint: Any, *, element_dtype: DType, num_elements: in
     return None if shape is None else (None if num_elements < 0 else num_elements, *shape)
 
 
-@op("TensorListStack", "input_handle: variant, element_shape: int32! -> tensor: element_dtype", _stack_shape, lambda node, dy: (raw.TensorListFromTensor(dy, -1),), **_LIST)
+@op(
+    "TensorListStack",
+    "input_handle: variant, element_shape: int32! -> tensor: element_dtype",
+    _stack_shape,
+    lambda node, dy: (raw.TensorListFromTensor(dy, -1),),
+    **_LIST,
+)
 def _stack(handle: X, hint: Any, *, element_dtype: DType, num_elements: int = -1) -> X:
     stacked = handle.stack(_decoded(hint))
     if num_elements >= 0 and stacked.shape[0] != num_elements:
@@ -102,7 +140,13 @@ def _get_gradient(node: Any, dy: X) -> Any:
     return (raw.TensorListSetItem(raw.ZerosLike(handle), index, dy),)
 
 
-@op("TensorListGetItem", "input_handle: variant, index: int32, element_shape: int32! -> item: element_dtype", _get_shape, _get_gradient, **_LIST)
+@op(
+    "TensorListGetItem",
+    "input_handle: variant, index: int32, element_shape: int32! -> item: element_dtype",
+    _get_shape,
+    _get_gradient,
+    **_LIST,
+)
 def _get(handle: X, index: X, hint: Any, *, element_dtype: DType) -> X:
     return handle.get(index, _decoded(hint))
 
@@ -125,12 +169,22 @@ def _set_gradient(node: Any, dlist: X) -> Any:
 
     def by_list() -> X:
         rest = raw.TensorListSetItem(dlist, index, zeros_like(item))
-        return raw.TensorListResize(rest, raw.TensorListLength(handle)) if node.attrs["resize_if_index_out_of_bounds"] else rest
+        return (
+            raw.TensorListResize(rest, raw.TensorListLength(handle))
+            if node.attrs["resize_if_index_out_of_bounds"]
+            else rest
+        )
 
     return by_list, None, lambda: raw.TensorListGetItem(dlist, index, shape_of(item), element_dtype=item.dtype)
 
 
-@op("TensorListSetItem", "input_handle: variant, index: int32, item: element_dtype -> output_handle: variant", _set_shape, _set_gradient, **_LIST)
+@op(
+    "TensorListSetItem",
+    "input_handle: variant, index: int32, item: element_dtype -> output_handle: variant",
+    _set_shape,
+    _set_gradient,
+    **_LIST,
+)
 def _set(handle: X, index: X, item: X, *, resize_if_index_out_of_bounds: bool = False) -> X:
     return handle.set(index, item, resize_if_index_out_of_bounds)
 
@@ -140,7 +194,13 @@ def _resize_shape(handle: X, size: Any) -> Traced:
     return Traced((), None, handle.contents())
 
 
-@op("TensorListResize", "input_handle: variant, size: int32! -> output_handle: variant", _resize_shape, lambda node, dlist: (raw.TensorListResize(dlist, raw.TensorListLength(node.inputs[0])),), **_LIST)
+@op(
+    "TensorListResize",
+    "input_handle: variant, size: int32! -> output_handle: variant",
+    _resize_shape,
+    lambda node, dlist: (raw.TensorListResize(dlist, raw.TensorListLength(node.inputs[0])),),
+    **_LIST,
+)
 def _resize(handle: X, size: Any) -> X:
     return handle.resized(integer(size, "size"))
 
@@ -150,7 +210,13 @@ def _push_gradient(node: Any, dlist: X) -> Any:
     return raw.TensorListPopBack(dlist, encoded(item._dims), element_dtype=item.dtype)
 
 
-@op("TensorListPushBack", "input_handle: variant, tensor: element_dtype -> output_handle: variant", _written_shape, _push_gradient, **_LIST)
+@op(
+    "TensorListPushBack",
+    "input_handle: variant, tensor: element_dtype -> output_handle: variant",
+    _written_shape,
+    _push_gradient,
+    **_LIST,
+)
 def _push(handle: X, item: X) -> X:
     return handle.push(item)
 
@@ -163,7 +229,13 @@ def _pop_gradient(node: Any, *gradients: X) -> Any:
     return (raw.TensorListPushBack(*filled(gradients, node.outputs)),)
 
 
-@op("TensorListPopBack", "input_handle: variant, element_shape: int32! -> output_handle: variant, tensor: element_dtype", _pop_shape, _pop_gradient, **_LIST)
+@op(
+    "TensorListPopBack",
+    "input_handle: variant, element_shape: int32! -> output_handle: variant, tensor: element_dtype",
+    _pop_shape,
+    _pop_gradient,
+    **_LIST,
+)
 def _pop(handle: X, hint: Any, *, element_dtype: DType) -> Any:
     return handle.pop(_decoded(hint))
 
@@ -179,7 +251,15 @@ def _concat_gradient(node: Any, dy: X, _: X) -> Any:
     return (raw.TensorListSplit(dy, -1, node.outputs[1]),)
 
 
-@op("TensorListConcatV2", "input_handle: variant, element_shape: shape_type!, leading_dims: int64 -> tensor: element_dtype, lengths: int64", _concat_shape, _concat_gradient, shape_type=INDICES, host=True, partial=True)
+@op(
+    "TensorListConcatV2",
+    "input_handle: variant, element_shape: shape_type!, leading_dims: int64 -> tensor: element_dtype, lengths: int64",
+    _concat_shape,
+    _concat_gradient,
+    shape_type=INDICES,
+    host=True,
+    partial=True,
+)
 def _concat(handle: X, hint: Any, leading: X, *, element_dtype: DType) -> Any:
     items = handle.filled(_decoded(hint))
     if not items:
@@ -194,7 +274,15 @@ def _split_gradient(node: Any, dlist: X) -> Any:
     return (raw.TensorListConcatV2(dlist, -1, lengths, element_dtype=x.dtype)[0],)
 
 
-@op("TensorListSplit", "tensor: element_dtype, element_shape: shape_type!, lengths: int64 -> output_handle: variant", lambda x, shape, _: _list_of(x.dtype, _decoded(shape)), _split_gradient, shape_type=INDICES, host=True, partial=True)
+@op(
+    "TensorListSplit",
+    "tensor: element_dtype, element_shape: shape_type!, lengths: int64 -> output_handle: variant",
+    lambda x, shape, _: _list_of(x.dtype, _decoded(shape)),
+    _split_gradient,
+    shape_type=INDICES,
+    host=True,
+    partial=True,
+)
 def _split(x: X, shape: Any, lengths: X) -> X:
     if not x.ndim or lengths.ndim != 1 or (lengths < 0).any() or lengths.sum() != len(x):
         raise Fault(f"the lengths {lengths.tolist()} do not add up to the first dimension of {x.shape}")
@@ -202,7 +290,9 @@ def _split(x: X, shape: Any, lengths: X) -> X:
 
 
 def _from_value_gradient(node: Any, gradient: X) -> Any:
-    return raw.OptionalGetValue(gradient, output_types=[x.dtype for x in node.inputs], output_shapes=[x._dims for x in node.inputs])
+    return raw.OptionalGetValue(
+        gradient, output_types=[x.dtype for x in node.inputs], output_shapes=[x._dims for x in node.inputs]
+    )
 
 
 @op("OptionalFromValue", "components: *Toutput_types -> optional: variant", scalar_shape, _from_value_gradient, **_LIST)
@@ -210,7 +300,9 @@ def _from_value(components: list[X]) -> X:
     return OptionalValue(a.constant(True, a.BOOL), components)
 
 
-op("OptionalNone", " -> optional: variant", scalar_shape, **_LIST)(lambda: OptionalValue(a.constant(False, a.BOOL), None))
+op("OptionalNone", " -> optional: variant", scalar_shape, **_LIST)(
+    lambda: OptionalValue(a.constant(False, a.BOOL), None)
+)
 op("OptionalHasValue", "optional: variant -> has_value: bool", scalar_shape, **_LIST)(lambda optional: optional.present)
 
 

@@ -34,7 +34,14 @@ def _dense_gradient(node: Any, by_loss: X, by_backprop: X) -> Any:
     return lambda: unbroadcast(_by_logits(node, by_loss, by_backprop), logits), by_labels
 
 
-@op("SoftmaxCrossEntropyWithLogits", "features: T, labels: T -> loss: T, backprop: T", _dense_shape, _dense_gradient, T=FLOATS, widen=True)
+@op(
+    "SoftmaxCrossEntropyWithLogits",
+    "features: T, labels: T -> loss: T, backprop: T",
+    _dense_shape,
+    _dense_gradient,
+    T=FLOATS,
+    widen=True,
+)
 def _dense(logits: X, labels: X) -> Any:
     shifted, exponentials, total = shifted_exponentials(a.broadcast(logits, broadcast_shape(logits, labels) or ()))
     return a.reduce(labels * (a.log(total) - shifted), "add", [1]), exponentials / total - labels

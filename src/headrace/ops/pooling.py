@@ -24,7 +24,9 @@ class _Pool:
             raise Fault(f"the input must have rank {rank}, but has shape {shape}")
         self.layout = layout = Layout.of(attrs["data_format"], rank - 2)
         sizes = layout.spatial_part(attrs["ksize"], "ksize")
-        self.axes: list[Axis] = layout.axes(shape, sizes, attrs["strides"], attrs["padding"], attrs.get("explicit_paddings", ()))
+        self.axes: list[Axis] = layout.axes(
+            shape, sizes, attrs["strides"], attrs["padding"], attrs.get("explicit_paddings", ())
+        )
         self.input_shape = shape
         self.output_shape = layout.shape(shape[0], [axis.count for axis in self.axes], layout.last(shape)[-1])
         self.cells = range(rank, 2 * rank - 2)
@@ -42,7 +44,9 @@ class _Pool:
         sizes = [axis.size for axis in self.axes]
         numbers = a.reshape(a.iota(math.prod(sizes), a.INT32), sizes)
         cells = self.patches(x, math.nan)
-        first = a.reduce(a.select(a.equal(cells, self.spread(y)), numbers, math.prod(sizes)), "minimum", self.cells, keepdims=True)
+        first = a.reduce(
+            a.select(a.equal(cells, self.spread(y)), numbers, math.prod(sizes)), "minimum", self.cells, keepdims=True
+        )
         return a.equal(numbers, first)
 
     def counts(self, dtype: Any) -> X:
@@ -98,7 +102,9 @@ def _average_gradient_shape(shape: Any, dy: X, **attrs: Any) -> Dims:
 def _average_pool_grad(shape: Any, dy: X, **attrs: Any) -> X:
     pool = _Pool(shape, attrs)
     shares = pool.layout.inward(dy) / pool.counts(dy.dtype)
-    cells = a.broadcast(a.reshape(shares, shares.shape + (1,) * len(pool.axes)), (*shares.shape, *[axis.size for axis in pool.axes]))
+    cells = a.broadcast(
+        a.reshape(shares, shares.shape + (1,) * len(pool.axes)), (*shares.shape, *[axis.size for axis in pool.axes])
+    )
     return pool.layout.outward(sum_patches(cells, pool.axes))
 
 
@@ -114,7 +120,7 @@ def _declare(suffix: str, data_format: str) -> None:
     plain = {"ksize": REQUIRED, "strides": REQUIRED, "padding": REQUIRED, "data_format": data_format}
     explicit = plain if suffix else {**plain, "explicit_paddings": ()}
     three = "orig_input: T, orig_output: T, grad: T"
-    for name, inputs, attrs, rule, body, gradient in [
+    declarations: list[tuple[Any, ...]] = [
         (largest, "input: T", explicit, _pooled_shape, _max_pool,
          lambda node, dy: (_like(node, f"{largest}Grad", *node.inputs, *node.outputs, dy),)),
         (f"{largest}Grad", three, explicit, functools.partial(_max_gradient_shape, False), _max_pool_grad,
@@ -125,9 +131,10 @@ def _declare(suffix: str, data_format: str) -> None:
          lambda node, dy: (_like(node, f"{average}Grad", shape_of(node.inputs[0]), dy),)),
         (f"{average}Grad", "orig_input_shape: int32!, grad: T", plain, _average_gradient_shape, _average_pool_grad,
          lambda node, ddx: (None, _like(node, average, ddx))),
-    ]:  # fmt: skip
+    ]  # fmt: skip
+    for name, inputs, attrs, rule, body, gradient in declarations:
         types = dtypes.REALS if name == "MaxPool" else dtypes.FLOATS
-        op(name, f"{inputs} -> output: T", rule, gradient, T=types, attrs=attrs, widen=True, partial=True)(body)  # type: ignore[arg-type,type-var]
+        op(name, f"{inputs} -> output: T", rule, gradient, T=types, attrs=attrs, widen=True, partial=True)(body)
 
 
 _declare("", "NHWC")

@@ -24,7 +24,8 @@ def _product_shape(x: X, y: X, flip_x: bool, flip_y: bool) -> Shape:
     rows, inner = x.shape[:-3:-1] if flip_x else x.shape[-2:]
     depth, columns = y.shape[:-3:-1] if flip_y else y.shape[-2:]
     if shapes.differ(inner, depth):
-        problem = f"a {x.shape} has {inner} {'rows' if flip_x else 'columns'}, but b {y.shape} has {depth} {'columns' if flip_y else 'rows'}"
+        of_x, of_y = "rows" if flip_x else "columns", "columns" if flip_y else "rows"
+        problem = f"a {x.shape} has {inner} {of_x}, but b {y.shape} has {depth} {of_y}"
         raise Fault(problem, f"pass transpose_b={not flip_y}" if columns == inner else None)
     return (*(shapes.broadcast(x.shape[:-2], y.shape[:-2]) or ()), rows, columns)
 
@@ -66,8 +67,19 @@ def _matmul_gradient(node: Any, dz: X) -> Any:
     return _product_gradients(multiply, x, y, dz, node.attrs["transpose_a"], node.attrs["transpose_b"])
 
 
-@op("MatMul", "a: T, b: T -> product: T", _matmul_shape, _matmul_gradient, T=_TYPES, widen=True, partial=True, work=_product_work)
-def _matmul(x: X, y: X, *, transpose_a: bool = False, transpose_b: bool = False, grad_a: bool = False, grad_b: bool = False) -> X:
+@op(
+    "MatMul",
+    "a: T, b: T -> product: T",
+    _matmul_shape,
+    _matmul_gradient,
+    T=_TYPES,
+    widen=True,
+    partial=True,
+    work=_product_work,
+)
+def _matmul(
+    x: X, y: X, *, transpose_a: bool = False, transpose_b: bool = False, grad_a: bool = False, grad_b: bool = False
+) -> X:
     return a.contract(_flipped(x, transpose_a), _flipped(y, transpose_b))
 
 
@@ -81,12 +93,16 @@ def _batch_gradient(node: Any, dz: X) -> Any:
     (x, y), flips = node.inputs, (node.attrs["adj_x"], node.attrs["adj_y"])
     by_x, by_y = _product_gradients(multiply, x, y, dz, *flips)
     if y.ndim == 2 and not flips[0]:  # one matrix for the whole batch: sum over the batch inside the product
-        return lambda: unbroadcast(by_x(), x), lambda: _product_gradients(multiply, as_matrix(x), y, as_matrix(dz), *flips)[1]()
+        return lambda: unbroadcast(by_x(), x), lambda: _product_gradients(
+            multiply, as_matrix(x), y, as_matrix(dz), *flips
+        )[1]()
     return lambda: unbroadcast(by_x(), x), lambda: unbroadcast(by_y(), y)
 
 
 @op("BatchMatMulV2", "x: T, y: T -> output: T", _batch_shape, _batch_gradient, T=_TYPES, widen=True, work=_product_work)
-def _batch_matmul(x: X, y: X, *, adj_x: bool = False, adj_y: bool = False, grad_x: bool = False, grad_y: bool = False) -> X:
+def _batch_matmul(
+    x: X, y: X, *, adj_x: bool = False, adj_y: bool = False, grad_x: bool = False, grad_y: bool = False
+) -> X:
     x, y = (_flipped(np.conj(m) if flip and m.dtype.kind == "c" else m, flip) for m, flip in ((x, adj_x), (y, adj_y)))
     if y.ndim == 2:
         return a.contract(x, y)
@@ -184,7 +200,9 @@ def _operand_gradient(node: Any, dz: X, number: int) -> X:
             gradient = raw.ExpandDims(gradient, axis)
     for axis, label in enumerate(labels):
         if (first := labels.index(label)) < axis:
-            places = [raw.Reshape(raw.Range(0, size_along(x, n), 1), [-1] + [1] * (x.ndim - n - 1)) for n in (first, axis)]
+            places = [
+                raw.Reshape(raw.Range(0, size_along(x, n), 1), [-1] + [1] * (x.ndim - n - 1)) for n in (first, axis)
+            ]
             gradient *= raw.Cast(raw.Equal(*places), DstT=x.dtype)
     return unbroadcast(raw.BroadcastTo(gradient, raw.BroadcastArgs(shape_of(gradient), shape_of(x))), x)
 
@@ -196,11 +214,18 @@ def _einsum(operands: list[X], *, equation: str) -> X:
     operands = [a.broadcast(x, [sizes[label] for label in labels]) for x, labels in zip(operands, inputs)]
     if len(operands) == 1:
         return _arranged(*_simplified(operands[0], inputs[0], set(output)), output)
-    (x, left), (y, right) = (_simplified(z, labels, {*output, *other}) for z, labels, other in zip(operands, inputs, inputs[::-1]))
+    (x, left), (y, right) = (
+        _simplified(z, labels, {*output, *other}) for z, labels, other in zip(operands, inputs, inputs[::-1])
+    )
     if output and output[-1] not in right:  # the result's last axis is best taken from the second operand
         (x, left), (y, right) = (y, right), (x, left)
     batch = [label for label in output if label in left and label in right]
     rows, columns = ([label for label in output if label not in other] for other in (right, left))
     summed = [label for label in left if label not in output]
-    product = a.contract(_arranged(x, left, batch + rows + summed), _arranged(y, right, batch + summed + columns), len(batch), len(summed))
+    product = a.contract(
+        _arranged(x, left, batch + rows + summed),
+        _arranged(y, right, batch + summed + columns),
+        len(batch),
+        len(summed),
+    )
     return _arranged(product, batch + rows + columns, output)

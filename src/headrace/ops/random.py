@@ -116,7 +116,13 @@ def _seed_shape(seed: X) -> Any:
     return (1,), (2,)
 
 
-@op("StatelessRandomGetKeyCounter", "seed: Tseed -> key: uint64, counter: uint64", _seed_shape, Tseed=INDICES, partial=True)
+@op(
+    "StatelessRandomGetKeyCounter",
+    "seed: Tseed -> key: uint64, counter: uint64",
+    _seed_shape,
+    Tseed=INDICES,
+    partial=True,
+)
 def _key_and_counter(seed: X) -> Any:
     mixed = a.reshape(a.philox(a.constant(_SEED_KEY, a.UINT64), a.cast(seed, a.UINT64), 1), (2, 2))
     halves = _joined(a.pick(mixed, 1, 0), a.pick(mixed, 1, 1))
@@ -141,18 +147,39 @@ def _stateless_shape(shape: Any, key: X, counter: X, algorithm: Any, *bounds: X,
     return _values_shape(shape, *bounds)
 
 
-def _stateless(sampler: Callable[..., X], shape: Any, key: X, counter: X, algorithm: Any, *, dtype: DType = dtypes.float32) -> X:
+def _stateless(
+    sampler: Callable[..., X], shape: Any, key: X, counter: X, algorithm: Any, *, dtype: DType = dtypes.float32
+) -> X:
     return sampler(a.reshape(key, ()), counter, shape, dtype)
 
 
 _GENERATOR = "key: uint64, counter: uint64, alg: int32!"
 _SAMPLERS = {"Uniform": _uniform, "Normal": _normal, "Truncated": _truncated_normal}
-for _name, _kind in {"StatelessRandomUniformV2": "Uniform", "StatelessRandomNormalV2": "Normal", "StatelessTruncatedNormalV2": "Truncated"}.items():
-    _options = {"dtype": FLOATS, "Tshape": INDICES, "partial": True, "exact": _kind == "Uniform", "host": _kind == "Truncated"}
-    op(_name, f"shape: Tshape!, {_GENERATOR} -> output: dtype", _stateless_shape, **_options)(functools.partial(_stateless, _SAMPLERS[_kind]))
+for _name, _kind in {
+    "StatelessRandomUniformV2": "Uniform",
+    "StatelessRandomNormalV2": "Normal",
+    "StatelessTruncatedNormalV2": "Truncated",
+}.items():
+    _options = {
+        "dtype": FLOATS,
+        "Tshape": INDICES,
+        "partial": True,
+        "exact": _kind == "Uniform",
+        "host": _kind == "Truncated",
+    }
+    op(_name, f"shape: Tshape!, {_GENERATOR} -> output: dtype", _stateless_shape, **_options)(
+        functools.partial(_stateless, _SAMPLERS[_kind])
+    )
 
 
-@op("StatelessRandomUniformIntV2", f"shape: Tshape!, {_GENERATOR}, minval: dtype, maxval: dtype -> output: dtype", _stateless_shape, dtype=INDICES, Tshape=INDICES, partial=True)
+@op(
+    "StatelessRandomUniformIntV2",
+    f"shape: Tshape!, {_GENERATOR}, minval: dtype, maxval: dtype -> output: dtype",
+    _stateless_shape,
+    dtype=INDICES,
+    Tshape=INDICES,
+    partial=True,
+)
 def _stateless_integers(shape: Any, key: X, counter: X, algorithm: Any, low: X, high: X) -> X:
     return _uniform_integers(a.reshape(key, ()), counter, shape, low, high)
 
@@ -171,7 +198,11 @@ def _stateless_shuffle(x: X, key: X, counter: X, algorithm: Any) -> X:
 
 
 def new_stream(seed: int, seed2: int) -> EagerTensor:
-    words = np.frombuffer(os.urandom(24), np.uint64).copy() if seed == seed2 == 0 else np.array([seed, 0, seed2]).astype(np.uint64)
+    words = (
+        np.frombuffer(os.urandom(24), np.uint64).copy()
+        if seed == seed2 == 0
+        else np.array([seed, 0, seed2]).astype(np.uint64)
+    )
     return EagerTensor(VariableStorage(dtypes.uint64, (3,), words), dtypes.resource)
 
 
@@ -192,7 +223,11 @@ def _stream(name: str, attrs: dict[str, Any]) -> EagerTensor:
     seeds = attrs["seed"], attrs["seed2"]
     if seeds == (0, 0):
         return _unseeded
-    return new_stream(*seeds) if state.graph is not None else eager_streams.setdefault((name, *attrs.values()), new_stream(*seeds))
+    return (
+        new_stream(*seeds)
+        if state.graph is not None
+        else eager_streams.setdefault((name, *attrs.values()), new_stream(*seeds))
+    )
 
 
 def _reserve(stream: X, blocks: Any) -> tuple[X, X]:
@@ -212,12 +247,25 @@ def _stateful(sampler: Callable[..., X], shape: Any, stream: X, *, dtype: DType,
 
 
 _STATEFUL: dict[str, Any] = {"stateful": True, "hidden": _stream, "partial": True}
-for _name, _kind in {"RandomUniform": "Uniform", "RandomStandardNormal": "Normal", "TruncatedNormal": "Truncated"}.items():
+for _name, _kind in {
+    "RandomUniform": "Uniform",
+    "RandomStandardNormal": "Normal",
+    "TruncatedNormal": "Truncated",
+}.items():
     _options = {"dtype": FLOATS, "T": INDICES, "exact": _kind == "Uniform", "host": _kind == "Truncated", **_STATEFUL}
-    op(_name, "shape: T!, _stream: resource -> output: dtype", lambda shape, _, **__: _values_shape(shape), **_options)(functools.partial(_stateful, _SAMPLERS[_kind]))
+    op(_name, "shape: T!, _stream: resource -> output: dtype", lambda shape, _, **__: _values_shape(shape), **_options)(
+        functools.partial(_stateful, _SAMPLERS[_kind])
+    )
 
 
-@op("RandomUniformInt", "shape: T!, minval: Tout, maxval: Tout, _stream: resource -> output: Tout", _values_shape, T=INDICES, Tout=INDICES, **_STATEFUL)
+@op(
+    "RandomUniformInt",
+    "shape: T!, minval: Tout, maxval: Tout, _stream: resource -> output: Tout",
+    _values_shape,
+    T=INDICES,
+    Tout=INDICES,
+    **_STATEFUL,
+)
 def _integers(shape: Any, low: X, high: X, stream: X, *, seed: int = 0, seed2: int = 0) -> X:
     return _uniform_integers(*_reserve(stream, math.prod(shape) * _RESERVED_PER_VALUE), shape, low, high)
 

@@ -56,7 +56,10 @@ def _sum_gradient(node: Any, dy: X) -> Any:
 
 
 def _mean_gradient(node: Any, dy: X) -> Any:
-    whole, part = (raw.Size(x, out_type=dtypes.int64) if not shapes.is_known(x._dims) else math.prod(x._dims) for x in (node.inputs[0], dy))
+    whole, part = (
+        raw.Size(x, out_type=dtypes.int64) if not shapes.is_known(x._dims) else math.prod(x._dims)
+        for x in (node.inputs[0], dy)
+    )
     count = whole // (max(part, 1) if isinstance(part, int) else raw.Maximum(part, 1))
     wide = dtypes.float32 if dy.dtype in dtypes.HALVES else dy.dtype  # the count may not fit in 16 bits
     scaled = dy / count if isinstance(count, int) and wide is dy.dtype else None
@@ -79,7 +82,9 @@ def _product_gradient(node: Any, dy: X) -> Any:
     if isinstance(rank, int) and type(listed := known(axes)) is list:
         order = listed + [axis for axis in range(rank) if axis not in listed]
     else:
-        order = raw.ConcatV2([axes, raw.GatherV2(every, raw.Where(raw.All(raw.NotEqual(axes[:, None], every), 0))[:, 0], 0)], 0)
+        order = raw.ConcatV2(
+            [axes, raw.GatherV2(every, raw.Where(raw.All(raw.NotEqual(axes[:, None], every), 0))[:, 0], 0)], 0
+        )
     moved = raw.Transpose(x, order)
     rows = raw.Reshape(moved, [raw.Prod(raw.GatherV2(shape_of(x), axes, 0), 0), raw.Size(dy)])
     others = raw.Cumprod(rows, 0, exclusive=True) * raw.Cumprod(rows, 0, exclusive=True, reverse=True)
@@ -94,9 +99,20 @@ for _name, _types, _body, _gradient in [
     ("Max", REALS, functools.partial(_reduce, "maximum"), _extreme_gradient),
     ("Min", REALS, functools.partial(_reduce, "minimum"), _extreme_gradient),
 ]:
-    op(_name, "input: T, axis: Tidx! -> output: T", _reduced_shape, _gradient, T=_types, Tidx=INDICES, widen=True, partial=True)(_body)  # type: ignore[type-var]
+    op(
+        _name,
+        "input: T, axis: Tidx! -> output: T",
+        _reduced_shape,
+        _gradient,
+        T=_types,
+        Tidx=INDICES,
+        widen=True,
+        partial=True,
+    )(_body)
 for _name, _combiner in {"All": "and", "Any": "or"}.items():
-    op(_name, "input: bool, axis: Tidx! -> output: bool", _reduced_shape, Tidx=INDICES, partial=True)(functools.partial(_reduce, _combiner))
+    op(_name, "input: bool, axis: Tidx! -> output: bool", _reduced_shape, Tidx=INDICES, partial=True)(
+        functools.partial(_reduce, _combiner)
+    )
 
 
 def _position_shape(x: X, axis: Any, *, output_type: DType) -> Shape:
@@ -156,6 +172,9 @@ def _cumprod_gradient(node: Any, dy: X) -> Any:
     return (where(first_zero, _opposite_sum(node, dy * conj(without)), usual),)
 
 
-for _name, _combiner, _gradient in [("Cumsum", "add", lambda node, dy: (_opposite_sum(node, dy),)), ("Cumprod", "multiply", _cumprod_gradient)]:
+for _name, _combiner, _gradient in [
+    ("Cumsum", "add", lambda node, dy: (_opposite_sum(node, dy),)),
+    ("Cumprod", "multiply", _cumprod_gradient),
+]:
     _options = {"T": NUMBERS, "Tidx": INDICES, "widen": True, "partial": True}
     op(_name, "x: T, axis: Tidx! -> out: T", _scan_shape, _gradient, **_options)(functools.partial(_scan, _combiner))

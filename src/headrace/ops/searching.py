@@ -12,7 +12,14 @@ from headrace.core.registry import raw
 from headrace.ops.declare import X, integer, need_rank, need_shape, op, shape_of
 
 
-@op("Where", "condition: T -> index: int64", lambda x: (None, None if x.shape is None else len(x.shape)), T=NUMBERS | {dtypes.bool}, host=True, partial=True)
+@op(
+    "Where",
+    "condition: T -> index: int64",
+    lambda x: (None, None if x.shape is None else len(x.shape)),
+    T=NUMBERS | {dtypes.bool},
+    host=True,
+    partial=True,
+)
 def _where(condition: X) -> X:
     return np.argwhere(condition)
 
@@ -46,7 +53,18 @@ def _top_k_gradient(node: Any, dy: X, _: X) -> Any:
     return (raw.Reshape(raw.UnsortedSegmentSum(dy, starts + indices, raw.Prod(shape, 0)), shape),)
 
 
-@op("TopKV2", "input: T, k: Tk! -> values: T, indices: index_type", _top_k_shape, _top_k_gradient, T=REALS, Tk=INDICES, index_type=INDICES, host=True, widen=True, partial=True)
+@op(
+    "TopKV2",
+    "input: T, k: Tk! -> values: T, indices: index_type",
+    _top_k_shape,
+    _top_k_gradient,
+    T=REALS,
+    Tk=INDICES,
+    index_type=INDICES,
+    host=True,
+    widen=True,
+    partial=True,
+)
 def _top_k(x: X, k: Any, *, sorted: bool = True, index_type: DType = dtypes.int32) -> Any:
     """NaN ranks above every number, and the first of equal values comes first."""
     ascending = np.argsort(x[..., ::-1], kind="stable")

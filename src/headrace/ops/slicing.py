@@ -50,7 +50,9 @@ def _in_zeros(part: X, cuts: list[_Cut], shape: list[Any]) -> X:
     padded_shape = [part.shape[axis] if axis in moving else extent for axis, extent in enumerate(shape)]
     part = a.pad(part, lows, padded_shape, 0, [abs(cut.step) for cut in cuts])
     for axis in moving:
-        part = _written_over(a.full(a.replaced(part.shape, axis, shape[axis]), 0, part.dtype), axis, cuts[axis].start, part)
+        part = _written_over(
+            a.full(a.replaced(part.shape, axis, shape[axis]), 0, part.dtype), axis, cuts[axis].start, part
+        )
     return part
 
 
@@ -75,7 +77,9 @@ def _slice_shape(x: X, begin: Any, size: Any) -> Shape:
     if not lengths:
         return None
     unknown = [None] * lengths[0]
-    return tuple([cut.size for cut in _slice_cuts(*[unknown if part is None else part for part in (x.shape, begin, size)])])
+    return tuple(
+        [cut.size for cut in _slice_cuts(*[unknown if part is None else part for part in (x.shape, begin, size)])]
+    )
 
 
 def _slice_gradient(node: Any, dy: X) -> Any:
@@ -85,7 +89,17 @@ def _slice_gradient(node: Any, dy: X) -> Any:
     return (raw.Pad(dy, raw.Pack([begin, shape_of(x, begin.dtype) - begin - shape_of(dy, begin.dtype)], axis=1)),)
 
 
-@op("Slice", "input: T, begin: Index!, size: Index! -> output: T", _slice_shape, _slice_gradient, Index=INDICES, exact=True, dynamic=True, partial=True, work=no_work)
+@op(
+    "Slice",
+    "input: T, begin: Index!, size: Index! -> output: T",
+    _slice_shape,
+    _slice_gradient,
+    Index=INDICES,
+    exact=True,
+    dynamic=True,
+    partial=True,
+    work=no_work,
+)
 def _slice(x: X, begin: Any, size: Any) -> X:
     return _apply(x, _slice_cuts(x.shape, begin, size))
 
@@ -149,7 +163,9 @@ def _strided_cuts(shape: Any, begin: Any, end: Any, strides: Any, masks: dict[st
         elif "shrink_axis" in flag:
             cuts.append(_one_index(first, shape[axis], axis))
         else:
-            cuts.append(_one_range(_OPEN if "begin" in flag else first, _OPEN if "end" in flag else last, step, shape[axis]))
+            cuts.append(
+                _one_range(_OPEN if "begin" in flag else first, _OPEN if "end" in flag else last, step, shape[axis])
+            )
             result.append(cuts[-1].size)
     return cuts, tuple(result)
 
@@ -170,7 +186,7 @@ _BOUNDS = "begin: Index!, end: Index!, strides: Index!"
 @op(
     "StridedSlice",
     f"input: T, {_BOUNDS} -> output: T",
-    lambda x, *bounds, **masks: _strided_cuts(x.shape, *bounds, masks)[1],
+    lambda x, begin, end, strides, **masks: _strided_cuts(x.shape, begin, end, strides, masks)[1],
     _strided_slice_gradient,
     Index=INDICES,
     attrs=_MASKS,
@@ -219,7 +235,14 @@ def _update_slice_gradient(node: Any, dy: X) -> Any:
     return lambda: raw.XlaDynamicUpdateSlice(dy, raw.ZerosLike(update), starts), lambda: raw.Slice(dy, begin, size)
 
 
-@op("XlaDynamicUpdateSlice", "input: T, update: T, indices: Tindices -> output: T", _update_slice_shape, _update_slice_gradient, Tindices=INDICES, exact=True)
+@op(
+    "XlaDynamicUpdateSlice",
+    "input: T, update: T, indices: Tindices -> output: T",
+    _update_slice_shape,
+    _update_slice_gradient,
+    Tindices=INDICES,
+    exact=True,
+)
 def _update_slice(x: X, update: X, starts: X) -> X:
     """Starts are clamped so that the update fits."""
     partial = [axis for axis in range(x.ndim) if update.shape[axis] != x.shape[axis]]

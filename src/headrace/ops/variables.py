@@ -27,7 +27,11 @@ def _held(variable: X, dtype: Any = None) -> X:
 
 def variable_shape(handle: X) -> X:
     contents = handle._contents
-    return convert_to_tensor(contents[1], dtypes.int32) if contents and shapes.is_known(contents[1]) else raw.VariableShape(handle)
+    return (
+        convert_to_tensor(contents[1], dtypes.int32)
+        if contents and shapes.is_known(contents[1])
+        else raw.VariableShape(handle)
+    )
 
 
 def _read_gradient(node: Any, dy: X) -> Any:
@@ -37,7 +41,14 @@ def _read_gradient(node: Any, dy: X) -> Any:
 _read_gradient.takes_slices = True  # type: ignore[attr-defined]
 
 
-@op("ReadVariableOp", "resource: resource -> value: dtype", lambda v, *, dtype: _held(v, dtype).shape, _read_gradient, work=no_work, **_READS)
+@op(
+    "ReadVariableOp",
+    "resource: resource -> value: dtype",
+    lambda v, *, dtype: _held(v, dtype).shape,
+    _read_gradient,
+    work=no_work,
+    **_READS,
+)
 def _read(variable: X, *, dtype: DType) -> X:
     return variable.read()
 
@@ -71,7 +82,9 @@ def _combine(operation: Any, variable: X, value: X) -> None:
 
 
 for _name, _operation in {"AssignAddVariableOp": a.add, "AssignSubVariableOp": a.subtract}.items():
-    op(_name, "resource: resource, value: dtype -> ", _combine_shape, dtype=dtypes.NUMBERS, **_WRITES)(functools.partial(_combine, _operation))
+    op(_name, "resource: resource, value: dtype -> ", _combine_shape, dtype=dtypes.NUMBERS, **_WRITES)(
+        functools.partial(_combine, _operation)
+    )
 
 
 def _gather_shape(variable: X, indices: X, *, dtype: DType, batch_dims: int, validate_indices: bool) -> shapes.Shape:
@@ -85,7 +98,15 @@ def _gather_gradient(node: Any, dy: X) -> Any:
     return (gather_scatter.rows_gradient(dy, node.inputs[1], variable_shape(node.inputs[0])),)
 
 
-@op("ResourceGather", "resource: resource, indices: Tindices -> output: dtype", _gather_shape, _gather_gradient, Tindices=INDICES, work=lambda v, indices, **_: gather_scatter.gather_work(v, indices), **_READS)
+@op(
+    "ResourceGather",
+    "resource: resource, indices: Tindices -> output: dtype",
+    _gather_shape,
+    _gather_gradient,
+    Tindices=INDICES,
+    work=lambda v, indices, **_: gather_scatter.gather_work(v, indices),
+    **_READS,
+)
 def _gather(variable: X, indices: X, *, dtype: DType, batch_dims: int = 0, validate_indices: bool = True) -> X:
     return gather_scatter.gather(variable.read(), indices)
 
@@ -112,12 +133,18 @@ def _scatter_nd_shape(variable: X, indices: X, updates: X, *, use_locking: bool)
 
 
 def _scatter_nd(combiner: str | None, variable: X, indices: X, updates: X, *, use_locking: bool = True) -> None:
-    variable.update(lambda old: gather_scatter.scatter_nd(combiner, old, indices, updates, in_place=True), in_place=True)
+    variable.update(
+        lambda old: gather_scatter.scatter_nd(combiner, old, indices, updates, in_place=True), in_place=True
+    )
 
 
 for _name, (_combiner, _types) in (gather_scatter.SCATTERS | {"Mul": ("multiply", dtypes.NUMBERS)}).items():
     _signature = "resource: resource, indices: Tindices, updates: dtype -> "
-    op(f"ResourceScatter{_name}", _signature, _scatter_shape, dtype=_types, Tindices=INDICES, **_WRITES)(functools.partial(_scatter, _combiner))
+    op(f"ResourceScatter{_name}", _signature, _scatter_shape, dtype=_types, Tindices=INDICES, **_WRITES)(
+        functools.partial(_scatter, _combiner)
+    )
 for _name, (_combiner, _types) in gather_scatter.SCATTERS.items():
     _signature = "ref: resource, indices: Tindices, updates: T -> "
-    op(f"ResourceScatterNd{_name}", _signature, _scatter_nd_shape, T=_types, Tindices=INDICES, **_WRITES)(functools.partial(_scatter_nd, _combiner))
+    op(f"ResourceScatterNd{_name}", _signature, _scatter_nd_shape, T=_types, Tindices=INDICES, **_WRITES)(
+        functools.partial(_scatter_nd, _combiner)
+    )

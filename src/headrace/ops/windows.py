@@ -71,7 +71,9 @@ class Layout(NamedTuple):
             raise Fault("the batch and the channels cannot be padded")
         steps = self.spatial_part(strides, "strides")
         gaps = self.spatial_part(dilations or (1,) * len(shape), "dilations")
-        return [_axis(*parts, padding == "SAME") for parts in zip(self.last(shape)[1:-1], sizes, steps, gaps, pads[1:-1])]
+        return [
+            _axis(*parts, padding == "SAME") for parts in zip(self.last(shape)[1:-1], sizes, steps, gaps, pads[1:-1])
+        ]
 
 
 def _axis(extent: Any, size: Any, stride: int, dilation: int, pads: tuple[int, int], same: bool) -> Axis:
@@ -93,7 +95,9 @@ def framed(x: X, befores: Sequence[Any], sizes: Sequence[Any], fill: Any = 0) ->
     """Channels-last `x` shifted by `befores` within spatial `sizes`: padded where it is short, cut where long."""
     starts = [max(-before, 0) for before in befores]
     lows = [min(max(before, 0), size) for before, size in zip(befores, sizes)]
-    kept = [max(min(extent - start, size - low), 0) for extent, start, size, low in zip(x.shape[1:], starts, sizes, lows)]
+    kept = [
+        max(min(extent - start, size - low), 0) for extent, start, size, low in zip(x.shape[1:], starts, sizes, lows)
+    ]
     tail = x.shape[len(sizes) + 1 :]
     x = a.strided(x, (0, *starts, *[0] * len(tail)), (x.shape[0], *kept, *tail))
     return a.pad(x, (0, *lows, *[0] * len(tail)), (x.shape[0], *sizes, *tail), fill)
@@ -102,7 +106,9 @@ def framed(x: X, befores: Sequence[Any], sizes: Sequence[Any], fill: Any = 0) ->
 def patches(x: X, axes: Sequence[Axis], fill: Any = 0) -> X:
     """The windows of channels-last `x`, as [batch, window..., channel, cell...]."""
     if x.size == 0 or any(axis.count == 0 for axis in axes):
-        return a.full((x.shape[0], *[axis.count for axis in axes], x.shape[-1], *[axis.size for axis in axes]), fill, x.dtype)
+        return a.full(
+            (x.shape[0], *[axis.count for axis in axes], x.shape[-1], *[axis.size for axis in axes]), fill, x.dtype
+        )
     x = framed(x, [axis.before for axis in axes], [axis.covered for axis in axes], fill)
     for number, axis in enumerate(axes):
         x = a.windows(x, number + 1, axis.size, axis.stride, axis.dilation)

@@ -14,7 +14,9 @@ _SUFFIX = ".kernel"
 
 def default_folder() -> Path:
     chosen = os.environ.get("HEADRACE_CACHE_DIR")
-    return Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "headrace")
+    return (
+        Path(chosen) if chosen else Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "headrace")
+    )
 
 
 class KernelCache:

@@ -81,7 +81,9 @@ class Executor:
 def _same_bits_on_numpy(function: Subgraph) -> bool:
     """Whether the graph only moves data, counts and calls the host, so that compiling it can wait."""
     return all(
-        op.op_def.exact or op.op_def.host or not (op.op_def.traced or any(x.dtype.is_floating for x in (*op.inputs, *op.outputs)))
+        op.op_def.exact
+        or op.op_def.host
+        or not (op.op_def.traced or any(x.dtype.is_floating for x in (*op.inputs, *op.outputs)))
         for op in function.operations
     )
 
@@ -99,7 +101,9 @@ def executor_for(function: Subgraph) -> Executor:
             count += len(outputs)
         executor = Executor(code, len(function.inputs), [slots[id(output)] for output in function.outputs])
         if function.graph.outer is None:
-            executor.fixed = {slot for slot, x in enumerate(function.inputs) if type(x.op.attrs.get("_outside")) is EagerTensor}
+            executor.fixed = {
+                slot for slot, x in enumerate(function.inputs) if type(x.op.attrs.get("_outside")) is EagerTensor
+            }
         if _same_bits_on_numpy(function):
             executor.cold_calls = math.ceil(_COLD_CALLS / max(1, len(code) / 4))
         executor = function.cache.setdefault(Executor, executor)

@@ -70,7 +70,9 @@ class NativeProgram:
         debug.show("loops", lambda: "\n".join(kernel.summary for kernel in kernels))
         self.addresses = dict(zip(map(id, kernels), jit().addresses([jit().load(kernel.text) for kernel in kernels])))
         self.lifetimes = memory.lifetimes(self.steps)
-        self.heap_numbers = {heap: number for number, heap in enumerate(dict.fromkeys(program.kept_heaps + passes.heaps_of(program.top)))}
+        self.heap_numbers = {
+            heap: number for number, heap in enumerate(dict.fromkeys(program.kept_heaps + passes.heaps_of(program.top)))
+        }
         self.kept_heaps = list(program.kept_heaps)
         self.sizes = self._symbolic_sizes(program)
         debug.show("plan", self._describe)
@@ -103,7 +105,9 @@ class NativeProgram:
         lines = []
         for step in self.steps:
             operands = " ".join(f"{buffer.role[0]}{names[buffer]}" for buffer in step.buffers)
-            detail = step.detail.summary.split("\n")[0] if step.op == "kernel" else names[step.target] if step.target else ""
+            detail = (
+                step.detail.summary.split("\n")[0] if step.op == "kernel" else names[step.target] if step.target else ""
+            )
             lines.append(f"{names[step]}:" if step.op == "label" else f"  {step.op} {operands}  {detail}")
         return "\n".join(lines)
 
@@ -124,10 +128,14 @@ class Plan:
         self._stops: dict[int, Step] = {}
         self._tables: list[Any] = []
         self._shares = False
-        for item in (x for step in native.steps for x in (step.detail.arguments if step.op == "kernel" else step.buffers)):
+        for item in (
+            x for step in native.steps for x in (step.detail.arguments if step.op == "kernel" else step.buffers)
+        ):
             self._slot(item)
         self._slot(0)
-        offsets, nbytes = memory.plan(native.lifetimes, {buffer: self.number(buffer.nbytes) for buffer in native.lifetimes})
+        offsets, nbytes = memory.plan(
+            native.lifetimes, {buffer: self.number(buffer.nbytes) for buffer in native.lifetimes}
+        )
         frame_bytes = -(-8 * len(self._frame) // ALIGNMENT) * ALIGNMENT
         self.arena_bytes = frame_bytes + nbytes
         words = [Opcode.FRAME, len(self._frame)]
@@ -177,9 +185,18 @@ class Plan:
                 self._stops[len(words)] = step
                 words += [Opcode[step.op.upper()], *slots]
             elif step.op == "jump":
-                words += [Opcode.JUMP, step.target, int(cycles - labels[step.target][1]) + 20 if step.target in labels else 0]
+                words += [
+                    Opcode.JUMP,
+                    step.target,
+                    int(cycles - labels[step.target][1]) + 20 if step.target in labels else 0,
+                ]
             else:
-                words += [Opcode[step.op.upper()], *slots, *([step.detail] if step.op == "unless_equal" else []), step.target]
+                words += [
+                    Opcode[step.op.upper()],
+                    *slots,
+                    *([step.detail] if step.op == "unless_equal" else []),
+                    step.target,
+                ]
         return [labels[word][0] if type(word) is Step else word for word in words] + [Opcode.END]
 
     def _piece(self, kernel: Kernel, units: int) -> int:

@@ -37,7 +37,7 @@ def _observed(slots: list[Any], slot: int, what: str) -> tuple[int, ...]:
     if what == "value":
         return tuple(value.ravel().tolist()) if value.size <= 64 else ()
     if what == "alias":
-        return (next(first for first, other in enumerate(slots) if other is value),)
+        return tuple([other for other, held in enumerate(slots) if held is value])
     found = value.item_shapes()
     return (value.length, *found[0]) if len(found) == 1 else (value.length, -1, len(found))
 
@@ -118,7 +118,9 @@ class Version:
             for value, varies in zip(values, varying):
                 if varies and value not in symbols:
                     symbols[value] = program.symbols.new(value)
-            return self.facts.setdefault((slot, what), tuple([symbols[v] if varies else v for v, varies in zip(values, varying)]))
+            return self.facts.setdefault(
+                (slot, what), tuple([symbols[v] if varies else v for v, varies in zip(values, varying)])
+            )
 
         specialiser = Specialiser(program, observe, region.constants)
         with program.building():
@@ -134,16 +136,23 @@ class Version:
                     self._resized.append((slot, len(program.top.results)))
                 program.top.results.append(variable.value)
             self._program = program
-            self._exports = [(slot, self._export(value)) for slot, value in made.items() if executor.last_use[slot] >= self.end]
-        self._dead = [slot for slot, last in enumerate(executor.last_use) if region.start <= last < self.end and slot not in made]
-        self._result_types = [None if n in program.overwrites else (x.shape, x.dtype) for n, x in enumerate(program.top.results)]
+            self._exports = [
+                (slot, self._export(value)) for slot, value in made.items() if executor.last_use[slot] >= self.end
+            ]
+        self._dead = [
+            slot for slot, last in enumerate(executor.last_use) if region.start <= last < self.end and slot not in made
+        ]
+        self._result_types = [
+            None if n in program.overwrites else (x.shape, x.dtype) for n, x in enumerate(program.top.results)
+        ]
         self.native = NativeProgram(program)
         self._evaluate = program.symbols.evaluator(list(self.native.sizes.values()))
         self._symbols = program.symbols.names
         del self._program
 
     def _specialise(self, specialiser: Specialiser, start: int, slots: list[Any]) -> dict[int, Any]:
-        code, made = self.executor.code, {}
+        code = self.executor.code
+        made: dict[int, Any] = {}
         outside = functools.cache(lambda slot: Outside(slot, slots[slot]))
         self.end, self.ends_on_host, reason = len(code), False, "the end"
         for position in range(start, len(code)):
@@ -158,7 +167,9 @@ class Version:
                 self.ends_on_host = position == start or not isinstance(refusal, NeedsValue)
                 break
             made.update(zip(outputs, results, strict=True))
-        debug.show("regions", lambda: f"ops {start} to {self.end} are one region, for {self.facts}; it stops at {reason}")
+        debug.show(
+            "regions", lambda: f"ops {start} to {self.end} are one region, for {self.facts}; it stops at {reason}"
+        )
         return made
 
     def _export(self, value: Any) -> Callable[..., Any]:
@@ -174,12 +185,14 @@ class Version:
             present, parts = self._export(value.present), [self._export(part) for part in value.values or ()]
             return lambda *run: OptionalValue(present(*run), [part(*run) for part in parts] if present(*run) else None)
         dtype, length = value.dtype, self._export(value.size())
-        shape = value.element_shape and tuple([None if type(extent) is Size else extent for extent in value.element_shape])
+        shape = value.element_shape and tuple(
+            [None if type(extent) is Size else extent for extent in value.element_shape]
+        )
         if type(value) is DenseList and value.buffer is not None:
             buffer = self._export(value.buffer)
-            return lambda *run: TensorList(dtype, shape, buffer(*run)[: length(*run)])
+            return lambda *run: TensorList(dtype, shape, buffer(*run)[: int(length(*run))])
         if type(value) is not Stack or value.heap is None:
-            return lambda *run: TensorList(dtype, shape, [None] * length(*run))
+            return lambda *run: TensorList(dtype, shape, [None] * int(length(*run)))
         heap = value.heap
         self._program.kept_heaps.append(heap)
 
@@ -194,7 +207,11 @@ class Version:
         if known is not None and known.dtype != object:
             return lambda *_: known
         params, base = self._program.top.params, behind_reshapes(value)
-        if base in self._params and base not in self._program.overwrites.values() and not any(type(n) is Size for n in value.shape):
+        if (
+            base in self._params
+            and base not in self._program.overwrites.values()
+            and not any(type(n) is Size for n in value.shape)
+        ):
             position, shape = params.index(base), value.shape
             return lambda slots, objects, *_: objects[position].reshape(shape)
         if value not in self._results:
@@ -231,7 +248,10 @@ class Version:
             if result is not None:
                 scope[f"new{number}"] = _allocator(plan.shape(result[0]), result[1])
             objects.append("None" if result is None else f"new{number}()")
-        call = [f"objects = ({''.join(text + ', ' for text in objects)})", "heaps = run(objects)" if self.native.steps else "heaps = None"]
+        call = [
+            f"objects = ({''.join(text + ', ' for text in objects)})",
+            "heaps = run(objects)" if self.native.steps else "heaps = None",
+        ]
         call += [f"slots[{slot}].array = objects[{len(self._params) + number}]" for slot, number in self._resized]
         if self._written:
             call = [

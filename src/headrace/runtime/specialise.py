@@ -84,12 +84,14 @@ class Specialiser:
         if isinstance(value, np.ndarray):
             if slot not in self._constants:
                 return self._param(slot, "shape", value.dtype)
-            shape = [int(extent) for extent in self._observe(slot, "shape")]
+            shape = tuple([int(extent) for extent in self._observe(slot, "shape")])
             return self.program.constant(np.array(self._observe(slot, "value"), object).reshape(shape), value.dtype)
         if type(value) is VariableStorage and value.array is not None:
             self._observe(slot, "alias")
             if id(value) not in self.variables:
-                self.variables[id(value)] = TracedVariable(slot, value.contents(), self._param(slot, "state", value.array.dtype))
+                self.variables[id(value)] = TracedVariable(
+                    slot, value.contents(), self._param(slot, "state", value.array.dtype)
+                )
             return self.variables[id(value)]
         if type(value) is TensorList and lists:
             check_dtype(value.dtype.numpy)
@@ -254,4 +256,6 @@ class Specialiser:
 
 
 def _unknown_as_none(items: Any) -> Any:
-    return [_unknown_as_none(item) for item in items] if type(items) is list else None if type(items) is Value else items
+    return (
+        [_unknown_as_none(item) for item in items] if type(items) is list else None if type(items) is Value else items
+    )

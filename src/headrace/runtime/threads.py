@@ -65,7 +65,9 @@ class ThreadPool:
     def _reset(self) -> None:
         words, layout, python = self._words, self._layout, ctypes.pythonapi
         words[:] = 0
-        words[layout.ACQUIRE], words[layout.RELEASE] = map(_address, (python.PyThread_acquire_lock, python.PyThread_release_lock))
+        words[layout.ACQUIRE], words[layout.RELEASE] = map(
+            _address, (python.PyThread_acquire_lock, python.PyThread_release_lock)
+        )
         words[layout.YIELD] = _address(getattr(python, "sched_yield", None))
         self.started = False
 
@@ -75,7 +77,9 @@ class ThreadPool:
         words, layout, python = self._words, self._layout, ctypes.pythonapi
         allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(_address(python.PyThread_allocate_lock))
         acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(int(words[layout.ACQUIRE]))
-        spawn = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(_address(python.PyThread_start_new_thread))
+        spawn = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
+            _address(python.PyThread_start_new_thread)
+        )
         for worker in range(self.threads - 1):
             seat, lock = layout.SEATS + 8 * worker, allocate()
             acquire(lock, 1)

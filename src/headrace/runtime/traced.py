@@ -46,7 +46,9 @@ class _TracedList(ListBase):
 class DenseList(_TracedList):
     """A list of fixed capacity: one array, which exists once the shape of an element is known."""
 
-    def __init__(self, dtype: DType, element_shape: Shape, capacity: Any, buffer: Any = None, popped: Any = None) -> None:
+    def __init__(
+        self, dtype: DType, element_shape: Shape, capacity: Any, buffer: Any = None, popped: Any = None
+    ) -> None:
         check_dtype(dtype.numpy)
         self.dtype, self.element_shape, self.capacity, self.buffer = dtype, element_shape, capacity, buffer
         self.popped = popped  # the length, once elements have been popped
@@ -101,13 +103,15 @@ class DenseList(_TracedList):
 class Stack(_TracedList):
     """A list that one loop pushes onto and later ones pop. Its elements are in a heap, outside the arena."""
 
-    def __init__(self, dtype: DType, element_shape: Shape, length: Value, heap: Heap | None = None, phase: str = "new") -> None:
+    def __init__(
+        self, dtype: DType, element_shape: Shape, length: Any, heap: Heap | None = None, phase: str = "new"
+    ) -> None:
         check_dtype(dtype.numpy)
         self.dtype, self.element_shape, self.length, self.heap = dtype, element_shape, length, heap
         self.phase = phase  # "new", "filling" in the loop that pushes, or "filled"
         self.home = _program().current  # the block whose next push would continue it; None once one has
 
-    def holding(self, length: Value, heap: Heap | None, phase: str) -> "Stack":
+    def holding(self, length: Any, heap: Heap | None, phase: str) -> "Stack":
         return Stack(self.dtype, self.element_shape, length, heap, phase)
 
     def size(self) -> Value:
@@ -115,7 +119,12 @@ class Stack(_TracedList):
 
     def push(self, item: Any) -> "Stack":
         program = _program()
-        if self.phase == "filled" or self.home is not program.current or not self.home.is_loop or type(item) is not Value:
+        if (
+            self.phase == "filled"
+            or self.home is not program.current
+            or not self.home.is_loop
+            or type(item) is not Value
+        ):
             raise NotCompilable("a list is pushed onto other than once in each turn of a loop")
         heap = self.heap or Heap(item.shape, item.dtype)
         if heap.shape != item.shape:
@@ -129,7 +138,9 @@ class Stack(_TracedList):
         if self.phase != "filled" or self.heap is None:
             raise NotCompilable("a list is popped before the loop that fills it has ended")
         length, heap = self.length - 1, self.heap
-        return self.holding(length, heap, "filled"), _program().apply(p.PEEK, [length], heap.shape, heap.dtype, heap=heap)
+        return self.holding(length, heap, "filled"), _program().apply(
+            p.PEEK, [length], heap.shape, heap.dtype, heap=heap
+        )
 
 
 def leaves(value: Any) -> list[Value]:
@@ -151,7 +162,9 @@ def with_leaves(like: Any, new: Iterator[Value]) -> Any:
     if type(like) is Stack:
         return like.holding(next(new), like.heap, like.phase)
     if type(like) is OptionalValue:
-        return OptionalValue(next(new), None if like.values is None else [with_leaves(part, new) for part in like.values])
+        return OptionalValue(
+            next(new), None if like.values is None else [with_leaves(part, new) for part in like.values]
+        )
     return next(new)
 
 
@@ -166,7 +179,9 @@ def widened(value: Any, other: Any) -> Any:
         if value.capacity != other.capacity:
             raise NotCompilable("a list changes its length in control flow")
         if other.buffer is not None:
-            buffer = value.stack(other.buffer.shape[1:]) if value.buffer is None else widened(value.buffer, other.buffer)
+            buffer = (
+                value.stack(other.buffer.shape[1:]) if value.buffer is None else widened(value.buffer, other.buffer)
+            )
             popped = value.size() if other.popped is not None else value.popped
             if buffer is not value.buffer or popped is not value.popped:
                 return value.holding(buffer, popped)

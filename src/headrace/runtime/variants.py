@@ -22,13 +22,13 @@ def zeros(shape: Sequence[Any], dtype: DType) -> Any:
 
 def zeros_like(value: Any) -> Any:
     """Zeros of an array, a list or an optional, on the host or in a program."""
-    return value.zeros_like() if isinstance(value, Handle) else zeros(value.shape, dtypes.FROM_NUMPY[value.dtype])
+    return value.zeros_like() if hasattr(value, "zeros_like") else zeros(value.shape, dtypes.FROM_NUMPY[value.dtype])
 
 
 def add(a: Any, b: Any) -> Any:
     if a is None or b is None:
         return b if a is None else a
-    return a.add(b) if isinstance(a, Handle) else a + b
+    return a.add(b) if hasattr(a, "add") else a + b
 
 
 class ListBase(Handle):
@@ -75,7 +75,9 @@ class TensorList(ListBase):
         if not shapes.is_known(shape):
             shape = next((item.shape for item in self._all() if item is not None), None)
         if shape is None:
-            raise Fault("an element was never written, and its shape is unknown", "give the TensorArray an element_shape")
+            raise Fault(
+                "an element was never written, and its shape is unknown", "give the TensorArray an element_shape"
+            )
         return zeros(shape, self.dtype)
 
     def size(self) -> Any:
@@ -135,7 +137,9 @@ class TensorList(ListBase):
         return TensorList(self.dtype, self.element_shape, [None if x is None else zeros_like(x) for x in self._all()])
 
     def add(self, other: "TensorList") -> "TensorList":
-        return TensorList(self.dtype, self.element_shape, [add(a, b) for a, b in itertools.zip_longest(self._all(), other._all())])
+        return TensorList(
+            self.dtype, self.element_shape, [add(a, b) for a, b in itertools.zip_longest(self._all(), other._all())]
+        )
 
 
 class OptionalValue(Handle):

@@ -102,7 +102,11 @@ class Liveness:
             return top | reads([node.iter] if isinstance(node, ast.For) else [])
         if isinstance(node, ast.With):
             return self._before(node.body, live) - writes(node.items) | reads(node.items)
-        blocks = [part for owner in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())) for part in statement_lists(owner)]
+        blocks = [
+            part
+            for owner in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))
+            for part in statement_lists(owner)
+        ]
         if not blocks or isinstance(node, SCOPES):
             return (set() if isinstance(node, ast.Raise) else live - writes([node])) | reads([node])
         # Control may leave a try or match anywhere, so whatever it reads stays live all through.

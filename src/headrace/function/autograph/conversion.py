@@ -17,7 +17,8 @@ from headrace.core import context, errors
 
 # Packages whose code is written to be traced as it is, or never meets tensors.
 _LIBRARIES = frozenset(
-    "tensorflow headrace keras tf_keras tensorflow_probability numpy scipy pandas matplotlib absl google optree wrapt _pytest".split()
+    """tensorflow headrace keras tf_keras tensorflow_probability numpy scipy pandas matplotlib absl
+    google optree wrapt _pytest""".split()
 )
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _converted_code: weakref.WeakKeyDictionary[types.CodeType, dict[str, Any]] = weakref.WeakKeyDictionary()
@@ -48,7 +49,11 @@ def converted(function: Any) -> Any:
         return functools.partial(converted(function.func), *function.args, **function.keywords)
     if hasattr(kind, "_with_function"):
         return function._with_function(converted)
-    call = None if isinstance(function, type) else next((vars(cls)["__call__"] for cls in kind.__mro__ if "__call__" in vars(cls)), None)
+    call = (
+        None
+        if isinstance(function, type)
+        else next((vars(cls)["__call__"] for cls in kind.__mro__ if "__call__" in vars(cls)), None)
+    )
     if type(call) is types.FunctionType and (inner := _converted_function(call)) is not call:
         return types.MethodType(inner, function)
     return function
@@ -57,7 +62,11 @@ def converted(function: Any) -> Any:
 def _is_library(function: types.FunctionType) -> bool:
     filename = function.__code__.co_filename
     standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
-    return standard or filename.startswith(errors.PACKAGE_FOLDER) or str(function.__globals__.get("__name__")).split(".")[0] in _LIBRARIES
+    return (
+        standard
+        or filename.startswith(errors.PACKAGE_FOLDER)
+        or str(function.__globals__.get("__name__")).split(".")[0] in _LIBRARIES
+    )
 
 
 def _converted_function(function: types.FunctionType) -> Any:
@@ -95,11 +104,14 @@ def _definition(function: types.FunctionType) -> Any:
         node
         for node in ast.walk(tree)
         if isinstance(node, ast.FunctionDef | ast.Lambda) and getattr(node, "name", "<lambda>") == code.co_name
-        if min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))]) == code.co_firstlineno
+        if min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
+        == code.co_firstlineno
     ]
     for node in map(copy.deepcopy, candidates):
         # Lambdas may share a line, and pytest rewrites the asserts in its tests.
-        if "@pytest_ar" in str(list(_fingerprint(code))) or list(_fingerprint(_compile(node, code))) == list(_fingerprint(code)):
+        if "@pytest_ar" in str(list(_fingerprint(code))) or list(_fingerprint(_compile(node, code))) == list(
+            _fingerprint(code)
+        ):
             return node
     return None
 
@@ -111,14 +123,23 @@ def _fingerprint(code: types.CodeType) -> Iterator[Any]:
     for instruction in dis.get_instructions(code):
         if isinstance(instruction.argval, types.CodeType):
             yield from _fingerprint(instruction.argval)
-        elif instruction.opname.startswith(("LOAD", "STORE", "BINARY", "COMPARE", "UNARY")):
-            yield repr(sorted(map(repr, instruction.argval))) if isinstance(instruction.argval, frozenset) else repr(instruction.argval)
+        elif (
+            instruction.opname.startswith(("LOAD", "STORE", "BINARY", "COMPARE", "UNARY"))
+            and "<locals>" not in instruction.argrepr
+        ):
+            yield (
+                repr(sorted(map(repr, instruction.argval)))
+                if isinstance(instruction.argval, frozenset)
+                else repr(instruction.argval)
+            )
 
 
 def _compile(node: Any, old: types.CodeType) -> types.CodeType:
     """Compiles a definition inside a function that binds its free names, and its class if it has one."""
     owners = old.co_qualname.split(".")[:-1]
-    classes = [name for name, following in zip(owners, [*owners[1:], ""]) if "<locals>" not in (name, following)]
+    classes = [
+        name for name, following in zip(owners, [*owners[1:], ""]) if name.isidentifier() and following != "<locals>"
+    ]
     free = ", ".join(["ag__", *(name for name in old.co_freevars if name != "__class__")])
     module: Any = ast.parse(f"def factory({free}):\n class {classes[-1] if classes else '_'}: pass")
     node = copy.copy(node)
@@ -126,8 +147,12 @@ def _compile(node: Any, old: types.CodeType) -> types.CodeType:
         node.decorator_list, node.name = [], "converted_ag__"
     node.args = copy.copy(node.args)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
-    module.body[0].body[0].body = [node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)]
-    code = compile(module, old.co_filename, "exec", old.co_flags & __future__.annotations.compiler_flag, dont_inherit=True)
+    module.body[0].body[0].body = [
+        node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)
+    ]
+    code = compile(
+        module, old.co_filename, "exec", old.co_flags & __future__.annotations.compiler_flag, dont_inherit=True
+    )
     for _ in range(3):
         code = [constant for constant in code.co_consts if isinstance(constant, types.CodeType)][-1]
     return code.replace(co_name=old.co_name, co_qualname=old.co_qualname)
@@ -152,7 +177,10 @@ def to_code(entity: Any, recursive: bool = True, experimental_optional_features:
 
 
 def set_loop_options(
-    parallel_iterations: Any = None, swap_memory: Any = None, maximum_iterations: Any = None, shape_invariants: Any = None
+    parallel_iterations: Any = None,
+    swap_memory: Any = None,
+    maximum_iterations: Any = None,
+    shape_invariants: Any = None,
 ) -> None:
     """As the first statement of a loop's body, gives the loop these arguments of tf.while_loop.
 

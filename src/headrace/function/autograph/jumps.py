@@ -19,7 +19,9 @@ def located(node: Any, like: ast.AST) -> Any:
 
 
 def _assign(name: str, value: Any, like: ast.AST) -> ast.stmt:
-    return located(ast.Assign([ast.Name(name, ast.Store())], value if isinstance(value, ast.expr) else ast.Constant(value)), like)
+    return located(
+        ast.Assign([ast.Name(name, ast.Store())], value if isinstance(value, ast.expr) else ast.Constant(value)), like
+    )
 
 
 def _none_of(flags: set[str], like: ast.AST) -> ast.expr:
@@ -45,9 +47,20 @@ class Jumps:
         self._returns = any(isinstance(node, ast.Return) and node is not body[-1] for node in in_scope(body))
         self.body = self._block(body)[0]
         if self._returns:
-            ending = ast.Return(ast.Call(ast.Attribute(ast.Name("ag__", ast.Load()), "result", ast.Load()), [ast.Name(RESULT, ast.Load())], []))
+            ending = ast.Return(
+                ast.Call(
+                    ast.Attribute(ast.Name("ag__", ast.Load()), "result", ast.Load()),
+                    [ast.Name(RESULT, ast.Load())],
+                    [],
+                )
+            )
             start = ast.Attribute(ast.Name("ag__", ast.Load()), "UNDEFINED", ast.Load())
-            self.body = [_assign(RETURNED, False, body[0]), _assign(RESULT, start, body[0]), *self.body, located(ending, body[-1])]
+            self.body = [
+                _assign(RETURNED, False, body[0]),
+                _assign(RESULT, start, body[0]),
+                *self.body,
+                located(ending, body[-1]),
+            ]
 
     def _block(self, body: list[ast.stmt]) -> tuple[list[ast.stmt], set[str]]:
         """The rewritten statements, and the flags that they may set."""
@@ -59,7 +72,7 @@ class Jumps:
                 rest = []
             statements, flags = self._statement(node)
             done += statements
-            if not rest or isinstance(node, ast.Return | ast.Break | ast.Continue) and flags:
+            if not rest or (isinstance(node, ast.Return | ast.Break | ast.Continue) and flags):
                 return done, flags
             if flags:
                 guarded, later = self._skippable(rest, flags)

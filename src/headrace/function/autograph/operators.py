@@ -76,7 +76,10 @@ def result(value: Any) -> Any:
 def _condition(value: Any) -> Any:
     condition = convert_to_tensor(value)
     if condition._dims and any(size not in (1, None) for size in condition._dims):
-        raise _error(f"A condition must be a scalar, but has shape {condition.shape}", "reduce it with tf.reduce_all or tf.reduce_any")
+        raise _error(
+            f"A condition must be a scalar, but has shape {condition.shape}",
+            "reduce it with tf.reduce_all or tf.reduce_any",
+        )
     condition = condition if condition._dims == () else raw.Reshape(condition, [])
     return condition if condition.dtype is dtypes.bool else raw.NotEqual(condition, 0)
 
@@ -85,10 +88,17 @@ def _stand_in(value: Any) -> Any:
     """Zeros in the form of a value from another graph, for a path on which it is never read."""
 
     def blank(x: Any) -> Any:
-        return raw.Fill([size or 0 for size in x._dims or ()], convert_to_tensor("" if x.dtype is dtypes.string else x.dtype.numpy.type(0)))
+        return raw.Fill(
+            [size or 0 for size in x._dims or ()],
+            convert_to_tensor("" if x.dtype is dtypes.string else x.dtype.numpy.type(0)),
+        )
 
     def leaf(item: Any) -> Any:
-        return with_tensors(item, [blank(x) for x in tensors_in(item)]) if isinstance(item, Tensor | CompositeTensor) else item
+        return (
+            with_tensors(item, [blank(x) for x in tensors_in(item)])
+            if isinstance(item, Tensor | CompositeTensor)
+            else item
+        )
 
     return nest.map_structure(leaf, value)
 
@@ -117,13 +127,21 @@ def if_statement(test: Any, places: Places, is_skip: bool, then: Block, otherwis
             other = outcomes[1 - side][name]
             with graph.as_default():
                 if outcome[name] is UNDEFINED:
-                    if name != RESULT and not is_skip and not name.endswith("_ag__"):
-                        raise _error(f"{name!r} is assigned in only one branch of a condition on a tensor", "assign it before the `if` too")
+                    jumped = any(
+                        flag.endswith("_ag__") and flag != RESULT and value is True for flag, value in outcome.items()
+                    )
+                    if not (is_skip or jumped or name.endswith("_ag__")):
+                        raise _error(
+                            f"{name!r} is assigned in only one branch of a condition on a tensor",
+                            "assign it before the `if` too",
+                        )
                     outcome[name] = _stand_in(other)
                 elif isinstance(other, Tensor) and type(outcome[name]) in (int, float):
                     outcome[name] = convert_to_tensor(outcome[name], dtype_hint=other.dtype)
     labels = ["the return value" if name == RESULT else name for name in names]
-    joined = branches.join_branches(choice, graphs, [[outcome[name] for name in names] for outcome in outcomes], names=labels)
+    joined = branches.join_branches(
+        choice, graphs, [[outcome[name] for name in names] for outcome in outcomes], names=labels
+    )
     places.set(before | {name: outcomes[0][name] for name in places.live} | dict(zip(names, joined)))
 
 
@@ -139,6 +157,12 @@ def _logical(is_and: bool, value: Any, *rest: Block) -> Any:
 
 
 logical_and, logical_or = functools.partial(_logical, True), functools.partial(_logical, False)
+
+
+def compare(left: Any, test: Block, right: Block, *rest: Block) -> Any:
+    """A chain such as `a < b <= c`: tests and right operands in turn."""
+    middle = right()
+    return logical_and(test(left, middle), lambda: compare(middle, *rest)) if rest else test(left, middle)
 
 
 def logical_not(value: Any) -> Any:
@@ -167,10 +191,16 @@ def _traced_loop(places: Places, options: Block | None, extra: Any, test: Block,
         with FuncGraph("while_probe").as_default():  # shows what the body would make of them
             body(extra)
             probed = places.get()
-            probed = {name: nest.map_structure(as_graph_value, probed[name]) for name in unset if probed[name] is not UNDEFINED and probed[name] is not None}
+            probed = {
+                name: nest.map_structure(as_graph_value, probed[name])
+                for name in unset
+                if probed[name] is not UNDEFINED and probed[name] is not None
+            }
         places.set(before)
         if needed := [name for name in probed if not name.endswith("_ag__")]:
-            raw.Assert(_condition(test(extra)), [f"the loop must run at least once to give {', '.join(needed)} a value"])
+            raw.Assert(
+                _condition(test(extra)), [f"the loop must run at least once to give {', '.join(needed)} a value"]
+            )
         before |= {name: _stand_in(value) for name, value in probed.items()}
         names += probed
     outline = [extra, *[before[name] for name in names]]
@@ -187,7 +217,9 @@ def _traced_loop(places: Places, options: Block | None, extra: Any, test: Block,
             try:
                 nest.assert_same_structure(before[name], after[name], check_types=False)
             except ValueError as error:
-                raise TypeError(errors.describe(f"{name!r} changes its structure in the loop. {error}", errors.user_site())) from None
+                raise TypeError(
+                    errors.describe(f"{name!r} changes its structure in the loop. {error}", errors.user_site())
+                ) from None
         return nest.flatten([carried, *[after[name] for name in names]])
 
     flat = nest.flatten(outline)
@@ -215,7 +247,7 @@ def while_statement(guard: Block | None, places: Places, options: Block | None, 
 def for_statement(items: Any, guard: Block | None, places: Places, options: Block | None, body: Block) -> None:
     if _is_traced(items):
         _over_tensor(convert_to_tensor(items), guard, places, options, body)
-    elif state.graph is not None and isinstance(items, CompositeTensor) and hasattr(items, "element_spec"):
+    elif state.graph is not None and hasattr(items, "element_spec") and hasattr(items, "__iter__"):
         _over_iterator(iter(items), guard, places, options, body)
     else:
         holds: Any = True
@@ -223,7 +255,9 @@ def for_statement(items: Any, guard: Block | None, places: Places, options: Bloc
             if_statement(holds, places, True, functools.partial(body, item), lambda: None)
             holds = True if guard is None else guard()
             if _is_traced(holds) and not isinstance(items, Sized):
-                raise _error("A loop over a Python iterator cannot end on a tensor's value", "loop over tf.range instead")
+                raise _error(
+                    "A loop over a Python iterator cannot end on a tensor's value", "loop over tf.range instead"
+                )
             if not _is_traced(holds) and not holds:
                 return
 
@@ -232,7 +266,9 @@ def _over_tensor(items: Any, guard: Block | None, places: Places, options: Block
     if items._dims == ():
         raise TypeError(errors.describe("Cannot iterate over a scalar tensor", errors.user_site()))
     counts = hasattr(items, "op") and items.op.type == "Range" and items.dtype.is_integer
-    start, limit, step = items.op.inputs if counts else (convert_to_tensor(0), raw.Shape(items)[0], convert_to_tensor(1))
+    start, limit, step = (
+        items.op.inputs if counts else (convert_to_tensor(0), raw.Shape(items)[0], convert_to_tensor(1))
+    )
 
     def test(position: Any) -> Any:
         inside = raw.SelectV2(step > 0, position < limit, position > limit)
@@ -269,7 +305,10 @@ def _length(x: Any) -> Any:
 
 def _range(*bounds: Any) -> Any:
     dtype = next(bound.dtype for bound in bounds if is_tensor(bound))
-    start, limit, step = (convert_to_tensor(x, dtype_hint=dtype) for x in ((0, *bounds) if len(bounds) == 1 else bounds) + (1,) * (len(bounds) < 3))
+    start, limit, step = (
+        convert_to_tensor(x, dtype_hint=dtype)
+        for x in ((0, *bounds) if len(bounds) == 1 else bounds) + (1,) * (len(bounds) < 3)
+    )
     return raw.Range(start, raw.SelectV2(step > 0, raw.Maximum(start, limit), raw.Minimum(start, limit)), step)
 
 
@@ -282,8 +321,8 @@ _ON_TENSORS: dict[Any, Block] = {
     builtins.range: _range,
     builtins.int: lambda x: raw.Cast(x, DstT=dtypes.int32),
     builtins.float: lambda x: raw.Cast(x, DstT=dtypes.float32),
-    builtins.max: lambda *values: _extreme(raw.Maximum, raw.Max, *values),
-    builtins.min: lambda *values: _extreme(raw.Minimum, raw.Min, *values),
+    builtins.max: functools.partial(_extreme, raw.Maximum, raw.Max),
+    builtins.min: functools.partial(_extreme, raw.Minimum, raw.Min),
 }
 _ON_DATASETS: dict[Any, Block] = {
     builtins.len: _length,

@@ -62,7 +62,10 @@ class _Rewriter(ast.NodeTransformer):
         self._liveness = analysis.Liveness(body, self._jumps.guards, outer | analysis.read_by_closures(body))
         # A bare annotation makes a name local, so that the closures can declare it nonlocal.
         header: list[ast.stmt] = [kind(sorted(names)) for kind, names in declared.items() if names]
-        header += [ast.AnnAssign(ast.Name(name, ast.Store()), ast.Constant(None), None, 1) for name in sorted(analysis.writes(body) - outer)]
+        header += [
+            ast.AnnAssign(ast.Name(name, ast.Store()), ast.Constant(None), None, 1)
+            for name in sorted(analysis.writes(body) - outer)
+        ]
         node.body = [located(statement, node) for statement in header] + self._statements(body)
         return node
 
@@ -70,7 +73,9 @@ class _Rewriter(ast.NodeTransformer):
         results = [self.visit(statement) for statement in body]
         return [statement for result in results for statement in (result if isinstance(result, list) else [result])]
 
-    def _closure(self, role: str, body: Sequence[ast.stmt], like: ast.AST, parameters: Sequence[str] = ()) -> ast.FunctionDef:
+    def _closure(
+        self, role: str, body: Sequence[ast.stmt], like: ast.AST, parameters: Sequence[str] = ()
+    ) -> ast.FunctionDef:
         written = analysis.writes(body)
         scopes = ((ast.Global, written & self._globals), (ast.Nonlocal, written - self._globals))
         header: list[ast.stmt] = [kind(sorted(names)) for kind, names in scopes if names]
@@ -86,7 +91,8 @@ class _Rewriter(ast.NodeTransformer):
         written, live = analysis.writes(parts), self._liveness.live[node]
         names = sorted(written - self._globals)
         members: list[tuple[str, ast.expr, ast.expr, bool]] = [
-            (name, ast.Call(_load("globals"), [], []), ast.Constant(name), True) for name in sorted(written & self._globals)
+            (name, ast.Call(_load("globals"), [], []), ast.Constant(name), True)
+            for name in sorted(written & self._globals)
         ]
         for target in analysis.written_members(parts):
             is_item = isinstance(target, ast.Subscript)
@@ -96,16 +102,26 @@ class _Rewriter(ast.NodeTransformer):
             "Places",
             _later(ast.Tuple([_load(name) for name in names], ast.Load())),
             ast.Constant(tuple(name for name in names if name in live)),  # type: ignore[arg-type]
-            *[ast.Tuple([ast.Constant(name), _later(ast.Tuple([owner, key], ast.Load())), ast.Constant(is_item)], ast.Load()) for name, owner, key, is_item in members],
+            *[
+                ast.Tuple(
+                    [ast.Constant(name), _later(ast.Tuple([owner, key], ast.Load())), ast.Constant(is_item)], ast.Load()
+                )
+                for name, owner, key, is_item in members
+            ],
         )
 
     def _call(self, like: ast.AST, name: str, closures: list[ast.FunctionDef], *args: ast.expr) -> list[ast.stmt]:
-        return [*closures, located(ast.Expr(_operator(name, *args, *[_load(closure.name) for closure in closures])), like)]
+        return [
+            *closures,
+            located(ast.Expr(_operator(name, *args, *[_load(closure.name) for closure in closures])), like),
+        ]
 
     def visit_If(self, node: ast.If) -> Any:
         state = self._state(node, node.body + node.orelse)
         branches = [self._closure("then", node.body, node), self._closure("otherwise", node.orelse, node)]
-        return self._call(node, "if_statement", branches, self.visit(node.test), state, ast.Constant(node in self._jumps.skips))
+        return self._call(
+            node, "if_statement", branches, self.visit(node.test), state, ast.Constant(node in self._jumps.skips)
+        )
 
     def _options(self, node: ast.While | ast.For) -> ast.expr:
         """Takes a call of set_loop_options out of the body, to be evaluated before the loop."""
@@ -128,7 +144,9 @@ class _Rewriter(ast.NodeTransformer):
         body = [located(ast.Assign([node.target], _load("item_ag__")), node), *node.body]
         state = self._state(node, body)
         closure = self._closure("body", body, node, ["item_ag__"])
-        return self._call(node, "for_statement", [closure], self.visit(node.iter), _later(guard and self.visit(guard)), state, options)
+        return self._call(
+            node, "for_statement", [closure], self.visit(node.iter), _later(guard and self.visit(guard)), state, options
+        )
 
     def visit_Global(self, node: ast.AST) -> Any:
         return located(ast.Pass(), node)
@@ -141,7 +159,10 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Assert(self, node: ast.Assert) -> Any:
         if not __debug__ or (node.msg and _binds(node.msg)):
             return node
-        return located(ast.Expr(_operator("assert_statement", self.visit(node.test), _later(node.msg and self.visit(node.msg)))), node)
+        return located(
+            ast.Expr(_operator("assert_statement", self.visit(node.test), _later(node.msg and self.visit(node.msg)))),
+            node,
+        )
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
         skipped = any(ast.unparse(decorator).endswith("do_not_convert") for decorator in node.decorator_list)
@@ -169,11 +190,14 @@ class _Rewriter(ast.NodeTransformer):
         return node if _binds(node) else located(_operator(name, node.values[0], *map(_later, node.values[1:])), node)
 
     def visit_Compare(self, node: ast.Compare) -> Any:
-        operands = [node.left, *node.comparators]
-        if len(node.ops) == 1 or not all(isinstance(middle, ast.Name | ast.Constant) for middle in operands[1:-1]):
-            return self.generic_visit(node)
-        pairs: list[ast.expr] = [ast.Compare(left, [op], [right]) for left, op, right in zip(operands, node.ops, operands[1:])]
-        return self.visit(located(ast.BoolOp(ast.And(), pairs), node))
+        self.generic_visit(node)
+        if len(node.ops) == 1 or _binds(node):
+            return node
+        pair = ast.arguments([], [ast.arg("a"), ast.arg("b")], None, [], [], None, [])
+        tests = [ast.Lambda(pair, ast.Compare(_load("a"), [op], [_load("b")])) for op in node.ops]
+        return located(
+            _operator("compare", node.left, *itertools.chain(*zip(tests, map(_later, node.comparators)))), node
+        )
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         self.generic_visit(node)
@@ -181,4 +205,8 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_IfExp(self, node: ast.IfExp) -> Any:
         self.generic_visit(node)
-        return node if _binds(node) else located(_operator("if_expression", node.test, _later(node.body), _later(node.orelse)), node)
+        return (
+            node
+            if _binds(node)
+            else located(_operator("if_expression", node.test, _later(node.body), _later(node.orelse)), node)
+        )

@@ -126,10 +126,14 @@ class Code:
         self.scopes.pop()
         following, after = self.define(f"add nsw i64 {iteration.counter}, {step}"), self.fresh("after")
         merges = zip(
-            [iteration.counter, *iteration.carried], [("i64", start), *carried], [following, *iteration.following], strict=True
+            [iteration.counter, *iteration.carried],
+            [("i64", start), *carried],
+            [following, *iteration.following],
+            strict=True,
         )
         self.lines[place:place] = [
-            f"{name} = phi {kind} [{first}, %{before}], [{later}, %{self.block}]" for name, (kind, first), later in merges
+            f"{name} = phi {kind} [{first}, %{before}], [{later}, %{self.block}]"
+            for name, (kind, first), later in merges
         ]
         self.do(f"br i1 {self.define(f'icmp slt i64 {following}, {stop}')}, label %{head}, label %{after}")
         self.label(after)

@@ -123,7 +123,9 @@ class _Contraction:
         places = [code.offset(corner, self.element, number * tile.lanes) for number in range(len(totals))]
         earlier = None if later is None else vectors.splat(code, later, vectors.BOOL, tile.lanes)
         for place, total in zip(places, totals):
-            code.store_vector(place, total if earlier is None else earlier.select(total + code.load_vector(place, self.dtype), total))
+            code.store_vector(
+                place, total if earlier is None else earlier.select(total + code.load_vector(place, self.dtype), total)
+            )
 
     def _accumulate(self, spans: list[Span], totals: list[Vector]) -> list[Vector]:
         code = self.code
@@ -136,14 +138,18 @@ class _Contraction:
             return totals
         with code.loop(start, stop, carried=[(total.type, total.name) for total in totals]) as step:
             code.counters[loop] = step.counter
-            totals = self._accumulate(spans[1:], [Vector(code, name, self.dtype, self.tile.lanes) for name in step.carried])
+            totals = self._accumulate(
+                spans[1:], [Vector(code, name, self.dtype, self.tile.lanes) for name in step.carried]
+            )
             step.following = [total.name for total in totals]
         return totals
 
     def _multiply_add(self, totals: list[Vector]) -> list[Vector]:
         code, tile, element = self.code, self.tile, self.element
         right = code.offset(self.panel_pointer, element, code.scalar(self.right_steps))
-        columns = [code.load_vector(code.offset(right, element, v * tile.lanes), self.dtype) for v in range(tile.vectors)]
+        columns = [
+            code.load_vector(code.offset(right, element, v * tile.lanes), self.dtype) for v in range(tile.vectors)
+        ]
         places = [code.offset(pointer, element, code.scalar(self.left_steps)) for pointer in self.pointers]
         if self.row_stride is not None:
             places = [code.offset(places[0], element, code.size(self.row_stride * row)) for row in range(tile.rows)]
@@ -164,7 +170,9 @@ class _Contraction:
             place: Any = code.subtract(row.counter, first)
             if self.shifts_last:
                 tail = self.row.extent % tile.rows
-                place = code.choose(code.compare("sge", row.counter, self.row.extent - tail), code.add(place, tile.rows - tail), place)
+                place = code.choose(
+                    code.compare("sge", row.counter, self.row.extent - tail), code.add(place, tile.rows - tail), place
+                )
             sums = code.offset(self.sums, self.element, code.subtract(code.multiply(place, tile.columns), left))
             with code.loop(left, right, tile.lanes) as column:
                 code.counters[self.column] = column.counter

@@ -22,7 +22,7 @@ class Opcode(enum.IntEnum):
     CALL = 2  # function, units, units in one piece, count, slots...
     COPY = 3  # target slot, source slot, bytes
     CHECK = 4  # slot
-    GROW = 5  # heap slot, which its capacity follows; slot of the position
+    GROW = 5  # heap slot, which its capacity follows; slot of the int32 position
     JUMP = 6  # target, estimated cycles since the last jump there
     UNLESS = 7  # slot of a bool, target
     UNLESS_EQUAL = 8  # slot of an int32, number, target
@@ -159,6 +159,9 @@ def _run() -> Code:
     def buffer(field: int) -> str:
         return code.word("%arena", code.word(here, field), "ptr")
 
+    def int32(field: int) -> str:
+        return code.pure(f"sext i32 {code.word(buffer(field), 0, 'i32')} to i64")
+
     def go_to(target: Operand) -> None:
         _set(code, position, 0, target)
         code.do("br label %next")
@@ -180,7 +183,12 @@ def _run() -> Code:
     go_to(code.add(at, code.add(code.multiply(count, 2), 2)))
 
     begin(Opcode.CALL)
-    function, units, size, slots = code.word(here, 1, "ptr"), code.word(here, 2), code.word(here, 3), code.offset(here, "i64", 5)
+    function, units, size, slots = (
+        code.word(here, 1, "ptr"),
+        code.word(here, 2),
+        code.word(here, 3),
+        code.offset(here, "i64", 5),
+    )
     _set(code, position, 0, code.add(at, code.add(code.word(here, 4), 5)))
     with code.when(code.compare("slt", size, units)):
         code.do(f"call void @share(ptr %pool, ptr {function}, ptr %arena, ptr {slots}, i64 {units}, i64 {size})")
@@ -189,7 +197,14 @@ def _run() -> Code:
     code.do("br label %next")
 
     begin(Opcode.COPY)
-    code.call("void", "llvm.memmove.p0.p0.i64", ("ptr", buffer(1)), ("ptr", buffer(2)), ("i64", code.word(here, 3)), ("i1", "false"))
+    code.call(
+        "void",
+        "llvm.memmove.p0.p0.i64",
+        ("ptr", buffer(1)),
+        ("ptr", buffer(2)),
+        ("i64", code.word(here, 3)),
+        ("i1", "false"),
+    )
     go_to(code.add(at, 4))
 
     begin(Opcode.CHECK)
@@ -198,7 +213,7 @@ def _run() -> Code:
 
     begin(Opcode.GROW)
     capacity = code.word("%arena", code.add(code.word(here, 1), 1))
-    _leave_if(code, code.compare("sge", code.word(buffer(2), 0), capacity), f"ret i64 {at}")
+    _leave_if(code, code.compare("sge", int32(2), capacity), f"ret i64 {at}")
     go_to(code.add(at, 3))
 
     begin(Opcode.JUMP)
@@ -212,8 +227,7 @@ def _run() -> Code:
     go_to(code.choose(holds, code.add(at, 3), code.word(here, 2)))
 
     begin(Opcode.UNLESS_EQUAL)
-    number = code.pure(f"sext i32 {code.word(buffer(1), 0, 'i32')} to i64")
-    go_to(code.choose(code.compare("eq", number, code.word(here, 2)), code.add(at, 4), code.word(here, 3)))
+    go_to(code.choose(code.compare("eq", int32(1), code.word(here, 2)), code.add(at, 4), code.word(here, 3)))
     return code
 
 

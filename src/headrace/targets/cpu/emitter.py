@@ -151,7 +151,9 @@ class Emitter(Code):
             limits = [limit for part in index.nested() for limit in part.bounds()]
             dtype = INT32 if all(type(limit) is not Size and abs(limit) < 2**30 for limit in limits) else INT64
         varying = {atom: stride for atom, stride in index.strides.items() if self.vector_loop in atom.loops}
-        uniform = {atom: stride for atom, stride in index.strides.items() if atom not in varying or atom is self.vector_loop}
+        uniform = {
+            atom: stride for atom, stride in index.strides.items() if atom not in varying or atom is self.vector_loop
+        }
         total = self._spread(self.scalar(Index(uniform, index.offset)), dtype)
         for atom, stride in varying.items():
             if isinstance(atom, Quotient | Remainder):
@@ -159,7 +161,11 @@ class Emitter(Code):
                 opcode = "udiv" if isinstance(atom, Quotient) else "urem"
                 term = term.binary(self._spread(self.size(atom.by), dtype), "", opcode)
             else:
-                term = self._clamped(atom, dtype) if isinstance(atom, Loaded) else vectors.sequence(self, range(self.lanes), dtype)
+                term = (
+                    self._clamped(atom, dtype)
+                    if isinstance(atom, Loaded)
+                    else vectors.sequence(self, range(self.lanes), dtype)
+                )
             total = total + (term if same(stride, 1) else term * self._spread(self.size(stride), dtype))
         return total
 
@@ -173,7 +179,9 @@ class Emitter(Code):
                 lanes = self.indices(index)
                 inside = lanes.made(f"icmp ult {lanes}, {self._spread(self.size(limit), lanes.dtype).name}", BOOL)
             else:
-                inside = vectors.splat(self, self.compare("ult", self.scalar(index), self.size(limit)), BOOL, self.lanes)
+                inside = vectors.splat(
+                    self, self.compare("ult", self.scalar(index), self.size(limit)), BOOL, self.lanes
+                )
             mask = inside if mask is None else mask & inside
         return mask
 
@@ -276,4 +284,6 @@ def operation_cost(expression: Expr) -> float:
     """Cycles for one vector of an expression's own operation, roughly."""
     if expression.op in TRANSCENDENTAL:
         return 10
-    return {"number": 0, "divide": 4, "sqrt": 5, "floor_divide": 20, "mod": 20, "fmod": 20, "load": 1.5}.get(expression.op, 0.4)
+    return {"number": 0, "divide": 4, "sqrt": 5, "floor_divide": 20, "mod": 20, "fmod": 20, "load": 1.5}.get(
+        expression.op, 0.4
+    )

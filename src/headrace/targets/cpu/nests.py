@@ -156,7 +156,13 @@ class _Scheduler:
         return self._repeat(loop, start, stop, self.lanes, totals, lambda carried: vector_body(carried, ragged))
 
     def _repeat(
-        self, loop: Loop, start: Operand, stop: Operand, step: int, totals: list[Vector], body: Callable[..., list[Vector]]
+        self,
+        loop: Loop,
+        start: Operand,
+        stop: Operand,
+        step: int,
+        totals: list[Vector],
+        body: Callable[..., list[Vector]],
     ) -> list[Vector]:
         code = self.code
         if isinstance(start, int) and isinstance(stop, int) and stop - start <= step:
@@ -188,7 +194,9 @@ class _Scheduler:
         code, following = self.code, []
         for store, total in zip(self.totals, totals):
             combined = OPERATIONS[store.combiner or ""](total, vectors.cast(code.evaluate(store.value), total.dtype))
-            following.append(code.mask.select(combined, total) if code.mask and self.vector in self.reduced else combined)
+            following.append(
+                code.mask.select(combined, total) if code.mask and self.vector in self.reduced else combined
+            )
             if store.mode == "scan":
                 code.write(store, vectors.cast(combined, store.array.dtype))
         for store in self.nest.stores:
@@ -217,7 +225,11 @@ class _Scheduler:
         tiles = [code.at_entry(f"alloca {memory_type(e.dtype)}, i64 {lanes * lanes}, align 64") for e in loads]
 
         def mask(loop: Loop, counter: str, end: Operand) -> Vector | None:
-            return None if exact_quotient(loop.extent, lanes) is not None else code.lanes_below(code.subtract(end, counter))
+            return (
+                None
+                if exact_quotient(loop.extent, lanes) is not None
+                else code.lanes_below(code.subtract(end, counter))
+            )
 
         with code.loop(first, last, lanes) as block_row, code.loop(start, stop, lanes) as block:
             code.counters[across] = block_row.counter
@@ -227,7 +239,11 @@ class _Scheduler:
                     at = code.add(block.counter, row)
                     ragged = exact_quotient(vector.extent, lanes) is None
                     code.counters[vector] = code.minimum(at, code.subtract(stop, 1)) if ragged else at
-                    rows.append(code.load_vector(code.address(*load.leaf[:2]), load.dtype, mask(across, block_row.counter, last)))
+                    rows.append(
+                        code.load_vector(
+                            code.address(*load.leaf[:2]), load.dtype, mask(across, block_row.counter, last)
+                        )
+                    )
                 for row, turned in enumerate(_transposed(rows)):
                     code.store_vector(code.offset(tile, memory_type(load.dtype), row * lanes), turned)
             code.counters[vector], code.mask = block.counter, mask(vector, block.counter, stop)

@@ -31,7 +31,9 @@ def philox_kernel(node: Node, machine: Machine) -> Kernel:
     first, high = word(1, 0), word(1, 1)
     is_low = alternating(1, 0).equal(1)
     with code.loop("%begin", "%end") as unit:
-        starts = [code.multiply(code.add(code.multiply(unit.counter, _INTERLEAVED), n), blocks) for n in range(_INTERLEAVED)]
+        starts = [
+            code.multiply(code.add(code.multiply(unit.counter, _INTERLEAVED), n), blocks) for n in range(_INTERLEAVED)
+        ]
         steps = vectors.sequence(code, [lane // 2 for lane in range(pairs)], UINT64)
         lows = [first + steps + vectors.splat(code, start, UINT64, pairs) for start in starts]
         states = [is_low.select(low, (low < first).select(high + 1, high)) for low in lows]

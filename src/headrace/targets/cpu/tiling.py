@@ -36,7 +36,12 @@ def choose_tile(row_extents: Sequence[Any], columns: Any, itemsize: int, machine
 
     def cycles(tile: Tile) -> float:
         # Two multiply-adds or two loads a cycle, and four cycles before an accumulator is free again.
-        step = max(tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / 1.7, 4) + 0.04 * tile.rows + 0.15 * tile.vectors + 0.2
+        step = (
+            max(tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / 1.7, 4)
+            + 0.04 * tile.rows
+            + 0.15 * tile.vectors
+            + 0.2
+        )
         tiles = rows / tile.rows if symbolic else math.ceil(rows / tile.rows)
         return step * tiles * math.ceil(hint(columns) / tile.columns)
 
@@ -118,7 +123,12 @@ def expand_contraction(program: Program, a: Value, b: Value, batch: int, summed:
     lead, row_extents, inner = a.shape[:batch], a.shape[batch : a.ndim - summed], a.shape[a.ndim - summed :]
     shape, columns = lead + row_extents + b.shape[batch + summed :], math.prod(b.shape[batch + summed :])
     rows, depth = hint(math.prod(row_extents)), hint(math.prod(inner))
-    if a.dtype.kind != "f" or depth < 3 or (columns < 4 and (depth >= 8 or rows == 1)) or rows * depth * hint(columns) <= 64:
+    if (
+        a.dtype.kind != "f"
+        or depth < 3
+        or (columns < 4 and (depth >= 8 or rows == 1))
+        or rows * depth * hint(columns) <= 64
+    ):
         return _as_reduction(a, b, batch, summed)
     b = arrays.reshape(b, (*b.shape[: batch + summed], columns))
     loops, index = _offsets(b)

@@ -24,7 +24,7 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 
 @functools.cache
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[Any]:
     """Coefficients of the polynomial through the function's values at the Chebyshev points."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
     return series.convert(kind=np.polynomial.Polynomial).coef.tolist()

@@ -189,7 +189,11 @@ def cast(x: Vector, dtype: NumpyType) -> Vector:
     if dtype.kind == "f":
         if x.is_float:
             return x.converted("fpext" if dtype.itemsize == 8 else "fptrunc", dtype)
-        return x.select(constant(x.code, 1, dtype, x.lanes), 0) if x.dtype == BOOL else x.converted("sitofp" if signed else "uitofp", dtype)
+        return (
+            x.select(constant(x.code, 1, dtype, x.lanes), 0)
+            if x.dtype == BOOL
+            else x.converted("sitofp" if signed else "uitofp", dtype)
+        )
     if x.is_float:
         # As on x86 with TensorFlow, what is out of range becomes the smallest integer, and then wraps.
         wide = INT64 if dtype.itemsize == 8 or dtype == UINT32 else INT32

@@ -1,0 +1,158 @@
+"""Each function must give on tensors, traced, what plain Python gives on numbers."""
+
+import pytest
+import tensorflow as tf
+
+
+def early_returns(n):
+    if n < 0:
+        return -n
+    if n > 5:
+        if n % 2 == 0:
+            return n // 2
+        extra = 3
+    else:
+        extra = 4
+    return n + extra
+
+
+def return_from_nested_loops(n):
+    for i in range(n):
+        for j in range(n):
+            if i * j == 6:
+                return i * 10 + j
+    return -1
+
+
+def break_continue_else(n):
+    total = 0
+    for i in range(n):
+        if i % 3 == 0:
+            continue
+        if total > 8:
+            break
+        total += i
+    else:
+        total = -total
+    return total
+
+
+def collatz(n):
+    steps, n = 0, abs(n) + 1
+    while n != 1 and not steps >= 12:
+        n = n // 2 if n % 2 == 0 else 3 * n + 1
+        steps += 1
+    return steps
+
+
+def short_circuit(n):
+    return 1 if n == 0 or 1 < 12 // n <= 4 else max(n, 2)
+
+
+def python_loop_with_tensor_exit(n):
+    for step in [1, 2, 3]:
+        if n > 6:
+            break
+        n += step
+    return n
+
+
+def closures_and_members(n):
+    class Box:
+        total = 1
+
+    box, table, seen = Box(), {"k": 0}, 0
+
+    def note(k):
+        nonlocal seen
+        if k > 1:
+            seen = k
+
+    for i in range(n):
+        box.total += i
+        table["k"] += 2
+    note(n)
+    return box.total + table["k"] + seen
+
+
+def try_and_walrus(n):
+    try:
+        if n > 2:
+            return n * 2
+        int("x")
+    except ValueError:
+        n += 100
+    while (n := n - 30) > 0:
+        pass
+    return n
+
+
+class Base:
+    def value(self, n):
+        return n + 1
+
+
+class Derived(Base):
+    __bonus = 5
+
+    def value(self, n):
+        if n > 2:
+            n = super().value(n) + self.__bonus
+        return n
+
+
+TWO_ON_A_LINE = [lambda n: 1 if n > 3 else 2, lambda n: 3 if n > 3 else 4]
+CASES = [
+    early_returns,
+    return_from_nested_loops,
+    break_continue_else,
+    collatz,
+    short_circuit,
+    python_loop_with_tensor_exit,
+]
+CASES += [closures_and_members, Derived().value, *TWO_ON_A_LINE]
+
+
+@pytest.mark.parametrize("function", CASES)
+def test_traced_equals_python(function):
+    traced = tf.function(function)
+    assert [int(traced(tf.constant(n))) for n in range(-2, 10)] == [function(n) for n in range(-2, 10)]
+    assert traced.experimental_get_tracing_count() == 1
+
+
+@pytest.mark.parametrize("function", [*CASES, try_and_walrus])
+def test_python_values_keep_python_semantics(function):
+    assert [int(tf.function(function)(n)) for n in (0, 2, 7)] == [function(n) for n in (0, 2, 7)]
+
+
+def test_shape_invariants_let_a_value_grow():
+    @tf.function
+    def doubled(x, n):
+        for _ in tf.range(n):
+            tf.autograph.experimental.set_loop_options(shape_invariants=[(x, tf.TensorShape([None]))])
+            x = tf.concat([x, x + 1], 0)
+        return x
+
+    assert doubled(tf.constant([0]), tf.constant(2)).numpy().tolist() == [0, 1, 1, 2]
+
+
+def test_a_test_with_effects_runs_once_for_each_turn():
+    calls = tf.Variable(0)
+
+    @tf.function
+    def count():
+        while calls.assign_add(1) < 3:
+            pass
+
+    count()
+    assert int(calls) == 3
+
+
+def test_source_that_changed_after_import_is_not_used(run_python, tmp_path):
+    (tmp_path / "model.py").write_text("def f(x):\n    return x + 1\n")
+    done = run_python("""
+        import pathlib, model, tensorflow as tf
+        pathlib.Path("model.py").write_text("def f(x):\\n    return x + 200\\n")
+        print(int(tf.function(model.f)(tf.constant(1))))
+    """)
+    assert done.stdout == "2\n"

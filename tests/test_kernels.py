@@ -1,0 +1,131 @@
+"""Generated code against NumPy in float64, at sizes that reach threads, blocking and ragged edges."""
+
+import math
+
+import numpy as np
+import pytest
+import scipy.special
+import tensorflow as tf
+from op_checks import compiled
+
+from headrace.compiler import arrays, printing
+from headrace.compiler.indexing import Index, Loop, flatten, reshape_position
+from headrace.compiler.ir import Program
+
+RNG = np.random.default_rng(0)
+FUNCTIONS = {
+    "exp": (np.exp, 80),
+    "expm1": (np.expm1, 80),
+    "log": (np.log, 1e30),
+    "log1p": (np.log1p, 1e30),
+    "tanh": (np.tanh, 30),
+    "erf": (scipy.special.erf, 6),
+    "erfc": (scipy.special.erfc, 9),
+    "sin": (np.sin, 1e8),
+    "cos": (np.cos, 1e8),
+    "sigmoid": (scipy.special.expit, 80),
+}
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_transcendentals_are_within_a_few_ulps(name, dtype):
+    exact, limit = FUNCTIONS[name]
+    x = np.concatenate([np.geomspace(1e-20, limit, 20_000), np.linspace(0.01, min(limit, 10), 20_000)])
+    x = (x if name.startswith("log") else np.concatenate([x, -x])).astype(dtype)
+    want = exact(x.astype(np.float64))
+    got = compiled(getattr(tf.math, name), tf.constant(x)).numpy()
+    slack = 30 if (name, dtype) == ("erfc", np.float64) else 1  # SciPy's own error
+    assert np.max(np.abs(got - want) / np.spacing(np.abs(want).astype(dtype))) <= 5 * slack
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "n"), [(1, 300, 1000), (301, 2, 5), (127, 1031, 67), (9, 20_000, 33), (500, 130, 1), (64, 64, 2048)]
+)
+@pytest.mark.parametrize("flips", [(False, False), (True, False), (False, True)])
+def test_products(m, k, n, flips):
+    a, b, bias = normal(m, k), normal(k, n), normal(n)
+    operands = [tf.constant(x.T.copy() if flip else x) for x, flip in zip((a, b), flips)]
+    got = compiled(lambda a, b: tf.nn.relu(tf.matmul(a, b, *flips) + bias), *operands)
+    np.testing.assert_allclose(got, np.maximum(a.astype(np.float64) @ b + bias, 0), atol=2e-5 * math.sqrt(k))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "outputs", "stride"),
+    [((5, 28, 28, 1), 3, 32, 1), ((3, 23, 17, 40), 3, 70, 2), ((2, 9, 30, 130), 1, 17, 2)],
+)
+def test_convolutions_and_their_gradients(shape, size, outputs, stride):
+    x, w = normal(*shape), normal(size, size, shape[-1], outputs)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), (size, size), (1, 2))[
+        :, ::stride, ::stride
+    ]
+    y = np.einsum("nhwcij,ijco->nhwo", windows, w, optimize=True)
+    dy, dx = normal(*y.shape), np.zeros(shape)
+    for i, j in np.ndindex(size, size):
+        dx[:, i::stride, j::stride][:, : y.shape[1], : y.shape[2]] += dy.astype(np.float64) @ w[i, j].T
+
+    def run(x, w):
+        with tf.GradientTape() as tape:
+            tape.watch([x, w])
+            y = tf.nn.conv2d(x, w, stride, "VALID")
+        return [y, *tape.gradient(y, [x, w], dy)]
+
+    for got, want in zip(
+        compiled(run, tf.constant(x), tf.constant(w)),
+        [y, dx, np.einsum("nhwcij,nhwo->ijco", windows, dy, optimize=True)],
+    ):
+        np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 1), (0, 2), (0, 1, 2)])
+def test_long_sums_stay_accurate(axes):
+    x = normal(2001, 301, 3) + 100
+    np.testing.assert_allclose(tf.reduce_sum(x, axes), x.sum(axes, np.float64), rtol=2e-7)
+
+
+def test_integer_division_never_traps():
+    x, y = tf.constant([-(2**31), 7, -7], tf.int32), tf.constant([-1, -2, 2], tf.int32)
+    assert [z.numpy().tolist() for z in compiled(lambda x, y: (x // y, x % y), x, y)] == [
+        [-(2**31), -4, -4],
+        [0, -1, 1],
+    ]
+
+
+def test_index_arithmetic_matches_numpy():
+    def value(index, counters):
+        def atom(a):
+            if isinstance(a, Loop):
+                return counters[a]
+            return value(a.of, counters) // a.by if a.key[0] == "//" else value(a.of, counters) % a.by
+
+        return index.offset + sum(stride * atom(a) for a, stride in index.strides.items())
+
+    for source, target in [
+        ((6, 4), (4, 6)),
+        ((2, 3, 4), (24,)),
+        ((24,), (2, 1, 3, 4)),
+        ((3, 8), (3, 2, 4)),
+        ((4, 6), (3, 2, 4)),
+    ]:
+        loops = [Loop(extent) for extent in source]
+        moved = reshape_position([Index.of(loop) * -1 + (loop.extent - 1) for loop in loops], source, target)
+        for flat, at in enumerate(np.ndindex(*source)):
+            counters = dict(zip(loops, at))
+            assert tuple(value(index, counters) for index in moved) == np.unravel_index(23 - flat, target)
+            assert value(flatten(moved, target), counters) == 23 - flat
+
+
+def test_the_ir_prints_and_the_verifier_finds_faults():
+    program = Program()
+    with program.building():
+        x = program.top.add_param((program.symbols.new(5), 3), arrays.FLOAT32)
+        program.top.results = [arrays.reduce(arrays.exp(x), "add", [0])]
+    assert "%1: float32[s0, 3] = exp(%0)" in printing.show(program.top)
+    printing.verify(program.top)
+    program.top.nodes.reverse()
+    with pytest.raises(printing.MalformedProgram, match="not defined before"):
+        printing.verify(program.top)
