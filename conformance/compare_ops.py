@@ -2,7 +2,7 @@
 
     python conformance/compare_ops.py [OP ...] [--seeds 2] [-v]
 
-Ops that take handles (variables, lists, control flow, datasets) have no samples; `programs.py` covers them.
+Ops that take handles (variables, lists, control flow, datasets) have no samples; `programs` covers them.
 """
 
 import argparse

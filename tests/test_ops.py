@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from op_checks import check_gradients, compiled, dense, noting, split_arguments
-from samples import SAMPLERS, Bad, Rough, assert_close, cases
+from samples import HOST_OPS, SAMPLERS, Bad, Rough, assert_close, cases
 
 from headrace.core.registry import OPS
 
@@ -15,6 +15,12 @@ COMPILED_TYPES = {"float32", "float64", "bfloat16", "int32", "int64", "uint8", "
 
 def good(op_name, only=None):
     return [(dtype, arguments) for dtype, arguments in cases(OPS[op_name], only=only) if not isinstance(arguments, Bad)]
+
+
+def test_only_the_listed_ops_lack_a_compiled_form():
+    assert {
+        name for name, op in OPS.items() if op.host and "Dataset" not in name and "Iterator" not in name
+    } == HOST_OPS
 
 
 @pytest.mark.parametrize("op_name", SAMPLED)

@@ -28,7 +28,7 @@ def test_import_and_a_first_op_are_silent_and_light(run_python):
 
 
 def test_every_name_in_the_manifest_resolves():
-    for name in manifest.PUBLIC | manifest.PRIVATE:
+    for name in manifest.TABLES:
         module = __import__(".".join(filter(None, ["tensorflow", name])), fromlist=["_"])
         for public in namespace.definitions(name):
             assert getattr(module, public) is not None or public == "newaxis"

@@ -14,9 +14,11 @@ from headrace.ops import dispatch
 sys.path.insert(0, str(Path(__file__).parents[1] / "conformance"))
 import differ
 
-PROGRAMS = differ.load(Path(differ.__file__).with_name("programs.py"))
-# These print or classify what tracing itself does.
-ABOUT_TRACING = {"error_classes", "printed_forms", "random_streams", "unknown_batch_size"}
+PROGRAMS = {
+    name: program
+    for path in sorted(Path(differ.__file__).with_name("programs").glob("*.py"))
+    for name, program in differ.load(path).items()
+}
 
 
 @pytest.fixture
@@ -26,7 +28,7 @@ def eager_functions():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - ABOUT_TRACING))
+@pytest.mark.parametrize("name", [name for name, program in PROGRAMS.items() if not hasattr(program, "about_tracing")])
 def test_compiled_equals_eager(name, eager_functions, tmp_path_factory, monkeypatch):
     results = []
     for _ in range(2):

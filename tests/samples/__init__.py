@@ -11,6 +11,7 @@ import zlib
 import numpy as np
 
 SAMPLERS = {}
+HOST_OPS = set()  # each family lists its ops that have no compiled form, so that none lacks one by default
 
 
 class Bad(dict):

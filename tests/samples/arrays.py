@@ -1,6 +1,8 @@
 import numpy as np
 
-from samples import Bad, Rough, ints, samples
+from samples import HOST_OPS, Bad, Rough, ints, samples
+
+HOST_OPS.update("TopKV2 Unique Where".split())
 
 
 def simple(op_name, *makers):

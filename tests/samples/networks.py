@@ -1,6 +1,8 @@
 import numpy as np
 
-from samples import Bad, BadOnlyHere, Rough, ints, samples
+from samples import HOST_OPS, Bad, BadOnlyHere, Rough, ints, samples
+
+HOST_OPS.update("Qr StatelessShuffle StatelessTruncatedNormalV2".split())
 
 
 @samples("MatMul")

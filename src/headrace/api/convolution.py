@@ -6,6 +6,7 @@ from typing import Any
 from headrace.api import creation, shaping
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
+from headrace.ops import convolution as _convolution  # noqa: F401
 
 _LAST, _FIRST = {2: "NHWC", 3: "NDHWC"}, {2: "NCHW", 3: "NCDHW"}
 

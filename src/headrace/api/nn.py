@@ -10,6 +10,7 @@ from headrace.api.reductions import reduce_mean, reduce_sum
 from headrace.core import dtypes, errors
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
+from headrace.ops import activations, losses  # noqa: F401
 
 
 def _activation(op_name: str, doc: str) -> Callable[..., Any]:

@@ -9,10 +9,6 @@ from typing import Any
 from headrace.core.registry import OPS, REQUIRED, raw
 
 
-def names() -> list[str]:
-    return sorted(OPS)
-
-
 @functools.cache
 def raw_op(op_name: str) -> Callable[..., Any]:
     op_def, call = OPS[op_name], getattr(raw, op_name)

@@ -11,14 +11,13 @@ from headrace.compat import manifest
 
 ROOT = "tensorflow"
 ALIAS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_alias")
-_TABLES = manifest.PUBLIC | manifest.PRIVATE
-_PACKAGES = {".".join(name.split(".")[:depth]) for name in _TABLES for depth in range(name.count(".") + 2)}
+_PACKAGES = {".".join(name.split(".")[:depth]) for name in manifest.TABLES for depth in range(name.count(".") + 2)}
 
 
 def definitions(namespace: str) -> dict[str, tuple[str, str]]:
     """For each name of a namespace such as "nn", its module and its name there."""
     entries = [
-        (module, entry.split("=")) for module, names in _TABLES.get(namespace, {}).items() for entry in names.split()
+        (module, entry.split("=")) for module, names in manifest.TABLES.get(namespace, ()) for entry in names.split()
     ]
     return {parts[0]: (f"headrace.{module}", parts[-1]) for module, parts in entries}
 
@@ -55,8 +54,8 @@ class _Namespace:
 
     def _names(self) -> list[str]:
         if self._name == "raw_ops":
-            importlib.import_module("headrace.data.ops")
-            return importlib.import_module("headrace.api.raw_ops").names()
+            importlib.import_module("headrace.api")
+            return sorted(importlib.import_module("headrace.ops").load_all())
         children = [path.rpartition(".") for path in (*_PACKAGES, *manifest.KERAS) if path]
         return sorted({*self._definitions, *(name for parent, _, name in children if parent == self._name)})
 

@@ -1,5 +1,6 @@
 """The op record, from which come raw ops, shape inference, execution, gradients and tests."""
 
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -100,6 +101,8 @@ class _RawOps:
     """Every op by its TensorFlow name, as a function of positional inputs and keyword attributes."""
 
     def __getattr__(self, name: str) -> Any:
+        if name[:1].isupper() and name in importlib.import_module("headrace.ops").load_all():
+            return vars(self)[name]
         raise AttributeError(f"headrace does not implement the op {name}")
 
 

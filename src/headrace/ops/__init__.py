@@ -1,21 +1,18 @@
-"""One file for each family of TensorFlow ops. Importing this package registers them all."""
+"""One file for each family of TensorFlow ops. The commonest load with this package, the rest on first use."""
 
-from headrace.ops import (  # noqa: F401
-    activations,
-    basics,
-    convolution,
-    debugging,
-    decompositions,
-    elementwise,
-    gather_scatter,
-    layout,
-    lists,
-    losses,
-    pooling,
-    products,
-    random,
-    reductions,
-    searching,
-    slicing,
-    variables,
-)
+import functools
+import importlib
+import pkgutil
+
+from headrace.core.registry import OPS, OpDef
+from headrace.ops import basics, elementwise, gather_scatter, layout, products, reductions, slicing  # noqa: F401
+
+# Packages further up that declare ops of their own.
+_ELSEWHERE = ("headrace.function", "headrace.data.ops")
+
+
+@functools.cache
+def load_all() -> dict[str, OpDef]:
+    for name in [*(f"{__name__}.{family.name}" for family in pkgutil.iter_modules(__path__)), *_ELSEWHERE]:
+        importlib.import_module(name)
+    return OPS

@@ -1,6 +1,6 @@
 """Programs in plain TensorFlow API whose results must equal the reference's.
 
-    python conformance/differ.py conformance/programs.py
+    python conformance/differ.py conformance/programs/engine.py
 
 They also cover the ops that take handles, which `compare_ops.py` cannot feed.
 """
@@ -438,3 +438,8 @@ def program_error_classes():
     ]
     with contextlib.redirect_stderr(io.StringIO()):
         return [(failure(call), failure(tf.function(call))) for call in anywhere], list(map(failure, traced))
+
+
+# These show what tracing itself does, so they differ when functions run eagerly.
+for _program in (program_error_classes, program_printed_forms, program_random_streams, program_unknown_batch_size):
+    _program.about_tracing = True

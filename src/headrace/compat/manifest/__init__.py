@@ -1,0 +1,19 @@
+"""Every name of the `tensorflow` namespace, and where it is defined.
+
+Each module here has `NAMES`, which maps a namespace such as "nn" to modules of headrace and their
+names. `public=own` gives a name that differs.
+"""
+
+import importlib
+import pkgutil
+
+TABLES: dict[str, list[tuple[str, str]]] = {}
+for _area in pkgutil.iter_modules(__path__):
+    for _namespace, _modules in importlib.import_module(f"{__name__}.{_area.name}").NAMES.items():
+        TABLES.setdefault(_namespace, []).extend(_modules.items())
+
+# Namespaces that are Keras's own modules.
+KERAS = {
+    "keras": "keras._tf_keras.keras",
+    **{name: f"keras._tf_keras.keras.{name}" for name in ("initializers", "losses", "metrics", "optimizers")},
+}
