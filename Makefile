@@ -19,3 +19,7 @@ lint: .venv/ready
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e ".[dev,demo]"
 	touch $@
+
+.PHONY: schemas
+schemas:
+	cd src/headrace/formats/protos && python -m grpc_tools.protoc -I. --descriptor_set_out=../schemas.binpb $$(find * -name '*.proto' | LC_ALL=C sort)

@@ -1,0 +1,1 @@
+"""Protobuf schemas and the codecs of TensorFlow's files."""
