@@ -1,4 +1,4 @@
-"""tf.data."""
+"""tf.data and tf.io."""
 
 NAMES = {
     "": {"data.elements": "OptionalSpec"},
@@ -14,4 +14,13 @@ NAMES = {
         "data.sources": "AUTOTUNE INFINITE_CARDINALITY=INFINITE UNKNOWN_CARDINALITY=UNKNOWN",
     },
     "experimental": {"data.elements": "Optional"},
+    "io": {
+        "api.files": "match_filenames_once matching_files read_file write_file",
+        "formats.records": "TFRecordOptions TFRecordWriter",
+    },
+    "io.gfile": {
+        "api.gfile": "GFile",
+        "formats.files": """copy exists get_registered_schemes glob isdir join listdir makedirs mkdir remove rename
+            rmtree stat walk""",
+    },
 }
