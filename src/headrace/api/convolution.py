@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from headrace.api import creation, shaping
+from headrace.api import blocks, creation, random, shaping
+from headrace.api.raw_ops import raw_op
+from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.ops import convolution as _convolution  # noqa: F401
+from headrace.ops import morphology, pooling  # noqa: F401
 
 _LAST, _FIRST = {2: "NHWC", 3: "NDHWC"}, {2: "NCHW", 3: "NCDHW"}
 
@@ -138,28 +141,48 @@ def conv_transpose(
     name: str | None = None,
 ) -> Any:
     """The transpose of the convolution whose input has `output_shape`."""
-    sizes = shaping.unstack(creation.as_shape_tensor(output_shape))
-    window = _Window(len(sizes) - 2, data_format, padding)
-    transpose = raw.Conv3DBackpropInputV2 if window.spatial == 3 else raw.Conv2DBackpropInput
-    shape = raw.Cast(window.lifted(sizes, 1), DstT="int32")
-    kernel = window.kernel(convert_to_tensor(filters))
-    return window.apply(
-        lambda dy: transpose(shape, kernel, dy, name=name, **window.steps(strides, dilations)), convert_to_tensor(input)
-    )
+    transposed = _transposed(creation.as_shape_tensor(output_shape).shape[0] - 2)
+    return transposed(input, filters, output_shape, strides, padding, data_format, dilations, name)
 
 
-def conv2d_transpose(
-    input: Any,
-    filters: Any,
-    output_shape: Any,
-    strides: Any,
-    padding: Any = "SAME",
-    data_format: str = "NHWC",
-    dilations: Any = None,
-    name: str | None = None,
+def _transposed(spatial: int) -> Callable[..., Any]:
+    default = f"N{'DHW'[-spatial:]}C"
+
+    def transposed(
+        input: Any,
+        filters: Any,
+        output_shape: Any,
+        strides: Any,
+        padding: Any = "SAME",
+        data_format: str = default,
+        dilations: Any = None,
+        name: str | None = None,
+    ) -> Any:
+        x, window = convert_to_tensor(input), _Window(spatial, data_format, padding)
+        kernel = window.kernel(convert_to_tensor(filters, dtype_hint=x.dtype))
+        sizes = shaping.unstack(creation.as_shape_tensor(output_shape), spatial + 2)
+        shape = raw.Cast(window.lifted(sizes, 1), DstT="int32")
+        transpose = raw.Conv3DBackpropInputV2 if spatial == 3 else raw.Conv2DBackpropInput
+        return window.apply(lambda dy: transpose(shape, kernel, dy, name=name, **window.steps(strides, dilations)), x)
+
+    transposed.__name__ = transposed.__qualname__ = f"conv{spatial}d_transpose"
+    transposed.__doc__ = f"The transpose of conv{spatial}d, with filters of shape [cell..., out, in]."
+    return transposed
+
+
+conv1d_transpose, conv2d_transpose, conv3d_transpose = map(_transposed, (1, 2, 3))
+
+
+def atrous_conv2d(value: Any, filters: Any, rate: int, padding: Any, name: str | None = None) -> Any:
+    """conv2d with the filters' cells `rate` apart."""
+    return conv2d(value, filters, 1, padding, dilations=rate, name=name)
+
+
+def atrous_conv2d_transpose(
+    value: Any, filters: Any, output_shape: Any, rate: int, padding: Any, name: str | None = None
 ) -> Any:
-    """The transpose of conv2d, with filters of shape [height, width, out, in]."""
-    return conv_transpose(input, filters, output_shape, strides, padding, data_format, dilations, name)
+    """The transpose of atrous_conv2d."""
+    return conv2d_transpose(value, filters, output_shape, 1, padding, dilations=rate, name=name)
 
 
 def depthwise_conv2d(
@@ -175,6 +198,36 @@ def depthwise_conv2d(
     return raw.DepthwiseConv2dNative(
         input, filter, name=name, **_Window(2, data_format, padding).steps(strides, dilations)
     )
+
+
+def depthwise_conv2d_backprop_input(
+    input_sizes: Any,
+    filter: Any,
+    out_backprop: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NHWC",
+    dilations: Any = [1, 1, 1, 1],  # noqa: B006
+    name: str | None = None,
+) -> Any:
+    """The gradient of depthwise_conv2d by its input."""
+    attrs = _Window(2, data_format, padding).steps(strides, dilations)
+    return raw.DepthwiseConv2dNativeBackpropInput(input_sizes, filter, out_backprop, name=name, **attrs)
+
+
+def depthwise_conv2d_backprop_filter(
+    input: Any,
+    filter_sizes: Any,
+    out_backprop: Any,
+    strides: Any,
+    padding: Any,
+    data_format: str = "NHWC",
+    dilations: Any = [1, 1, 1, 1],  # noqa: B006
+    name: str | None = None,
+) -> Any:
+    """The gradient of depthwise_conv2d by its filter."""
+    attrs = _Window(2, data_format, padding).steps(strides, dilations)
+    return raw.DepthwiseConv2dNativeBackpropFilter(input, filter_sizes, out_backprop, name=name, **attrs)
 
 
 def separable_conv2d(
@@ -219,3 +272,102 @@ def _pooling(kind: str, spatial: int | None) -> Callable[..., Any]:
 
 max_pool, max_pool1d, max_pool2d, max_pool3d = (_pooling("Max", spatial) for spatial in (None, 1, 2, 3))
 avg_pool, avg_pool1d, avg_pool2d, avg_pool3d = (_pooling("Avg", spatial) for spatial in (None, 1, 2, 3))
+
+
+def pool(
+    input: Any,
+    window_shape: Any,
+    pooling_type: str,
+    strides: Any = None,
+    padding: Any = "VALID",
+    data_format: str | None = None,
+    dilations: Any = None,
+    name: str | None = None,
+) -> Any:
+    """The largest value ("MAX") or the mean ("AVG") of each window, whose cells may be `dilations` apart."""
+    if pooling_type not in ("MAX", "AVG"):
+        raise ValueError(f"pooling_type must be 'MAX' or 'AVG', not {pooling_type!r}")
+    spatial = len(window_shape)
+    steps, gaps = ([1] * spatial if given is None else list(given) for given in (strides, dilations))
+    if len(steps) != spatial or len(gaps) != spatial:
+        raise ValueError(f"strides and dilations must each have {spatial} numbers, like window_shape")
+    if max(gaps) > 1 and (max(steps) > 1 or padding == "SAME"):
+        raise ValueError("Dilated pooling needs strides of 1 and 'VALID' padding")
+    if any(step > size for step, size in zip(steps, window_shape)):
+        raise ValueError(f"strides {steps} must not exceed window_shape {list(window_shape)}")
+
+    def undilated(x: Any, spatial: int, padding: Any) -> Any:
+        return _pool(pooling_type.title(), spatial, x, window_shape, steps, padding, data_format, name)
+
+    return blocks.with_space_to_batch(input, gaps, padding, undilated, data_format=data_format)
+
+
+def _channels_last(data_format: str, padding: Any) -> _Window:
+    if data_format != "NHWC":
+        raise ValueError(f"data_format must be 'NHWC', not {data_format!r}")
+    return _Window(2, data_format, padding)
+
+
+def max_pool_with_argmax(
+    input: Any,
+    ksize: Any,
+    strides: Any,
+    padding: str,
+    data_format: str = "NHWC",
+    output_dtype: Any = dtypes.int64,
+    include_batch_in_index: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The largest value of each window, and its position in the flattened image or batch."""
+    window = _channels_last(data_format, padding)
+    return raw_op("MaxPoolWithArgmax")(
+        input=input,
+        ksize=window.per_axis(ksize, "ksize"),
+        strides=window.per_axis(strides, "strides"),
+        padding=padding,
+        Targmax=output_dtype,
+        include_batch_in_index=include_batch_in_index,
+        name=name,
+    )
+
+
+def dilation2d(
+    input: Any, filters: Any, strides: Any, padding: str, data_format: str, dilations: Any, name: str | None = None
+) -> Any:
+    """The largest sum of a cell and its filter value in each window."""
+    _channels_last(data_format, padding)
+    return raw.Dilation2D(input, filters, strides=strides, rates=dilations, padding=padding, name=name)
+
+
+def erosion2d(
+    value: Any, filters: Any, strides: Any, padding: str, data_format: str, dilations: Any, name: str | None = None
+) -> Any:
+    """The smallest difference of a cell and its mirrored filter value in each window."""
+    mirrored = shaping.reverse(filters, [0, 1])
+    return -dilation2d(raw.Neg(value), mirrored, strides, padding, data_format, dilations, name)
+
+
+def _fractional(kind: str) -> Callable[..., Any]:
+    def fractional(
+        value: Any,
+        pooling_ratio: Any,
+        pseudo_random: bool = False,
+        overlapping: bool = False,
+        seed: int = 0,
+        name: str | None = None,
+    ) -> Any:
+        ratios = list(pooling_ratio) if hasattr(pooling_ratio, "__len__") else [pooling_ratio]
+        ratios = ratios if len(ratios) > 2 else [1.0, *ratios * (2 // max(len(ratios), 1)), 1.0]
+        if len(ratios) != 4 or (ratios[0], ratios[3]) != (1, 1):
+            raise ValueError(f"pooling_ratio must be 1 for the batch and the channels, not {pooling_ratio}")
+        seeds = dict(zip(("seed", "seed2"), random.get_seed(seed)), deterministic=True) if seed else {}
+        return raw_op(f"Fractional{kind}Pool")(
+            value=value, pooling_ratio=ratios, pseudo_random=pseudo_random, overlapping=overlapping, name=name, **seeds
+        )
+
+    fractional.__name__ = fractional.__qualname__ = f"fractional_{kind.lower()}_pool"
+    fractional.__doc__ = "Pools over a random grid that shrinks the image by any ratio. Also gives the grid's lines."
+    return fractional
+
+
+fractional_max_pool, fractional_avg_pool = _fractional("Max"), _fractional("Avg")

@@ -1,16 +1,15 @@
-"""tf.nn: activations, normalisation, dropout, embeddings and losses."""
+"""tf.nn: activations and dropout."""
 
 import math
 import numbers
 from collections.abc import Callable
 from typing import Any
 
-from headrace.api import arithmetic, creation, indexing, random, reductions, shaping
-from headrace.api.reductions import reduce_mean, reduce_sum
+from headrace.api import arithmetic, creation, random, reductions, shaping
 from headrace.core import dtypes, errors
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
-from headrace.ops import activations, losses  # noqa: F401
+from headrace.ops import activations  # noqa: F401
 
 
 def _activation(op_name: str, doc: str) -> Callable[..., Any]:
@@ -24,6 +23,12 @@ def _activation(op_name: str, doc: str) -> Callable[..., Any]:
 
 relu, relu6 = _activation("Relu", "max(x, 0)."), _activation("Relu6", "min(max(x, 0), 6).")
 elu, selu = _activation("Elu", "x, or exp(x) - 1 below zero."), _activation("Selu", "The self-normalising form of elu.")
+
+
+def crelu(features: Any, axis: int = -1, name: str | None = None) -> Any:
+    """relu(x) and relu(-x), joined along an axis."""
+    x = convert_to_tensor(features)
+    return raw.Relu(shaping.concat([x, -x], axis), name=name)
 
 
 def leaky_relu(features: Any, alpha: Any = 0.2, name: str | None = None) -> Any:
@@ -84,26 +89,6 @@ def bias_add(value: Any, bias: Any, data_format: str | None = None, name: str | 
     return raw.BiasAdd(value, bias, data_format="NCHW" if (data_format or "").startswith("NC") else "NHWC", name=name)
 
 
-def moments(x: Any, axes: Any, shift: Any = None, keepdims: bool = False, name: str | None = None) -> tuple[Any, Any]:
-    """The mean and the variance over some axes."""
-    x = convert_to_tensor(x)
-    wide = arithmetic.cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
-    mean = reduce_mean(wide, axes, True)
-    variance = reduce_mean(raw.SquaredDifference(wide, raw.StopGradient(mean)), axes, keepdims)
-    return arithmetic.cast(mean if keepdims else reduce_sum(mean, axes), x.dtype), arithmetic.cast(variance, x.dtype)
-
-
-def batch_normalization(
-    x: Any, mean: Any, variance: Any, offset: Any, scale: Any, variance_epsilon: Any, name: str | None = None
-) -> Any:
-    """scale * (x - mean) / sqrt(variance + variance_epsilon) + offset."""
-    x = convert_to_tensor(x)
-    factor = raw.Rsqrt(convert_to_tensor(variance) + variance_epsilon)
-    factor = factor if scale is None else factor * scale
-    shift = -(factor * mean) if offset is None else raw.Sub(offset, factor * mean)
-    return raw.AddV2(x * arithmetic.cast(factor, x.dtype), arithmetic.cast(shift, x.dtype), name=name)
-
-
 def _dropout(x: Any, rate: Any, noise_shape: Any, uniform: Callable[..., Any]) -> Any:
     x = convert_to_tensor(x)
     if not x.dtype.is_floating:
@@ -121,7 +106,7 @@ def _dropout(x: Any, rate: Any, noise_shape: Any, uniform: Callable[..., Any]) -
     if isinstance(noise_shape, list | tuple) or hasattr(noise_shape, "as_list"):
         noise_shape = [creation.shape(x)[axis] if size is None else size for axis, size in enumerate(noise_shape)]
     return raw.SelectV2(
-        uniform(creation.shape(x) if noise_shape is None else noise_shape, dtype=x.dtype) >= rate, kept, 0
+        uniform(shape=creation.shape(x) if noise_shape is None else noise_shape, dtype=x.dtype) >= rate, kept, 0
     )
 
 
@@ -142,59 +127,14 @@ def stateless_dropout(
     )
 
 
-def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:
-    """The rows of `params` at `ids`. A list of tensors is one table, cut into consecutive parts."""
-    table = shaping.concat(list(params), 0) if isinstance(params, list | tuple) else params
-    ids = convert_to_tensor(ids)
-    rows = indexing.gather(table, ids, name=name)
-    return rows if max_norm is None else reductions.clip_by_norm(rows, max_norm, list(range(ids.ndim, rows.ndim)))
+def general_dropout(
+    x: Any, rate: Any, uniform_sampler: Callable[..., Any], noise_shape: Any = None, name: str | None = None
+) -> Any:
+    """Dropout that draws from `uniform_sampler(shape=..., dtype=...)`."""
+    return _dropout(x, rate, noise_shape, uniform_sampler)
 
 
-def l2_loss(t: Any, name: str | None = None) -> Any:
-    """Half the sum of the squares."""
-    return raw.Mul(reduce_sum(raw.Square(t)), 0.5, name=name)
-
-
-def sigmoid_cross_entropy_with_logits(labels: Any = None, logits: Any = None, name: str | None = None) -> Any:
-    """The cross-entropy of each label against the sigmoid of its logit."""
-    logits, labels = convert_to_tensor(logits), convert_to_tensor(labels)
-    if not labels.shape.is_compatible_with(logits.shape):
-        raise ValueError(f"logits {logits.shape} and labels {labels.shape} must have the same shape")
-    positive = logits >= 0  # a select, since abs and relu have the wrong slope at zero
-    return (
-        raw.SelectV2(positive, logits, 0)
-        - logits * labels
-        + raw.Log1p(raw.Exp(raw.SelectV2(positive, -logits, logits)))
-    )
-
-
-def _rows(x: Any) -> Any:
-    shape = creation.shape(x)
-    return x if x.ndim == 2 else raw.Reshape(x, [raw.Prod(shape[:-1], 0), shape[-1]])
-
-
-def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: int = -1, name: str | None = None) -> Any:
-    """The cross-entropy of distributions of labels against the softmax of the logits."""
-    logits = convert_to_tensor(logits)
-    labels = arithmetic.cast(labels, logits.dtype)
-    if axis != -1:
-        order = [n for n in range(logits.ndim) if n != axis % logits.ndim] + [axis]
-        logits, labels = raw.Transpose(logits, order), raw.Transpose(labels, order)
-    return raw.Reshape(
-        raw.SoftmaxCrossEntropyWithLogits(_rows(logits), _rows(labels), name=name)[0], creation.shape(logits)[:-1]
-    )
-
-
-def sparse_softmax_cross_entropy_with_logits(labels: Any, logits: Any, name: str | None = None) -> Any:
-    """The cross-entropy of class numbers against the softmax of the logits."""
-    logits, labels = convert_to_tensor(logits), convert_to_tensor(labels)
-    if logits.ndim == 0 or not labels.shape.is_compatible_with(logits.shape[:-1]):
-        raise ValueError(
-            errors.describe(
-                f"labels {labels.shape} must have the shape of logits {logits.shape} without its last axis",
-                errors.user_site(),
-            )
-        )
-    flat = labels if labels.ndim == 1 else raw.Reshape(labels, [-1])
-    loss = raw.SparseSoftmaxCrossEntropyWithLogits(_rows(logits), flat, name=name)[0]
-    return loss if labels.ndim == 1 else raw.Reshape(loss, creation.shape(labels))
+def zero_fraction(value: Any, name: str | None = None) -> Any:
+    """The share of the elements that are zero."""
+    x = convert_to_tensor(value)
+    return reductions.reduce_mean(arithmetic.cast(raw.Equal(x, raw.ZerosLike(x)), dtypes.float32), name=name)

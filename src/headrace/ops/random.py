@@ -21,14 +21,14 @@ from headrace.ops.declare import X, dimensions, need_rank, need_shape, op, same_
 
 _PHILOX, _AUTOMATIC = 1, 3
 _SEED_KEY = 0x02461E29_3EC8F720  # the key under which a stateless seed is scrambled
-_RESERVED_PER_VALUE = 256  # counters that a stateful op skips for each value that it draws
+RESERVED_PER_VALUE = 256  # counters that a stateful op skips for each value that it draws
 _SMALLEST_RADIUS_INPUT = 1e-7
 _TRUNCATION = 2.0
 
 # Each sampler maps a key, a counter and a shape to values.
 
 
-def _words(key: X, counter: X, count: Any, wide: bool) -> X:
+def random_words(key: X, counter: X, count: Any, wide: bool) -> X:
     """`count` random uint32; if `wide`, as many pairs of them."""
     total = count * (2 if wide else 1)
     blocks = ceil_divide(total, 4)
@@ -36,21 +36,23 @@ def _words(key: X, counter: X, count: Any, wide: bool) -> X:
     return a.reshape(words, (count, 2)) if wide else words
 
 
-def _joined(low: X, high: X) -> X:
+def joined(low: X, high: X) -> X:
     return a.cast(low, a.UINT64) | (a.cast(high, a.UINT64) << 32)
 
 
 def _unit_interval(words: X, dtype: DType) -> X:
     """Random bits as the fraction of a number from 1 to 2, less one."""
     if dtype is dtypes.float64:
-        fraction = _joined(a.pick(words, words.ndim - 1, 1), a.pick(words, words.ndim - 1, 0) & 0xFFFFF)
+        fraction = joined(a.pick(words, words.ndim - 1, 1), a.pick(words, words.ndim - 1, 0) & 0xFFFFF)
         return a.bitcast(fraction | (1023 << 52), a.FLOAT64) - 1
     bits = {dtypes.float32: 23, dtypes.float16: 10, dtypes.bfloat16: 7}[dtype]
     return a.bitcast(((words & ((1 << bits) - 1)) << (23 - bits)) | (127 << 23), a.FLOAT32) - 1
 
 
-def _uniform(key: X, counter: X, shape: Any, dtype: DType) -> X:
-    return a.reshape(_unit_interval(_words(key, counter, math.prod(shape), dtype is dtypes.float64), dtype), shape)
+def uniform(key: X, counter: X, shape: Any, dtype: DType) -> X:
+    return a.reshape(
+        _unit_interval(random_words(key, counter, math.prod(shape), dtype is dtypes.float64), dtype), shape
+    )
 
 
 def _box_muller(uniforms: X) -> X:
@@ -64,7 +66,7 @@ def _box_muller(uniforms: X) -> X:
 def _normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
     count = math.prod(shape)
     pairs = ceil_divide(count, 2)
-    values = _box_muller(_uniform(key, counter, (pairs, 2), dtype if dtype is dtypes.float64 else dtypes.float32))
+    values = _box_muller(uniform(key, counter, (pairs, 2), dtype if dtype is dtypes.float64 else dtypes.float32))
     return a.reshape(a.narrow(a.reshape(values, (2 * pairs,)), 0, 0, count), shape)
 
 
@@ -76,7 +78,7 @@ def _truncated_normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
     values, filled = np.empty((groups, group), np.float64 if wide else np.float32), np.zeros(groups, np.intp)
     waiting, step = np.arange(groups), 0
     while len(waiting):
-        low = counter[0] + (waiting * (group * _RESERVED_PER_VALUE // 4) + step).astype(np.uint64)
+        low = counter[0] + (waiting * (group * RESERVED_PER_VALUE // 4) + step).astype(np.uint64)
         words = philox_blocks(int(key), low, counter[1] + (low < counter[0]).astype(np.uint64))
         uniforms = _unit_interval(words.reshape(-1, 2, 2) if wide else words, dtype if wide else dtypes.float32)
         for drawn in _box_muller(uniforms.reshape(len(waiting), -1, 2)).reshape(len(waiting), -1).T:
@@ -92,17 +94,17 @@ def _uniform_integers(key: X, counter: X, shape: Any, low: X, high: X) -> X:
     if math.prod(shape) != 0:
         a.require(low < high, high, lambda limit: Fault(f"minval must be less than maxval, which is {limit}"))
     wide = low.dtype.itemsize == 8
-    words = _words(key, counter, math.prod(shape), wide)
-    bits = _joined(a.pick(words, 1, 0), a.pick(words, 1, 1)) if wide else words
+    words = random_words(key, counter, math.prod(shape), wide)
+    bits = joined(a.pick(words, 1, 0), a.pick(words, 1, 1)) if wide else words
     return a.reshape(low + a.bitcast(a.mod(bits, a.bitcast(high - low, bits.dtype)), low.dtype), shape)
 
 
-def _shuffled(key: X, counter: X, x: X) -> X:
+def shuffled(key: X, counter: X, x: X) -> X:
     count = len(x) if x.ndim else 0
     if count < 2:
         return x
     order = list(range(count))
-    partners = np.arange(count - 1) + _words(key, counter, count - 1, False) % np.arange(count, 1, -1)
+    partners = np.arange(count - 1) + random_words(key, counter, count - 1, False) % np.arange(count, 1, -1)
     for position, partner in enumerate(partners.tolist()):
         order[position], order[partner] = order[partner], order[position]
     return x[order]
@@ -123,28 +125,28 @@ def _seed_shape(seed: X) -> Any:
     Tseed=INDICES,
     partial=True,
 )
-def _key_and_counter(seed: X) -> Any:
+def key_and_counter(seed: X) -> Any:
     mixed = a.reshape(a.philox(a.constant(_SEED_KEY, a.UINT64), a.cast(seed, a.UINT64), 1), (2, 2))
-    halves = _joined(a.pick(mixed, 1, 0), a.pick(mixed, 1, 1))
+    halves = joined(a.pick(mixed, 1, 0), a.pick(mixed, 1, 1))
     return a.narrow(halves, 0, 0, 1), a.select(a.iota(2) > 0, halves, 0)
 
 
-def _check_generator(key: X, counter: X, algorithm: Any) -> None:
+def check_generator(key: X, counter: X, algorithm: Any) -> None:
     need_shape(key, (1,), "key")
     need_shape(counter, (2,), "counter")
     if algorithm not in (_PHILOX, _AUTOMATIC, None):
         raise Fault(f"algorithm {algorithm} is not implemented; Philox is", running=UnimplementedError)
 
 
-def _values_shape(shape: Any, *bounds: X, **_: Any) -> Any:
+def values_shape(shape: Any, *bounds: X, **_: Any) -> Any:
     for bound in bounds:
         need_rank(bound, 0, "each of minval and maxval")
     return None if shape is None else dimensions(shape)
 
 
-def _stateless_shape(shape: Any, key: X, counter: X, algorithm: Any, *bounds: X, **_: Any) -> Any:
-    _check_generator(key, counter, algorithm)
-    return _values_shape(shape, *bounds)
+def stateless_shape(shape: Any, key: X, counter: X, algorithm: Any, *bounds: X, **_: Any) -> Any:
+    check_generator(key, counter, algorithm)
+    return values_shape(shape, *bounds)
 
 
 def _stateless(
@@ -153,8 +155,8 @@ def _stateless(
     return sampler(a.reshape(key, ()), counter, shape, dtype)
 
 
-_GENERATOR = "key: uint64, counter: uint64, alg: int32!"
-_SAMPLERS = {"Uniform": _uniform, "Normal": _normal, "Truncated": _truncated_normal}
+GENERATOR = "key: uint64, counter: uint64, alg: int32!"
+_SAMPLERS = {"Uniform": uniform, "Normal": _normal, "Truncated": _truncated_normal}
 for _name, _kind in {
     "StatelessRandomUniformV2": "Uniform",
     "StatelessRandomNormalV2": "Normal",
@@ -167,15 +169,15 @@ for _name, _kind in {
         "exact": _kind == "Uniform",
         "host": _kind == "Truncated",
     }
-    op(_name, f"shape: Tshape!, {_GENERATOR} -> output: dtype", _stateless_shape, **_options)(
+    op(_name, f"shape: Tshape!, {GENERATOR} -> output: dtype", stateless_shape, **_options)(
         functools.partial(_stateless, _SAMPLERS[_kind])
     )
 
 
 @op(
     "StatelessRandomUniformIntV2",
-    f"shape: Tshape!, {_GENERATOR}, minval: dtype, maxval: dtype -> output: dtype",
-    _stateless_shape,
+    f"shape: Tshape!, {GENERATOR}, minval: dtype, maxval: dtype -> output: dtype",
+    stateless_shape,
     dtype=INDICES,
     Tshape=INDICES,
     partial=True,
@@ -185,13 +187,13 @@ def _stateless_integers(shape: Any, key: X, counter: X, algorithm: Any, low: X, 
 
 
 def _shuffle_shape(x: X, key: X, counter: X, algorithm: Any) -> Any:
-    _check_generator(key, counter, algorithm)
+    check_generator(key, counter, algorithm)
     return x.shape
 
 
-@op("StatelessShuffle", f"value: T, {_GENERATOR} -> output: T", _shuffle_shape, host=True, partial=True)
+@op("StatelessShuffle", f"value: T, {GENERATOR} -> output: T", _shuffle_shape, host=True, partial=True)
 def _stateless_shuffle(x: X, key: X, counter: X, algorithm: Any) -> X:
-    return _shuffled(key.reshape(()), counter, x)
+    return shuffled(key.reshape(()), counter, x)
 
 
 # Stateful ops. A stream is a hidden variable: its key, then the two halves of its counter.
@@ -219,7 +221,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reseed)
 
 
-def _stream(name: str, attrs: dict[str, Any]) -> EagerTensor:
+def stream_for(name: str, attrs: dict[str, Any]) -> EagerTensor:
     seeds = attrs["seed"], attrs["seed2"]
     if seeds == (0, 0):
         return _unseeded
@@ -230,7 +232,7 @@ def _stream(name: str, attrs: dict[str, Any]) -> EagerTensor:
     )
 
 
-def _reserve(stream: X, blocks: Any) -> tuple[X, X]:
+def reserve(stream: X, blocks: Any) -> tuple[X, X]:
     """The stream's key and counter. It moves on by `blocks`."""
     before = []
 
@@ -243,17 +245,17 @@ def _reserve(stream: X, blocks: Any) -> tuple[X, X]:
 
 
 def _stateful(sampler: Callable[..., X], shape: Any, stream: X, *, dtype: DType, seed: int = 0, seed2: int = 0) -> X:
-    return sampler(*_reserve(stream, math.prod(shape) * _RESERVED_PER_VALUE), shape, dtype)
+    return sampler(*reserve(stream, math.prod(shape) * RESERVED_PER_VALUE), shape, dtype)
 
 
-_STATEFUL: dict[str, Any] = {"stateful": True, "hidden": _stream, "partial": True}
+STATEFUL: dict[str, Any] = {"stateful": True, "hidden": stream_for, "partial": True}
 for _name, _kind in {
     "RandomUniform": "Uniform",
     "RandomStandardNormal": "Normal",
     "TruncatedNormal": "Truncated",
 }.items():
-    _options = {"dtype": FLOATS, "T": INDICES, "exact": _kind == "Uniform", "host": _kind == "Truncated", **_STATEFUL}
-    op(_name, "shape: T!, _stream: resource -> output: dtype", lambda shape, _, **__: _values_shape(shape), **_options)(
+    _options = {"dtype": FLOATS, "T": INDICES, "exact": _kind == "Uniform", "host": _kind == "Truncated", **STATEFUL}
+    op(_name, "shape: T!, _stream: resource -> output: dtype", lambda shape, _, **__: values_shape(shape), **_options)(
         functools.partial(_stateful, _SAMPLERS[_kind])
     )
 
@@ -261,15 +263,15 @@ for _name, _kind in {
 @op(
     "RandomUniformInt",
     "shape: T!, minval: Tout, maxval: Tout, _stream: resource -> output: Tout",
-    _values_shape,
+    values_shape,
     T=INDICES,
     Tout=INDICES,
-    **_STATEFUL,
+    **STATEFUL,
 )
 def _integers(shape: Any, low: X, high: X, stream: X, *, seed: int = 0, seed2: int = 0) -> X:
-    return _uniform_integers(*_reserve(stream, math.prod(shape) * _RESERVED_PER_VALUE), shape, low, high)
+    return _uniform_integers(*reserve(stream, math.prod(shape) * RESERVED_PER_VALUE), shape, low, high)
 
 
-@op("RandomShuffle", "value: T, _stream: resource -> output: T", same_shape, host=True, **_STATEFUL)
+@op("RandomShuffle", "value: T, _stream: resource -> output: T", same_shape, host=True, **STATEFUL)
 def _shuffle(x: X, stream: X, *, seed: int = 0, seed2: int = 0) -> X:
-    return _shuffled(*_reserve(stream, ceil_divide(max(len(x) - 1, 0), 4)), x) if x.ndim else x
+    return shuffled(*reserve(stream, ceil_divide(max(len(x) - 1, 0), 4)), x) if x.ndim else x

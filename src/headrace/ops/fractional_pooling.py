@@ -1,0 +1,139 @@
+"""Pooling over a random grid whose cells differ in size by one."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from headrace.compiler import arrays as a
+from headrace.core import dtypes
+from headrace.core.errors import Fault, UnimplementedError
+from headrace.core.registry import REQUIRED, raw
+from headrace.ops import random
+from headrace.ops.declare import X, dimensions, integers, need_rank, need_shape, op, shape_of
+
+_TYPES = dtypes.INDICES | {dtypes.float32, dtypes.float64}
+_LINES = "row_pooling_sequence: int64, col_pooling_sequence: int64"
+
+
+def _pooled_shape(x: X, _: X, *, pooling_ratio: Any, **attrs: Any) -> Any:
+    need_rank(x, 4, "value")
+    if len(pooling_ratio) != 4 or not all(ratio >= 1 for ratio in pooling_ratio):
+        raise Fault(f"pooling_ratio must be four numbers of 1 or more, not {list(pooling_ratio)}")
+    if (pooling_ratio[0], pooling_ratio[3]) != (1, 1):
+        raise Fault("the batch and the channels cannot be pooled", running=UnimplementedError)
+    sizes = [size and math.floor(np.float32(size) / np.float32(r)) for size, r in zip(x.shape, pooling_ratio)]
+    if 0 in sizes[1:3]:
+        raise Fault(f"pooling_ratio {list(pooling_ratio)} leaves nothing of shape {x.shape}")
+    return tuple(sizes), *[(size and size + 1,) for size in sizes[1:3]]
+
+
+def _grid_lines(extent: int, count: int, stream: X, pseudo_random: bool) -> X:
+    """Where each of `count` cells starts, and the end of the last (Graham, arXiv:1412.6071)."""
+    narrow, wide_cells = divmod(extent, count)
+    if not wide_cells:
+        return np.arange(count + 1) * narrow
+    if not pseudo_random:
+        widths = random.shuffled(*random.reserve(stream, count), narrow + (np.arange(count) < wide_cells))
+        return np.append(0, np.cumsum(widths))
+    ratio = extent / count
+    limit = min((narrow + 2) / ratio - 1, (extent + 1 - narrow) / ratio - (count - 1))
+    offset = random.uniform(*random.reserve(stream, 1), (), dtypes.float64) * limit
+    return np.concatenate([[0], np.ceil(ratio * (np.arange(1, count) + offset)).astype(np.int64) - 1, [extent]])
+
+
+def _cells(shape: Any, rows: X, columns: X, overlapping: bool) -> tuple[X, X]:
+    """Each grid cell's positions in the flat image, and which of them count, as [row, column, position]."""
+    places, counted = [], []
+    for lines, extent in zip((rows, columns), shape[1:3]):
+        if len(lines) < 2 or lines[0] < 0 or lines[-1] > extent or (np.diff(lines) < 1).any():
+            raise Fault(f"a pooling sequence must rise within [0, {extent}], but is {lines}")
+        ends = np.minimum(lines[1:] + overlapping, extent)[:, None]
+        along = lines[:-1, None] + np.arange((ends - lines[:-1, None]).max())
+        places.append(np.minimum(along, ends - 1))
+        counted.append(along < ends)
+    grid = len(rows) - 1, len(columns) - 1, -1
+    return (
+        (places[0][:, None, :, None] * shape[2] + places[1][:, None]).reshape(grid),
+        (counted[0][:, None, :, None] & counted[1][:, None]).reshape(grid),
+    )
+
+
+def _gathered(x: X, places: X) -> X:
+    return x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3])[:, places]
+
+
+def _pool(largest: bool, x: X, stream: X, **attrs: Any) -> Any:
+    if attrs["deterministic"] and (attrs["seed"] or attrs["seed2"]):
+        stream = random.new_stream(attrs["seed"], attrs["seed2"])._value
+    counts = _pooled_shape(x, stream, **attrs)[0][1:3]
+    lines = [_grid_lines(*sizes, stream, attrs["pseudo_random"]) for sizes in zip(x.shape[1:], counts)]
+    places, counted = _cells(x.shape, lines[0], lines[1], attrs["overlapping"])
+    cells, counted = _gathered(x, places), counted[..., None]
+    return cells.max(3) if largest else cells.sum(3, where=counted) / counted.sum(2), *lines
+
+
+def _gradient(largest: bool, node: Any, dy: X, *_: X) -> Any:
+    x, (y, *lines), overlapping = node.inputs[0], node.outputs, node.attrs["overlapping"]
+    if largest:
+        return (raw.FractionalMaxPoolGrad(x, y, dy, *lines, overlapping=overlapping),)
+    return (raw.FractionalAvgPoolGrad(shape_of(x, dtypes.int64), dy, *lines, overlapping=overlapping),)
+
+
+for _kind in ("Max", "Avg"):
+    op(
+        f"Fractional{_kind}Pool",
+        f"value: T, _stream: resource -> output: T, {_LINES}",
+        _pooled_shape,
+        functools.partial(_gradient, _kind == "Max"),
+        attrs={"pooling_ratio": REQUIRED}
+        | dict.fromkeys(["pseudo_random", "overlapping", "deterministic"], False)
+        | {"seed": 0, "seed2": 0},
+        T=_TYPES,
+        host=True,
+        stateful=True,
+        hidden=random.stream_for,
+    )(functools.partial(_pool, _kind == "Max"))
+
+
+def _grad_shape(shape: Any, dy: X, rows: X, columns: X, **_: Any) -> Any:
+    shape = dimensions(integers(list(shape) if type(shape) is tuple else shape, "the input's shape", 4)) or ()
+    for lines in (rows, columns):
+        need_rank(lines, 1, "a pooling sequence")
+    counts = [lines.shape[0] and lines.shape[0] - 1 for lines in (rows, columns)]
+    need_shape(dy, (shape[0], *counts, shape[3]), "out_backprop")
+    return shape
+
+
+def _summed_at(places: X, shares: X, shape: Any) -> X:
+    """An image that holds `shares[batch, row, column, position, channel]` at `places`."""
+    batch, height, width, channels = shape
+    flat = (a.positions((batch, *shares.shape[1:]), 0) * (height * width) + places) * channels + np.arange(channels)
+    return np.bincount(flat.ravel(), shares.ravel(), math.prod(shape)).reshape(shape)
+
+
+@op(
+    "FractionalMaxPoolGrad",
+    f"orig_input: T, orig_output: T, out_backprop: T, {_LINES} -> output: T",
+    lambda x, y, *rest, **_: _grad_shape(x.shape, *rest),
+    T=_TYPES,
+    host=True,
+)
+def _max_grad(x: X, y: X, dy: X, rows: X, columns: X, *, overlapping: bool = False) -> X:
+    places, _ = _cells(x.shape, rows, columns, overlapping)
+    winners = np.take_along_axis(places[None, ..., None], _gathered(x, places).argmax(3, keepdims=True), 3)
+    return _summed_at(winners, dy[:, :, :, None], x.shape)
+
+
+@op(
+    "FractionalAvgPoolGrad",
+    f"orig_input_tensor_shape: int64!, out_backprop: T, {_LINES} -> output: T",
+    _grad_shape,
+    T=_TYPES,
+    host=True,
+)
+def _average_grad(shape: Any, dy: X, rows: X, columns: X, *, overlapping: bool = False) -> X:
+    places, counted = _cells(shape, rows, columns, overlapping)
+    weights = counted / counted.sum(2, keepdims=True)
+    return _summed_at(places[..., None], dy[:, :, :, None] * weights[..., None], shape)
