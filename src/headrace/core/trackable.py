@@ -1,8 +1,29 @@
-"""Objects that know the objects they depend on, which is how variables are found and saved."""
+"""Objects that know the objects they depend on, which is how variables are found and saved.
+
+An object with state of its own has `_serialize_to_tensors()`, which gives a dict of tensors, and
+`_restore_from_tensors(tensors)`.
+"""
 
 import functools
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+import numpy as np
+
+from headrace.core import context
+from headrace.core.convert import convert_to_tensor
+from headrace.core.tensor import is_tensor, is_variable, wrap
+
+FOR_SAVED_MODEL = "savedmodel"
+
+
+class _Waiting(list[Callable[[], bool]]):
+    """Restorations that wait for an object's new dependencies. Each says whether it has finished."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Waiting, ()  # a copy of the object does not wait
 
 
 class Trackable:
@@ -15,40 +36,85 @@ class Trackable:
         if not overwrite and tracked.get(name, trackable) is not trackable:
             raise ValueError(f"Another dependency is already named {name!r}")
         tracked[name] = trackable
+        dependencies_changed(self)
         return trackable
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         return dict(vars(self).get("_self_dependencies", {}))
 
 
-class ListWrapper(list[Any], Trackable):
-    """A list attribute of an AutoTrackable. Its children are whatever it holds when asked."""
+def wait_for_dependencies(owner: Trackable, resume: Callable[[], bool]) -> None:
+    """Calls `resume` whenever `owner` changes, until that returns True."""
+    vars(owner).setdefault("_self_waiting", _Waiting()).append(resume)
 
-    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        return _trackable_items(enumerate(self))
+
+def dependencies_changed(owner: Trackable) -> None:
+    for resume in vars(owner).pop("_self_waiting", ()):
+        if not resume():
+            wait_for_dependencies(owner, resume)
+
+
+def _announcing(method: Any) -> Any:
+    def change(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = method(self, *args, **kwargs)
+        dependencies_changed(self)
+        return result
+
+    return change
+
+
+class ListWrapper(list[Any], Trackable):
+    """A list that tells waiting restorations of its new items."""
+
+    append, extend, insert = map(_announcing, (list.append, list.extend, list.insert))
+    __setitem__, __iadd__ = map(_announcing, (list.__setitem__, list.__iadd__))
 
     def __repr__(self) -> str:
         return f"ListWrapper({list(self)!r})"
 
 
 class _DictWrapper(dict[Any, Any], Trackable):
-    """A dict as a node of the dependency graph."""
+    """A dict that tells waiting restorations of its new items."""
 
-    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        return _trackable_items(self.items())
-
-
-def _as_trackable(value: Any) -> Any:
-    if isinstance(value, Trackable):
-        return value
-    if isinstance(value, list | tuple):
-        return ListWrapper(value)
-    return _DictWrapper(value) if isinstance(value, dict) else None
+    __setitem__, update, setdefault = map(_announcing, (dict.__setitem__, dict.update, dict.setdefault))
 
 
-def _trackable_items(items: Any) -> dict[str, Any]:
-    found = {str(name): _as_trackable(value) for name, value in items}
-    return {name: child for name, child in found.items() if child is not None}
+def watch_container(owner: Trackable, name: str) -> None:
+    """Replaces a plain list or dict attribute with one that announces changes, if nothing else holds it."""
+    attributes, tracked = vars(owner), vars(owner).get("_self_dependencies", {})
+    wrapper = {list: ListWrapper, dict: _DictWrapper}.get(type(attributes.get(name)))
+    if wrapper and tracked.get(name) is attributes[name] and sys.getrefcount(attributes[name]) <= 3:
+        attributes[name] = tracked[name] = wrapper(attributes[name])
+
+
+def is_function(value: Any) -> bool:
+    """Whether `value` is a tf.function or one of its traces."""
+    return hasattr(type(value), "get_concrete_function") or hasattr(type(value), "call_with")
+
+
+def _is_node(value: Any, save_type: str) -> bool:
+    if isinstance(value, Trackable | list | dict):
+        return True
+    if isinstance(value, tuple):
+        return any(_is_node(item, save_type) for item in value)
+    return save_type == FOR_SAVED_MODEL and is_function(value)
+
+
+def children_of(node: Any, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+    """The dependencies of a trackable, or of a list, tuple or dict."""
+    items: Iterable[tuple[Any, Any]]
+    if isinstance(node, dict):
+        items = sorted(node.items(), key=lambda item: str(item[0]))
+    elif isinstance(node, list | tuple):
+        items = [*zip(getattr(node, "_fields", ()), node), *enumerate(node)]
+    else:
+        items = node._trackable_children(save_type, **kwargs).items() if isinstance(node, Trackable) else ()
+    return {str(name): value for name, value in items if _is_node(value, save_type)}
+
+
+def identity(node: Any) -> int:
+    """The same number for a variable and for whatever stands in for it."""
+    return id(node.handle if is_variable(node) else node)
 
 
 class AutoTrackable(Trackable):
@@ -58,20 +124,27 @@ class AutoTrackable(Trackable):
     """
 
     def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
         if not name.startswith("_self_"):
             tracked = vars(self).setdefault("_self_dependencies", {})
             if getattr(self, "_self_setattr_tracking", True) and isinstance(value, Trackable | list | tuple | dict):
                 tracked[name] = value
             else:
                 tracked.pop(name, None)
-        super().__setattr__(name, value)
+            dependencies_changed(self)
 
     def __delattr__(self, name: str) -> None:
         vars(self).get("_self_dependencies", {}).pop(name, None)
         super().__delattr__(name)
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        return _trackable_items(super()._trackable_children().items())
+        children = super()._trackable_children()
+        if save_type == FOR_SAVED_MODEL:
+            members: dict[str, Any] = {}
+            for holder in (*reversed(type(self).__mro__), self):
+                members.update(vars(holder))
+            children |= {name: getattr(self, name) for name in sorted(members) if is_function(members[name])}
+        return children
 
 
 def no_automatic_dependency_tracking(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,8 +169,8 @@ class TrackableView:
         self.root = root
 
     @classmethod
-    def children(cls, obj: Any, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
-        return _trackable_items(obj._trackable_children(save_type, **kwargs).items())
+    def children(cls, obj: Any, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
+        return children_of(obj, save_type, **kwargs)
 
     def descendants(self) -> list[Any]:
         """Every object that the root depends on, breadth first, starting with the root."""
@@ -108,3 +181,41 @@ class TrackableView:
                     seen.add(id(child))
                     found.append(child)
         return found
+
+
+class Asset(Trackable):
+    """A file that is copied into a SavedModel. After loading, `asset_path` names the copy."""
+
+    def __init__(self, path: Any) -> None:
+        with context.eager_mode():
+            text = convert_to_tensor(path).numpy() if is_tensor(path) else os.fsencode(path)
+        self.asset_path = wrap(np.array(text, object))
+        vars(self.asset_path)["_is_asset"] = True  # graphs capture it, and do not copy its value
+
+    def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Any:
+        return self.asset_path
+
+
+class TrackableResource(Trackable):
+    """A resource, such as a table, that a SavedModel makes again with `_create_resource` and `_initialize`."""
+
+    _resource_handle: Any = None
+
+    def __init__(self, device: str = "") -> None:
+        self._resource_device = device
+
+    def _create_resource(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define _create_resource")
+
+    def _initialize(self) -> Any:
+        """Fills the resource. By default it starts empty."""
+
+    def _destroy_resource(self) -> Any:
+        """A resource is freed with its last reference, so by default there is nothing to do."""
+
+    @property
+    def resource_handle(self) -> Any:
+        if self._resource_handle is None:
+            with context.eager_mode():
+                self._resource_handle = self._create_resource()
+        return self._resource_handle
