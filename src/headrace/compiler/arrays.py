@@ -15,6 +15,7 @@ from headrace.core.errors import Fault
 Array = Any  # an ndarray or a Value; both have shape, ndim, size, dtype and arithmetic operators
 
 BOOL, INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "u4", "u8", "f4", "f8"))
+_FOLDED = 49  # the most cells of a window whose reduction is written out
 PASSED = np.iinfo(np.int64).min  # what a check's operand holds when all is well
 
 
@@ -313,7 +314,7 @@ def overlap_add(x: Array, extents: dict[int, Any], strides: Sequence[int]) -> Ar
         layers = ceil_divide(x.shape[-1], stride)
         shape = (*replaced(x.shape[:-1], axis, extent), layers)
         x = _bind(p.OVERLAPS, (x,), shape, x.dtype, axis=axis, extent=extent, layers=layers, stride=stride)
-    return reduce(x, "add", layer_axes)
+    return reduce(x, "add", layer_axes, cells=True)
 
 
 def take(x: Array, indices: Array, axis: int = 0) -> Array:
@@ -341,17 +342,23 @@ def stack(parts: Sequence[Array], axis: int = 0) -> Array:
     return concat([expand(part, axis) for part in parts], axis)
 
 
-def reduce(x: Array, combiner: str, axes: Sequence[int] | None = None, keepdims: bool = False) -> Array:
+def reduce(
+    x: Array, combiner: str, axes: Sequence[int] | None = None, keepdims: bool = False, *, cells: bool = False
+) -> Array:
+    """`cells` says that the axes run over the cells of windows, so that neighbouring results share the work's form."""
     axes = range(x.ndim) if axes is None else axes
     shape = tuple([extent for axis, extent in enumerate(x.shape) if axis not in axes])
     long_axes = tuple([axis for axis in sorted(axes) if x.shape[axis] != 1])
     if x.size == 0:
         result = full(shape, p.identity_of(combiner, x.dtype), x.dtype)
     elif is_half(x.dtype):
-        result = cast(reduce(cast(x, FLOAT32), combiner, axes), x.dtype)
+        result = cast(reduce(cast(x, FLOAT32), combiner, axes, cells=cells), x.dtype)
     elif long_axes:
         kept = tuple([extent for axis, extent in enumerate(x.shape) if axis not in long_axes])
-        result = _bind(p.REDUCE, (x,), kept, x.dtype, combiner=combiner, axes=long_axes)
+        short = (
+            cells and type(count := math.prod([x.shape[axis] for axis in long_axes])) is not Size and count <= _FOLDED
+        )
+        result = _bind(p.FOLD if short else p.REDUCE, (x,), kept, x.dtype, combiner=combiner, axes=long_axes)
         result = result if hasattr(result, "dtype") else np.array(result, object)
     else:
         result = x
@@ -401,7 +408,7 @@ def require(holds: Array, witness: Array, explain: Callable[..., Fault], *sizes:
     if holds.size == 0 or uniform_value(holds):
         return
     worst = reduce(select(holds, constant(PASSED, INT64), maximum(cast(witness, INT64), PASSED + 1)), "maximum")
-    program.append(p.CHECK, (worst,), {"explain": explain, "sizes": sizes, "origin": program.origin})
+    program.append(p.CHECK, (worst,), {"explain": explain, "sizes": sizes})
 
 
 def require_in_range(indices: Array, limit: Any, what: str = "index") -> None:

@@ -23,6 +23,7 @@ class _Demand:
     paths: set[Any] = field(default_factory=set)
     in_memory: bool = False  # it is read more than once, or by something that cannot compute it
     depth: int = 0
+    folded: bool = False  # it would be written out once for each cell of a window
 
 
 def stored_values(top: Block) -> set[Value]:
@@ -39,11 +40,11 @@ def stored_values(top: Block) -> set[Value]:
         for node in reversed(block.nodes):
             kind = node.primitive.kind
             demand = demands.get(node.out, _Demand()) if node.outs else _Demand()
-            costly = demand.in_memory or len(demand.paths) > 1
+            costly = demand.in_memory or (demand.folded and kind is Kind.FOLD) or len(demand.paths) > 1
             if (
                 kind in (Kind.KERNEL, Kind.CONTROL)
                 or _is_table(node)
-                or (costly and (kind is Kind.ELEMENTWISE or _takes_many(node)))
+                or (costly and (kind in (Kind.ELEMENTWISE, Kind.FOLD) or _takes_many(node)))
                 or demand.depth > _MAX_DEPTH
             ):
                 stored.update(node.outs)
@@ -77,8 +78,9 @@ def _takes_many(node: Node) -> bool:
 
 def _pass_on(demand: _Demand, node: Node, position: int, operand: _Demand) -> None:
     primitive = node.primitive
-    moves = primitive is p.CONCAT or (primitive.kind is Kind.VIEW and primitive is not p.RESHAPE)
+    moves = primitive in (p.CONCAT, p.FOLD) or (primitive.kind is Kind.VIEW and primitive is not p.RESHAPE)
     operand.paths.update(hash((path, node, position)) if moves else path for path in list(demand.paths)[:2])
+    operand.folded |= demand.folded or primitive is p.FOLD
     operand.depth = max(operand.depth, demand.depth + 1)
     repeats = primitive in _REPEATING and hint(node.out.size) > hint(node.args[position].size)
     operand.in_memory |= (
@@ -179,7 +181,9 @@ class TaskGraph:
                 reads[value] = pointwise and reads.get(value, True)
             elif value.node is not None:
                 pending += [(arg, pointwise and _stays_pointwise(value.node, arg)) for arg in value.node.args]
-        return reads, len(seen)
+        folds = [value.node for value, _ in seen if value not in self.stored and value.made_by(p.FOLD)]
+        folds += [member.node] * (member.node.primitive is p.FOLD)
+        return reads, len(seen) + sum(3 * hint(fold.args[0].size) // hint(fold.out.size) for fold in folds if fold)
 
     def _place(self, member: Member) -> None:
         reads, operations = self._reads(member)

@@ -26,6 +26,7 @@ class NotCompilable(Exception):
 class Kind(enum.Enum):
     ELEMENTWISE = enum.auto()  # operands have the result's shape
     VIEW = enum.auto()  # each element is one of the first operand's, or a fill value
+    FOLD = enum.auto()  # each element combines a few of the operand's
     SOURCE = enum.auto()  # has no array operand
     KERNEL = enum.auto()  # always writes its result to memory
     EFFECT = enum.auto()  # has no result
@@ -73,11 +74,12 @@ class Value:
 
 
 class Node:
-    __slots__ = ("args", "attrs", "block", "outs", "primitive")
+    __slots__ = ("args", "attrs", "block", "origin", "outs", "primitive")
 
     def __init__(self, primitive: Primitive, args: Sequence[Value], attrs: dict[str, Any], block: "Block") -> None:
         self.primitive, self.args, self.attrs, self.block = primitive, list(args), attrs, block
         self.outs: list[Value] = []
+        self.origin: Any = None  # the name of the op that it comes from, and the user's line
 
     @property
     def out(self) -> Value:
@@ -121,6 +123,7 @@ class Heap:
 
     shape: Dims
     dtype: NumpyType
+    only: Value | None = None  # set where every item is this one value, which then needs no memory
 
 
 class Program:
@@ -133,7 +136,8 @@ class Program:
         self.overwrites: dict[int, Value] = {}  # results that may take a parameter's memory
         self.variable_states: list[Value] = []  # values that a variable holds at some point
         self.kept_heaps: list[Heap] = []  # those that the caller reads
-        self.origin: Any = None  # the op being compiled, for error messages
+        self.steady: set[Value] = set()  # parameters that seldom change between calls, and what follows from them
+        self.origin: Any = None  # of the nodes being added
 
     @contextlib.contextmanager
     def building(self, block: Block | None = None) -> Iterator[None]:
@@ -165,6 +169,7 @@ class Program:
         self, primitive: Primitive, args: Sequence[Value], attrs: dict[str, Any], block: Block | None = None
     ) -> Node:
         node = Node(primitive, args, attrs, block or self.current)
+        node.origin = self.origin
         node.block.nodes.append(node)
         return node
 
@@ -191,7 +196,13 @@ class Program:
                 return visible.shared[key]
             visible = visible.parent
         value = home.shared[key] = self.append(primitive, args, attrs, home).add_output(shape, dtype)
+        if home is self.top and not _mentions_size((*shape, *attrs.values())) and any(map(self.is_steady, args)):
+            if all(self.is_steady(arg) or _is_literal(arg) for arg in args):
+                self.steady.add(value)
         return value
+
+    def is_steady(self, value: Value) -> bool:
+        return value in self.steady
 
     def _fold(
         self, primitive: Primitive, args: Sequence[Value], shape: Dims, dtype: NumpyType, attrs: dict[str, Any]
@@ -211,6 +222,15 @@ class Program:
         with np.errstate(all="ignore"):
             result = primitive.numpy(*arrays, **attrs)
         return self.constant(np.array(result, object) if type(result) is Size else result, dtype)
+
+
+def _is_literal(value: Value) -> bool:
+    """Whether it is a constant, or a view of one."""
+    while value.known is None and value.node is not None and value.node.primitive.kind is Kind.VIEW:
+        if any(arg.known is None for arg in value.node.args[1:]) or _mentions_size(tuple(value.node.attrs.values())):
+            return False
+        value = value.node.args[0]
+    return value.known is not None and value.known.dtype != object
 
 
 def _mentions_size(attribute: Any) -> bool:

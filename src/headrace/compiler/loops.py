@@ -1,5 +1,6 @@
 """The loop IR: a task as a nest of loops around stores of scalar expressions."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -154,6 +155,8 @@ class Lowering:
             (source, indices), axis = node.args, node.attrs["axis"]
             row = Loaded(self.read(indices, at[axis : axis + indices.ndim], bounds), source.shape[axis])
             return self.read(source, (*at[:axis], Index.of(row), *at[axis + indices.ndim :]), bounds)
+        if primitive is p.FOLD:
+            return self._fold(node, at, bounds)
         if primitive.locate is None:
             return self.read(node.args[0], at, bounds)
         position, limits = primitive.locate(at, node)
@@ -166,6 +169,22 @@ class Lowering:
             return element  # a load gives zero outside its bounds
         inside = self._make("inside", np.dtype(bool), leaf=[limits])
         return self._make("select", dtype, [inside, element, fill])
+
+    def _fold(self, node: Node, at: Position, bounds: tuple[Bound, ...]) -> Expr:
+        (source,), axes, combiner = node.args, node.attrs["axes"], node.attrs["combiner"]
+        terms = []
+        for cell in np.ndindex(*[source.shape[axis] for axis in axes]):
+            kept, offsets = iter(at), iter(cell)
+            position = [ZERO + next(offsets) if axis in axes else next(kept) for axis in range(source.ndim)]
+            terms.append(self.read(source, tuple(position), bounds))
+
+        def combine(total: Expr, term: Expr) -> Expr:
+            if combiner == "add" and term.op == "multiply" and term.dtype.kind == "f":
+                return self._make("multiply_add", term.dtype, [*term.args, total])
+            return self._make(combiner, term.dtype, [total, term])
+
+        chains = 1 + len(terms) // 12  # which run side by side
+        return functools.reduce(combine, [functools.reduce(combine, terms[n::chains]) for n in range(chains)])
 
     def _in_heap(self, node: Node, at: Position) -> Index:
         shape = node.attrs["heap"].shape

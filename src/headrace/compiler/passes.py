@@ -18,6 +18,9 @@ def drop_unused(program: Program) -> None:
             live.add(item)
             pending += sources.get(item, ())
     _sweep(program.top, live)
+    program.top.params = [
+        param for param in program.top.params if param in live or param in program.overwrites.values()
+    ]
 
 
 def _link(block: Block, holder: Node | None, sources: dict[Any, list[Any]], roots: list[Any]) -> None:
@@ -62,6 +65,41 @@ def _sweep(block: Block, live: set[Any]) -> None:
             _sweep(inner, live)
 
 
+def split_steady(program: Program) -> tuple[Program, dict[Value, Value]] | None:
+    """Moves the work on steady parameters into a program of its own, whose results become parameters here.
+
+    Also gives, for each parameter and result of the new program, the value that it stands for here.
+    """
+    top, steady = program.top, program.steady
+    wanted = [arg for node in top.walk() if not steady.issuperset(node.outs) or not node.outs for arg in node.args]
+    wanted += [result for node in top.walk() for block in node.blocks for result in block.results]
+    frontier: dict[Value, None] = {}
+    while wanted:
+        value = wanted.pop()
+        if value in steady and value.node is not None:
+            if value.node.primitive.kind is Kind.VIEW:
+                wanted += value.node.args
+            else:
+                frontier[value] = None
+    if not frontier:
+        return None
+    early = Program()
+    copies = {param: early.top.add_param(param.shape, param.dtype) for param in top.params if param in steady}
+    for node in top.nodes:
+        if all(arg in copies for arg in node.args) and node.primitive.kind not in (Kind.CONTROL, Kind.EFFECT):
+            if node.out in steady or node.primitive.kind is Kind.VIEW or node.out.known is not None:
+                early.origin = node.origin
+                copy = early.append(node.primitive, [copies[arg] for arg in node.args], node.attrs)
+                copies[node.out] = copy.add_output(node.out.shape, node.out.dtype)
+                copy.out.known = node.out.known
+    early.top.results = [copies[value] for value in frontier]
+    top.nodes = [node for node in top.nodes if not node.outs or node.out not in frontier]
+    for value in frontier:
+        value.node = None
+    top.params += frontier
+    return early, {copy: value for value, copy in copies.items()}
+
+
 def behind_reshapes(value: Value) -> Value:
     """The value whose memory this one shares."""
     while node := value.made_by(p.RESHAPE):
@@ -83,6 +121,7 @@ def own_boundaries(block: Block) -> None:
         if base.block is block and (base.node is None or base.node.primitive.kind not in (Kind.VIEW, Kind.SOURCE)):
             return value
         copy = Node(p.COPY, [value], {}, block)
+        copy.origin = value.node and value.node.origin
         block.nodes.append(copy)
         return copy.add_output(value.shape, value.dtype)
 

@@ -230,6 +230,7 @@ PHILOX = Primitive("philox", Kind.KERNEL, _philox)
 
 # These exist only in compiled programs.
 
+FOLD = Primitive("fold", Kind.FOLD, _reduce)  # a reduction short enough to be written out as one expression
 STORED = Primitive("stored", Kind.KERNEL)  # its operand, laid out in memory
 COPY = Primitive("copy", Kind.KERNEL, pinned=True)  # the same, in memory that nothing else shares
 TILED_CONTRACT = Primitive("tiled_contract", Kind.KERNEL)  # a contraction in the target's layout

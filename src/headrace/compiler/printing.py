@@ -31,7 +31,7 @@ def _block_lines(block: Block, names: dict[Any, str]) -> Iterator[str]:
     yield f"block({declare(block.params)}):"
     for node in block.nodes:
         parts = [names[arg] for arg in node.args]
-        hidden = ("blocks", "explain", "origin", "shape", "dtype")
+        hidden = ("blocks", "explain", "shape", "dtype")
         parts += [f"{key}={names[v] if key == 'heap' else v}" for key, v in node.attrs.items() if key not in hidden]
         if node.primitive is CONSTANT:
             parts.append(str(node.out.known.tolist()) if node.out.known.size <= 8 else "...")

@@ -37,6 +37,7 @@ class Step:
     buffers: list[Buffer] = field(default_factory=list)
     detail: Any = None
     target: "Step | None" = None
+    origins: list[Any] = field(default_factory=list)  # of the nodes in a kernel
 
 
 class Schedule:

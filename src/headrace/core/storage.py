@@ -1,7 +1,10 @@
 """The memory behind a variable."""
 
+import ctypes
+import itertools
 import sys
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,12 +15,14 @@ from headrace.core.shapes import Shape
 from headrace.core.tensor import Contents, Handle
 
 ALIGNMENT = 64
+_stamps = itertools.count(1)
+last_change = [0]  # the newest version of any variable, so that one look can show that none has changed
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> np.ndarray[Any, Any]:
     """An array that starts on a cache line, so that no vector load straddles two."""
     room = np.empty(nbytes + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.__array_interface__["data"][0] % ALIGNMENT)
+    return np.ndarray(shape, dtype, room, -ctypes.addressof(ctypes.c_char.from_buffer(room)) % ALIGNMENT)
 
 
 def _references(holder: Any) -> tuple[int, int]:
@@ -34,6 +39,7 @@ class VariableStorage(Handle):
 
     def __init__(self, dtype: DType, declared: Shape, array: Any = None) -> None:
         self.dtype, self.declared, self.array = dtype, declared, array
+        self.version = 0
         self.lock = threading.Lock()  # held by whoever is computing the next value
 
     def contents(self) -> Contents:
@@ -51,11 +57,13 @@ class VariableStorage(Handle):
     def write(self, value: Any) -> None:
         with self.lock:
             self.array = value
+            mark_changed([self])
 
     def update(self, change: Any, *, in_place: bool = False) -> None:
         """Replaces the value with `change(value)`, atomically. With `in_place`, that may overwrite it."""
         with self.lock:
             self.array = np.asarray(change(self.exclusive() if in_place else self.array), order="C")
+            mark_changed([self])
 
     def exclusive(self) -> Any:
         """The array, copied first if anything else can see it. The caller holds the lock."""
@@ -68,6 +76,14 @@ class VariableStorage(Handle):
                 self.array = aligned_empty(old.shape, old.dtype, old.nbytes)
                 self.array[...] = old
         return self.array
+
+
+def mark_changed(variables: Iterable[VariableStorage]) -> None:
+    """Called after a write, while the variables' locks are still held."""
+    stamp = next(_stamps)
+    for variable in variables:
+        variable.version = stamp
+    last_change[0] = stamp
 
 
 # Measured, because interpreters differ in the references that a call itself holds.

@@ -90,7 +90,7 @@ def _forward(g: _Geometry, x: X, kernel: X) -> X:
     if g.is_depthwise:
         terms = a.expand(patches(x, g.axes), n + 2) * _depthwise_filter(g, kernel)
         return g.layout.outward(
-            a.reshape(a.reduce(terms, "add", range(n + 3, 2 * n + 3)), g.layout.last(g.output_shape))
+            a.reshape(a.reduce(terms, "add", range(n + 3, 2 * n + 3), cells=True), g.layout.last(g.output_shape))
         )
     kernel = g.by_group(a.reshape(kernel, (*g.cells, g.depth, g.outputs)))
     return g.layout.outward(_merge_groups(a.contract(g.grouped_patches(x, g.axes), kernel, 1, n + 1)))
@@ -108,7 +108,7 @@ def _by_filter(g: _Geometry, x: X, dy: X) -> X:
 def _by_input(g: _Geometry, kernel: X, dy: X) -> X:
     n, dy = len(g.axes), g.layout.inward(dy)
     if g.is_depthwise:
-        terms = a.reduce(_depthwise_result(g, dy) * _depthwise_filter(g, kernel), "add", [n + 2])
+        terms = a.reduce(_depthwise_result(g, dy) * _depthwise_filter(g, kernel), "add", [n + 2], cells=True)
         return g.layout.outward(sum_patches(terms, g.axes))
     kernel = a.reshape(kernel, (*g.cells, g.depth, g.outputs))
     if any(axis.stride > 1 and axis.dilation > 1 for axis in g.axes):

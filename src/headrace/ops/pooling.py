@@ -45,7 +45,11 @@ class _Pool:
         numbers = a.reshape(a.iota(math.prod(sizes), a.INT32), sizes)
         cells = self.patches(x, math.nan)
         first = a.reduce(
-            a.select(a.equal(cells, self.spread(y)), numbers, math.prod(sizes)), "minimum", self.cells, keepdims=True
+            a.select(a.equal(cells, self.spread(y)), numbers, math.prod(sizes)),
+            "minimum",
+            self.cells,
+            keepdims=True,
+            cells=True,
         )
         return a.equal(numbers, first)
 
@@ -68,7 +72,9 @@ def _pooled_shape(x: X, **attrs: Any) -> Dims:
 
 def _max_pool(x: X, **attrs: Any) -> X:
     pool = _Pool(x.shape, attrs)
-    return pool.layout.outward(a.reduce(pool.patches(x, identity_of("maximum", x.dtype)), "maximum", pool.cells))
+    return pool.layout.outward(
+        a.reduce(pool.patches(x, identity_of("maximum", x.dtype)), "maximum", pool.cells, cells=True)
+    )
 
 
 def _max_gradient_shape(second_order: bool, x: X, y: X, gradient: X, **attrs: Any) -> Dims:
@@ -85,12 +91,14 @@ def _max_pool_grad(x: X, y: X, dy: X, **attrs: Any) -> X:
 
 def _max_pool_grad_grad(x: X, y: X, ddx: X, **attrs: Any) -> X:
     pool = _Pool(x.shape, attrs)
-    return pool.layout.outward(a.reduce(a.select(pool.winners(x, y), pool.patches(ddx), 0), "add", pool.cells))
+    return pool.layout.outward(
+        a.reduce(a.select(pool.winners(x, y), pool.patches(ddx), 0), "add", pool.cells, cells=True)
+    )
 
 
 def _average_pool(x: X, **attrs: Any) -> X:
     pool = _Pool(x.shape, attrs)
-    return pool.layout.outward(a.reduce(pool.patches(x), "add", pool.cells) / pool.counts(x.dtype))
+    return pool.layout.outward(a.reduce(pool.patches(x), "add", pool.cells, cells=True) / pool.counts(x.dtype))
 
 
 def _average_gradient_shape(shape: Any, dy: X, **attrs: Any) -> Dims:

@@ -1,14 +1,15 @@
 """Runs a graph as native regions, with host ops between them."""
 
 import math
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace.core.errors import Fault, ResourceExhaustedError, Site, user_site
-from headrace.core.graph import Subgraph
+from headrace.core.graph import Subgraph, subgraphs
 from headrace.core.registry import OpDef
 from headrace.core.tensor import EagerTensor
-from headrace.runtime import debug
+from headrace.runtime import debug, profiling
 from headrace.runtime.bodies import run_on_host
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Executor:
             self.last_use[slot] = len(code)
         self.cold_calls = 0
         self.fixed: set[int] = set()  # slots that hold the same variable in every call
+        self.steady: set[int] = set()  # those of them that no op here changes
         self.regions: dict[int, Region] = {}
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
@@ -67,10 +69,13 @@ class Executor:
 
     def run_on_host(self, position: int, slots: list[Any]) -> None:
         op_def, attrs, inputs, outputs, site = self.code[position]
+        began = profiling.current and time.perf_counter()
         try:
             results = run_on_host(op_def, [slots[slot] for slot in inputs], attrs)
         except Fault as fault:
             raise fault.public(op_def.name, site or user_site()) from None
+        if began and profiling.current:
+            profiling.current.add(profiling.current.named(op_def.name, site, "on the host"), began)
         for slot, result in zip(outputs, results):
             slots[slot] = result
         for slot in inputs:
@@ -86,6 +91,18 @@ def _same_bits_on_numpy(function: Subgraph) -> bool:
         or not (op.op_def.traced or any(x.dtype.is_floating for x in (*op.inputs, *op.outputs)))
         for op in function.operations
     )
+
+
+def _maybe_written(function: Subgraph) -> list[Any]:
+    """The tensors that an op with effects takes, which for a variable's handle means that it may change."""
+    found = []
+    for op in function.operations:
+        inner = subgraphs(op.attrs) if op.op_def.traced else []
+        for body in inner:
+            written = {id(x) for x in _maybe_written(body)}
+            found += [x for x, param in zip(op.inputs[::-1], body.inputs[::-1]) if id(param) in written]
+        found += op.inputs if op.has_effects and not inner else []
+    return found
 
 
 def executor_for(function: Subgraph) -> Executor:
@@ -104,6 +121,7 @@ def executor_for(function: Subgraph) -> Executor:
             executor.fixed = {
                 slot for slot, x in enumerate(function.inputs) if type(x.op.attrs.get("_outside")) is EagerTensor
             }
+            executor.steady = executor.fixed - {slots[id(x)] for x in _maybe_written(function)}
         if _same_bits_on_numpy(function):
             executor.cold_calls = math.ceil(_COLD_CALLS / max(1, len(code) / 4))
         executor = function.cache.setdefault(Executor, executor)

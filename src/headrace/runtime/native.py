@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from headrace.compiler.schedule import Buffer, Schedule, Step
 from headrace.compiler.sizes import Size
 from headrace.core.errors import user_site
 from headrace.core.storage import ALIGNMENT, aligned_empty
-from headrace.runtime import debug, threads
+from headrace.runtime import debug, profiling, threads
 from headrace.runtime.jit import jit, lock
 from headrace.targets.cpu import target
 from headrace.targets.cpu.driver import DONE, Opcode, SlotKind, driver_text
@@ -58,7 +59,7 @@ _idle_arenas: list[Arena] = []
 
 class NativeProgram:
     def __init__(self, program: Program) -> None:
-        passes.drop_unused(program)
+        """`program` has been through `passes.drop_unused`."""
         passes.own_boundaries(program.top)
         if debug.verifying:
             printing.verify(program.top)
@@ -86,6 +87,7 @@ class NativeProgram:
         for kernel in target.kernels(step.detail, schedule, jit().machine):
             kernel.arguments = [x if type(x) is Size else schedule.buffer(x) for x in kernel.arguments]
             steps.append(Step("kernel", [x for x in kernel.arguments if type(x) is Buffer], kernel))
+            steps[-1].origins = [member.node.origin for member in step.detail.members if member.node.origin]
         return steps
 
     def _symbolic_sizes(self, program: Program) -> dict[str, Size]:
@@ -95,7 +97,7 @@ class NativeProgram:
             for buffer in step.buffers:
                 found += [buffer.nbytes, *(buffer.source.known.flat if _holds_sizes(buffer) else ())]
             if step.op == "kernel":
-                found += [step.detail.units, *step.detail.arguments]
+                found += [step.detail.units, step.detail.flops, *step.detail.arguments]
             elif step.op == "check":
                 found += step.detail.attrs["sizes"]
         return {size.code: size for size in found if type(size) is Size}
@@ -119,8 +121,9 @@ def _holds_sizes(buffer: Buffer) -> bool:
 class Plan:
     """A NativeProgram for one value of each of its sizes, as instructions for the driver."""
 
-    def __init__(self, native: NativeProgram, values: dict[str, int]) -> None:
+    def __init__(self, native: NativeProgram, values: dict[str, int], *, timed: bool = False) -> None:
         self.native, self._values = native, values
+        self._pauses: dict[int, profiling.Activity | None] | None = {} if timed else None
         with lock:
             self._run, self._pool = _driver()
         self._slots: dict[Any, int] = {}
@@ -175,8 +178,10 @@ class Plan:
                 labels[step] = (len(words), cycles)
             elif step.op == "kernel":
                 kernel, units = step.detail, self.number(step.detail.units)
+                self._pause(words, None)
                 words += [Opcode.CALL, self.native.addresses[id(kernel)], units, self._piece(kernel, units)]
                 words += [len(kernel.arguments), *map(self._slot, kernel.arguments)]
+                self._pause(words, step)
                 cycles += units * kernel.unit_cost + 20
             elif step.op == "copy":
                 words += [Opcode.COPY, *slots, self.number(step.buffers[0].nbytes)]
@@ -199,6 +204,23 @@ class Plan:
                 ]
         return [labels[word][0] if type(word) is Step else word for word in words] + [Opcode.END]
 
+    def _pause(self, words: list[Any], after: Step | None) -> None:
+        """In a timed plan, makes the driver return before and after each kernel."""
+        if self._pauses is not None:
+            words.append(Opcode.PAUSE)
+            self._pauses[len(words)] = after and profiling.Activity(
+                "+".join(dict.fromkeys(name for name, _ in after.origins)),
+                next((site for _, site in after.origins), None),
+                after.detail.summary.split("\n")[0].rstrip(",:"),
+                self.number(after.detail.flops),
+                sum(self.number(buffer.nbytes) for buffer in set(after.buffers)),
+            )
+            words += [Opcode.JUMP, len(words) + 3, 0]  # so that no other instruction has the position of a pause
+
+    @functools.cached_property
+    def _timed(self) -> "Plan":
+        return Plan(self.native, self._values, timed=True)
+
     def _piece(self, kernel: Kernel, units: int) -> int:
         """How many units a thread claims at a time."""
         cycles = units * kernel.unit_cost
@@ -209,6 +231,8 @@ class Plan:
 
     def run(self, objects: tuple[Any, ...]) -> Any:
         """Runs on the input arrays followed by the output arrays. Gives the kept heaps' contents."""
+        if profiling.current is not None and self._pauses is None:
+            return self._timed.run(objects)
         try:
             arena = _idle_arenas.pop()
         except IndexError:
@@ -225,14 +249,18 @@ class Plan:
 
     def _resume(self, at: int, arena: Arena, objects: tuple[Any, ...]) -> dict[Heap, Any]:
         heaps: dict[Heap, Any] = {}
+        began = 0.0
         while at != DONE:
+            if self._pauses and (activity := self._pauses.get(at)) and profiling.current is not None:
+                profiling.current.add(activity, began)
             step = self._stops.get(at)
             if step is not None and step.op == "check":
                 attrs, address = step.detail.attrs, int(arena.words(self._slots[step.buffers[0]])[0])
                 fault = attrs["explain"](ctypes.c_int64.from_address(address).value, *self.shape(attrs["sizes"]))
-                raise fault.public(attrs["origin"][0], attrs["origin"][1] or user_site())
+                raise fault.public(step.detail.origin[0], step.detail.origin[1] or user_site())
             if step is not None:
                 self._grow(step.buffers[0], arena, heaps)
+            began = time.perf_counter()
             at = self._run(self._address, arena.address, id(objects), self._pool.address, at)
         return heaps
 

@@ -47,10 +47,13 @@ class Specialiser:
 
     `observe(slot, what)` gives the "shape" or "value" of an array, the "state" shape of a variable or
     the "list" shape of a list, as ints and sizes, and notes that the program depends on it.
+    The slots in `constants` are compiled in by value. Those in `steady` hold variables that seldom change.
     """
 
-    def __init__(self, program: Program, observe: Callable[[int, str], tuple[Any, ...]], constants: set[int]) -> None:
-        self.program, self._observe, self._constants = program, observe, constants
+    def __init__(
+        self, program: Program, observe: Callable[[int, str], tuple[Any, ...]], constants: set[int], steady: set[int]
+    ) -> None:
+        self.program, self._observe, self._constants, self._steady = program, observe, constants, steady
         self.params: dict[Value, tuple[int, str]] = {}  # where each comes from: a slot, and what of it
         self.variables: dict[int, TracedVariable] = {}
         self._imported: dict[int, Any] = {}
@@ -89,9 +92,10 @@ class Specialiser:
         if type(value) is VariableStorage and value.array is not None:
             self._observe(slot, "alias")
             if id(value) not in self.variables:
-                self.variables[id(value)] = TracedVariable(
-                    slot, value.contents(), self._param(slot, "state", value.array.dtype)
-                )
+                initial = self._param(slot, "state", value.array.dtype)
+                self.variables[id(value)] = TracedVariable(slot, value.contents(), initial)
+                if slot in self._steady:
+                    self.program.steady.add(initial)
             return self.variables[id(value)]
         if type(value) is TensorList and lists:
             check_dtype(value.dtype.numpy)
@@ -198,7 +202,7 @@ class Specialiser:
                 break
             written += newly_written
             for i, value in zip(moving, wider[1:]):
-                values[i] = value
+                values[i] = values[i] if type(value) is Stack else value
         with program.building(block):
             block.results = [leaf for a, b in zip(following, wider) for leaf in traced.leaves(traced.widened(a, b))]
         node = program.append(p.LOOP, [leaf for value in first for leaf in traced.leaves(value)], {"blocks": (block,)})

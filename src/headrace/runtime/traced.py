@@ -126,11 +126,12 @@ class Stack(_TracedList):
             or type(item) is not Value
         ):
             raise NotCompilable("a list is pushed onto other than once in each turn of a loop")
-        heap = self.heap or Heap(item.shape, item.dtype)
-        if heap.shape != item.shape:
+        unchanging = item.block.depth == 0
+        heap = self.heap or Heap(item.shape, item.dtype, item if unchanging else None)
+        if heap.shape != item.shape or heap.only not in (None, item):
             raise NotCompilable("the list's elements differ in shape")
         self.home = None
-        if item.size != 0:
+        if heap.only is None and item.size != 0:
             program.append(p.PUSH, (self.length, item), {"heap": heap})
         return self.holding(self.length + 1, heap, "filling")
 
@@ -138,6 +139,8 @@ class Stack(_TracedList):
         if self.phase != "filled" or self.heap is None:
             raise NotCompilable("a list is popped before the loop that fills it has ended")
         length, heap = self.length - 1, self.heap
+        if heap.only is not None:
+            return self.holding(length, heap, "filled"), heap.only
         return self.holding(length, heap, "filled"), _program().apply(
             p.PEEK, [length], heap.shape, heap.dtype, heap=heap
         )

@@ -4,12 +4,13 @@ One unit of work is a block of rows and one panel of columns. Its sums collect i
 stack, a stretch of the summed axes at a time; then whatever was fused after the product runs on it.
 """
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from headrace.compiler.fusion import Task
-from headrace.compiler.indexing import ZERO, Index, Loop, unflatten
+from headrace.compiler.indexing import ZERO, Index, Loop, flatten, unflatten
 from headrace.compiler.ir import Value
 from headrace.compiler.loops import Nest, lower_members, merge_loops, volume
 from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, same
@@ -21,6 +22,8 @@ from headrace.targets.cpu.vectors import Vector, scalar_type
 
 _STRETCH_BYTES = 32 * 1024  # of a panel, which then stays in the first-level cache
 _BLOCK_BYTES = 48 * 1024  # of sums
+_UNCACHED_BYTES = 256 * 1024  # arrays this large have seldom stayed in a core's own caches
+_LINE = 64
 _UNROLLED = 4  # summed loops this short are written out
 
 
@@ -40,10 +43,16 @@ class _Contraction:
         self.dtype = a.dtype
         self.element = scalar_type(a.dtype)
         loops = [Loop(extent) for extent in a.shape]
-        self.panel, self.column = Loop(b.shape[batch]), Loop(node.out.shape[-1])
+        self.column = Loop(node.out.shape[-1])
+        self.panel = Loop(ceil_divide(self.column.extent, self.tile.columns))
         at = tuple(map(Index.of, loops))
         self.left, left_index = locate(a, at)
-        self.right, right_index = locate(b, (*at[:batch], Index.of(self.panel), *at[a.ndim - summed :], ZERO))
+        self.in_panels = b.ndim == batch + summed + 2
+        if self.in_panels:
+            self.right, right_index = locate(b, (*at[:batch], Index.of(self.panel), *at[-summed:], ZERO))
+        else:
+            self.right, right_index = locate(b, (*at[:batch], *at[-summed:], ZERO))
+            right_index += Index.of(self.panel) * self.tile.columns
         indices = [part for index in (left_index, right_index) for part in index.nested()]
         self.batch = loops[:batch]
         self.rows = merge_loops([loop for loop in loops[batch:-summed] if not same(loop.extent, 1)], indices)
@@ -89,6 +98,7 @@ class _Contraction:
             last = code.minimum(code.add(first, block_rows), code.size(self.row.extent))
             with code.loop(0, code.size(stretches.count)) as stretch:
                 spans = code.enter(stretches, stretch.counter)
+                self._open_stretch(spans, stretches, block_rows)
                 later = None if same(stretches.count, 1) else code.compare("ne", stretch.counter, 0)
                 with code.loop(first, last, tile.rows) as row:
                     self._tile(row.counter, first, spans, later)
@@ -96,8 +106,62 @@ class _Contraction:
         vectors_out = block_rows * tile.vectors
         cost = vectors_out * (hint(volume(self.summed)) / 2 + 2 + sum(map(operation_cost, self.epilogue.expressions())))
         sizes = " x ".join(str([loop.extent for loop in loops]) for loops in (self.batch, self.rows, self.summed))
-        summary = f"contract {sizes} x {self.column.extent} in {tile}, then {self.epilogue}"
-        return code.finish(volume(units), cost, summary=summary)
+        summary = f"contract {sizes} x {self.column.extent} in tiles of {tile.rows} x {tile.columns},\n{self.epilogue}"
+        flops = 2 * volume([*self.batch, self.row, *self.summed, self.column])
+        return code.finish(volume(units), cost, summary=summary, flops=flops)
+
+    def _open_stretch(self, spans: list[Span], stretches: Partition, block_rows: int) -> None:
+        """Finds the panel's stretch. If its rows lie apart and many tiles read them, copies it to the stack first."""
+        code, tile = self.code, self.tile
+        self.panel_pointer, self.panel_steps = code.address(self.right, self.right_start), self.right_steps
+        self.masks: list[Vector | None] = [None] * tile.vectors
+        if not self.in_panels and exact_quotient(self.column.extent, tile.columns) is None:
+            left = code.subtract(code.size(self.column.extent), code.multiply(code.counters[self.panel], tile.columns))
+            self.masks = [code.lanes_below(code.subtract(left, v * tile.lanes)) for v in range(tile.vectors)]
+        extents = [loop.extent for loop, _, _ in spans]
+        extents[:1] = extents[:1] if stretches.chunk is None else [stretches.chunk]
+        near = hint(self.right_steps.stride(self.summed[-1])) * self.dtype.itemsize <= 256 and not any(self.masks)
+        if self.in_panels or near or block_rows < 3 * tile.rows or type(math.prod(extents)) is Size:
+            return
+        copy = code.at_entry(f"alloca {self.element}, i64 {math.prod(extents) * tile.columns}, align 64")
+        steps = flatten([Index({loop: 1}) for loop, _, _ in spans], extents) * tile.columns
+        if spans:
+            copy = code.offset(copy, self.element, code.multiply(spans[0][1], -steps.strides[spans[0][0]]))
+        with contextlib.ExitStack() as nest:
+            for loop, start, stop in spans:
+                code.counters[loop] = nest.enter_context(code.loop(start, stop)).counter
+            for number, column in enumerate(self._columns()):
+                place = code.add(code.scalar(steps), number * tile.lanes)
+                code.store_vector(code.offset(copy, self.element, place), column)
+        self.panel_pointer, self.panel_steps, self.masks = copy, steps, [None] * tile.vectors
+
+    def _columns(self) -> list[Vector]:
+        code = self.code
+        row = code.offset(self.panel_pointer, self.element, code.scalar(self.panel_steps))
+        places = [code.offset(row, self.element, number * self.tile.lanes) for number in range(self.tile.vectors)]
+        return [code.load_vector(place, self.dtype, mask) for place, mask in zip(places, self.masks)]
+
+    def _prefetch(self, pointer: str) -> None:
+        self.code.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", 0), ("i32", 2), ("i32", 1))
+
+    def _prefetch_epilogue(self, row: Operand) -> None:
+        """Asks for the lines of large arrays that the work after the product will touch in this tile."""
+        code, tile = self.code, self.tile
+        touched = [e.leaf[:2] for e in self.epilogue.expressions() if e.op == "load" and not list(e.operands())]
+        touched += [(store.array, store.index) for store in self.epilogue.stores if type(store.array) is Value]
+        large = [
+            (array, index)
+            for array, index in dict.fromkeys(touched)
+            if hint(math.prod(array.shape)) * array.dtype.itemsize >= _UNCACHED_BYTES
+            if same(index.stride(self.column), 1) and self.row in index.loops
+        ]
+        if large and hint(self.column.extent) > tile.columns:
+            code.counters[self.column] = code.multiply(code.counters[self.panel], tile.columns)
+            with code.loop(row, code.add(row, tile.rows)) as line:
+                code.counters[self.row] = line.counter
+                for array, index in large:
+                    for offset in range(0, tile.columns * array.dtype.itemsize, _LINE):
+                        self._prefetch(code.offset(code.address(array, index), "i8", offset))
 
     def _row_pointers(self, start: Operand) -> list[str]:
         code = self.code
@@ -115,7 +179,12 @@ class _Contraction:
         code, tile = self.code, self.tile
         start = code.minimum(row, self.row.extent - tile.rows) if self.shifts_last else row
         self.pointers = self._row_pointers(start)
-        self.panel_pointer = code.address(self.right, self.right_start)
+        self._prefetch_epilogue(row)
+        # While the first few tiles work on this stretch, each asks for a share of the next.
+        self.ahead = None
+        if self.in_panels and hint(self.right.size) * self.dtype.itemsize >= _UNCACHED_BYTES:
+            share = code.minimum(code.divide(code.subtract(row, first), tile.rows), tile.vectors - 1)
+            self.ahead = code.add(code.multiply(share, tile.lanes), _STRETCH_BYTES // self.dtype.itemsize)
         zero = vectors.constant(code, 0, self.dtype, tile.lanes)
         totals = self._accumulate(spans, [zero] * (tile.rows * tile.vectors))
         # Tiles keep their own places in the buffer; `_finish_block` knows where a shifted one's rows are.
@@ -146,10 +215,10 @@ class _Contraction:
 
     def _multiply_add(self, totals: list[Vector]) -> list[Vector]:
         code, tile, element = self.code, self.tile, self.element
-        right = code.offset(self.panel_pointer, element, code.scalar(self.right_steps))
-        columns = [
-            code.load_vector(code.offset(right, element, v * tile.lanes), self.dtype) for v in range(tile.vectors)
-        ]
+        columns = self._columns()
+        if self.ahead is not None:
+            ahead = code.offset(self.panel_pointer, element, self.ahead)
+            self._prefetch(code.offset(ahead, element, code.scalar(self.panel_steps)))
         places = [code.offset(pointer, element, code.scalar(self.left_steps)) for pointer in self.pointers]
         if self.row_stride is not None:
             places = [code.offset(places[0], element, code.size(self.row_stride * row)) for row in range(tile.rows)]

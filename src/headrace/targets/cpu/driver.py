@@ -7,11 +7,13 @@ The arena begins with the frame, which has one word for each buffer or size.
 """
 
 import enum
+from collections.abc import Callable
 
 from headrace.targets.cpu.code import Code, Operand
 from headrace.targets.cpu.emitter import NAME
 
 DONE = -1
+_PARAMETERS = "ptr %plan, ptr %arena, ptr %objects, ptr %pool, i64 %start"
 _BUDGET = 50_000_000  # estimated cycles between two looks at signals
 _SPINS = 20_000  # before an idle worker sleeps; about half a millisecond
 
@@ -26,6 +28,7 @@ class Opcode(enum.IntEnum):
     JUMP = 6  # target, estimated cycles since the last jump there
     UNLESS = 7  # slot of a bool, target
     UNLESS_EQUAL = 8  # slot of an int32, number, target
+    PAUSE = 9  # returns the position after it, for the profiler
 
 
 class SlotKind(enum.IntEnum):
@@ -66,13 +69,29 @@ def _leave_if(code: Code, condition: str, instruction: str) -> None:
         code.label(code.fresh("unreachable"))
 
 
-def _relax(code: Code, spins: str, pool: str, triple: str) -> None:
-    """One turn of a waiting loop. Now and then it lets another thread have the core."""
+def _relax(code: Code, triple: str) -> None:
     if triple.startswith("x86"):
         code.call("void", "llvm.x86.sse2.pause")
-    with code.when(code.compare("eq", code.remainder(spins, 512), 511)):
-        with code.when(code.compare("ne", code.word(pool, Pool.YIELD), 0)):
-            code.do(f"call void {code.word(pool, Pool.YIELD, 'ptr')}()")
+
+
+def _flush_subnormals(code: Code, triple: str) -> Callable[[], object]:
+    """Treats subnormal numbers as zero, as TensorFlow does: they are slow. Gives what emits the undoing."""
+    if not triple.startswith("x86"):
+        return lambda: None
+    before, during = code.at_entry("alloca i32"), code.at_entry("alloca i32")
+    code.call("void", "llvm.x86.sse.stmxcsr", ("ptr", before))
+    _set(code, during, 0, code.define(f"or i32 {code.word(before, 0, 'i32')}, {0x8040}"), "i32")
+    code.call("void", "llvm.x86.sse.ldmxcsr", ("ptr", during))
+    return lambda: code.call("void", "llvm.x86.sse.ldmxcsr", ("ptr", before))
+
+
+def _entry(triple: str) -> Code:
+    code = Code()
+    undo = _flush_subnormals(code, triple)
+    at = code.define(f"call i64 @walk({_PARAMETERS})")
+    undo()
+    code.do(f"ret i64 {at}")
+    return code
 
 
 def _work() -> Code:
@@ -117,7 +136,11 @@ def _share(triple: str) -> Code:
         with code.when(code.compare("eq", _atomic(code, "%pool", Pool.FINISHED), pieces)):
             code.do(f"store atomic i64 0, ptr {code.offset('%pool', 'i64', Pool.BUSY)} release, align 8")
             _leave_if(code, "true", "ret void")
-        _relax(code, wait.counter, "%pool", triple)
+        _relax(code, triple)
+        # A worker that is this late has probably lost its core, perhaps to this thread.
+        with code.when(code.compare("sgt", wait.counter, _SPINS)):
+            with code.when(code.compare("ne", code.word("%pool", Pool.YIELD), 0)):
+                code.do(f"call void {code.word('%pool', Pool.YIELD, 'ptr')}()")
     code.do("ret void")
     return code
 
@@ -126,14 +149,15 @@ def _worker(triple: str) -> Code:
     """Spins while work keeps coming, then sleeps on its lock. Missing a job is harmless: the caller does it."""
     code = Code()
     pool = code.word("%seat", 2, "ptr")
+    _flush_subnormals(code, triple)
     code.do("br label %awake")
     code.label("awake")
-    with code.loop(0, _SPINS) as spin:
+    with code.loop(0, _SPINS):
         ticket = _atomic(code, pool, Pool.TICKET)
         with code.when(code.compare("ult", code.divide(ticket, 1 << 32), code.remainder(ticket, 1 << 32))):
             code.do(f"call void @work(ptr {pool}, i1 false)")
             _leave_if(code, "true", "br label %awake")
-        _relax(code, spin.counter, pool, triple)
+        _relax(code, triple)
     _exchange(code, "xchg", "%seat", 0, 1)
     code.define(f"call i32 {code.word(pool, Pool.ACQUIRE, 'ptr')}(ptr {code.word('%seat', 1, 'ptr')}, i32 1)")
     code.do("br label %awake")
@@ -168,6 +192,9 @@ def _run() -> Code:
 
     begin(Opcode.END)
     code.do(f"ret i64 {DONE}")
+
+    begin(Opcode.PAUSE)
+    code.do(f"ret i64 {code.add(at, 1)}")
 
     begin(Opcode.FRAME)
     count = code.word(here, 1)
@@ -237,7 +264,8 @@ def driver_text(triple: str) -> str:
         "internal void @work(ptr %pool, i1 %front)": _work(),
         "internal void @share(ptr %pool, ptr %function, ptr %frame, ptr %slots, i64 %units, i64 %size)": _share(triple),
         f"void @{NAME}_worker(ptr %seat)": _worker(triple),
-        f"i64 @{NAME}(ptr %plan, ptr %arena, ptr %objects, ptr %pool, i64 %start)": _run(),
+        f"internal i64 @walk({_PARAMETERS})": _run(),
+        f"i64 @{NAME}({_PARAMETERS})": _entry(triple),
     }
     declarations = {line: None for code in functions.values() for line in code.declarations}
     return "\n".join([*(code.function(signature) for signature, code in functions.items()), *declarations])

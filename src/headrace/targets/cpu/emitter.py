@@ -32,6 +32,7 @@ class Kernel:
     unit_cost: float  # in cycles, roughly
     serial: bool = False
     summary: str = ""
+    flops: Any = 0
 
 
 @dataclass
@@ -75,11 +76,13 @@ class Emitter(Code):
         self.mask: Vector | None = None  # the lanes of the vector loop that are in range
         self._arguments: dict[Any, tuple[Any, str]] = {}
 
-    def finish(self, units: Any, unit_cost: float, *, serial: bool = False, summary: str = "") -> Kernel:
+    def finish(
+        self, units: Any, unit_cost: float, *, serial: bool = False, summary: str = "", flops: Any = 0
+    ) -> Kernel:
         self.do("ret void")
         body = self.function(f"void @{NAME}(ptr %frame, ptr %slots, i64 %begin, i64 %end)")
         arguments = [argument for argument, _ in self._arguments.values()]
-        return Kernel("\n".join([body, *self.declarations]), arguments, units, unit_cost, serial, summary)
+        return Kernel("\n".join([body, *self.declarations]), arguments, units, unit_cost, serial, summary, flops)
 
     def argument(self, item: Any) -> str:
         """The address of an array, or the value of a symbolic size."""

@@ -16,8 +16,8 @@ from headrace.targets.cpu.emitter import OPERATIONS, Emitter, Kernel, Partition,
 from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.vectors import Vector, memory_type
 
-_GRAIN = 4096  # elements in one unit of work
-_PART_GRAIN = 32768  # elements in one part of a reduction that is done in two stages
+_UNIT_CYCLES = 2000
+_PART_CYCLES = 12000  # for one part of a reduction that is done in two stages
 _MIN_PART_ROWS = 32
 
 
@@ -48,6 +48,13 @@ class _Scheduler:
         self.vector = min([*reversed(choices), None], key=self._cost)
         self.lanes = 1 if self.vector is None else _lanes_for(self.vector, machine)
         self.across = self._transposing_loop(self.vector)
+        if (
+            self.totals
+            and self.vector
+            and len(self.expressions) < 40
+            and exact_quotient(self.vector.extent, 2 * self.lanes) is not None
+        ):
+            self.lanes *= 2  # more sums side by side, and whole pairs of cache lines
         self.code = Emitter(self.lanes, self.vector)
         self.kept = self._vector_last([loop for loop in nest.loops if self.serial or loop not in nest.reduced])
         self.reduced = self._vector_last([loop for loop in nest.loops if loop not in self.kept])
@@ -94,7 +101,7 @@ class _Scheduler:
         code, steps = self.code, dict.fromkeys([self.vector, self.across], self.lanes)
         parts = self._parts()
         rows = max(1, hint(volume(self.reduced)) // hint(parts.count))
-        units = Partition.of(self.kept, max(1, _GRAIN / rows), steps)
+        units = Partition.of(self.kept, max(1, _UNIT_CYCLES / self._cost(self.vector) / rows), steps)
         follow_ups = [] if same(parts.count, 1) else self._second_stage(parts)
         with code.loop("%begin", "%end") as unit:
             piece: Operand = unit.counter
@@ -106,13 +113,14 @@ class _Scheduler:
         count = units.count * parts.count
         cost = self._cost(self.vector) * hint(volume(self.nest.loops)) / hint(count)
         summary = f"{self.nest}\n  vector loop {self.vector} x {self.lanes}, {count} units"
-        return [code.finish(count, cost, serial=self.serial, summary=summary), *follow_ups]
+        flops = volume(self.nest.loops) * (sum(bool(e.args) for e in self.expressions) + len(self.totals))
+        return [code.finish(count, cost, serial=self.serial, summary=summary, flops=flops), *follow_ups]
 
     def _parts(self) -> Partition:
         """Long reductions are cut into parts, which stay in cache and run in parallel."""
         kept, length = hint(volume(self.kept)), hint(volume(self.reduced))
         by_rows = self.vector in self.reduced
-        rows = max(_PART_GRAIN if by_rows else _PART_GRAIN // kept, _MIN_PART_ROWS)
+        rows = max(_PART_CYCLES / self._cost(self.vector) / (1 if by_rows else kept), _MIN_PART_ROWS)
         if length < 2 * rows or (by_rows and kept >= 16) or any(store.mode == "scan" for store in self.totals):
             return Partition([], self.reduced)
         return Partition.of(self.reduced, rows, {self.vector: self.lanes})

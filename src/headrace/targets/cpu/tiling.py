@@ -13,6 +13,8 @@ from headrace.targets.cpu.machine import Machine
 
 _PLAIN_VIEWS = (p.RESHAPE, p.TRANSPOSE, p.BROADCAST, p.SLICE, p.WINDOWS)
 _MAX_POINTERS = 12  # rows of a tile that each need an address register
+_SMALL_OPERAND = 1 << 17  # elements that stay in the second-level cache
+_MANY_ROWS = 700
 _WANTED_UNITS = 16  # work is cut by shape alone, so that results do not depend on the thread count
 
 
@@ -89,19 +91,19 @@ def _left_operand(program: Program, a: Value, summed: int) -> Value:
     return _over_memory(program, a)
 
 
-def _panels(program: Program, b: Value, batch: int, tile: Tile, reuse: int) -> Value:
-    """`b` as [batch..., panel, summed..., column], copied into that order unless it can be read in place."""
+def _right_operand(program: Program, b: Value, batch: int, tile: Tile, rows: int) -> Value:
+    """`b` itself if the kernel can read it where it is; else a copy, as [batch..., panel, summed..., column]."""
+    loops, index = _offsets(b)
+    strides = [index.stride(loop) for loop in loops[batch:]]
+    if same(strides[-1], 1) and all(stride is not None for stride in strides):
+        # A copy is free if it is made once for many calls or turns, and repays itself over many rows.
+        once = program.is_steady(b) or b.block.depth < program.current.depth
+        small = hint(math.prod(b.shape[batch:])) <= _SMALL_OPERAND
+        if same(b.shape[-1], tile.columns) or (not once and (small or rows < _MANY_ROWS)):
+            return _over_memory(program, b)
     count = ceil_divide(b.shape[-1], tile.columns)
     padded = arrays.pad(b, (0,) * b.ndim, (*b.shape[:-1], count * tile.columns))
-    panels = arrays.move_axis(arrays.reshape(padded, (*b.shape[:-1], count, tile.columns)), -2, batch)
-    loops, index = _offsets(panels)
-    strides = [index.stride(loop) for loop in loops[batch + 1 :]]
-    in_place = padded is b and same(strides[-1], 1) and all(stride is not None for stride in strides)
-    # Rows that are far apart crowd into a few cache sets, which matters once they are read often.
-    spread = max(abs(hint(strides[-2] or 0)), 1) * b.dtype.itemsize if len(strides) > 1 else 0
-    if in_place and (spread <= 512 or reuse <= 8 or hint(b.size) <= 8192):
-        return _over_memory(program, panels)
-    return _stored(program, panels)
+    return _stored(program, arrays.move_axis(arrays.reshape(padded, (*b.shape[:-1], count, tile.columns)), -2, batch))
 
 
 def _as_reduction(a: Value, b: Value, batch: int, summed: int) -> Value:
@@ -132,7 +134,7 @@ def expand_contraction(program: Program, a: Value, b: Value, batch: int, summed:
         return _as_reduction(a, b, batch, summed)
     b = arrays.reshape(b, (*b.shape[: batch + summed], columns))
     loops, index = _offsets(b)
-    if rows == 1 and same(index.stride(loops[-2]), 1):
+    if rows == 1 and same(index.stride(loops[-2]), 1) and not program.is_steady(b):
         return arrays.reshape(_as_reduction(a, b, batch, summed), shape)
     tile = choose_tile(row_extents, columns, a.dtype.itemsize, machine)
     units = hint(math.prod(lead)) * math.ceil(rows / (4 * tile.rows)) * math.ceil(hint(columns) / tile.columns)
@@ -143,7 +145,7 @@ def expand_contraction(program: Program, a: Value, b: Value, batch: int, summed:
         a = arrays.move_axis(arrays.reshape(a, arrays.replaced(a.shape, a.ndim - summed, *cut)), a.ndim - summed, 0)
         b = arrays.move_axis(arrays.reshape(b, arrays.replaced(b.shape, batch, *cut)), batch, 0)
         batch += 1
-    operands = [_left_operand(program, a, summed), _panels(program, b, batch, tile, math.ceil(rows / tile.rows))]
+    operands = [_left_operand(program, a, summed), _right_operand(program, b, batch, tile, rows)]
     product_shape = (*a.shape[: a.ndim - summed], columns)
     product = program.apply(p.TILED_CONTRACT, operands, product_shape, a.dtype, batch=batch, summed=summed, tile=tile)
     return arrays.reshape(product if same(parts, 1) else arrays.reduce(product, "add", [0]), shape)

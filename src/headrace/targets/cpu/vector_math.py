@@ -24,10 +24,10 @@ def _polynomial(x: Vector, coefficients: Sequence[float]) -> Vector:
 
 
 @functools.cache
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> list[Any]:
-    """Coefficients of the polynomial through the function's values at the Chebyshev points."""
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, (low, high))
-    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+def _fit(function: Callable[[float], float], low: float, high: float, degree: int, centre: float = 0) -> list[Any]:
+    """The polynomial in `x - centre` through the function's values at the Chebyshev points."""
+    points = (low + high) / 2 + (high - low) / 2 * np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))
+    return np.linalg.solve(np.vander(points - centre, increasing=True), [function(x) for x in points]).tolist()
 
 
 def _clamp(x: Vector, low: float, high: float) -> Vector:
@@ -111,17 +111,33 @@ def _erf_over_x(square: float) -> float:
     return math.erf(math.sqrt(square)) / math.sqrt(square)
 
 
-def _log_erfc(x: float) -> float:
-    return math.log(math.erfc(x + 2.5))
+def _scaled_erfc(t: float) -> float:
+    x = 2 / t - 2
+    return math.erfc(x) * math.exp(x * x) / t
+
+
+def _erfc_of_size(size: Vector) -> Vector:
+    """`exp(-x*x)` times a function that is smooth in `t`. The square's rounding error is put back."""
+    size = BASIC["minimum"](size, size.like(10.5))
+    t, square = size.like(2) / (size + 2), size * size
+    smooth = _polynomial(t - 0.5, _fit(_scaled_erfc, 0.16, 1.0, 9, 0.5)) * t
+    exponent, q = _reduced_exp(-square)
+    return _scaled(smooth.fused(q - size.intrinsic("fma", size, -square) * (q + 1), smooth), exponent)
+
+
+def erfc(x: Vector) -> Vector:
+    if x.dtype != FLOAT32:
+        return _from_c_library("erfc", x)
+    tail = _erfc_of_size(abs(x))
+    return (x < 0).select(x.like(2) - tail, tail)
 
 
 def erf(x: Vector) -> Vector:
     if x.dtype != FLOAT32:
         return _from_c_library("erf", x)
-    size = BASIC["minimum"](abs(x), x.like(4.0))
+    size = abs(x)
     near = size * _polynomial(size * size, _fit(_erf_over_x, 0.0, 1.0, 6))
-    far = -_moderate_expm1(_polynomial(size - 2.5, _fit(_log_erfc, -1.5, 1.5, 8)))
-    return (size < 1).select(near, far).intrinsic("copysign", x)
+    return (size < 1).select(near, x.like(1) - _erfc_of_size(size)).intrinsic("copysign", x)
 
 
 def _sine(x: Vector, name: str) -> Vector:
@@ -178,9 +194,9 @@ def _from_c_library(name: str, *args: Vector) -> Vector:
     return Vector(code, lane.following[0], x.dtype, x.lanes)
 
 
-_RARE = ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh", "erfc")
+_RARE = ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh")
 TRANSCENDENTAL: dict[str, Any] = {
-    **{"exp": exp, "expm1": expm1, "log": log, "log1p": log1p, "tanh": tanh, "erf": erf, "power": power},
+    **{"exp": exp, "expm1": expm1, "log": log, "log1p": log1p, "tanh": tanh, "erf": erf, "erfc": erfc, "power": power},
     **{name: functools.partial(_sine, name=name) for name in ("sin", "cos")},
     **{name: functools.partial(_from_c_library, name) for name in _RARE},
 }

@@ -271,6 +271,7 @@ BASIC: dict[str, Any] = {
     **{"less": Vector.__lt__, "less_equal": Vector.__le__, "equal": Vector.equal, "not_equal": Vector.not_equal},
     **{"and": Vector.__and__, "or": Vector.__or__, "xor": Vector.__xor__, "not": Vector.__invert__},
     "select": Vector.select,
+    "multiply_add": Vector.fused,
     "maximum": lambda a, b: _extreme(a, b, True),
     "minimum": lambda a, b: _extreme(a, b, False),
     "shift_left": lambda x, count: x << _shift_count(count),

@@ -1,0 +1,74 @@
+"""tf.profiler.experimental: records what `headrace profile` does."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from headrace.core import errors
+from headrace.runtime import profiling
+
+_logdir: Path | None = None
+
+
+class ProfilerOptions(NamedTuple):
+    """The levels choose among Google's tracers. headrace has one, which always records kernels and host ops."""
+
+    host_tracer_level: int = 2
+    python_tracer_level: int = 0
+    device_tracer_level: int = 1
+    delay_ms: int | None = None
+
+
+def start(logdir: Any, options: ProfilerOptions | None = None) -> None:
+    """Starts timing every kernel and host op."""
+    global _logdir
+    if profiling.current is not None:
+        raise errors.AlreadyExistsError(None, None, "A profile is already being taken")
+    _logdir, profiling.current = Path(os.fspath(logdir)), profiling.Profile()
+
+
+def stop(save: bool = True) -> None:
+    """Writes `trace.json`, which Perfetto opens, and `kernels.txt` under `logdir/plugins/profile`."""
+    global _logdir
+    profile, logdir = profiling.current, _logdir
+    if profile is None or logdir is None:
+        raise errors.UnavailableError(None, None, "No profile has been started")
+    profiling.current = _logdir = None
+    if save:
+        folder = logdir / "plugins" / "profile" / f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_{time.time_ns() % 10**9:09}"
+        folder.mkdir(parents=True)
+        profile.write_trace(folder / "trace.json")
+        (folder / "kernels.txt").write_text(profile.table(len(profile.totals)) + "\n", encoding="utf-8")
+
+
+class Profile:
+    """Takes a profile for the length of a `with` block."""
+
+    def __init__(self, logdir: Any, options: ProfilerOptions | None = None) -> None:
+        self._arguments = logdir, options
+
+    def __enter__(self) -> None:
+        start(*self._arguments)
+
+    def __exit__(self, *exception: object) -> None:
+        stop()
+
+
+class Trace:
+    """Shows a `with` block as a span of the trace. Keywords join its name."""
+
+    def __init__(self, name: str, **kwargs: Any) -> None:
+        self._name, self._metadata = name, kwargs
+
+    def set_metadata(self, **kwargs: Any) -> None:
+        self._metadata |= kwargs
+
+    def __enter__(self) -> "Trace":
+        self._began = time.perf_counter()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if profiling.current is not None:
+            details = [f"{key}={value}" for key, value in self._metadata.items() if not key.startswith("_")]
+            profiling.current.add(profiling.Activity(" ".join([self._name, *details])), self._began)

@@ -1,0 +1,3 @@
+"""tf.profiler."""
+
+NAMES = {"profiler.experimental": {"api.profiler": "Profile ProfilerOptions Trace start stop"}}
