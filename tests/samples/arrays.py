@@ -169,3 +169,50 @@ def scans(draw):
     yield dict(x=draw(3, 18), axis=np.int32(0))
     yield dict(x=draw(2, 4), axis=np.int32(-1), exclusive=True, reverse=True)
     yield Bad(x=draw(2), axis=np.int32(1))
+
+
+HOST_OPS.update(["CumulativeLogsumexp", "Timestamp"])
+simple("ShapeN", lambda d: dict(input=[d(2, 3), d()], out_type="int64"))
+simple("EuclideanNorm", lambda d: dict(input=d(3, 4, 5), axis=ints(0, -1)), lambda d: Bad(input=d(3), axis=ints(1)))
+simple(
+    "CumulativeLogsumexp",
+    lambda d: dict(x=d(3, 6), axis=np.int32(1)),
+    lambda d: dict(x=d(4, 2), axis=np.int32(-2), reverse=True),
+    lambda d: Rough(x=d(5), axis=np.int32(0), exclusive=True),
+)
+simple(
+    "MirrorPad",
+    lambda d: dict(input=d(3, 4), paddings=ints([2, 1], [0, 3]), mode="REFLECT"),
+    lambda d: dict(input=d(2, 3), paddings=ints([2, 2], [0, 0]), mode="SYMMETRIC"),
+    lambda d: Bad(input=d(2), paddings=ints([2, 0]), mode="REFLECT"),
+)
+simple(
+    "MirrorPadGrad",
+    lambda d: dict(input=d(6, 7), paddings=ints([2, 1], [0, 3]), mode="REFLECT"),
+    lambda d: dict(input=d(6), paddings=ints([2, 2]), mode="SYMMETRIC"),
+    lambda d: Bad(input=d(2), paddings=ints([2, 1]), mode="REFLECT"),
+)
+simple(
+    "Roll",
+    lambda d: dict(input=d(3, 5), shift=ints(-7, 1, 4), axis=ints(1, 0, -1)),
+    lambda d: dict(input=d(0, 2), shift=np.int32(1), axis=np.int32(0)),
+    lambda d: Bad(input=d(3), shift=ints(1, 2), axis=ints(0)),
+)
+simple(
+    "ReverseSequence",
+    lambda d: dict(input=d(4, 2, 3), seq_lengths=ints(4, 0, 2), seq_dim=0, batch_dim=2),
+    lambda d: Bad(input=d(1, 2), seq_lengths=ints(3), seq_dim=1),
+)
+simple(
+    "UnravelIndex",
+    lambda d: dict(indices=d.array([0, 23, 7]), dims=d.array([2, 3, 4])),
+    lambda d: dict(indices=d.array(5), dims=d.array([2, 3])),
+    lambda d: Bad(indices=d.array(6), dims=d.array([2, 3])),
+)
+
+
+@samples("Select")
+def select_rows(draw):
+    for shape in [(), (3,), (3, 4)]:
+        yield dict(condition=np.asarray(draw.rng.random(shape) < 0.5), x=draw(3, 4), y=draw(3, 4))
+    yield Bad(condition=np.ones(4, bool), x=draw(3, 4), y=draw(3, 4))

@@ -2,10 +2,10 @@ import numpy as np
 
 from samples import HOST_OPS, Bad, BadOnlyHere, Departs, Rough, samples
 
-HOST_OPS.update("Complex ComplexAbs Imag Real".split())
+HOST_OPS.update("Angle Complex ComplexAbs Imag Real".split())
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -1.5, 1e-3, 40.0, -40.0, 200.0, -200.0, np.inf, -np.inf, np.nan]
-DOMAINS = {name: (0.1, 4) for name in ("Sqrt", "Rsqrt", "Log", "Log1p", "Reciprocal")}
+DOMAINS = {name: (0.1, 4) for name in ("Sqrt", "Rsqrt", "Log", "Log1p", "Reciprocal", "Inv")}
 DOMAINS |= {"Acosh": (1.1, 4), "Tan": (-1.2, 1.2)} | dict.fromkeys(("Asin", "Acos", "Atanh"), (-0.9, 0.9))
 
 
@@ -25,14 +25,14 @@ def unary(name):
 samples(
     *"""Abs Neg Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh
     Cosh Tanh Asinh Acosh Atanh Erf Erfc Sigmoid Floor Ceil Rint Round IsNan IsInf IsFinite
-    LogicalNot Invert ZerosLike OnesLike""".split()
+    Inv PopulationCount LogicalNot Invert ZerosLike OnesLike""".split()
 )(unary("x"))
 samples("Relu", "Relu6", "Elu", "Selu", "Softplus", "Softsign", "LeakyRelu")(unary("features"))
-samples("Conj", "Identity", "StopGradient", "Shape", "Size", "Rank")(unary("input"))
+samples("Conj", "Identity", "StopGradient", "Shape", "Size", "Rank", "Snapshot", "GuaranteeConst")(unary("input"))
 
 
 @samples(
-    *"""Add AddV2 Sub Mul RealDiv Div FloorDiv TruncateDiv FloorMod TruncateMod Maximum Minimum DivNoNan
+    *"""Add AddV2 Sub Mul RealDiv Div FloorDiv TruncateDiv FloorMod Mod TruncateMod Maximum Minimum DivNoNan
     MulNoNan Atan2 SquaredDifference BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift
     LogicalAnd LogicalOr Less LessEqual Greater GreaterEqual Equal NotEqual""".split()
 )
@@ -44,7 +44,7 @@ def binary(draw):
     if draw.dtype.kind == "f" and draw.dtype.itemsize > 2 and draw.op_name != "TruncateDiv":
         yield Rough(x=draw.array(EDGES)[:, None], y=draw.array([0.0, 1.0, -2.0, np.inf, np.nan]))
     if draw.dtype.kind in "iu" and draw.op_name.endswith(("Div", "Mod")):
-        yield (BadOnlyHere if "Truncate" in draw.op_name else Bad)(x=draw(3), y=draw.array([1, 0, 2]))
+        yield (BadOnlyHere if draw.op_name.startswith(("Truncate", "Mod")) else Bad)(x=draw(3), y=draw.array([1, 0, 2]))
 
 
 @samples("Pow")
@@ -83,7 +83,7 @@ def bitcast(draw):
         yield Rough(input=draw(3, *[8 // draw.dtype.itemsize] * (draw.dtype.itemsize < 8)), type="int64")
 
 
-@samples("Real", "Imag", "ComplexAbs")
+@samples("Angle", "Real", "Imag", "ComplexAbs")
 def complex_parts(draw):
     yield {"x" if draw.op_name == "ComplexAbs" else "input": draw(4), "Tout": draw(1).real.dtype.name}
 
@@ -97,3 +97,27 @@ def make_complex(draw):
 def check_numerics(draw):
     yield dict(tensor=draw(5), message="fine")
     yield Bad(tensor=draw.array([1, np.nan]), message="not fine")
+
+
+@samples("Xlogy", "Xlog1py", "Xdivy")
+def guarded_products(draw):
+    yield dict(x=draw(3, 17), y=draw(17, low=0.5))
+    yield dict(x=draw.array([0, 0, 1]), y=draw(3, low=0.5))
+    if draw.is_float:
+        yield Rough(x=draw.array([[0], [2]]), y=draw.array([0, -1, -2, np.inf, np.nan]))
+
+
+@samples("NextAfter")
+def next_after(draw):
+    yield Rough(x1=draw.array(EDGES)[:, None], x2=draw.array(EDGES))
+
+
+@samples("ClipByValue")
+def clip(draw):
+    yield dict(t=draw(3, 7), clip_value_min=draw.array(1), clip_value_max=draw(3, 7, low=1.5))
+    yield Bad(t=draw(3, 2), clip_value_min=draw(2), clip_value_max=draw())
+
+
+@samples("ApproximateEqual")
+def approximately_equal(draw):
+    yield dict(x=draw(9), y=draw(9), tolerance=2.0)

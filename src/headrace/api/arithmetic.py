@@ -1,7 +1,10 @@
 """tf.math and tf.bitwise: functions that work element by element."""
 
-from collections.abc import Callable
+import builtins
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import numpy as np
 
 from headrace.api.operators import absolute, same_type, truediv
 from headrace.core import dtypes
@@ -9,6 +12,7 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor
+from headrace.core.tensor import is_tensor
 
 Function = Callable[..., Any]
 
@@ -19,7 +23,8 @@ def _named(function: Function, public: str, doc: str) -> Function:
     return function
 
 
-def _unary(public: str, op_name: str, what: str) -> Function:
+def unary_function(public: str, op_name: str, what: str) -> Function:
+    """The public function for an op of one input."""
     call = getattr(raw, op_name)
 
     def function(x: Any, name: str | None = None) -> Any:
@@ -38,39 +43,39 @@ def _binary(public: str, op_name: str, what: str) -> Function:
 
 
 abs = absolute
-negative = _unary("negative", "Neg", "-x")
-sign = _unary("sign", "Sign", "-1, 0 or 1")
-square = _unary("square", "Square", "x * x")
-sqrt = _unary("sqrt", "Sqrt", "The square root")
-rsqrt = _unary("rsqrt", "Rsqrt", "1 / sqrt(x)")
-reciprocal = _unary("reciprocal", "Reciprocal", "1 / x")
-exp = _unary("exp", "Exp", "e ** x")
-expm1 = _unary("expm1", "Expm1", "exp(x) - 1, accurate near zero")
-log = _unary("log", "Log", "The natural logarithm")
-log1p = _unary("log1p", "Log1p", "log(1 + x), accurate near zero")
-sin = _unary("sin", "Sin", "The sine")
-cos = _unary("cos", "Cos", "The cosine")
-tan = _unary("tan", "Tan", "The tangent")
-asin = _unary("asin", "Asin", "The inverse sine")
-acos = _unary("acos", "Acos", "The inverse cosine")
-atan = _unary("atan", "Atan", "The inverse tangent")
-sinh = _unary("sinh", "Sinh", "The hyperbolic sine")
-cosh = _unary("cosh", "Cosh", "The hyperbolic cosine")
-tanh = _unary("tanh", "Tanh", "The hyperbolic tangent")
-asinh = _unary("asinh", "Asinh", "The inverse hyperbolic sine")
-acosh = _unary("acosh", "Acosh", "The inverse hyperbolic cosine")
-atanh = _unary("atanh", "Atanh", "The inverse hyperbolic tangent")
-erf = _unary("erf", "Erf", "The error function")
-erfc = _unary("erfc", "Erfc", "1 - erf(x), accurate for large x")
-sigmoid = _unary("sigmoid", "Sigmoid", "1 / (1 + exp(-x))")
-floor = _unary("floor", "Floor", "The largest whole number that is not above")
-ceil = _unary("ceil", "Ceil", "The smallest whole number that is not below")
-rint = _unary("rint", "Rint", "The nearest whole number, with ties to even")
-is_nan = _unary("is_nan", "IsNan", "Whether it is NaN")
-is_inf = _unary("is_inf", "IsInf", "Whether it is infinite")
-is_finite = _unary("is_finite", "IsFinite", "Whether it is neither NaN nor infinite")
-logical_not = _unary("logical_not", "LogicalNot", "not x")
-invert = _unary("invert", "Invert", "Every bit flipped")
+negative = unary_function("negative", "Neg", "-x")
+sign = unary_function("sign", "Sign", "-1, 0 or 1")
+square = unary_function("square", "Square", "x * x")
+sqrt = unary_function("sqrt", "Sqrt", "The square root")
+rsqrt = unary_function("rsqrt", "Rsqrt", "1 / sqrt(x)")
+reciprocal = unary_function("reciprocal", "Reciprocal", "1 / x")
+exp = unary_function("exp", "Exp", "e ** x")
+expm1 = unary_function("expm1", "Expm1", "exp(x) - 1, accurate near zero")
+log = unary_function("log", "Log", "The natural logarithm")
+log1p = unary_function("log1p", "Log1p", "log(1 + x), accurate near zero")
+sin = unary_function("sin", "Sin", "The sine")
+cos = unary_function("cos", "Cos", "The cosine")
+tan = unary_function("tan", "Tan", "The tangent")
+asin = unary_function("asin", "Asin", "The inverse sine")
+acos = unary_function("acos", "Acos", "The inverse cosine")
+atan = unary_function("atan", "Atan", "The inverse tangent")
+sinh = unary_function("sinh", "Sinh", "The hyperbolic sine")
+cosh = unary_function("cosh", "Cosh", "The hyperbolic cosine")
+tanh = unary_function("tanh", "Tanh", "The hyperbolic tangent")
+asinh = unary_function("asinh", "Asinh", "The inverse hyperbolic sine")
+acosh = unary_function("acosh", "Acosh", "The inverse hyperbolic cosine")
+atanh = unary_function("atanh", "Atanh", "The inverse hyperbolic tangent")
+erf = unary_function("erf", "Erf", "The error function")
+erfc = unary_function("erfc", "Erfc", "1 - erf(x), accurate for large x")
+sigmoid = unary_function("sigmoid", "Sigmoid", "1 / (1 + exp(-x))")
+floor = unary_function("floor", "Floor", "The largest whole number that is not above")
+ceil = unary_function("ceil", "Ceil", "The smallest whole number that is not below")
+rint = unary_function("rint", "Rint", "The nearest whole number, with ties to even")
+is_nan = unary_function("is_nan", "IsNan", "Whether it is NaN")
+is_inf = unary_function("is_inf", "IsInf", "Whether it is infinite")
+is_finite = unary_function("is_finite", "IsFinite", "Whether it is neither NaN nor infinite")
+logical_not = unary_function("logical_not", "LogicalNot", "not x")
+invert = unary_function("invert", "Invert", "Every bit flipped")
 subtract = _binary("subtract", "Sub", "x - y")
 multiply = _binary("multiply", "Mul", "x * y")
 realdiv = _binary("realdiv", "RealDiv", "x / y of floats")
@@ -83,6 +88,9 @@ maximum = _binary("maximum", "Maximum", "The larger value")
 minimum = _binary("minimum", "Minimum", "The smaller value")
 squared_difference = _binary("squared_difference", "SquaredDifference", "(x - y) ** 2")
 multiply_no_nan = _binary("multiply_no_nan", "MulNoNan", "x * y, and 0 where y is 0")
+xlogy = _binary("xlogy", "Xlogy", "x * log(y), and 0 where x is 0")
+xlog1py = _binary("xlog1py", "Xlog1py", "x * log(1 + y), and 0 where x is 0")
+xdivy = _binary("xdivy", "Xdivy", "x / y, and 0 where x is 0")
 less = _binary("less", "Less", "x < y")
 less_equal = _binary("less_equal", "LessEqual", "x <= y")
 greater = _binary("greater", "Greater", "x > y")
@@ -107,6 +115,31 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Any:
         return x  # a variable stays one
     x = convert_to_tensor(x)
     return x if x.dtype is dtype else raw.Cast(x, DstT=dtype, name=name)
+
+
+def _nearest_inside(limit: Any, dtype: dtypes.DType) -> Any:
+    """The value of `dtype` that is nearest to `limit` without being further from zero."""
+    rounded = dtype.numpy.type(limit)
+    return (
+        rounded if builtins.abs(float(rounded)) <= builtins.abs(limit) else np.nextafter(rounded, dtype.numpy.type(0))
+    )
+
+
+def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Any:
+    """Casts after limiting the values to the range of `dtype`."""
+    x, dtype = convert_to_tensor(value), dtypes.as_dtype(dtype)
+    if x.dtype.is_complex and dtype.is_complex:
+        return complex(saturate_cast(real(x), dtype.real_dtype), saturate_cast(imag(x), dtype.real_dtype), name)
+    x = real(x)
+    (low, high), (own_low, own_high) = (
+        [(int if kind.is_integer else float)(limit) for limit in (kind.min, kind.max)]
+        for kind in (dtype.real_dtype, x.dtype)
+    )
+    if own_low < low:
+        x = maximum(x, _nearest_inside(low, x.dtype))
+    if own_high > high:
+        x = minimum(x, _nearest_inside(high, x.dtype))
+    return cast(x, dtype, name)
 
 
 def bitcast(input: Any, type: Any, name: str | None = None) -> Any:
@@ -158,7 +191,8 @@ def log_sigmoid(x: Any, name: str | None = None) -> Any:
 
 def add_n(inputs: Any, name: str | None = None) -> Any:
     """The sum of a list of tensors of one shape."""
-    if not isinstance(inputs, list | tuple) or not inputs:
+    inputs = list(inputs) if isinstance(inputs, Iterable) and not is_tensor(inputs) else []
+    if not inputs:
         raise ValueError("inputs must be a list of at least one tensor")
     return raw.AddN([convert_to_tensor(x) for x in inputs], name=name)
 
@@ -197,3 +231,30 @@ def conj(x: Any, name: str | None = None) -> Any:
     """The complex conjugate."""
     x = convert_to_tensor(x)
     return raw.Conj(x, name=name) if x.dtype.is_complex else x
+
+
+def angle(input: Any, name: str | None = None) -> Any:
+    """The angle from the positive real axis."""
+    x = convert_to_tensor(input)
+    if x.dtype.is_complex:
+        return raw.Angle(x, Tout=x.dtype.real_dtype, name=name)
+    return raw.Mul(cast(x < 0, x.dtype), np.pi, name=name)
+
+
+def reciprocal_no_nan(x: Any, name: str | None = None) -> Any:
+    """1 / x, and 0 where x is 0."""
+    return raw.DivNoNan(1, convert_to_tensor(x), name=name)
+
+
+def nextafter(x1: Any, x2: Any, name: str | None = None) -> Any:
+    """The float next to `x1` in the direction of `x2`."""
+    return raw.NextAfter(x1, x2, name=name)
+
+
+def accumulate_n(inputs: Any, shape: Any = None, tensor_dtype: Any = None, name: str | None = None) -> Any:
+    """The sum of a list of tensors, which must have this shape and dtype if they are given."""
+    total = add_n(inputs, name)
+    if tensor_dtype is not None and total.dtype != tensor_dtype:
+        raise TypeError(f"The inputs are {total.dtype.name}, but tensor_dtype is {tensor_dtype!r}")
+    total.set_shape(shape)
+    return total

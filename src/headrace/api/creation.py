@@ -140,6 +140,16 @@ def shape(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     )
 
 
+def shape_n(input: Any, out_type: Any = dtypes.int32, name: str | None = None) -> list[Any]:
+    """The shape of each tensor of a list."""
+    return [shape(x, out_type, name) for x in input]
+
+
+def timestamp(name: str | None = None) -> Any:
+    """The seconds since 1970 at the moment that it runs."""
+    return raw.Timestamp(name=name)
+
+
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     """The number of elements."""
     return raw.Prod(shape(input, out_type), 0, name=name or "Size")

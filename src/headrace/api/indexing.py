@@ -15,6 +15,17 @@ class Unique(NamedTuple):
     idx: Any
 
 
+class UniqueWithCounts(NamedTuple):
+    y: Any
+    idx: Any
+    count: Any
+
+
+class ApproxTopK(NamedTuple):
+    values: Any
+    indices: Any
+
+
 class TopKV2(NamedTuple):
     values: Any
     indices: Any
@@ -68,7 +79,6 @@ def gather_nd(
     params: Any, indices: Any, batch_dims: int = 0, name: str | None = None, bad_indices_policy: str = ""
 ) -> Any:
     """The slices of `params` at the coordinates along the last axis of `indices`."""
-    _refuse_policy(bad_indices_policy)
     indices = convert_to_tensor(indices)
     if batch_dims:
         outer = creation.shape(indices, indices.dtype)[:-1]
@@ -79,31 +89,31 @@ def gather_nd(
             for axis in range(batch_dims)
         ]
         indices = shaping.concat([shaping.stack(places, -1), indices], -1)
-    return raw.GatherNd(params, indices, name=name)
-
-
-def _refuse_policy(policy: str) -> None:
-    if policy not in ("", "DEFAULT", "ERROR"):
-        raise NotImplementedError(f"bad_indices_policy={policy!r} is not implemented")
+    return raw.GatherNd(params, indices, bad_indices_policy=bad_indices_policy, name=name)
 
 
 def scatter_nd(indices: Any, updates: Any, shape: Any, bad_indices_policy: str = "", name: str | None = None) -> Any:
     """Zeros of `shape`, with `updates` added at `indices`."""
-    _refuse_policy(bad_indices_policy)
-    return raw.ScatterNd(indices, updates, shape, name=name)
+    return raw.ScatterNd(indices, updates, shape, bad_indices_policy=bad_indices_policy, name=name)
 
 
 def _tensor_scatter(kind: str) -> Any:
     def scatter(tensor: Any, indices: Any, updates: Any, bad_indices_policy: str = "", name: str | None = None) -> Any:
         """A copy of `tensor`, with `updates` combined into it at `indices`."""
-        _refuse_policy(bad_indices_policy)
-        return getattr(raw, f"TensorScatter{kind}")(convert_to_tensor(tensor), indices, updates, name=name)
+        return getattr(raw, f"TensorScatter{kind}")(
+            convert_to_tensor(tensor), indices, updates, bad_indices_policy=bad_indices_policy, name=name
+        )
 
     scatter.__name__ = scatter.__qualname__ = f"tensor_scatter_nd_{kind.lower()}"
     return scatter
 
 
-tensor_scatter_nd_update, tensor_scatter_nd_add, tensor_scatter_nd_sub = map(_tensor_scatter, ("Update", "Add", "Sub"))
+def tensor_scatter_nd_update(tensor: Any, indices: Any, updates: Any, name: str | None = None) -> Any:
+    """A copy of `tensor`, with `updates` in place of the slices at `indices`."""
+    return raw.TensorScatterUpdate(convert_to_tensor(tensor), indices, updates, name=name)
+
+
+tensor_scatter_nd_add, tensor_scatter_nd_sub = map(_tensor_scatter, ("Add", "Sub"))
 tensor_scatter_nd_max, tensor_scatter_nd_min = map(_tensor_scatter, ("Max", "Min"))
 
 
@@ -182,32 +192,99 @@ def in_top_k(targets: Any, predictions: Any, k: Any, name: str | None = None) ->
     return raw.InTopKV2(predictions, targets, k, name=name)
 
 
+def _swapped_with_last(x: Any, axis: Any) -> Any:
+    axis = constant_value(axis)
+    if axis is None or x.ndim == 0 or (x.ndim is not None and not -x.ndim <= axis < x.ndim):
+        raise ValueError(f"axis must be a constant that names an axis of shape {x.shape}, but is {axis}")
+    if axis == -1 or axis + 1 == x.ndim:
+        return x
+    rank = creation.rank(x)
+    axes, axis = creation.range(rank), int(axis) % rank
+    return raw.Transpose(x, where(raw.Equal(axes, axis), rank - 1, where(raw.Equal(axes, rank - 1), axis, axes)))
+
+
+def _ordered(values: Any, axis: Any, direction: str) -> list[Any]:
+    """The sorted values and their indices, with `axis` last. NaN ranks highest, and equal values keep their order."""
+    if direction not in ("ASCENDING", "DESCENDING"):
+        raise ValueError(f"direction must be 'ASCENDING' or 'DESCENDING', not {direction!r}")
+    x = _swapped_with_last(convert_to_tensor(values), axis)
+    length = creation.shape(x)[-1]
+    if direction == "DESCENDING":
+        return raw.TopKV2(x, length)
+    ranked, places = raw.TopKV2(raw.ReverseV2(x, [-1]), length)
+    return [raw.ReverseV2(ranked, [-1]), length - 1 - raw.ReverseV2(places, [-1])]
+
+
 def argsort(
     values: Any, axis: int = -1, direction: str = "ASCENDING", stable: bool = False, name: str | None = None
 ) -> Any:
     """The indices that would sort an axis. Equal elements keep their order."""
-    if direction not in ("ASCENDING", "DESCENDING"):
-        raise ValueError(f"direction must be 'ASCENDING' or 'DESCENDING', not {direction!r}")
-    x = convert_to_tensor(values)
-    if direction == "ASCENDING":
-        x = ~x if x.dtype.is_integer else -x
-    order = _swapping_last(x, axis)
-    x = raw.Transpose(x, order)
-    return raw.Transpose(top_k(x, creation.shape(x)[-1]).indices, order, name=name)
-
-
-def _swapping_last(x: Any, axis: int) -> list[int]:
-    order = list(range(x.ndim))
-    order[axis], order[-1] = order[-1], order[axis]
-    return order
+    return _swapped_with_last(_ordered(values, axis, direction)[1], axis)
 
 
 def sort(values: Any, axis: int = -1, direction: str = "ASCENDING", name: str | None = None) -> Any:
     """The values, sorted along an axis."""
-    x = convert_to_tensor(values)
-    order = _swapping_last(x, axis)
-    x = raw.Transpose(x, order)
-    return raw.Transpose(raw.GatherV2(x, argsort(x, -1, direction), -1, batch_dims=x.ndim - 1), order, name=name)
+    return _swapped_with_last(_ordered(values, axis, direction)[0], axis)
+
+
+def approx_top_k(
+    input: Any,
+    k: int,
+    reduction_dimension: int = -1,
+    recall_target: float = 0.95,
+    is_max_k: bool = True,
+    reduction_input_size_override: int = -1,
+    aggregate_to_topk: bool = True,
+    name: str | None = None,
+) -> ApproxTopK:
+    """The `k` largest or smallest entries along an axis, and their indices. They are exact, which meets any recall."""
+    if not 0 < recall_target <= 1:
+        raise ValueError(f"recall_target must be above 0 and at most 1, not {recall_target}")
+    x = _swapped_with_last(convert_to_tensor(input), reduction_dimension)
+    values, indices = top_k(x if is_max_k else -x, k, name=name)
+    return ApproxTopK(*[_swapped_with_last(y, reduction_dimension) for y in (values if is_max_k else -values, indices)])
+
+
+def _approximately(public: str, is_max_k: bool) -> Any:
+    def best(
+        operand: Any,
+        k: int,
+        reduction_dimension: int = -1,
+        recall_target: float = 0.95,
+        reduction_input_size_override: int = -1,
+        aggregate_to_topk: bool = True,
+        name: str | None = None,
+    ) -> ApproxTopK:
+        """The `k` most extreme entries along an axis, and their indices, as from tf.approx_top_k."""
+        return approx_top_k(operand, k, reduction_dimension, recall_target, is_max_k, name=name)
+
+    best.__name__ = best.__qualname__ = public
+    return best
+
+
+approx_max_k, approx_min_k = _approximately("approx_max_k", True), _approximately("approx_min_k", False)
+
+
+def searchsorted(
+    sorted_sequence: Any, values: Any, side: str = "left", out_type: Any = dtypes.int32, name: str | None = None
+) -> Any:
+    """Where each value would go in its sorted row: before its equals, or after them with `side="right"`."""
+    if side not in ("left", "right"):
+        raise ValueError(f"side must be 'left' or 'right', not {side!r}")
+    rows, values = same_type(sorted_sequence, values)
+    matrices = [raw.Reshape(x, [raw.Prod(creation.shape(x)[:-1], 0), creation.shape(x)[-1]]) for x in (rows, values)]
+    found = (raw.LowerBound if side == "left" else raw.UpperBound)(*matrices, out_type=out_type)
+    return raw.Reshape(found, creation.shape(values), name=name)
+
+
+def unique_with_counts(x: Any, out_idx: Any = dtypes.int32, name: str | None = None) -> UniqueWithCounts:
+    """What tf.unique gives, and how often each distinct value occurs."""
+    return UniqueWithCounts(*raw.UniqueWithCounts(x, out_idx=out_idx, name=name))
+
+
+def unravel_index(indices: Any, dims: Any, name: str | None = None) -> Any:
+    """The coordinates, one row for each axis, of flat positions in a tensor of shape `dims`."""
+    return raw.UnravelIndex(indices, dims, name=name)
 
 
 def invert_permutation(x: Any, name: str | None = None) -> Any:

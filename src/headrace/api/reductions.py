@@ -16,14 +16,14 @@ def _axes(x: Any, axis: Any) -> Any:
     return creation.range(raw.Rank(x)) if x.ndim is None else list(range(x.ndim))
 
 
-def _reduction(op_name: str, what: str) -> Callable[..., Any]:
+def _reduction(op_name: str, what: str, public: str = "") -> Callable[..., Any]:
     call = getattr(raw, op_name)
 
     def reduce(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
         x = convert_to_tensor(input_tensor)
         return call(x, _axes(x, axis), keep_dims=bool(keepdims), name=name)
 
-    reduce.__name__ = reduce.__qualname__ = f"reduce_{op_name.lower()}"
+    reduce.__name__ = reduce.__qualname__ = f"reduce_{public or op_name.lower()}"
     reduce.__doc__ = f"{what} over the given axes, or over all."
     return reduce
 
@@ -32,6 +32,7 @@ reduce_sum, reduce_mean = _reduction("Sum", "The sum"), _reduction("Mean", "The 
 reduce_max, reduce_min = _reduction("Max", "The largest value"), _reduction("Min", "The smallest value")
 reduce_all, reduce_any = _reduction("All", "Whether all hold"), _reduction("Any", "Whether any holds")
 reduce_prod = _reduction("Prod", "The product")
+reduce_euclidean_norm = _reduction("EuclideanNorm", "The square root of the sum of squares", "euclidean_norm")
 
 
 def reduce_variance(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
@@ -86,6 +87,34 @@ def cumprod(x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = Fals
     return raw.Cumprod(x, axis, exclusive=exclusive, reverse=reverse, name=name)
 
 
+def cumulative_logsumexp(
+    x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
+) -> Any:
+    """log(cumsum(exp(x))) along an axis, without overflow."""
+    return raw.CumulativeLogsumexp(x, axis, exclusive=exclusive, reverse=reverse, name=name)
+
+
+def zero_fraction(value: Any, name: str | None = None) -> Any:
+    """The share of the elements that are zero, as float32."""
+    x = convert_to_tensor(value)
+    return reduce_mean(arithmetic.cast(raw.Equal(x, creation.zeros([], x.dtype)), dtypes.float32), name=name)
+
+
+def _neighbours(x: Any) -> tuple[Any, Any]:
+    flat = raw.Reshape(x, [-1])
+    return flat[:-1], flat[1:]
+
+
+def is_non_decreasing(x: Any, name: str | None = None) -> Any:
+    """Whether no element, in row-major order, is below the one before it."""
+    return reduce_all(raw.LessEqual(*_neighbours(x)), name=name)
+
+
+def is_strictly_increasing(x: Any, name: str | None = None) -> Any:
+    """Whether each element, in row-major order, is above the one before it."""
+    return reduce_all(raw.Less(*_neighbours(x)), name=name)
+
+
 def _by_segment(kind: str) -> Callable[..., Any]:
     def reduce(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Any:
         """Combines the rows of `data` that have the same id. Negative ids are left out."""
@@ -95,7 +124,9 @@ def _by_segment(kind: str) -> Callable[..., Any]:
     return reduce
 
 
-unsorted_segment_sum, unsorted_segment_max, unsorted_segment_min = map(_by_segment, ("Sum", "Max", "Min"))
+unsorted_segment_sum, unsorted_segment_max, unsorted_segment_min, unsorted_segment_prod = map(
+    _by_segment, ("Sum", "Max", "Min", "Prod")
+)
 
 
 def _on_values(function: Callable[[Any], Any], t: Any) -> Any:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from headrace.core import context
+from headrace.core import context, nest
 from headrace.core.context import state
 from headrace.core.graph import Operation
+from headrace.core.registry import raw
 
 _DEVICE = re.compile(
     r"(/?(job:\w+|replica:\d+|task:\d+|(physical_)?(device:)?[A-Za-z]\w*:(\d+|\*)|(device:)?(CPU|GPU|cpu|gpu))(?=/|$))*/?"
@@ -22,8 +23,12 @@ class name_scope:
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
             raise ValueError(f"A scope's name must be a string, not {name!r}")
-        self.name = name
+        self._name = name
         self._outer: list[str] = []
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     def __enter__(self) -> str:
         self._outer.append(state.name_scope)
@@ -67,3 +72,24 @@ def control_dependencies(control_inputs: Any) -> Iterator[None]:
         yield
     finally:
         graph.control_inputs = before
+
+
+def no_op(name: str | None = None) -> Any:
+    """An operation that does nothing; None when ops run eagerly."""
+    return raw.NoOp(name=name)
+
+
+def group(*inputs: Any, **kwargs: Any) -> Any:
+    """An operation that waits for all of `inputs`; None when ops run eagerly."""
+    if kwargs.keys() - {"name"}:
+        raise ValueError(f"tf.group takes only the keyword name, not {', '.join(kwargs)}")
+    with control_dependencies(nest.flatten(inputs, expand_composites=True) if state.graph else ()):
+        return no_op(kwargs.get("name") or "group_deps")
+
+
+def gated(tensors: Any, control_inputs: Any = None, name: str | None = None) -> Any:
+    """The same tensors, each ready only once all of them and `control_inputs` are."""
+    if state.graph is None:
+        return tensors
+    with control_dependencies([group(tensors, control_inputs)]):
+        return [x if x is None or isinstance(x, Operation) else raw.Identity(x, name=name) for x in tensors]

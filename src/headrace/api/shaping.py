@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from headrace.api import creation
+from headrace.api import creation, debugging
 from headrace.api.creation import as_shape_tensor
 from headrace.core import dtypes, nest, shapes
 from headrace.core.convert import convert_to_tensor
@@ -125,38 +125,43 @@ def reverse(tensor: Any, axis: Any, name: str | None = None) -> Any:
 def pad(tensor: Any, paddings: Any, mode: str = "CONSTANT", constant_values: Any = 0, name: str | None = None) -> Any:
     """Adds cells before and after each axis: a constant, or the tensor's mirror image."""
     x, mode = convert_to_tensor(tensor), mode.upper()
+    paddings = convert_to_tensor(paddings, dtype_hint=dtypes.int32)
+    paddings = raw.Reshape(paddings, [0, 2]) if paddings._dims == (0,) else paddings
     if mode == "CONSTANT":
-        paddings = convert_to_tensor(paddings, dtype_hint=dtypes.int32)
-        plain = isinstance(constant_values, int) and constant_values == 0
+        plain = constant_values is None or (isinstance(constant_values, int) and constant_values == 0)
         return raw.Pad(x, paddings, name=name) if plain else raw.PadV2(x, paddings, constant_values, name=name)
     if mode not in ("REFLECT", "SYMMETRIC"):
         raise ValueError(f"mode must be 'CONSTANT', 'REFLECT' or 'SYMMETRIC', not {mode!r}")
-    paddings, edge = raw.Cast(paddings, DstT=dtypes.int32), int(mode == "SYMMETRIC")
-    for axis in range(paddings._dims[0]):
-        extent = creation.shape(x)[axis]
-        places = creation.range(-paddings[axis, 0], extent + paddings[axis, 1])
-        mirrored = raw.SelectV2(
-            places < 0, -places - edge, raw.SelectV2(places < extent, places, 2 * extent - 2 + edge - places)
-        )
-        x = raw.GatherV2(x, mirrored, axis)
-    return x
+    return raw.MirrorPad(x, paddings, mode=mode, name=name)
 
 
 def roll(input: Any, shift: Any, axis: Any, name: str | None = None) -> Any:
     """Moves elements along axes, bringing those that fall off one end in at the other."""
-    x = convert_to_tensor(input)
-    for distance, along in zip(unstack(reshape(shift, [-1])), unstack(reshape(axis, [-1])), strict=True):
-        extent = creation.shape(x)[along]
-        x = raw.GatherV2(
-            x, (creation.range(extent) - raw.Cast(distance, DstT=dtypes.int32)) % raw.Maximum(extent, 1), along
-        )
-    return x
+    return raw.Roll(input, shift, axis, name=name)
+
+
+def reverse_sequence(
+    input: Any, seq_lengths: Any, seq_axis: Any = None, batch_axis: Any = None, name: str | None = None
+) -> Any:
+    """Reverses the first `seq_lengths[n]` steps of each sequence `n`."""
+    return raw.ReverseSequence(input, seq_lengths, seq_dim=seq_axis, batch_dim=batch_axis, name=name)
+
+
+def parallel_stack(values: Any, name: str = "parallel_stack") -> Any:
+    """Joins tensors along a new first axis."""
+    return raw.Pack(list(values), name=name)
+
+
+def guarantee_const(input: Any, name: str | None = None) -> Any:
+    """The same value, marked as one that never changes."""
+    return raw.GuaranteeConst(input, name=name)
 
 
 def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None = None) -> Any:
     """Repeats each element along an axis, or of the flattened tensor."""
     x, counts = convert_to_tensor(input), raw.Cast(repeats, DstT=dtypes.int32)
-    x, axis = (reshape(x, [-1]), 0) if axis is None else (x, _axis_in(axis, x.ndim))
+    x, axis = (reshape(x, [-1]), 0) if axis is None else (reshape(x, [1]) if x.ndim == 0 else x, axis)
+    axis = axis if x.ndim is None and axis >= 0 else _axis_in(axis, x.ndim or 0)
     shape = creation.shape(x)
     if counts._dims in ((), (1,)):
         count = reshape(counts, [])
@@ -164,6 +169,7 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None =
         return reshape(wide, concat([shape[:axis], [shape[axis] * count], shape[axis + 1 :]], 0), name)
     counts = broadcast_to(counts, shape[axis : axis + 1])
     total = raw.Sum(counts, 0)
+    debugging.assert_non_negative(counts, "repeats must not be negative")
     starts = raw.UnsortedSegmentSum(raw.OnesLike(counts), raw.Cumsum(counts, 0), total + 1)
     return raw.GatherV2(x, raw.Cumsum(starts[:-1], 0), axis, name=name)
 

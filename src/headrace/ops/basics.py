@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from typing import Any
 
 import numpy as np
@@ -55,8 +56,26 @@ def _pass_through(node: Any, *gradients: X) -> Any:
 
 
 _pass_through.takes_slices = True  # type: ignore[attr-defined]
-for _name, _gradient in {"Identity": _pass_through, "StopGradient": None}.items():
+for _name, _gradient in {
+    "Identity": _pass_through,
+    "StopGradient": None,
+    "Snapshot": _pass_through,
+    "GuaranteeConst": _pass_through,
+}.items():
     op(_name, "input: T -> output: T", like, _gradient, traced=lambda region, x: [x], **_FREE)(lambda x: x)
+
+
+def _refuse_gradient(node: Any, dy: X) -> Any:
+    raise LookupError(f"The gradient is disabled here: {node.attrs['message']}")
+
+
+@op("PreventGradient", "input: T -> output: T", like, _refuse_gradient, **_FREE)
+def _prevent_gradient(x: X, *, message: str = "") -> X:
+    return x
+
+
+op("NoOp", " -> ", lambda: None, **_FREE)(lambda: None)
+op("Timestamp", " -> ts: float64", scalar_shape, host=True, stateful=True)(lambda: time.time())
 
 
 def _identity_n_gradient(node: Any, *gradients: X) -> Any:
@@ -96,6 +115,17 @@ def _ensure_shape(x: X, *, shape: shapes.Shape) -> X:
 )
 def _shape(x: X, *, out_type: DType = dtypes.int32) -> X:
     return a.constant(x.shape, out_type.numpy)
+
+
+@op(
+    "ShapeN",
+    "input: N*T -> output: N*out_type",
+    lambda xs, **_: [(None if x.shape is None else len(x.shape),) for x in xs],
+    out_type=INDICES,
+    **_FREE,
+)
+def _shapes(xs: list[X], *, out_type: DType = dtypes.int32) -> list[X]:
+    return [_shape(x, out_type=out_type) for x in xs]
 
 
 @op("Size", "input: T -> output: out_type", scalar_shape, out_type=INDICES, **_FREE)

@@ -13,7 +13,7 @@ from headrace.core.dtypes import COMPLEX, FLOATS, INEXACT, INTEGERS, NUMBERS, RE
 from headrace.core.errors import Fault, UnimplementedError
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
-from headrace.ops.declare import X, broadcast_shape, conj, op, same_shape, unbroadcast, where
+from headrace.ops.declare import X, broadcast_shape, conj, need_shape, op, same_shape, unbroadcast, where
 from headrace.runtime import variants
 
 Types = frozenset[DType]
@@ -21,27 +21,37 @@ Function = Callable[..., Any]
 
 
 def unary(
-    name: str, types: Types, body: Function, gradient: Function | None = None, signature: str = "x: T -> y: T"
+    name: str,
+    types: Types,
+    body: Function,
+    gradient: Function | None = None,
+    signature: str = "x: T -> y: T",
+    host: bool = False,
 ) -> None:
     """Registers an op that keeps its input's shape. `gradient` takes `dy`, `x` and `y`."""
     backward = gradient and (lambda node, dy: (gradient(dy, node.inputs[0], node.outputs[0]),))
     options = {"ufunc": getattr(body, "numpy", None), "widen": True, "partial": True} | ({"T": types} if types else {})
-    op(name, signature, same_shape, backward, **options)(lambda x: body(x))
+    op(name, signature, same_shape, backward, host=host, **options)(lambda x: body(x))
 
 
 def binary(
-    name: str, types: Types, body: Function, *gradients: Function, signature: str = "x: T, y: T -> z: T"
+    name: str,
+    types: Types,
+    body: Function,
+    *gradients: Function | None,
+    signature: str = "x: T, y: T -> z: T",
+    host: bool = False,
 ) -> None:
     """Registers an op that broadcasts two inputs. Each gradient takes `dz`, `x`, `y` and `z`."""
 
-    def backward(node: Any, dz: X) -> list[Function]:
+    def backward(node: Any, dz: X) -> list[Function | None]:
         def for_input(gradient: Function, x: X) -> Any:
             return unbroadcast(gradient(dz, *node.inputs, node.outputs[0]), x)
 
-        return [functools.partial(for_input, gradient, x) for gradient, x in zip(gradients, node.inputs)]
+        return [gradient and functools.partial(for_input, gradient, x) for gradient, x in zip(gradients, node.inputs)]
 
     options = {"ufunc": getattr(body, "numpy", None), "widen": True} | ({"T": types} if types else {})
-    op(name, signature, broadcast_shape, backward if gradients else None, **options)(lambda x, y: body(x, y))
+    op(name, signature, broadcast_shape, backward if gradients else None, host=host, **options)(lambda x, y: body(x, y))
 
 
 def _sign(x: X) -> X:
@@ -63,6 +73,14 @@ def _round(x: X) -> X:
     return a.round_even(x) if x.dtype.kind in "fc" else x
 
 
+def _count_bits(x: X) -> X:
+    bits = a.bitcast(x, np.dtype(f"u{x.dtype.itemsize}"))
+    for width in [1 << step for step in range(2 + x.dtype.itemsize.bit_length())]:
+        mask = np.iinfo(bits.dtype).max // ((1 << width) + 1)
+        bits = (bits & mask) + ((bits >> width) & mask)
+    return bits
+
+
 def _no_slope(dy: X, x: X, y: X) -> X:
     return raw.ZerosLike(x)
 
@@ -74,7 +92,8 @@ unary("Sign", INEXACT | SIGNED, _sign, _no_slope)
 unary("Square", NUMBERS, lambda x: x * x, lambda dy, x, y: dy * (conj(x) * 2))
 unary("Sqrt", INEXACT, a.sqrt, lambda dy, x, y: dy * 0.5 / conj(y))
 unary("Rsqrt", INEXACT, lambda x: 1 / a.sqrt(x), lambda dy, x, y: dy * -0.5 * conj(y * y * y))
-unary("Reciprocal", INEXACT, lambda x: 1 / x, lambda dy, x, y: -dy * conj(y * y))
+for _name in ("Reciprocal", "Inv"):
+    unary(_name, INEXACT, lambda x: 1 / x, lambda dy, x, y: -dy * conj(y * y))
 unary("Exp", INEXACT, a.exp, lambda dy, x, y: dy * conj(y))
 unary("Expm1", INEXACT, a.expm1, lambda dy, x, y: dy * raw.Exp(conj(x)))
 unary("Log", INEXACT, a.log, lambda dy, x, y: dy / conj(x))
@@ -103,6 +122,7 @@ unary("IsInf", FLOATS, lambda x: a.equal(abs(x), math.inf), signature="x: T -> y
 unary("IsFinite", FLOATS, lambda x: abs(x) < math.inf, signature="x: T -> y: bool")
 unary("LogicalNot", frozenset(), a.bit_not, signature="x: bool -> y: bool")
 unary("Invert", INTEGERS, a.bit_not)
+unary("PopulationCount", INTEGERS, _count_bits, signature="x: T -> y: uint8")
 unary("Conj", COMPLEX, lambda x: np.conj(x), lambda dy, x, y: raw.Conj(dy), "input: T -> output: T")
 
 
@@ -155,6 +175,21 @@ def _squared_difference(x: X, y: X) -> X:
     return (x - y) * (np.conj(x - y) if x.dtype.kind == "c" else x - y)
 
 
+def _usable(x: X, argument: X, y: X, otherwise: int) -> X:
+    """`y`, except where a zero `x` hides that `argument` has no logarithm."""
+    defined = raw.NotEqual(argument, 0) if x.dtype.is_complex else argument > 0
+    return where(defined | raw.NotEqual(x, 0), y, otherwise)
+
+
+def _next_after(x: X, y: X) -> X:
+    bits = np.dtype(f"i{x.dtype.itemsize}")
+    outward = a.equal(x < y, x > 0)
+    moved = a.bitcast(a.bitcast(x, bits) + a.select(outward, a.constant(1, bits), -1), x.dtype)
+    smallest = a.bitcast((a.bitcast(y, bits) & np.iinfo(bits).min) | 1, x.dtype)
+    unmoved = a.select(a.equal(x, y), y, x + y)  # the sum passes a NaN on
+    return a.select((x < y) | (x > y), a.select(a.equal(x, 0), smallest, moved), unmoved)
+
+
 def _identity(dz: X, *_: X) -> X:
     return dz
 
@@ -169,7 +204,8 @@ binary("Div", NUMBERS, _divide, *_QUOTIENT)
 binary("FloorDiv", REALS, _floor_divide)
 binary("TruncateDiv", REALS, _truncating_divide)
 binary("FloorMod", REALS, lambda x, y: a.mod(x, _divisor(y)), _identity, lambda dz, x, y, z: -dz * (x // y))
-binary("TruncateMod", dtypes.INDICES | {dtypes.float32, dtypes.float64}, lambda x, y: a.fmod(x, _divisor(y)))
+for _name in ("TruncateMod", "Mod"):
+    binary(_name, dtypes.INDICES | {dtypes.float32, dtypes.float64}, lambda x, y: a.fmod(x, _divisor(y)))
 binary("Pow", INEXACT | SIGNED, _power, _power_by_base, _power_by_exponent)
 binary("Maximum", REALS, a.maximum, lambda dz, x, y, z: where(x >= y, dz), lambda dz, x, y, z: where(x >= y, 0, dz))
 binary("Minimum", REALS, a.minimum, lambda dz, x, y, z: where(x <= y, dz), lambda dz, x, y, z: where(x <= y, 0, dz))
@@ -186,6 +222,35 @@ binary(
     lambda x, y: _unless_zero(y, x * y),
     lambda dz, x, y, z: raw.MulNoNan(dz, conj(y)),
     lambda dz, x, y, z: raw.MulNoNan(conj(x), dz),
+)
+binary(
+    "Xlogy",
+    INEXACT,
+    lambda x, y: _unless_zero(x, x * a.log(y)),
+    lambda dz, x, y, z: dz * conj(raw.Log(_usable(x, y, y, 1))),
+    lambda dz, x, y, z: dz * conj(raw.Xdivy(x, y)),
+)
+binary(
+    "Xlog1py",
+    INEXACT,
+    lambda x, y: _unless_zero(x, x * a.log1p(y)),
+    lambda dz, x, y, z: dz * conj(raw.Log1p(_usable(x, y + 1, y, 0))),
+    lambda dz, x, y, z: dz * conj(raw.Xdivy(x, y + 1)),
+)
+binary(
+    "Xdivy",
+    INEXACT,
+    lambda x, y: _unless_zero(x, x / y),
+    lambda dz, x, y, z: dz / conj(where(raw.Equal(x, 0) & raw.Equal(y, 0), math.inf, y)),
+    lambda dz, x, y, z: -dz * conj(raw.Xdivy(z, y)),
+)
+binary(
+    "NextAfter",
+    dtypes.FLOATS - dtypes.HALVES,
+    _next_after,
+    _identity,
+    lambda dz, *_: raw.ZerosLike(dz),
+    signature="x1: T, x2: T -> output: T",
 )
 binary(
     "SquaredDifference",
@@ -242,6 +307,59 @@ def _select_gradient(node: Any, dz: X) -> Any:
 @op("SelectV2", "condition: bool, t: T, e: T -> output: T", broadcast_shape, _select_gradient, exact=True)
 def _select(condition: X, x: X, y: X) -> X:
     return a.select(condition, x, y)
+
+
+def _row_select_shape(condition: X, x: X, y: X) -> shapes.Shape:
+    shape = shapes.merge(x.shape, y.shape)
+    if len(condition.shape) > 1:
+        return shapes.merge(condition.shape, shape)
+    need_shape(condition, (shape or ())[: len(condition.shape)], "condition")
+    return shape
+
+
+def _row_select_gradient(node: Any, dz: X) -> Any:
+    condition, zeros = node.inputs[0], raw.ZerosLike(dz)
+    return None, lambda: raw.Select(condition, dz, zeros), lambda: raw.Select(condition, zeros, dz)
+
+
+@op("Select", "condition: bool, x: T, y: T -> output: T", _row_select_shape, _row_select_gradient, exact=True)
+def _row_select(condition: X, x: X, y: X) -> X:
+    """The condition is a scalar, has one entry for each row, or has the whole shape."""
+    return a.select(a.reshape(condition, condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
+
+
+def _clip_shape(x: X, low: X, high: X) -> shapes.Shape:
+    for bound in (low, high):
+        need_shape(bound, bound.shape and x.shape, "each bound")
+    return x.shape
+
+
+def _clip_gradient(node: Any, dy: X) -> Any:
+    x, low, high = node.inputs
+    below, above = x < low, x > high
+    return (
+        where(below | above, 0, dy),
+        lambda: unbroadcast(where(below, dy), low),
+        lambda: unbroadcast(where(above, dy), high),
+    )
+
+
+@op(
+    "ClipByValue",
+    "t: T, clip_value_min: T, clip_value_max: T -> output: T",
+    _clip_shape,
+    _clip_gradient,
+    T=REALS,
+    exact=True,
+    widen=True,
+)
+def _clip(x: X, low: X, high: X) -> X:
+    return a.maximum(a.minimum(x, high), low)
+
+
+@op("ApproximateEqual", _COMPARISON, lambda x, y, **_: need_shape(y, x.shape, "y"), T=FLOATS, widen=True)
+def _approximately_equal(x: X, y: X, *, tolerance: float = 1e-5) -> X:
+    return abs(x - y) < tolerance
 
 
 def _add_n_shape(inputs: list[X]) -> Any:
@@ -316,6 +434,7 @@ _PARTS = frozenset({dtypes.float32, dtypes.float64})
 for _name, _signature, _take, _gradient in [
     ("Real", "input: T -> output: Tout", np.real, lambda dy, z: _complex_like(z, dy, 0)),
     ("Imag", "input: T -> output: Tout", np.imag, lambda dy, z: _complex_like(z, 0, dy)),
+    ("Angle", "input: T -> output: Tout", np.angle, lambda dy, z: _complex_like(z, 0, dy) / raw.Conj(z)),
     ("ComplexAbs", "x: T -> y: Tout", np.abs, lambda dy, z: _complex_like(z, dy, 0) * raw.Sign(z)),
 ]:
     _backward = functools.partial(lambda gradient, node, dy: (gradient(dy, node.inputs[0]),), _gradient)

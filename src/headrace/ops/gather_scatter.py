@@ -12,7 +12,19 @@ from headrace.core.errors import Fault
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape, normalize_axis
-from headrace.ops.declare import X, dimensions, integer, known, need_rank, need_shape, op, shape_of, where, zeros_like
+from headrace.ops.declare import (
+    X,
+    conj,
+    dimensions,
+    integer,
+    known,
+    need_rank,
+    need_shape,
+    op,
+    shape_of,
+    where,
+    zeros_like,
+)
 from headrace.ops.dispatch import Traced
 
 
@@ -83,7 +95,9 @@ def gather(params: X, indices: X, axis: Any = 0, *, batch_dims: int = 0) -> X:
     return a.reshape(a.take(a.reshape(params, (outer * extent, *params.shape[axis + 1 :])), starts + spread), shape)
 
 
-def gather_nd_shape(params: X, indices: X) -> Shape:
+def gather_nd_shape(params: X, indices: X, *, bad_indices_policy: str = "") -> Shape:
+    if bad_indices_policy not in ("", "DEFAULT", "ERROR", "IGNORE"):
+        raise Fault(f"bad_indices_policy must be 'DEFAULT', 'ERROR' or 'IGNORE', not {bad_indices_policy!r}")
     need_rank(indices, 1, "indices", or_more=True)
     depth = indices.shape[-1]
     if depth is not None and depth > len(params.shape):
@@ -91,20 +105,28 @@ def gather_nd_shape(params: X, indices: X) -> Shape:
     return None if depth is None else indices.shape[:-1] + params.shape[int(depth) :]
 
 
-def _as_rows(x: X, indices: X) -> tuple[X, X]:
-    """`x` with its indexed axes merged, and the checked row for each tuple of `indices`."""
+def _as_rows(x: X, indices: X, policy: str) -> tuple[X, X]:
+    """`x` with its indexed axes merged, and the checked row for each tuple of `indices`; -1 for one that is ignored."""
     depth = int(indices.shape[-1])
     rows = a.full(indices.shape[:-1], 0, a.INT64)
     for axis in range(depth):
         coordinate = a.cast(a.pick(indices, indices.ndim - 1, axis), a.INT64)
-        a.require_in_range(coordinate, x.shape[axis], f"along axis {axis}, index")
-        rows = rows * x.shape[axis] + coordinate
+        moved = rows * x.shape[axis] + coordinate
+        if policy == "IGNORE":
+            moved = a.select((rows >= 0) & (coordinate >= 0) & (coordinate < x.shape[axis]), moved, -1)
+        else:
+            a.require_in_range(coordinate, x.shape[axis], f"along axis {axis}, index")
+        rows = moved
     return a.reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:])), rows
+
+
+def _policy(node: Any) -> dict[str, str]:
+    return {"bad_indices_policy": node.attrs["bad_indices_policy"]}
 
 
 def _gather_nd_gradient(node: Any, dy: X) -> Any:
     params, indices = node.inputs
-    return (raw.ScatterNd(indices, dy, shape_of(params, indices.dtype)),)
+    return (raw.ScatterNd(indices, dy, shape_of(params, indices.dtype), **_policy(node)),)
 
 
 @op(
@@ -115,8 +137,13 @@ def _gather_nd_gradient(node: Any, dy: X) -> Any:
     Tindices=INDICES,
     exact=True,
 )
-def _gather_nd(params: X, indices: X) -> X:
-    return a.take(*_as_rows(params, indices))
+def _gather_nd(params: X, indices: X, *, bad_indices_policy: str = "") -> X:
+    table, rows = _as_rows(params, indices, bad_indices_policy)
+    found = a.take(table, rows)
+    if bad_indices_policy != "IGNORE":
+        return found
+    blank = a.constant(b"" if found.dtype == object else 0, found.dtype)
+    return a.select(a.reshape(rows >= 0, rows.shape + (1,) * (table.ndim - 1)), found, blank)
 
 
 def scatter_rows(x: X, rows: X, updates: X, combiner: str | None, in_place: bool = False) -> X:
@@ -127,29 +154,31 @@ def scatter_rows(x: X, rows: X, updates: X, combiner: str | None, in_place: bool
     return a.scatter(x, a.reshape(rows, (rows.size,)), updates, combiner, in_place=in_place)
 
 
-def scatter_nd(combiner: str | None, x: X, indices: X, updates: X, in_place: bool = False) -> X:
-    return a.reshape(scatter_rows(*_as_rows(x, indices), updates, combiner, in_place), x.shape)
+def scatter_nd(
+    combiner: str | None, x: X, indices: X, updates: X, in_place: bool = False, *, bad_indices_policy: str = ""
+) -> X:
+    return a.reshape(scatter_rows(*_as_rows(x, indices, bad_indices_policy), updates, combiner, in_place), x.shape)
 
 
-def scatter_nd_shape(x: X, indices: X, updates: X) -> Shape:
-    need_shape(updates, gather_nd_shape(x, indices), f"with indices {indices.shape} into {x.shape}, updates")
+def scatter_nd_shape(x: X, indices: X, updates: X, **policy: str) -> Shape:
+    need_shape(updates, gather_nd_shape(x, indices, **policy), f"with indices {indices.shape} into {x.shape}, updates")
     return x.shape
 
 
 def _scatter_gradient(combiner: str | None, node: Any, dy: X) -> Any:
-    x, indices, updates = node.inputs
+    (x, indices, updates), policy = node.inputs, _policy(node)
     if combiner is None:
         return (
-            lambda: raw.TensorScatterUpdate(dy, indices, zeros_like(updates)),
+            lambda: raw.TensorScatterUpdate(dy, indices, zeros_like(updates), **policy),
             None,
-            lambda: raw.GatherNd(dy, indices),
+            lambda: raw.GatherNd(dy, indices, **policy),
         )
     if combiner in ("add", "subtract"):
-        return dy, None, lambda: raw.GatherNd(dy if combiner == "add" else -dy, indices)
+        return dy, None, lambda: raw.GatherNd(dy if combiner == "add" else -dy, indices, **policy)
     kept = raw.Cast(raw.Equal(x, node.outputs[0]), DstT=x.dtype)
-    won = raw.Cast(raw.Equal(updates, raw.GatherNd(node.outputs[0], indices)), DstT=x.dtype)
-    share = dy / raw.TensorScatterAdd(kept, indices, won)
-    return share * kept, None, raw.GatherNd(share, indices) * won
+    won = raw.Cast(raw.Equal(updates, raw.GatherNd(node.outputs[0], indices, **policy)), DstT=x.dtype)
+    share = dy / raw.TensorScatterAdd(kept, indices, won, **policy)
+    return share * kept, None, raw.GatherNd(share, indices, **policy) * won
 
 
 SCATTERS = {
@@ -167,21 +196,22 @@ for _name, (_combiner, _types) in SCATTERS.items():
     )
 
 
-def _scatter_nd_shape(indices: X, updates: X, shape: Any) -> Shape:
-    return scatter_nd_shape(Traced(dimensions(shape)), indices, updates)
+def _scatter_nd_shape(indices: X, updates: X, shape: Any, **policy: str) -> Shape:
+    return scatter_nd_shape(Traced(dimensions(shape)), indices, updates, **policy)
 
 
 @op(
     "ScatterNd",
     "indices: Tindices, updates: T, shape: Tindices! -> output: T",
     _scatter_nd_shape,
-    lambda node, dy: (None, raw.GatherNd(dy, node.inputs[0])),
+    lambda node, dy: (None, raw.GatherNd(dy, node.inputs[0], **_policy(node))),
     T=NUMBERS | {dtypes.bool},
     Tindices=INDICES,
     exact=True,
 )
-def _scatter_nd(indices: X, updates: X, shape: list[Any]) -> X:
-    return scatter_nd("or" if updates.dtype == a.BOOL else "add", a.full(shape, 0, updates.dtype), indices, updates)
+def _scatter_nd(indices: X, updates: X, shape: list[Any], *, bad_indices_policy: str = "") -> X:
+    combiner, zeros = "or" if updates.dtype == a.BOOL else "add", a.full(shape, 0, updates.dtype)
+    return scatter_nd(combiner, zeros, indices, updates, bad_indices_policy=bad_indices_policy)
 
 
 def _segment_shape(data: X, ids: X, count: Any) -> Shape:
@@ -211,16 +241,26 @@ def _of_segments(x: X, ids: X) -> X:
     return where(raw.Reshape(ids >= 0, raw.ConcatV2([shape_of(ids), padding], 0)), rows)
 
 
-def _segment_extreme_gradient(node: Any, dy: X) -> Any:
-    data, ids, count = node.inputs
+def segment_extreme_gradient(node: Any, dy: X) -> Any:
+    (data, ids), count = node.inputs[:2], shape_of(dy)[0]
     won = raw.Cast(raw.Equal(data, _of_segments(node.outputs[0], ids)), DstT=data.dtype)
     return (won * _of_segments(raw.DivNoNan(dy, raw.UnsortedSegmentSum(won, ids, count)), ids),)
 
 
+def segment_product_gradient(node: Any, dy: X) -> Any:
+    """The product of the other factors: that of the segment's nonzero ones, unless another is zero."""
+    (data, ids), count = node.inputs[:2], shape_of(dy)[0]
+    zero = raw.Equal(data, 0)
+    zeros, factors = raw.Cast(zero, DstT=dtypes.int32), where(zero, 1, data)
+    others = _of_segments(dy * conj(raw.UnsortedSegmentProd(factors, ids, count)), ids) / conj(factors)
+    return (where(raw.Equal(_of_segments(raw.UnsortedSegmentSum(zeros, ids, count), ids), zeros), others),)
+
+
 for _name, _combiner, _types, _backward in [
+    ("Prod", "multiply", NUMBERS, segment_product_gradient),
     ("Sum", "add", NUMBERS, lambda node, dy: (_of_segments(dy, node.inputs[1]),)),
-    ("Max", "maximum", REALS, _segment_extreme_gradient),
-    ("Min", "minimum", REALS, _segment_extreme_gradient),
+    ("Max", "maximum", REALS, segment_extreme_gradient),
+    ("Min", "minimum", REALS, segment_extreme_gradient),
 ]:
     _signature = "data: T, segment_ids: Tindices, num_segments: Tnumsegments! -> output: T"
     _options = {"T": _types, "Tindices": INDICES, "Tnumsegments": INDICES, "exact": True, "partial": True}

@@ -309,7 +309,7 @@ def _tile(x: X, multiples: list[Any]) -> X:
     return a.reshape(repeated, [count * extent for count, extent in zip(multiples, x.shape)])
 
 
-def _pad_shape(x: X, paddings: Any, fill: X = None) -> Shape:
+def pad_shape(x: X, paddings: Any, fill: X = None) -> Shape:
     if fill is not None:
         need_rank(fill, 0, "constant_values")
     if type(paddings) is not list or len(paddings) != len(x.shape):
@@ -327,17 +327,17 @@ def _pad_gradient(node: Any, dy: X) -> Any:
     return inside, None, *[lambda: raw.Sum(dy, axes) - raw.Sum(inside, axes)] * len(fill)
 
 
-@op("Pad", "input: T, paddings: Tpaddings! -> output: T", _pad_shape, _pad_gradient, Tpaddings=INDICES, exact=True)
+@op("Pad", "input: T, paddings: Tpaddings! -> output: T", pad_shape, _pad_gradient, Tpaddings=INDICES, exact=True)
 @op(
     "PadV2",
     "input: T, paddings: Tpaddings!, constant_values: T -> output: T",
-    _pad_shape,
+    pad_shape,
     _pad_gradient,
     Tpaddings=INDICES,
     exact=True,
 )
 def _pad(x: X, paddings: list[Any], fill: X = None) -> X:
-    return a.pad(x, [before for before, _ in paddings], _pad_shape(x, paddings) or (), 0 if fill is None else fill)
+    return a.pad(x, [before for before, _ in paddings], pad_shape(x, paddings) or (), 0 if fill is None else fill)
 
 
 def _reverse_shape(x: X, axes: Any) -> Shape:

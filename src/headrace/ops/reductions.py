@@ -92,7 +92,18 @@ def _product_gradient(node: Any, dy: X) -> Any:
     return (_with_axes(node, dy) * (others if isinstance(others, int) else conj(others)),)
 
 
+def _length(x: X, axes: Any, *, keep_dims: bool = False) -> X:
+    """Squares are taken in float64, where those of smaller types neither overflow nor vanish."""
+    wide = a.cast(abs(x) if x.dtype.kind == "c" else x, a.FLOAT64)
+    return a.sqrt(_reduce("add", wide * wide, axes, keep_dims=keep_dims))
+
+
+def _length_gradient(node: Any, dy: X) -> Any:
+    return (node.inputs[0] / _with_axes(node, node.outputs[0]) * _with_axes(node, dy),)
+
+
 for _name, _types, _body, _gradient in [
+    ("EuclideanNorm", NUMBERS, _length, _length_gradient),
     ("Sum", NUMBERS, functools.partial(_reduce, "add"), _sum_gradient),
     ("Mean", NUMBERS, _mean, _mean_gradient),
     ("Prod", NUMBERS, functools.partial(_reduce, "multiply"), _product_gradient),
@@ -178,3 +189,37 @@ for _name, _combiner, _gradient in [
 ]:
     _options = {"T": NUMBERS, "Tidx": INDICES, "widen": True, "partial": True}
     op(_name, "x: T, axis: Tidx! -> out: T", _scan_shape, _gradient, **_options)(functools.partial(_scan, _combiner))
+
+
+def _log_scan_gradient(node: Any, dy: X) -> Any:
+    """Sums the positive and the negative parts of `dy` apart, each in logarithms."""
+    (x, axis), y = node.inputs, node.outputs[0]
+
+    def part(weights: X) -> X:
+        used = (weights > 0) & (y > -math.inf)
+        logs = where(used, raw.Log(where(used, weights, 1)) - y, x.dtype.min)
+        return raw.Exp(
+            x
+            + raw.CumulativeLogsumexp(logs, axis, exclusive=node.attrs["exclusive"], reverse=not node.attrs["reverse"])
+        )
+
+    return (part(dy) - part(-dy),)
+
+
+@op(
+    "CumulativeLogsumexp",
+    "x: T, axis: Tidx! -> out: T",
+    _scan_shape,
+    _log_scan_gradient,
+    T=dtypes.FLOATS,
+    Tidx=INDICES,
+    host=True,
+    widen=True,
+    partial=True,
+)
+def _log_scan(x: X, axis: Any, *, exclusive: bool = False, reverse: bool = False) -> X:
+    order = slice(None, None, -1 if reverse else 1)
+    totals = np.logaddexp.accumulate(np.moveaxis(x, integer(axis, "axis"), 0)[order])
+    if exclusive:
+        totals = np.concatenate([np.full_like(totals[:1], -np.inf), totals[:-1]])
+    return np.moveaxis(totals[order], 0, integer(axis, "axis"))

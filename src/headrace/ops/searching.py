@@ -1,5 +1,6 @@
 """Finding and ranking elements."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from headrace.core import dtypes, shapes
 from headrace.core.dtypes import INDICES, NUMBERS, REALS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
+from headrace.core.shapes import normalize_axis
 from headrace.ops.declare import X, integer, need_rank, need_shape, op, shape_of
 
 
@@ -24,17 +26,131 @@ def _where(condition: X) -> X:
     return np.argwhere(condition)
 
 
-def _unique_shape(x: X, *, out_idx: DType) -> Any:
-    need_rank(x, 1, "x")
-    return (None,), x.shape
+def _unique_shape(counted: bool, x: X, axis: Any = (), *, out_idx: DType) -> Any:
+    if axis is None:
+        return [None, (None,), (None,)][: 2 + counted]
+    if not axis:
+        need_rank(x, 1, "x")
+    along = normalize_axis(integer(axis, "axis"), len(x.shape)) if axis and axis != [None] else 0
+    sizes = (None,) * len(x.shape) if axis == [None] else x.shape
+    return [a.replaced(sizes, along, None), (sizes[along],), (None,)][: 2 + counted]
 
 
-@op("Unique", "x: T -> y: T, idx: out_idx", _unique_shape, out_idx=INDICES, host=True, widen=True)
-def _unique(x: X, *, out_idx: DType = dtypes.int32) -> Any:
+def _unique(counted: bool, x: X, axis: Any = (), *, out_idx: DType = dtypes.int32) -> Any:
     """Values keep the order of their first appearance."""
+    along = integer(axis, "axis") if axis else 0
     _, firsts, groups = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+    if x.ndim > 1:
+        slices = np.moveaxis(groups.reshape(x.shape), along, 0)
+        _, firsts, groups = np.unique(slices, return_index=True, return_inverse=True, axis=0)
     order = np.argsort(firsts)
-    return x[firsts[order]], np.argsort(order)[groups]
+    places = np.argsort(order)[groups.ravel()]
+    return np.take(x, firsts[order], along), places, *([np.bincount(places)] if counted else [])
+
+
+for _name, _counted in {"Unique": False, "UniqueWithCounts": True}.items():
+    _outputs = "y: T, idx: out_idx" + ", count: out_idx" * _counted
+    _rule, _body = functools.partial(_unique_shape, _counted), functools.partial(_unique, _counted)
+    _options: dict[str, Any] = {"out_idx": INDICES, "host": True, "widen": True}
+    op(_name, f"x: T -> {_outputs}", _rule, **_options)(_body)
+    op(f"{_name}V2", f"x: T, axis: Taxis! -> {_outputs}", _rule, Taxis=INDICES, **_options)(_body)
+
+
+def _difference_shape(x: X, y: X, *, out_idx: DType) -> Any:
+    need_rank(x, 1, "x")
+    need_rank(y, 1, "y")
+    return (None,), (None,)
+
+
+@op(
+    "ListDiff",
+    "x: T, y: T -> out: T, idx: out_idx",
+    _difference_shape,
+    out_idx=INDICES,
+    host=True,
+    widen=True,
+    partial=True,
+)
+def _difference(x: X, y: X, *, out_idx: DType = dtypes.int32) -> Any:
+    kept = np.flatnonzero(~np.isin(x, y))
+    return x[kept], kept
+
+
+def _bound_shape(rows: X, values: X, *, out_type: DType) -> shapes.Shape:
+    need_rank(rows, 2, "sorted_inputs")
+    return need_shape(values, (rows.shape[0], None), "values")
+
+
+def _bound(after_equals: bool, rows: X, values: X, *, out_type: DType = dtypes.int32) -> X:
+    """A binary search for all values at once, which settles one bit of the answer at each step."""
+    count, length = rows.shape
+    flat, starts = a.reshape(rows, (rows.size,)), a.expand(a.iota(count) * length, 1)
+    found = a.full(values.shape, 0, a.INT64)
+    for bit in reversed(range(int(length).bit_length())):
+        trial = found + (1 << bit)
+        entry = a.take(flat, starts + trial - 1)
+        found = a.select((trial <= length) & (~(values < entry) if after_equals else entry < values), trial, found)
+    return found
+
+
+for _name, _after_equals in {"LowerBound": False, "UpperBound": True}.items():
+    op(
+        _name,
+        "sorted_inputs: T, values: T -> output: out_type",
+        _bound_shape,
+        T=REALS | {dtypes.string},
+        out_type=INDICES,
+        exact=True,
+        widen=True,
+    )(functools.partial(_bound, _after_equals))
+
+
+def _bucket_shape(x: X, *, boundaries: Any) -> shapes.Shape:
+    if list(boundaries) != sorted(boundaries):
+        raise Fault("boundaries must be sorted")
+    return x.shape
+
+
+@op(
+    "Bucketize",
+    "input: T -> output: int32",
+    _bucket_shape,
+    T=INDICES | {dtypes.float32, dtypes.float64},
+    exact=True,
+    partial=True,
+)
+def _bucketize(x: X, *, boundaries: Any) -> X:
+    dtype = x.dtype if x.dtype.kind == "f" else a.FLOAT32
+    edges = a.constant(np.array([boundaries], np.float32), dtype)
+    return a.reshape(_bound(True, edges, a.reshape(a.cast(x, dtype), (1, x.size))), x.shape)
+
+
+def _nth_shape(x: X, n: Any, *, reverse: bool) -> shapes.Shape:
+    need_rank(x, 1, "input", or_more=True)
+    n = integer(n, "n")
+    if x.shape is not None and n is not None and (n < 0 or (x.shape[-1] is not None and n >= x.shape[-1])):
+        raise Fault(f"n is {n}, which is no position along the last axis of shape {x.shape}")
+    return x.shape and x.shape[:-1]
+
+
+def _nth_gradient(node: Any, dy: X) -> Any:
+    chosen = raw.Cast(raw.Equal(node.inputs[0], node.outputs[0][..., None]), DstT=dy.dtype)
+    return (chosen * (dy / raw.Sum(chosen, -1))[..., None],)
+
+
+@op(
+    "NthElement",
+    "input: T, n: int32! -> values: T",
+    _nth_shape,
+    _nth_gradient,
+    T=REALS,
+    host=True,
+    widen=True,
+    partial=True,
+)
+def _nth(x: X, n: Any, *, reverse: bool = False) -> X:
+    place = x.shape[-1] - 1 - integer(n, "n") if reverse else integer(n, "n")
+    return np.partition(x, place)[..., place]
 
 
 def _top_k_shape(x: X, k: Any, **_: Any) -> Any:
@@ -59,8 +175,8 @@ def _top_k_gradient(node: Any, dy: X, _: X) -> Any:
     _top_k_shape,
     _top_k_gradient,
     T=REALS,
-    Tk=INDICES,
-    index_type=INDICES,
+    Tk=INDICES | {dtypes.int16},
+    index_type=INDICES | {dtypes.int16},
     host=True,
     widen=True,
     partial=True,
