@@ -57,7 +57,7 @@ def test_gradients_match_finite_differences(op_name):
                 check_gradients(call, tensors)
 
 
-@pytest.mark.parametrize("op_name", [name for name in SAMPLED if OPS[name].gradient and name != "Qr"])
+@pytest.mark.parametrize("op_name", [name for name in SAMPLED if OPS[name].gradient])
 def test_gradients_compile_with_unknown_sizes(op_name):
     for _, arguments in good(op_name, {"float32"}):
         tensors, call = split_arguments(op_name, arguments)

@@ -2,7 +2,7 @@ import numpy as np
 
 from samples import HOST_OPS, Bad, BadOnlyHere, Rough, ints, samples
 
-HOST_OPS.update("Qr StatelessShuffle StatelessTruncatedNormalV2".split())
+HOST_OPS.update("StatelessShuffle StatelessTruncatedNormalV2".split())
 
 
 @samples("MatMul")
@@ -30,12 +30,6 @@ def einsum(draw):
     yield dict(inputs=[draw(3, 3, 2), draw(4)], equation="iij,k->ki")
     yield dict(inputs=[draw(2, 3, 4)], equation="a...b->b...")
     yield Bad(inputs=[draw(2, 3), draw(4, 2)], equation="ij,jk->ik")
-
-
-@samples("Qr")
-def qr(draw):
-    yield Rough(input=draw(2, 5, 3))
-    yield Bad(input=draw(3))
 
 
 @samples("Softmax", "LogSoftmax")

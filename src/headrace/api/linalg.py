@@ -1,15 +1,17 @@
-"""tf.linalg: products and norms."""
+"""tf.linalg: products, diagonals and norms."""
 
 import string
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from headrace.api import arithmetic, creation, reductions, shaping
+from headrace.api import arithmetic, creation, indexing, reductions, shaping
 from headrace.api.operators import same_type
+from headrace.core import dtypes, nest
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
+from headrace.ops import matrices
 
 
 def matmul(
@@ -68,34 +70,85 @@ def band_part(input: Any, num_lower: Any, num_upper: Any, name: str | None = Non
     return raw.MatrixBandPart(input, num_lower, num_upper, name=name)
 
 
-def diag_part(
-    input: Any, name: str = "diag_part", k: int = 0, padding_value: Any = 0, align: str = "RIGHT_LEFT"
+def adjoint(matrix: Any, name: str | None = None) -> Any:
+    """The conjugate transpose of each matrix."""
+    return matrix_transpose(matrix, name or "adjoint", conjugate=True)
+
+
+def _padding(value: Any, x: Any) -> Any:
+    return matrices.zero_of(x) if type(value) is int and value == 0 else value
+
+
+def diag(
+    diagonal: Any,
+    name: str = "diag",
+    k: Any = 0,
+    num_rows: Any = -1,
+    num_cols: Any = -1,
+    padding_value: Any = 0,
+    align: str = "RIGHT_LEFT",
 ) -> Any:
-    """The `k`th diagonal above the main one, of each matrix."""
-    if not isinstance(k, int):
-        raise NotImplementedError("Taking a band of diagonals is not implemented")
-    x = convert_to_tensor(input)[..., max(-k, 0) :, max(k, 0) :]
-    shape = creation.shape(x)
-    flat = raw.Reshape(x, shaping.concat([shape[:-2], [shape[-2] * shape[-1]]], 0))
-    return raw.GatherV2(flat, creation.range(raw.Minimum(shape[-2], shape[-1])) * (shape[-1] + 1), -1, name=name)
+    """Matrices with these values on diagonal `k`, or on the band between a pair of diagonals."""
+    x = convert_to_tensor(diagonal)
+    return raw.MatrixDiagV3(x, k, num_rows, num_cols, _padding(padding_value, x), align=align, name=name)
 
 
-class Qr(NamedTuple):
-    q: Any
-    r: Any
+def diag_part(
+    input: Any, name: str = "diag_part", k: Any = 0, padding_value: Any = 0, align: str = "RIGHT_LEFT"
+) -> Any:
+    """Diagonal `k` of each matrix, or the band between a pair of diagonals."""
+    x = convert_to_tensor(input)
+    return raw.MatrixDiagPartV3(x, k, _padding(padding_value, x), align=align, name=name)
 
 
-def qr(input: Any, full_matrices: bool = False, name: str | None = None) -> Qr:
-    """Each matrix as a product of one with orthonormal columns and an upper triangular one."""
-    return Qr(*raw.Qr(input, full_matrices=full_matrices, name=name))
+def set_diag(input: Any, diagonal: Any, name: str = "set_diag", k: Any = 0, align: str = "RIGHT_LEFT") -> Any:
+    """The matrices with new values on diagonal `k`, or on the band between a pair of diagonals."""
+    return raw.MatrixSetDiagV3(input, diagonal, k, align=align, name=name)
+
+
+def tensor_diag(diagonal: Any, name: str | None = None) -> Any:
+    """A tensor of twice the rank, which is zero except where the two halves of its index are equal."""
+    return raw.Diag(diagonal, name=name)
+
+
+def tensor_diag_part(input: Any, name: str | None = None) -> Any:
+    """The elements at which the two halves of the index are equal."""
+    return raw.DiagPart(input, name=name)
+
+
+def trace(x: Any, name: str | None = None) -> Any:
+    """The sum of each matrix's main diagonal."""
+    return raw.Sum(diag_part(x), -1, name=name)
+
+
+def cross(a: Any, b: Any, name: str | None = None) -> Any:
+    """The cross products of vectors of three elements along the last axis."""
+    return raw.Cross(a, b, name=name)
+
+
+def _summed_axes_last(x: Any, axes: Any) -> tuple[Any, Any]:
+    """`x` as a matrix with a column for each position along `axes`, and the sizes of the other axes."""
+    shape, every = creation.shape(x), creation.range(creation.rank(x))
+    summed = shaping.reshape(arithmetic.cast(axes, dtypes.int32), [-1]) % creation.rank(x)
+    free = indexing.boolean_mask(every, reductions.reduce_all(raw.NotEqual(every[:, None], summed), 1))
+    sizes = [raw.GatherV2(shape, group, 0) for group in (free, summed)]
+    moved = shaping.transpose(x, shaping.concat([free, summed], 0))
+    return shaping.reshape(moved, [raw.Prod(group, 0) for group in sizes]), sizes[0]
+
+
+def _tensordot_at_run_time(a: Any, b: Any, axes: Any, name: str | None) -> Any:
+    if not isinstance(axes, list | tuple) and convert_to_tensor(axes).ndim == 0:
+        axes = creation.range(-axes, 0), creation.range(axes)
+    (left, rows), (right, columns) = _summed_axes_last(a, axes[0]), _summed_axes_last(b, axes[1])
+    return shaping.reshape(matmul(left, right, transpose_b=True), shaping.concat([rows, columns], 0), name)
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Any:
     """Sums products over pairs of axes: the last `axes` of `a` and the first of `b`, or two lists."""
-    a, b = convert_to_tensor(a), convert_to_tensor(b)
-    axes = constant_value(axes)
-    if a.ndim is None or b.ndim is None or axes is None:
-        raise NotImplementedError("tf.tensordot needs operands of known rank and constant axes")
+    a, b = same_type(a, b)
+    if a.ndim is None or b.ndim is None or any(constant_value(part) is None for part in nest.flatten(axes)):
+        return _tensordot_at_run_time(a, b, axes, name)
+    axes = [constant_value(side) for side in axes] if isinstance(axes, list | tuple) else constant_value(axes)
     if isinstance(axes, int | np.integer):
         if not 0 <= axes <= min(a.ndim, b.ndim):
             raise ValueError(f"Cannot sum over {axes} axes of shapes {a.shape} and {b.shape}")
@@ -156,6 +209,17 @@ def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, name: str | N
     return raw.Mul(x, arithmetic.cast(raw.Rsqrt(raw.Maximum(squares, epsilon)), x.dtype), name=name)
 
 
+def _spectral_norm(x: Any, axes: Any) -> Any:
+    """The largest singular values over a pair of axes, which stay with size 1."""
+    every, pair = creation.range(creation.rank(x)), convert_to_tensor(axes) % creation.rank(x)
+    places = creation.range(creation.rank(x) - 2)
+    places += arithmetic.cast(places >= raw.Min(pair, 0), dtypes.int32)
+    places += arithmetic.cast(places >= raw.Max(pair, 0), dtypes.int32)
+    values = raw.Svd(shaping.transpose(x, shaping.concat([places, pair], 0)), compute_uv=False)[0]
+    kept = raw.SelectV2(raw.Equal(every, pair[0]) | raw.Equal(every, pair[1]), 1, creation.shape(x))
+    return shaping.reshape(raw.Max(arithmetic.real(values), -1), kept)
+
+
 def norm(
     tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool | None = None, name: str | None = None
 ) -> Any:
@@ -168,10 +232,12 @@ def norm(
     )
     if not allowed:
         raise ValueError(f"ord={ord!r} is no {'matrix' if of_matrices else 'vector'} norm")
-    if of_matrices and ord == 2:
-        raise NotImplementedError("The spectral norm is not implemented")
+    if of_matrices and axis[0] == axis[1]:
+        raise ValueError(f"A matrix norm needs two different axes, not {axis}")
     sizes = arithmetic.abs(x)
-    if of_matrices and ord in (1, np.inf):
+    if of_matrices and ord == 2:
+        result = reductions.reduce_sum(_spectral_norm(x, axis), axis, bool(keepdims))
+    elif of_matrices and ord in (1, np.inf):
         result = reductions.reduce_max(reductions.reduce_sum(sizes, axis[ord != 1], True), axis, bool(keepdims))
     elif ord in (1, np.inf):
         result = (reductions.reduce_sum if ord == 1 else reductions.reduce_max)(sizes, axis, bool(keepdims))
@@ -185,3 +251,10 @@ def norm(
             (raw.Sqrt(total) if power == 2 else total ** (1 / power)) * scale, axis, bool(keepdims)
         )
     return arithmetic.cast(result, x.dtype, name)
+
+
+def normalize(tensor: Any, ord: Any = "euclidean", axis: Any = None, name: str | None = None) -> tuple[Any, Any]:
+    """The tensor divided by its norm, and that norm."""
+    x = convert_to_tensor(tensor)
+    length = norm(x, ord, axis, keepdims=True)
+    return raw.RealDiv(x, length, name=name), length
