@@ -1,0 +1,398 @@
+"""Converting, joining, cutting and searching strings."""
+
+import contextlib
+import functools
+import itertools
+import math
+import operator
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core import dtypes, shapes
+from headrace.core.dtypes import INDICES, DType
+from headrace.core.errors import Fault
+from headrace.core.shapes import Shape
+from headrace.ops.declare import X, axes_of, broadcast_shape, dimensions, integer, need_rank, op, same_shape
+
+HOST: dict[str, Any] = {"host": True, "partial": True}
+_LONGEST_FIELD = 1 << 20
+_CHARACTER = re.compile(rb"[\x80-\xbf]*[^\x80-\xbf][\x80-\xbf]*|.+", re.DOTALL)
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
+
+
+def items(x: X) -> list[Any]:
+    return x.ravel().tolist()
+
+
+def collect(values: Iterable[Any], shape: Sequence[int], dtype: Any = object) -> X:
+    return np.fromiter(values, dtype, math.prod(shape)).reshape(shape)
+
+
+def each(function: Callable[[Any], Any], x: X, dtype: Any = object) -> X:
+    return collect(map(function, items(x)), x.shape, dtype)
+
+
+def flattened(rows: Sequence[Sequence[Any]], dtype: Any = object) -> tuple[X, X]:
+    """The rows' items as one vector, and the row splits."""
+    splits = np.fromiter(itertools.accumulate(map(len, rows), initial=0), np.int64, len(rows) + 1)
+    return collect(itertools.chain.from_iterable(rows), splits[-1:].tolist(), dtype), splits
+
+
+def bounds(splits: X, total: int) -> Iterable[tuple[int, int]]:
+    """Each row's start and end."""
+    if splits.ndim != 1 or not splits.size or splits[0] != 0 or splits[-1] != total or (np.diff(splits) < 0).any():
+        raise Fault(f"the row splits must be a vector that rises from 0 to {total}")
+    return itertools.pairwise(splits.tolist())
+
+
+def need_choice(value: Any, name: str, *choices: Any) -> None:
+    if value not in choices:
+        raise Fault(f"{name} must be one of {', '.join(map(repr, choices))}; not {value!r}")
+
+
+def as_bytes(attribute: str) -> bytes:
+    return attribute.encode(errors="surrogateescape")
+
+
+def shown(text: bytes) -> str:
+    return repr(text[:60])[1:] + "..." * (len(text) > 60)
+
+
+# Numbers
+
+
+@op("AsString", "input: T -> output: string", same_shape, T=dtypes.NUMBERS | {dtypes.bool, dtypes.string}, **HOST)
+def _as_string(
+    x: X, *, precision: int = -1, scientific: bool = False, shortest: bool = False, width: int = -1, fill: str = ""
+) -> X:
+    kind = x.dtype.kind
+    need_choice(fill, "fill", "", " ", "+", "-", "0", "#")
+    if kind in "iubO" and (precision >= 0 or scientific or shortest):
+        raise Fault("precision, scientific and shortest are only for floating-point and complex numbers")
+    if scientific and shortest:
+        raise Fault("scientific and shortest exclude each other")
+    if max(width, precision) > _LONGEST_FIELD:
+        raise Fault(f"width and precision can be at most {_LONGEST_FIELD}")
+    if kind == "b":
+        return each((b"false", b"true").__getitem__, x)
+    letter = "s" if kind == "O" else "d" if kind in "iu" else "g" if shortest else "e" if scientific else "f"
+    field = f"%{fill.strip()}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 else ''}{letter}".encode()
+    if kind == "c":
+        return each(lambda z: b"(%s,%s)" % (field % z.real, field % z.imag), x)
+    return each(field.__mod__, x)
+
+
+def _hexadecimal_too(text: bytes) -> float:
+    return float.fromhex(text.decode()) if b"x" in text.lower() else float(text)
+
+
+def parse_numbers(texts: list[bytes], dtype: DType) -> X:
+    """The numbers that the texts spell, as a vector."""
+
+    def parse(some: list[bytes]) -> X:
+        if b"_" not in b"".join(some):  # only Python allows them in numbers
+            for number in (float, _hexadecimal_too) if dtype.is_floating else (int,):
+                with contextlib.suppress(ValueError, OverflowError):
+                    return np.array(list(map(number, some)), dtype.numpy)
+        return None
+
+    numbers = parse(texts)
+    if numbers is None:
+        raise Fault(f"{shown(next(text for text in texts if parse([text]) is None))} is not a valid {dtype.name}")
+    return numbers
+
+
+@op(
+    "StringToNumber",
+    "string_tensor: string -> output: out_type",
+    same_shape,
+    out_type=INDICES | {dtypes.float32, dtypes.float64, dtypes.uint32, dtypes.uint64},
+    **HOST,
+)
+def _to_number(x: X, *, out_type: DType = dtypes.float32) -> X:
+    return parse_numbers(items(x), out_type).reshape(x.shape)
+
+
+# Joining
+
+
+def _join_shape(parts: list[X], *, separator: str) -> Shape:
+    whole = [part.shape for part in parts if part.shape != ()]
+    if not all(shapes.compatible(shape, other) for shape, other in itertools.combinations(whole, 2)):
+        raise Fault(f"the inputs must be scalars or of one shape, but have shapes {', '.join(map(str, whole))}")
+    return functools.reduce(shapes.merge, whole) if whole else ()
+
+
+@op("StringJoin", "inputs: N*string -> output: string", _join_shape, **HOST)
+def _join(parts: list[X], *, separator: str = "") -> X:
+    shape = max((part.shape for part in parts), key=len)
+    columns = [items(part) if part.ndim else itertools.repeat(part[()]) for part in parts]
+    return collect(map(as_bytes(separator).join, zip(*columns)), shape)
+
+
+def _reduce_join_shape(x: X, axes: Any, *, keep_dims: bool, separator: str) -> Shape:
+    if type(axes) is list and None in axes:
+        return None
+    axes = axes_of(axes, len(x.shape))
+    return tuple([1 if axis in axes else size for axis, size in enumerate(x.shape) if keep_dims or axis not in axes])
+
+
+@op("ReduceJoin", "inputs: string, reduction_indices: int32! -> output: string", _reduce_join_shape, host=True)
+def _reduce_join(x: X, axes: Any, *, keep_dims: bool = False, separator: str = "") -> X:
+    """The first of the axes is joined first."""
+    shape: Any = _reduce_join_shape(x, axes, keep_dims=keep_dims, separator=separator)
+    axes = axes_of(axes, x.ndim)
+    moved = x.transpose([axis for axis in range(x.ndim) if axis not in axes] + axes[::-1])
+    rows = moved.reshape(math.prod(shape), math.prod([x.shape[axis] for axis in axes]))
+    return collect(map(as_bytes(separator).join, rows.tolist()), shape)
+
+
+def _segment_join_shape(x: X, ids: X, count: Any, *, separator: str) -> Shape:
+    if not shapes.compatible(x.shape[: len(ids.shape)], ids.shape):
+        raise Fault(f"the shape of the inputs, {x.shape}, must start with that of segment_ids, {ids.shape}")
+    return dimensions([integer(count, "num_segments"), *x.shape[len(ids.shape) :]])
+
+
+@op(
+    "UnsortedSegmentJoin",
+    "inputs: string, segment_ids: Tindices, num_segments: Tnumsegments! -> output: string",
+    _segment_join_shape,
+    Tindices=INDICES,
+    Tnumsegments=INDICES,
+    host=True,
+)
+def _segment_join(x: X, ids: X, count: Any, *, separator: str = "") -> X:
+    count, inner, ids = integer(count, "num_segments"), x.shape[ids.ndim :], ids.ravel()
+    if ((ids < 0) | (ids >= count)).any():
+        raise Fault(f"segment id {ids[(ids < 0) | (ids >= count)][0]} is not in [0, {count})")
+    order = np.argsort(ids, kind="stable")
+    used, starts = np.unique(ids[order], return_index=True)
+    groups = list(map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
+    joined, join = np.full((count, math.prod(inner)), b"", object), as_bytes(separator).join
+    for place, column in enumerate(x.reshape(len(ids), math.prod(inner))[order].T.tolist()):
+        joined[used, place] = collect(map(join, map(column.__getitem__, groups)), used.shape)
+    return joined.reshape(count, *inner)
+
+
+def _ngrams_shape(data: X, splits: X, *, ngram_widths: Sequence[int], pad_width: int, **_: Any) -> Any:
+    need_rank(data, 1, "data")
+    need_rank(splits, 1, "data_splits")
+    if not all(0 < width <= _LONGEST_FIELD for width in ngram_widths) or pad_width > _LONGEST_FIELD:
+        raise Fault(f"ngram_widths {list(ngram_widths)} must be in [1, {_LONGEST_FIELD}], and pad_width no larger")
+    return (None,), splits.shape
+
+
+@op(
+    "StringNGrams",
+    "data: string, data_splits: Tsplits -> ngrams: string, ngrams_splits: Tsplits",
+    _ngrams_shape,
+    Tsplits=INDICES,
+    **HOST,
+)
+def _ngrams(
+    data: X,
+    splits: X,
+    *,
+    separator: str,
+    ngram_widths: Sequence[int],
+    left_pad: str,
+    right_pad: str,
+    pad_width: int,
+    preserve_short_sequences: bool,
+) -> Any:
+    join, left, right = as_bytes(separator).join, [as_bytes(left_pad)], [as_bytes(right_pad)]
+
+    def of_row(row: list[bytes]) -> list[bytes]:
+        found: list[bytes] = []
+        for width in ngram_widths:
+            pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
+            padded = left * pad + row + right * pad
+            found += [join(padded[start : start + width]) for start in range(len(padded) - width + 1)]
+        if preserve_short_sequences and row and not found:
+            return [join(left * pad_width + row + right * pad_width)]
+        return found
+
+    words = items(data)
+    return flattened([of_row(words[start:end]) if words else [] for start, end in bounds(splits, len(words))])
+
+
+# Each string by itself
+
+
+def _unit_shape(*operands: X, unit: str) -> Shape:
+    need_choice(unit, "unit", "BYTE", "UTF8_CHAR")
+    return broadcast_shape(*operands)
+
+
+@op("StringLength", "input: string -> output: int32", _unit_shape, **HOST)
+def _length(x: X, *, unit: str = "BYTE") -> X:
+    if unit == "UTF8_CHAR":
+        x = each(operator.methodcaller("translate", None, _CONTINUATIONS), x)
+    return each(len, x, np.int32)
+
+
+def _change_case(method: str, x: X, *, encoding: str = "") -> X:
+    need_choice(encoding, "encoding", "", "utf-8")
+    if not encoding:
+        return each(getattr(bytes, method), x)
+    return each(lambda text: getattr(text.decode(errors="replace"), method)().encode(), x)
+
+
+for _method in ("lower", "upper"):
+    op(f"String{_method.title()}", "input: string -> output: string", same_shape, **HOST)(
+        functools.partial(_change_case, _method)
+    )
+
+
+@op("StringStrip", "input: string -> output: string", same_shape, **HOST)
+def _strip(x: X) -> X:
+    return each(bytes.strip, x)
+
+
+def _substr_shape(x: X, start: X, length: X, *, unit: str) -> Shape:
+    if not shapes.compatible(start.shape, length.shape):
+        raise Fault(f"pos and len must have one shape, but have {start.shape} and {length.shape}")
+    return _unit_shape(x, start, length, unit=unit)
+
+
+@op("Substr", "input: string, pos: T, len: T -> output: string", _substr_shape, T=INDICES, **HOST)
+def _substr(x: X, starts: X, lengths: X, *, unit: str = "BYTE") -> X:
+    x, starts, lengths = np.broadcast_arrays(x, starts.astype(np.int64), lengths)
+    units = x if unit == "BYTE" else each(_CHARACTER.findall, x)
+    sizes = each(len, units, np.int64)
+    outside = (starts > sizes) | (starts < -sizes)
+    if outside.any():
+        raise Fault(f"pos {starts[outside][0]} is out of range for {shown(x[outside][0])}")
+    starts = np.where(starts < 0, starts + sizes, starts)
+    ends = starts + np.where(lengths < 0, sizes * (unit == "BYTE"), np.minimum(lengths, sizes))
+    parts = map(operator.getitem, items(units), map(slice, items(starts), items(ends)))
+    return collect(parts if unit == "BYTE" else map(b"".join, parts), x.shape)
+
+
+# Splitting
+
+
+def _split_shape(x: X, separator: X, **_: Any) -> Any:
+    need_rank(x, 1, "input")
+    need_rank(separator, 0, "the separator")
+    return (None, 2), (None,), (2,)
+
+
+def _as_sparse(rows: list[list[bytes]]) -> Any:
+    values, splits = flattened(rows)
+    lengths = np.diff(splits)
+    indices = np.empty((len(values), 2), np.int64)
+    indices[:, 0] = np.repeat(np.arange(len(rows)), lengths)
+    indices[:, 1] = np.arange(len(values)) - splits[indices[:, 0]]
+    return indices, values, (len(rows), lengths.max(initial=0))
+
+
+_SPARSE = "indices: int64, values: string, shape: int64"
+
+
+@op("StringSplitV2", f"input: string, sep: string -> {_SPARSE}", _split_shape, **HOST)
+def _split(x: X, separator: X, *, maxsplit: int = -1) -> Any:
+    if maxsplit == 0:
+        return _as_sparse(x[:, None].tolist())
+    return _as_sparse(list(map(operator.methodcaller("split", separator[()] or None, maxsplit), items(x))))
+
+
+@op("StringSplit", f"input: string, delimiter: string -> {_SPARSE}", _split_shape, **HOST)
+def _split_at_any(x: X, delimiters: X, *, skip_empty: bool = True) -> Any:
+    """Splits at each of the delimiter's bytes; without any, into single bytes."""
+    marks = re.escape(delimiters[()])
+    if marks and not skip_empty:
+        return _as_sparse([re.split(b"[%s]" % marks, text) if text else [] for text in items(x)])
+    return _as_sparse(list(map(re.compile(b"[^%s]+" % marks if marks else b"(?s).").findall, items(x))))
+
+
+# Regular expressions
+
+
+@functools.lru_cache(256)
+def regex(pattern: bytes) -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
+        raise Fault(f"the pattern {shown(pattern)} is not valid RE2: {reason[:100]}") from None
+
+
+@functools.lru_cache(256)
+def _ascii_set(pattern: bytes) -> bytes | None:
+    """If the pattern is one bracketed set, the ASCII characters in it. Such text needs no search."""
+    if not re.fullmatch(rb"\[\^?(\\[^Q]|\[:\w+:\]|\[(?!:)|[^\\\[\]])+\]", pattern):
+        return None
+    return bytes([code for code in range(128) if regex(pattern).fullmatch(bytes([code]))])
+
+
+def _rewrite_parts(rewrite: bytes, groups: int) -> list[bytes | int]:
+    """The rewrite as literal text and group numbers."""
+    parts: list[Any] = re.split(rb"(?s)\\(.?)", rewrite)
+    for place in range(1, len(parts), 2):
+        if parts[place].isdigit() and int(parts[place]) <= groups:
+            parts[place] = int(parts[place])
+        elif parts[place] != b"\\":
+            problem = f"the rewrite {shown(rewrite)} has an escape that names no group of the pattern"
+            raise Fault(problem, f"use \\0 to \\{groups} for groups, and \\\\ for a backslash")
+    return parts
+
+
+def _replace(x: X, pattern: bytes, rewrite: bytes, everywhere: bool) -> X:
+    search, parts = regex(pattern).search, _rewrite_parts(rewrite, regex(pattern).groups)
+    members = _ascii_set(pattern) if everywhere and len(rewrite) <= 1 else None
+    table = bytes.maketrans(members, rewrite * len(members)) if members and rewrite else None
+
+    def replaced(text: bytes) -> bytes:
+        if members is not None and text.isascii():
+            return text.translate(table) if rewrite else text.translate(None, members)
+        pieces, position, last_end = [], 0, -1
+        while match := search(text, position):
+            start, end = match.span()
+            if end == last_end:  # an empty match right after a match does not count
+                if end == len(text):
+                    break
+                character: Any = _CHARACTER.match(text, position)
+                pieces.append(character[0])
+                position = character.end()
+                continue
+            pieces += [text[position:start], *[match[part] or b"" if type(part) is int else part for part in parts]]
+            position = last_end = end
+            if not everywhere:
+                break
+        return b"".join([*pieces, text[position:]])
+
+    return each(replaced, x)
+
+
+def _pattern_shape(x: X, *scalars: X, **_: Any) -> Shape:
+    for scalar in scalars:
+        need_rank(scalar, 0, "a pattern or a rewrite")
+    return x.shape
+
+
+@op("RegexReplace", "input: string, pattern: string, rewrite: string -> output: string", _pattern_shape, **HOST)
+def _regex_replace(x: X, pattern: X, rewrite: X, *, replace_global: bool = True) -> X:
+    return _replace(x, pattern[()], rewrite[()], replace_global)
+
+
+@op("StaticRegexReplace", "input: string -> output: string", same_shape, **HOST)
+def _static_regex_replace(x: X, *, pattern: str, rewrite: str, replace_global: bool = True) -> X:
+    return _replace(x, as_bytes(pattern), as_bytes(rewrite), replace_global)
+
+
+@op("RegexFullMatch", "input: string, pattern: string -> output: bool", _pattern_shape, **HOST)
+def _full_match(x: X, pattern: X) -> X:
+    return each(regex(pattern[()]).fullmatch, x, bool)
+
+
+@op("StaticRegexFullMatch", "input: string -> output: bool", same_shape, **HOST)
+def _static_full_match(x: X, *, pattern: str) -> X:
+    return each(regex(as_bytes(pattern)).fullmatch, x, bool)
