@@ -43,7 +43,7 @@ def program_dense_strings():
             [s.join([x, "!", x], "-"), s.reduce_join(x), s.reduce_join(x, 0, True, "|"), tf.fingerprint(x)],
             [s.regex_replace(x, r"(\w+) (\w+)", r"\2 \1"), s.regex_full_match(x, tf.constant(".*dog"))],
             [s.to_hash_bucket(x, 99), s.to_hash_bucket_fast(x, 99), s.to_hash_bucket_strong(x, 99, [1, 2])],
-            [s.ngrams(x, [1, 2], pad_values="_"), s.unsorted_segment_join(x, [1, 1], 2, "+")],
+            [s.ngrams(x, [1, 2], pad_values="_"), s.unsorted_segment_join(x, [1, 0], 3, "+")],
             [s.format("{} and {}", (x, tf.range(9))), s.unicode_transcode(x, "UTF-8", "UTF-16-BE")],
             [s.unicode_encode(s.length(x) + 65, "UTF-8"), s.unicode_script(s.length(x) * 60)],
         ]
@@ -115,7 +115,7 @@ def program_mutable_tables():
     vectors.insert([3, 4], [[1, 2], [3, 4]])
     dense.insert(["a", "b", "c", "d"], [1, 2, 3, 4])
     pairs.insert([[1, 2], [3, 4], [5, 9], [7, 1]], tf.reshape(tf.range(8.0), [4, 2]))
-    buckets = [dense.export(), pairs.export()]
+    buckets = [[x.numpy() for x in table.export()] for table in (dense, pairs)]
     dense.erase(tf.constant(["b"]))
     erased = dense[["a", "b"]]
     dense._restore_from_tensors(dict(zip(("-keys", "-values"), buckets[0])))

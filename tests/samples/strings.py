@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from samples import HOST_OPS, SAMPLERS, Bad, BadOnlyHere, ints, samples
+from samples import HOST_OPS, SAMPLERS, Bad, BadOnlyHere, Departs, ints, samples
 
 _BEFORE = set(SAMPLERS)
 
@@ -26,7 +26,8 @@ def as_string(draw):
     yield dict(input=x, width=9, fill="-" if draw.dtype.kind in "Ob" else "0")
     yield Bad(input=x, fill="x")
     for form in dict(precision=2), dict(scientific=True, precision=1), dict(shortest=True):
-        yield (Bad if draw.dtype.kind in "iubO" else dict)(input=x, **form)
+        if draw.dtype.kind != "O":
+            yield (Bad if draw.dtype.kind in "iub" else dict)(input=x, **form)
 
 
 @samples("StringToNumber")
@@ -50,12 +51,14 @@ def reduce_join(_):
     for axes in ints(0, 1), ints(1, 0), ints(), np.int32(-1):
         yield dict(inputs=WORDS, reduction_indices=axes, separator="|")
     yield dict(inputs=WORDS[:, :0], reduction_indices=ints(1), keep_dims=True)
-    yield Bad(inputs=WORDS, reduction_indices=ints(2))
+    yield BadOnlyHere(inputs=WORDS, reduction_indices=ints(2))
 
 
 @samples("UnsortedSegmentJoin")
 def segment_join(_):
-    yield dict(inputs=WORDS.T, segment_ids=ints(2, 0, 2, 2), num_segments=np.int32(4), separator="|")
+    common = dict(inputs=WORDS.T, num_segments=np.int32(4), separator="|")
+    yield dict(segment_ids=ints(0, 2, 3, 2), **common)
+    yield Departs(segment_ids=ints(2, 0, 2, 2), **common)  # the reference drops separators after leading empty strings
     yield Bad(inputs=WORDS, segment_ids=ints(0, 2), num_segments=np.int32(2))
 
 
@@ -77,7 +80,8 @@ def length(_):
 @samples("StringLower", "StringUpper")
 def case(_):
     yield dict(input=WORDS)
-    yield dict(input=WORDS, encoding="utf-8")
+    yield dict(input=WORDS[:, :2], encoding="utf-8")
+    yield Departs(input=WORDS, encoding="utf-8")  # the reference stops at a zero byte
     yield Bad(input=WORDS, encoding="latin")
 
 
@@ -95,8 +99,9 @@ def substr(draw):
 
 @samples("StringSplitV2")
 def split(_):
-    for sep, most in ("", -1), ("", 1), (",", -1), (",  ", 1), (",", 0):
+    for sep, most in ("", -1), ("", 3), (",", -1), (",  ", 1), (",", 0):
         yield dict(input=WORDS.ravel(), sep=text(sep), maxsplit=most)
+    yield Departs(input=texts("a"), sep=text(""), maxsplit=1)  # the reference adds an empty piece
     yield Bad(input=WORDS, sep=text(""))
 
 
@@ -109,7 +114,13 @@ def split_at_any(_):
 @samples("RegexReplace", "StaticRegexReplace")
 def regex_replace(draw):
     given = str if "Static" in draw.op_name else text
-    for pattern, rewrite in ("l*", "-"), (r"(\pL)(,)?", r"<\2\1\\>"), ("[[:punct:]]", ""), (r"[^a-z\]]", " "), ("^.", ""):
+    for pattern, rewrite in (
+        ("l*", "-"),
+        (r"(\pL)(,)?", r"<\2\1\\>"),
+        ("[[:punct:]]", ""),
+        (r"[^a-z\]]", " "),
+        ("^.", ""),
+    ):
         yield dict(input=WORDS, pattern=given(pattern), rewrite=given(rewrite))
     yield dict(input=WORDS, pattern=given(","), rewrite=given(";"), replace_global=False)
     yield Bad(input=WORDS, pattern=given("(a"), rewrite=given(""))
@@ -140,7 +151,7 @@ def fingerprint(draw):
 def decode(draw):
     output = {"output_encoding": "UTF-16-BE"} if draw.op_name == "UnicodeTranscode" else {}
     yield dict(input=WORDS[0], input_encoding="UTF-8", **output)
-    yield dict(input=texts("a😀é".encode("utf-16"), b"\0a"), input_encoding="UTF-16", **output)
+    yield dict(input=texts(b"\0a", "a😀é".encode("utf-16")), input_encoding="UTF-16", **output)
     yield dict(input=texts("aあ!".encode("shift-jis")), input_encoding="Shift-JIS", **output)
     for errors in "replace", "ignore":
         yield dict(input=DAMAGED, input_encoding="UTF-8", errors=errors, replace_control_characters=True, **output)

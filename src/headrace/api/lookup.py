@@ -11,7 +11,7 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.dtypes import DType
 from headrace.core.registry import raw
 from headrace.core.tensor import is_tensor
-from headrace.core.trackable import Trackable
+from headrace.core.trackable import Asset, Trackable, TrackableResource
 from headrace.ops import lookup
 
 
@@ -98,33 +98,28 @@ class TextFileInitializer(TableInitializerBase):
                 raise ValueError(f"Whole lines are strings or integers, but {part}_dtype is {dtype.name}")
         if vocab_size is not None and vocab_size <= 0:
             raise ValueError(f"vocab_size must be positive, but is {vocab_size}")
-        self._filename = filename
+        self._filename = self._track_trackable(
+            filename if isinstance(filename, Asset) else Asset(filename), "_filename"
+        )
         self._layout = {"key_index": key_index, "value_index": value_index, "vocab_size": vocab_size}
         self._reading = {"delimiter": delimiter, "offset": value_index_offset}
 
     def initialize(self, table: Any) -> Any:
         """Fills the table."""
-        return raw.InitializeTableFromTextFileV2(self._handle_of(table), self._filename, **self._layout, **self._reading)
+        return raw.InitializeTableFromTextFileV2(
+            self._handle_of(table), self._filename, **self._layout, **self._reading
+        )
 
 
-class LookupInterface(_Typed, Trackable):
+class LookupInterface(_Typed, TrackableResource):
     """What every table has."""
 
     def __init__(self, key_dtype: Any, value_dtype: Any) -> None:
+        super().__init__()
         self._set_types(key_dtype, value_dtype)
         with init_scope():
             self._resource_handle = self._create_resource()
             self._initialize()
-
-    def _create_resource(self) -> Any:
-        raise NotImplementedError
-
-    def _initialize(self) -> Any:
-        return None
-
-    @property
-    def resource_handle(self) -> Any:
-        return self._resource_handle
 
     @property
     def name(self) -> str | None:
@@ -231,16 +226,13 @@ class StaticVocabularyTable(LookupInterface):
             if isinstance(initializer, Trackable):
                 self._track_trackable(initializer, "_initializer")
         self._set_types(key_dtype, dtypes.int64)
+        self._resource_handle = self._table and self._table.resource_handle
 
     def _create_resource(self) -> Any:
         return self._table and self._table._create_resource()
 
     def _initialize(self) -> Any:
-        return self._table and self._table._initialize()
-
-    @property
-    def resource_handle(self) -> Any:
-        return self._table and self._table.resource_handle
+        return self._table and self._table._initializer.initialize(self._table)
 
     def size(self, name: str | None = None) -> Any:
         """The number of entries and buckets."""
@@ -297,7 +289,9 @@ class MutableHashTable(_MutableTable):
 
     def _create_resource(self) -> Any:
         shape = self._default_value.shape
-        return self._new("MutableHashTableOfTensors", value_shape=shape) if shape.rank else self._new("MutableHashTable")
+        return (
+            self._new("MutableHashTableOfTensors", value_shape=shape) if shape.rank else self._new("MutableHashTable")
+        )
 
     def lookup(self, keys: Any, dynamic_default_values: Any = None, name: str | None = None) -> Any:
         """Each key's value. `dynamic_default_values` may give one default for all keys, or one for each."""

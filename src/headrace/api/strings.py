@@ -100,7 +100,9 @@ def _summary(x: Any, edge: int) -> Any:
     if x.dtype is dtypes.string:
         texts = join(["'", regex_replace(x, r"(['\\])", r"\\\1"), "'"])
     while _rank(texts):
-        texts = join(["[", _reduce_rows(lambda *rows: _join_rows(*_shortened(*rows, edge), ", "), texts), "]"])
+        texts = join(
+            ["[", _reduce_rows(lambda flat, splits: _join_rows(*_shortened(flat, splits, edge), ", "), texts), "]"]
+        )
     return texts
 
 
@@ -282,7 +284,8 @@ def ngrams(
             return raw.Reshape(values, convert_to_tensor([*_sizes(x)[:-1], width], dtypes.int64))
         if _rank(x) > 2:
             return x.with_values(along_last(x.values))
-        return RaggedTensor.from_row_splits(*raw.StringNGrams(x.values, x.row_splits, **attrs), validate=False)
+        values, splits = raw.StringNGrams(x.values, x.row_splits, **attrs)
+        return RaggedTensor.from_row_splits(values, splits, validate=False)
 
     data = _convert(data)
     if not _rank(data):
@@ -294,7 +297,9 @@ def _decoded(op: Any, input: Any, as_strings: bool, **attrs: Any) -> list[Any]:
     def decode(x: Any) -> list[Any]:
         splits, points, *offsets = op(x, **attrs)
         if as_strings:
-            points = unicode_encode(points[:, None], attrs["input_encoding"], attrs["errors"], attrs["replacement_char"])
+            points = unicode_encode(
+                points[:, None], attrs["input_encoding"], attrs["errors"], attrs["replacement_char"]
+            )
         return [RaggedTensor.from_row_splits(values, splits, validate=False) for values in (points, *offsets)]
 
     return _split_each(decode, input)

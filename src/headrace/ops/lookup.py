@@ -188,6 +188,7 @@ def _make(kind: type[Table], *markers: X, key_dtype: DType, value_dtype: DType, 
     return table
 
 
+_attrs: dict[str, Any]
 for _name, _kind, _inputs, _attrs in [
     ("HashTable", StaticTable, "", {}),
     ("MutableHashTable", Table, "", {}),

@@ -70,7 +70,7 @@ def _as_string(
 ) -> X:
     kind = x.dtype.kind
     need_choice(fill, "fill", "", " ", "+", "-", "0", "#")
-    if kind in "iubO" and (precision >= 0 or scientific or shortest):
+    if kind in "iubO" and ((precision >= 0 and kind != "O") or scientific or shortest):
         raise Fault("precision, scientific and shortest are only for floating-point and complex numbers")
     if scientific and shortest:
         raise Fault("scientific and shortest exclude each other")
@@ -79,7 +79,7 @@ def _as_string(
     if kind == "b":
         return each((b"false", b"true").__getitem__, x)
     letter = "s" if kind == "O" else "d" if kind in "iu" else "g" if shortest else "e" if scientific else "f"
-    field = f"%{fill.strip()}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 else ''}{letter}".encode()
+    field = f"%{fill.strip()}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 and kind != 'O' else ''}{letter}".encode()
     if kind == "c":
         return each(lambda z: b"(%s,%s)" % (field % z.real, field % z.imag), x)
     return each(field.__mod__, x)

@@ -14,7 +14,7 @@ from headrace.ops.strings import HOST, bounds, collect, each, items, need_choice
 
 _LAST_POINT, _REPLACEMENT = 0x10FFFF, 0xFFFD
 _DAMAGE = 0xD800  # no decoded text holds a surrogate, so this plus a count stands for that many bad bytes
-codecs.register_error("headrace.mark", lambda bad: (chr(_DAMAGE + bad.end - bad.start), bad.end))  # type: ignore[attr-defined]
+codecs.register_error("headrace.mark", lambda bad: (chr(_DAMAGE + bad.end - bad.start), bad.end))
 
 # Each script's number in ICU's UScriptCode.
 _UNKNOWN_SCRIPT = 103

@@ -3,7 +3,8 @@
 NAMES = {
     "": {"api.strings": "as_string fingerprint"},
     "lookup": {
-        "api.lookup": "KeyValueTensorInitializer StaticHashTable StaticVocabularyTable TextFileIndex TextFileInitializer"
+        "api.lookup": """KeyValueTensorInitializer StaticHashTable StaticVocabularyTable TextFileIndex
+            TextFileInitializer""",
     },
     "lookup.experimental": {"api.lookup": "DenseHashTable MutableHashTable"},
     "strings": {
