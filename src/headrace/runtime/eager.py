@@ -2,17 +2,24 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace.core import dtypes
+import numpy as np
+
+from headrace.compiler.ir import NotCompilable, Program
+from headrace.core.context import state
+from headrace.core.dtypes import DType
 from headrace.core.registry import OpDef
-from headrace.runtime.bodies import host_arguments, run_checked_body
+from headrace.runtime.bodies import host_arguments, run_body, run_checked_body
 from headrace.runtime.executor import Executor, Instruction
+from headrace.targets.host import numpy_function
 
 # Elements, or their equivalent in arithmetic, from which an op is compiled.
 LARGE = 1 << 15
 LARGE_FOR_ONE_CALL = 1 << 18  # where NumPy does the whole op in one call
+
+Runner = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 @functools.lru_cache(4096)
@@ -27,14 +34,48 @@ def _size(shape: Any) -> int:
     return math.prod(shape) if type(shape) is tuple and None not in shape else 0
 
 
-def run_op(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_types: Sequence[dtypes.DType]) -> list[Any]:
-    args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
+def _is_large(op_def: OpDef, inputs: Sequence[Any], args: Sequence[Any], options: dict[str, Any]) -> bool:
+    """Also checks the arguments."""
     shapes = op_def.listed(op_def.shape(*args, **options))
-    if not (op_def.host or op_def.reenters):
-        if op_def.work is not None:
-            work = op_def.work(*args, **options)
-        else:
-            work = max([*map(_size, shapes), *[math.prod(value.shape) for value in inputs]], default=0)
-        if work >= (LARGE_FOR_ONE_CALL if op_def.ufunc or op_def.exact else LARGE):
-            return _executor(op_def, tuple(attrs.items()), len(inputs), len(out_types))(inputs)
+    if op_def.host or op_def.reenters:
+        return False
+    if op_def.work is not None:
+        work = op_def.work(*args, **options)
+    else:
+        work = max([*map(_size, shapes), *[math.prod(value.shape) for value in inputs]], default=0)
+    return work >= (LARGE_FOR_ONE_CALL if op_def.ufunc or op_def.exact else LARGE)
+
+
+def run_op(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_types: Sequence[DType]) -> Sequence[Any]:
+    args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
+    if _is_large(op_def, inputs, args, options):
+        return _executor(op_def, tuple(attrs.items()), len(inputs), len(out_types))(inputs)
     return run_checked_body(op_def, args, options, out_types)
+
+
+def runner(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_types: Sequence[DType]) -> Runner:
+    """`run_op` for any inputs with these shapes and static values, without the work that those settle."""
+    args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
+    if _is_large(op_def, inputs, args, options):
+        return _executor(op_def, tuple(attrs.items()), len(inputs), len(out_types))
+    if not op_def.host and all(type(value) is np.ndarray for value in inputs):
+        try:
+            function = numpy_function(_traced(op_def, inputs, attrs, out_types))
+        except NotCompilable:
+            pass
+        else:
+            return lambda values: state.quiet.run(function, *values)
+    return lambda values: run_checked_body(op_def, host_arguments(op_def, values, attrs), options, out_types)
+
+
+def _traced(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_types: Sequence[DType]) -> Program:
+    if not all(dtype.is_numpy_compatible for dtype in out_types) or any(x.dtype.kind not in "biuf" for x in inputs):
+        raise NotCompilable("only plain numbers are worth it")
+    program = Program()
+    with program.building():
+        params = op_def.group([program.top.add_param(value.shape, value.dtype) for value in inputs], attrs)
+        given = host_arguments(op_def, inputs, attrs)
+        args = [value if arg.static else param for arg, value, param in zip(op_def.inputs, given, params)]
+        results = run_body(op_def, args, op_def.options(attrs), out_types)
+        program.top.results = [program.constant(x) if isinstance(x, np.ndarray) else x for x in results]
+    return program

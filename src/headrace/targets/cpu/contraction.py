@@ -1,6 +1,6 @@
 """The register-tiled kernel behind matrix products and convolutions.
 
-One unit of work is a block of rows and one panel of columns. Its sums collect in a buffer on the
+One unit of work is a block of rows and of panels of columns. Its sums collect in a buffer on the
 stack, a stretch of the summed axes at a time; then whatever was fused after the product runs on it.
 """
 
@@ -21,7 +21,10 @@ from headrace.targets.cpu.tiling import Tile, locate
 from headrace.targets.cpu.vectors import Vector, scalar_type
 
 _STRETCH_BYTES = 32 * 1024  # of a panel, which then stays in the first-level cache
-_BLOCK_BYTES = 48 * 1024  # of sums
+_BLOCK_BYTES = 64 * 1024  # of sums
+_ROW_BYTES = 2048
+_SHORT_SUM = 512
+_UNITS = 8
 _UNCACHED_BYTES = 256 * 1024  # arrays this large have seldom stayed in a core's own caches
 _LINE = 64
 _UNROLLED = 4  # summed loops this short are written out
@@ -73,37 +76,47 @@ class _Contraction:
         self.shifts_last = single and not whole and extent > self.tile.rows
         self.row_stride = stride if whole or self.shifts_last else None
 
-    def _block_rows(self) -> int:
-        """Rows in one unit: as many as the buffer holds, but few enough that there are units to share."""
-        tile = self.tile
-        tiles = math.ceil(hint(self.row.extent) / tile.rows)
-        most = max(1, _BLOCK_BYTES // (tile.rows * tile.columns * self.dtype.itemsize))
-        if hint(volume(self.summed)) * tile.columns * self.dtype.itemsize <= _STRETCH_BYTES:
-            most = max(1, most // 4)  # with one stretch, more rows would only push the panel out of the cache
-        others = hint(volume(self.batch) * self.panel.extent)
-        blocks = max(math.ceil(tiles / most), min(math.ceil(8 / others), math.ceil(tiles / 2)))
-        return math.ceil(tiles / blocks) * tile.rows
+    def _block(self) -> tuple[int, int]:
+        """The rows and the panels of one unit: what the buffer holds, but little enough to leave units to share."""
+        tile, depth = self.tile, hint(volume(self.summed))
+        tiles, panels = math.ceil(hint(self.row.extent) / tile.rows), hint(self.panel.extent)
+        room = max(1, _BLOCK_BYTES // (tile.rows * tile.columns * self.dtype.itemsize))
+        # After short sums the time goes into the results, which stream best in long rows.
+        wanted = max(1, min(_ROW_BYTES // (tile.columns * self.dtype.itemsize), room // 2)) if depth <= _SHORT_SUM else 1
+        across = math.ceil(panels / wanted)
+        width = math.ceil(panels / across)
+        most = room // width if depth > _SHORT_SUM or width > 1 else max(1, room // 4)
+        others = hint(volume(self.batch))
+        down = max(math.ceil(tiles / most), min(math.ceil(_UNITS / (others * across)), math.ceil(tiles / 3)))
+        if others * across * down < _UNITS:
+            width = math.ceil(panels / min(panels, math.ceil(_UNITS / (others * down))))
+        return math.ceil(tiles / down) * tile.rows, width
 
     def kernel(self) -> Kernel:
-        code, tile, block_rows = self.code, self.tile, self._block_rows()
-        block = Loop(ceil_divide(self.row.extent, block_rows))
-        units = [*self.batch, block, self.panel]
-        if hint(self.panel.extent) * tile.columns > hint(self.row.extent):
-            units = [*self.batch, self.panel, block]  # threads then share the smaller operand
+        code, tile = self.code, self.tile
+        block_rows, width = self._block()
+        self.pitch = width * tile.columns
+        down, across = Loop(ceil_divide(self.row.extent, block_rows)), Loop(ceil_divide(self.panel.extent, width))
+        units = [*self.batch, down, across]
+        if hint(self.column.extent) > hint(self.row.extent):
+            units = [*self.batch, across, down]  # threads then share the smaller operand
         stretches = Partition.of(self.summed, _STRETCH_BYTES / (tile.columns * self.dtype.itemsize))
-        self.sums = code.at_entry(f"alloca {self.element}, i64 {block_rows * tile.columns}, align 64")
+        block = code.at_entry(f"alloca {self.element}, i64 {block_rows * self.pitch}, align 64")
         with code.loop("%begin", "%end") as unit:
             code.bind(units, unit.counter)
-            first = code.multiply(code.counters[block], block_rows)
+            first, leftmost = code.multiply(code.counters[down], block_rows), code.multiply(code.counters[across], width)
             last = code.minimum(code.add(first, block_rows), code.size(self.row.extent))
-            with code.loop(0, code.size(stretches.count)) as stretch:
-                spans = code.enter(stretches, stretch.counter)
-                self._open_stretch(spans, stretches, block_rows)
-                later = None if same(stretches.count, 1) else code.compare("ne", stretch.counter, 0)
-                with code.loop(first, last, tile.rows) as row:
-                    self._tile(row.counter, first, spans, later)
-            self._finish_block(first, last)
-        vectors_out = block_rows * tile.vectors
+            with code.loop(leftmost, code.minimum(code.add(leftmost, width), code.size(self.panel.extent))) as panel:
+                code.counters[self.panel] = panel.counter
+                self.sums = code.offset(block, self.element, code.multiply(code.subtract(panel.counter, leftmost), tile.columns))
+                with code.loop(0, code.size(stretches.count)) as stretch:
+                    spans = code.enter(stretches, stretch.counter)
+                    self._open_stretch(spans, stretches, block_rows)
+                    later = None if same(stretches.count, 1) else code.compare("ne", stretch.counter, 0)
+                    with code.loop(first, last, tile.rows) as row:
+                        self._tile(row.counter, first, spans, later)
+            self._finish_block(block, first, last, code.multiply(leftmost, tile.columns))
+        vectors_out = block_rows * width * tile.vectors
         cost = vectors_out * (hint(volume(self.summed)) / 2 + 2 + sum(map(operation_cost, self.epilogue.expressions())))
         sizes = " x ".join(str([loop.extent for loop in loops]) for loops in (self.batch, self.rows, self.summed))
         summary = f"contract {sizes} x {self.column.extent} in tiles of {tile.rows} x {tile.columns},\n{self.epilogue}"
@@ -188,8 +201,9 @@ class _Contraction:
         zero = vectors.constant(code, 0, self.dtype, tile.lanes)
         totals = self._accumulate(spans, [zero] * (tile.rows * tile.vectors))
         # Tiles keep their own places in the buffer; `_finish_block` knows where a shifted one's rows are.
-        corner = code.offset(self.sums, self.element, code.multiply(code.subtract(row, first), tile.columns))
-        places = [code.offset(corner, self.element, number * tile.lanes) for number in range(len(totals))]
+        corner = code.offset(self.sums, self.element, code.multiply(code.subtract(row, first), self.pitch))
+        offsets = [row * self.pitch + v * tile.lanes for row in range(tile.rows) for v in range(tile.vectors)]
+        places = [code.offset(corner, self.element, offset) for offset in offsets]
         earlier = None if later is None else vectors.splat(code, later, vectors.BOOL, tile.lanes)
         for place, total in zip(places, totals):
             code.store_vector(
@@ -228,12 +242,11 @@ class _Contraction:
             following += [factor.fused(column, total) for column, total in zip(columns, totals[len(following) :])]
         return following
 
-    def _finish_block(self, first: Operand, last: Operand) -> None:
+    def _finish_block(self, block: str, first: Operand, last: Operand, left: Operand) -> None:
         code, tile = self.code, self.tile
         expressions = self.epilogue.expressions()
         product = next(expression for expression in expressions if expression.op == "product")
-        left = code.multiply(code.counters[self.panel], tile.columns)
-        right = code.minimum(code.add(left, tile.columns), code.size(self.column.extent))
+        right = code.minimum(code.add(left, self.pitch), code.size(self.column.extent))
         with code.loop(first, last) as row:
             code.counters[self.row] = row.counter
             place: Any = code.subtract(row.counter, first)
@@ -242,7 +255,7 @@ class _Contraction:
                 place = code.choose(
                     code.compare("sge", row.counter, self.row.extent - tail), code.add(place, tile.rows - tail), place
                 )
-            sums = code.offset(self.sums, self.element, code.subtract(code.multiply(place, tile.columns), left))
+            sums = code.offset(block, self.element, code.subtract(code.multiply(place, self.pitch), left))
             with code.loop(left, right, tile.lanes) as column:
                 code.counters[self.column] = column.counter
                 if exact_quotient(self.column.extent, tile.lanes) is None:
