@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes, errors
+from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor
-from headrace.core.tensor import Operators, Tensor, is_tensor
+from headrace.core.tensor import EagerTensor, Operators, Tensor, is_tensor
 
 Binary = Callable[..., Any]
 _TRUE_DIVISION_TYPES = {1: dtypes.float32, 2: dtypes.float32, 4: dtypes.float64, 8: dtypes.float64}
@@ -34,7 +35,8 @@ def add(x: Any, y: Any, name: str | None = None) -> Any:
 
 def truediv(x: Any, y: Any, name: str | None = None) -> Any:
     """Divides element by element. Integers are cast to floats first."""
-    x, y = same_type(x, y)
+    if type(x) is not type(y) or not isinstance(x, Tensor):
+        x, y = same_type(x, y)
     if x.dtype is not y.dtype:
         problem = f"x is {x.dtype.name} and y is {y.dtype.name}, but division needs one dtype"
         raise TypeError(errors.describe(problem, errors.user_site(), "convert one with tf.cast"))
@@ -135,7 +137,20 @@ def slice_arguments(key: Any) -> tuple[list[Any], dict[str, int]]:
     return [vector(column) for column in range(3)], masks
 
 
+def _is_plain_index(item: Any) -> bool:
+    if type(item) is slice:
+        return {type(item.start), type(item.stop), type(item.step)} <= {int, type(None)}
+    return type(item) is int or item is None or item is ...
+
+
 def _getitem(x: Any, key: Any) -> Any:
+    if type(x) is EagerTensor and state.graph is None and not state.tapes:
+        items = key if type(key) is tuple else (key,)
+        if all(map(_is_plain_index, items)):
+            try:  # NumPy's basic indexing is TensorFlow's
+                return EagerTensor(np.asarray(x._value[items if ... in items else (*items, ...)], None, "C"), x.dtype)
+            except (IndexError, ValueError, TypeError):
+                pass  # the op explains what is wrong
     if isinstance(key, bool) or (hasattr(key, "dtype") and key.dtype == dtypes.bool.name):
         from headrace.api.indexing import boolean_mask
 

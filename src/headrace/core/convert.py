@@ -1,5 +1,6 @@
 """Turns Python and NumPy values into tensors, by TensorFlow's rules for dtypes."""
 
+import contextlib
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,6 +31,8 @@ def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, nam
     """`value` as a tensor of `dtype`; without one, of `dtype_hint` if the value fits that."""
     if isinstance(value, Tensor):
         tensor = value
+    elif type(value) is float and dtype is None and dtype_hint is dtypes.float32 and state.graph is None:
+        return to_eager(value, dtype_hint)
     elif dtype is None and dtype_hint is not None:
         try:
             return _convert(value, as_dtype(dtype_hint), name)
@@ -54,6 +57,9 @@ def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
                     return tensor
         if isinstance(value, list | tuple):
             kinds = _leaf_types(value)
+            if kinds == {int} and dtype in (None, dtypes.int32) and len(value) <= _MAX_RANK:  # most often a shape
+                with contextlib.suppress(OverflowError, ValueError):
+                    return _place(EagerTensor(np.array(value, np.int32), dtypes.int32), name)
             if any(map(_is_tensor_type, kinds)):
                 found = _first_dtype(value)
                 items = [convert_to_tensor(item, dtype_hint=dtype or found) for item in value]

@@ -106,7 +106,8 @@ class Graph:
             if self.outer is None:
                 raise out_of_scope(tensor)
         elif not (tensor.dtype.is_floating or tensor.dtype.is_complex) and _is_small(tensor._value):
-            return self.constant(tensor)
+            if not hasattr(tensor, "_is_asset"):  # an asset's path changes when it is saved and loaded
+                return self.constant(tensor)
         if id(tensor) not in self.captured:
             self.captured[id(tensor)] = (tensor, self._stand_in(tensor))
         return self.captured[id(tensor)][1]

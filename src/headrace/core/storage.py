@@ -21,7 +21,7 @@ last_change = [0]  # the newest version of any variable, so that one look can sh
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any], nbytes: int) -> np.ndarray[Any, Any]:
     """An array that starts on a cache line, so that no vector load straddles two."""
-    room = np.empty(nbytes + ALIGNMENT, np.uint8)
+    room: Any = np.empty(nbytes + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, room, -ctypes.addressof(ctypes.c_char.from_buffer(room)) % ALIGNMENT)
 
 

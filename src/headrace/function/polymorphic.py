@@ -150,6 +150,15 @@ class ConcreteFunction(TracedFunction):
     def output_dtypes(self) -> Any:
         return nest.map_structure(lambda spec: getattr(spec, "dtype", None), self.output_specs)
 
+    def pretty_printed_signature(self, verbose: bool = True) -> str:
+        args, kwargs = self.structured_input_signature
+        lines = [f"  {self._parameters.name_of(i)} (POSITIONAL_OR_KEYWORD): {arg}" for i, arg in enumerate(args)]
+        lines += [f"  {name} (KEYWORD_ONLY): {arg}" for name, arg in kwargs.items()]
+        captures = [f"  {id(x)}: {spec_of(x)}" for x in self.captured_inputs] or ["  None"]
+        return "\n".join(
+            ["Input Parameters:", *lines, "Output Type:", f"  {self.output_specs}", "Captures:", *captures]
+        )
+
     def __repr__(self) -> str:
         return f"<ConcreteFunction {self.name}{self.structured_input_signature[0]} -> {self.output_specs}>"
 
@@ -287,6 +296,14 @@ class Function:
         if self.input_signature is not None:
             args = self._fit_signature(args)
         return self._choose(args, kwargs, Arguments(args, kwargs), exactly=True)
+
+    def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
+        if self.input_signature is not None:
+            self.get_concrete_function()
+        return [trace for traces in self._traces.values() for trace in traces]
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return {f"trace_{n}": trace for n, trace in enumerate(self._list_all_concrete_functions())}
 
     def experimental_get_tracing_count(self) -> int:
         return self._trace_count

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace.core import dtypes, errors
 from headrace.core.context import state
-from headrace.core.convert import convert_to_tensor
+from headrace.core.convert import convert_to_tensor, to_eager
 from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
 from headrace.core.graph import Graph, out_of_scope
@@ -15,7 +15,11 @@ from headrace.core.registry import REQUIRED, Arg, OpDef
 from headrace.core.shapes import Shape, TensorShape
 from headrace.core.static_values import static_argument
 from headrace.core.tensor import Contents, EagerTensor, Tensor
+from headrace.ops.recipes import Recipes
 from headrace.runtime.eager import LARGE_FOR_ONE_CALL, run_op
+
+# Debugging aids that see every op, with its inputs and outputs.
+OBSERVERS: list[Callable[[OpDef, list[Any], list[Any]], None]] = []
 
 
 class Traced(NamedTuple):
@@ -132,6 +136,8 @@ def execute(op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str |
     if op_def.gradient is not None:
         for tape in state.tapes:
             tape.record(op_def.gradient, inputs, outputs, attrs)
+    for observe in OBSERVERS:
+        observe(op_def, inputs, outputs)
     return outputs
 
 
@@ -146,7 +152,15 @@ def caller(op_def: OpDef) -> Callable[..., Any]:
     """The op as a function of positional inputs and keyword attributes."""
     single = len(op_def.outputs) == 1 and not op_def.outputs[0].is_list
 
+    repeatable = not (op_def.reenters or op_def.hidden or op_def.host or any(name[0] == "_" for name in op_def.attrs))
+    recipes = Recipes(op_def) if repeatable and op_def.inputs else None
+
     def call(*args: Any, name: str | None = None, **given: Any) -> Any:
+        key = None
+        if recipes is not None and state.graph is None and not OBSERVERS:
+            key, found = recipes.key(args, given)
+            if key is not None and (outputs := recipes.follow(key, found)) is not None:
+                return outputs[0] if single else outputs if op_def.outputs else None
         attrs = _attributes(op_def, given) if given or op_def.attrs else {}
         if op_def.hidden is not None and len(args) < len(op_def.inputs):
             args = (*args, op_def.hidden(op_def.name, attrs))
@@ -155,6 +169,8 @@ def caller(op_def: OpDef) -> Callable[..., Any]:
         except Fault as fault:
             raise fault.public(op_def.name, errors.user_site(), tracing=state.graph is not None) from None
         outputs = execute(op_def, inputs, attrs, name)
+        if recipes is not None and key is not None:
+            recipes.learn(key, found, inputs, attrs)
         if single:
             return outputs[0]
         return outputs if op_def.outputs else None if state.graph is None else state.graph.operations[-1]
@@ -178,7 +194,7 @@ def _unary_shortcut(op_def: OpDef, call: Callable[..., Any]) -> Callable[..., An
     direct, ufunc, gradient = _direct_types(op_def), op_def.ufunc, op_def.gradient
 
     def unary(x: Any, name: str | None = None) -> Any:
-        if type(x) is not EagerTensor or state.graph is not None:
+        if type(x) is not EagerTensor or state.graph is not None or OBSERVERS:
             return call(x, name=name)
         found = direct.get(x.dtype)
         if found is None or x._value.size >= LARGE_FOR_ONE_CALL:
@@ -196,11 +212,14 @@ def _binary_shortcut(op_def: OpDef, call: Callable[..., Any]) -> Callable[..., A
     direct, ufunc, gradient = _direct_types(op_def), op_def.ufunc, op_def.gradient
 
     def binary(x: Any, y: Any, name: str | None = None, **given: Any) -> Any:
+        if type(x) is float and type(y) is EagerTensor and y.dtype is dtypes.float32 and state.graph is None:
+            x = to_eager(x, y.dtype)
         if (
             type(x) is not EagerTensor
             or type(y) is not EagerTensor
             or x.dtype is not y.dtype
             or state.graph is not None
+            or OBSERVERS
         ):
             return call(x, y, name=name, **given)
         found, a, b = direct.get(x.dtype), x._value, y._value

@@ -7,6 +7,8 @@ import numpy as np
 
 from headrace.core import errors
 from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.dtypes import DType
 from headrace.core.registry import OpDef
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor
@@ -14,6 +16,7 @@ from headrace.runtime import eager
 
 _MAX_RECIPES = 1024  # for one op
 _CALLS_BEFORE_RECIPE = 3
+_PLAIN_ATTRIBUTES = frozenset({bool, int, float, str, DType, type(None)})
 _MAX_LITERAL = 32  # numbers in an argument that is remembered by value
 
 
@@ -40,7 +43,9 @@ class Recipes:
         """What a recipe depends on, or None if there can be none; and the flat inputs, with None for literals."""
         key: list[Any] = []
         inputs: list[Any] = []
-        for value, static, is_list in zip(args, self._static, self._lists):
+        for value, static, is_list in zip(args, self._static, self._lists, strict=True):
+            if hasattr(value, "_should_act_as_resource_variable"):
+                value = convert_to_tensor(value)
             if type(value) is EagerTensor:
                 array = value._value
                 if type(array) is np.ndarray:
@@ -63,7 +68,13 @@ class Recipes:
             else:
                 return None, inputs
         for name, value in given.items():
-            key += (name, tuple(value) if type(value) is list else value)
+            if type(value) is list or type(value) is tuple:
+                value = _literal(value)
+                if value is None:
+                    return None, inputs
+            elif type(value) not in _PLAIN_ATTRIBUTES:
+                return None, inputs
+            key += (name, value)
         return tuple(key), inputs
 
     def follow(self, key: Any, inputs: list[Any]) -> list[EagerTensor] | None:

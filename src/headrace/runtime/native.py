@@ -123,7 +123,7 @@ class Plan:
 
     def __init__(self, native: NativeProgram, values: dict[str, int], *, timed: bool = False) -> None:
         self.native, self._values = native, values
-        self._pauses: dict[int, profiling.Activity | None] | None = {} if timed else None
+        self._pauses: dict[int, Any] | None = {} if timed else None
         with lock:
             self._run, self._pool = _driver()
         self._slots: dict[Any, int] = {}

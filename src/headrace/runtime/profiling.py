@@ -42,7 +42,9 @@ class Profile:
             self._events.append((activity, began, seconds, threading.get_native_id()))
 
     def table(self, rows: int = 30) -> str:
-        ranked = sorted(((a, *total) for a, total in self.totals.items() if a.work), key=lambda row: -row[2])
+        ranked = sorted(
+            ((a, calls, seconds) for a, (calls, seconds) in self.totals.items() if a.work), key=lambda row: -row[2]
+        )
         whole = sum(seconds for _, _, seconds in ranked)
         lines = [f"{'share':>6} {'calls':>7} {'µs each':>9} {'GFLOP/s':>8} {'GB/s':>6}  line, ops and work"]
         for activity, calls, seconds in ranked[:rows]:

@@ -261,8 +261,10 @@ class _LaunchWriter:
         shared = self.source.scope
 
         def for_plan(plan: Plan) -> Launch:
-            scope = {f"new{n}": _allocator(plan.shape(shape), dtype) for n, (shape, dtype) in fresh.items()}
+            scope: dict[str, Any] = {
+                f"new{n}": _allocator(plan.shape(shape), dtype) for n, (shape, dtype) in fresh.items()
+            }
             exec(code, scope := scope | shared | {"plan": plan, "run": plan.run})
-            return scope["launch"]  # type: ignore[return-value]
+            return scope["launch"]
 
         return for_plan

@@ -82,7 +82,9 @@ class _Contraction:
         tiles, panels = math.ceil(hint(self.row.extent) / tile.rows), hint(self.panel.extent)
         room = max(1, _BLOCK_BYTES // (tile.rows * tile.columns * self.dtype.itemsize))
         # After short sums the time goes into the results, which stream best in long rows.
-        wanted = max(1, min(_ROW_BYTES // (tile.columns * self.dtype.itemsize), room // 2)) if depth <= _SHORT_SUM else 1
+        wanted = (
+            max(1, min(_ROW_BYTES // (tile.columns * self.dtype.itemsize), room // 2)) if depth <= _SHORT_SUM else 1
+        )
         across = math.ceil(panels / wanted)
         width = math.ceil(panels / across)
         most = room // width if depth > _SHORT_SUM or width > 1 else max(1, room // 4)
@@ -104,11 +106,16 @@ class _Contraction:
         block = code.at_entry(f"alloca {self.element}, i64 {block_rows * self.pitch}, align 64")
         with code.loop("%begin", "%end") as unit:
             code.bind(units, unit.counter)
-            first, leftmost = code.multiply(code.counters[down], block_rows), code.multiply(code.counters[across], width)
+            first, leftmost = (
+                code.multiply(code.counters[down], block_rows),
+                code.multiply(code.counters[across], width),
+            )
             last = code.minimum(code.add(first, block_rows), code.size(self.row.extent))
             with code.loop(leftmost, code.minimum(code.add(leftmost, width), code.size(self.panel.extent))) as panel:
                 code.counters[self.panel] = panel.counter
-                self.sums = code.offset(block, self.element, code.multiply(code.subtract(panel.counter, leftmost), tile.columns))
+                self.sums = code.offset(
+                    block, self.element, code.multiply(code.subtract(panel.counter, leftmost), tile.columns)
+                )
                 with code.loop(0, code.size(stretches.count)) as stretch:
                     spans = code.enter(stretches, stretch.counter)
                     self._open_stretch(spans, stretches, block_rows)
@@ -154,17 +161,17 @@ class _Contraction:
         places = [code.offset(row, self.element, number * self.tile.lanes) for number in range(self.tile.vectors)]
         return [code.load_vector(place, self.dtype, mask) for place, mask in zip(places, self.masks)]
 
-    def _prefetch(self, pointer: str) -> None:
-        self.code.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", 0), ("i32", 2), ("i32", 1))
+    def _prefetch(self, pointer: str, *, to_write: bool = False) -> None:
+        self.code.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", int(to_write)), ("i32", 2), ("i32", 1))
 
     def _prefetch_epilogue(self, row: Operand) -> None:
         """Asks for the lines of large arrays that the work after the product will touch in this tile."""
         code, tile = self.code, self.tile
         touched = [e.leaf[:2] for e in self.epilogue.expressions() if e.op == "load" and not list(e.operands())]
-        touched += [(store.array, store.index) for store in self.epilogue.stores if type(store.array) is Value]
+        written = [(store.array, store.index) for store in self.epilogue.stores if type(store.array) is Value]
         large = [
             (array, index)
-            for array, index in dict.fromkeys(touched)
+            for array, index in dict.fromkeys(touched + written)
             if hint(math.prod(array.shape)) * array.dtype.itemsize >= _UNCACHED_BYTES
             if same(index.stride(self.column), 1) and self.row in index.loops
         ]
@@ -174,7 +181,9 @@ class _Contraction:
                 code.counters[self.row] = line.counter
                 for array, index in large:
                     for offset in range(0, tile.columns * array.dtype.itemsize, _LINE):
-                        self._prefetch(code.offset(code.address(array, index), "i8", offset))
+                        self._prefetch(
+                            code.offset(code.address(array, index), "i8", offset), to_write=(array, index) in written
+                        )
 
     def _row_pointers(self, start: Operand) -> list[str]:
         code = self.code
