@@ -65,6 +65,6 @@ simple(
 simple(
     "NthElement",
     lambda d: dict(input=d(3, 7), n=np.int32(2)),
-    lambda d: dict(input=d(7), n=np.int32(1), reverse=True),
+    lambda d: dict(input=d(1, 7), n=np.int32(1), reverse=True),
     lambda d: Bad(input=d(3), n=np.int32(3)),
 )
