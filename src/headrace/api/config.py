@@ -1,48 +1,117 @@
-"""tf.config and tf.sysconfig: the devices that there are, and how the build is set up."""
+"""tf.config: the switches that hold for the whole process."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-__version__ = "2.21.0"
+from headrace.api.build import __version__ as __version__
+from headrace.api.devices import list_logical_devices as list_logical_devices
+from headrace.core.settings import settings
 
-
-class PhysicalDevice(NamedTuple):
-    name: str
-    device_type: str
-
-
-class LogicalDevice(NamedTuple):
-    name: str
-    device_type: str
-
-
-def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
-    """The devices of this machine that headrace can use."""
-    return [PhysicalDevice("/physical_device:CPU:0", "CPU")] if device_type in (None, "CPU") else []
+_POLICIES = ("silent", "silent_for_int32", "warn", "explicit")
+# The options of Google's graph optimiser that switch passes which leave results as they are.
+_PASSES = """layout_optimizer constant_folding shape_optimization remapping arithmetic_optimization
+    dependency_optimization loop_optimization function_optimization debug_stripper disable_model_pruning
+    scoped_allocator_optimization pin_to_host_optimization implementation_selector use_plugin_optimizers
+    min_graph_nodes""".split()
+_LOWER_PRECISION_ON_CPU = ("auto_mixed_precision_onednn_bfloat16", "auto_mixed_precision_mkl")
 
 
-def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
-    """The devices that ops can be placed on."""
-    return [
-        LogicalDevice(found.name.replace("physical_", ""), found.device_type)
-        for found in list_physical_devices(device_type)
-    ]
+def _getter(public: str, field: str, doc: str) -> Callable[[], Any]:
+    def get() -> Any:
+        return getattr(settings, field)
+
+    get.__name__ = get.__qualname__ = public
+    get.__doc__ = doc
+    return get
 
 
-def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:
-    return list_physical_devices(device_type)
+get_soft_device_placement = _getter(
+    "get_soft_device_placement", "soft_device_placement", "Whether the CPU stands in for a device that is absent."
+)
+get_device_policy = _getter("get_device_policy", "device_policy", "What set_device_policy chose.")
+get_synchronous_execution = _getter(
+    "get_synchronous_execution", "synchronous", "Whether ops must have finished when they return."
+)
+tensor_float_32_execution_enabled = _getter(
+    "tensor_float_32_execution_enabled", "tensor_float_32", "Whether a GPU may round the inputs of products."
+)
+is_op_determinism_enabled = _getter(
+    "is_op_determinism_enabled", "deterministic", "Whether enable_op_determinism is in force."
+)
+get_inter_op_parallelism_threads = _getter(
+    "get_inter_op_parallelism_threads", "inter_op_threads", "The most ops that may run at once; 0 for no limit."
+)
+get_jit = _getter("get_jit", "jit", "'autoclustering' after set_jit(True), else an empty string.")
+is_traceback_filtering_enabled = _getter(
+    "is_traceback_filtering_enabled", "filter_tracebacks", "Whether libraries should hide their own frames."
+)
 
 
-def get_soft_device_placement() -> bool:
-    return True
+def set_soft_device_placement(enabled: bool) -> None:
+    """When off, tf.device refuses a device that is absent."""
+    settings.soft_device_placement = bool(enabled)
 
 
-def get_build_info() -> dict[str, Any]:
-    return {"is_cuda_build": False, "is_rocm_build": False, "is_tensorrt_build": False}
+def set_device_policy(device_policy: str | None) -> None:
+    """What to do when a tensor must move between devices. All tensors are in the CPU's memory, so none does."""
+    if device_policy not in (None, *_POLICIES):
+        raise ValueError(f"device_policy must be None or one of {', '.join(_POLICIES)}; not {device_policy!r}")
+    settings.device_policy = device_policy or "silent"
 
 
-def is_built_with_cuda() -> bool:
-    return get_build_info()["is_cuda_build"]
+def set_synchronous_execution(enable: bool | None) -> None:
+    """False allows ops to return before they finish. On the CPU they never do."""
+    settings.synchronous = enable is None or bool(enable)
+
+
+def enable_tensor_float_32_execution(enabled: bool) -> None:
+    """Allows a GPU to round the inputs of float32 products. The CPU never does."""
+    settings.tensor_float_32 = bool(enabled)
+
+
+def enable_op_determinism() -> None:
+    """Asks that the same inputs and seeds give the same bits, which headrace's kernels always do."""
+    settings.deterministic = True
+
+
+def disable_op_determinism() -> None:
+    """Undoes enable_op_determinism."""
+    settings.deterministic = False
+
+
+def set_inter_op_parallelism_threads(num_threads: int) -> None:
+    """Limits how many ops of a function run at once. headrace runs one at a time, on all of its threads."""
+    settings.inter_op_threads = num_threads
+
+
+def set_jit(enabled: bool | str) -> None:
+    """Asks for every function to be compiled, which they are in any case."""
+    settings.jit = "autoclustering" if enabled in (True, "autoclustering") else ""
+
+
+def get_experimental_options() -> dict[str, Any]:
+    """The optimiser's options that have been set."""
+    return dict(settings.optimizer)
+
+
+def set_experimental_options(options: dict[str, Any]) -> None:
+    """With `disable_meta_optimizer`, functions traced from now on run op by op. Other passes have no switch here."""
+    for name in filter(options.get, _LOWER_PRECISION_ON_CPU):
+        raise NotImplementedError(f"The option {name} is not implemented; use Keras's mixed_bfloat16 policy")
+    known = (*_PASSES, *_LOWER_PRECISION_ON_CPU, "auto_mixed_precision", "disable_meta_optimizer")
+    settings.optimizer |= {name: value for name, value in options.items() if name in known and value is not None}
+
+
+def enable_traceback_filtering() -> None:
+    """Lets libraries hide their own frames from tracebacks."""
+    settings.filter_tracebacks = True
+
+
+def disable_traceback_filtering() -> None:
+    """Asks libraries for whole tracebacks."""
+    settings.filter_tracebacks = False
 
 
 def tf2_enabled() -> bool:
+    """Whether TensorFlow 2's behaviour is on."""
     return True

@@ -75,20 +75,25 @@ def gather(
     return raw.GatherV2(params, indices, axis, batch_dims=batch_dims, name=name)
 
 
+def with_batch_coordinates(indices: Any, batch_dims: int) -> Any:
+    """Each tuple of coordinates, preceded by its own position along the first `batch_dims` axes."""
+    outer = creation.shape(indices, indices.dtype)[:-1]
+    places = [
+        shaping.broadcast_to(
+            shaping.reshape(creation.range(outer[axis]), [-1] + [1] * (indices.ndim - axis - 2)), outer
+        )
+        for axis in range(batch_dims)
+    ]
+    return shaping.concat([*[place[..., None] for place in places], indices], -1)
+
+
 def gather_nd(
     params: Any, indices: Any, batch_dims: int = 0, name: str | None = None, bad_indices_policy: str = ""
 ) -> Any:
     """The slices of `params` at the coordinates along the last axis of `indices`."""
     indices = convert_to_tensor(indices)
     if batch_dims:
-        outer = creation.shape(indices, indices.dtype)[:-1]
-        places = [
-            shaping.broadcast_to(
-                shaping.reshape(creation.range(outer[axis]), [-1] + [1] * (indices.ndim - axis - 2)), outer
-            )
-            for axis in range(batch_dims)
-        ]
-        indices = shaping.concat([shaping.stack(places, -1), indices], -1)
+        indices = with_batch_coordinates(indices, batch_dims)
     return raw.GatherNd(params, indices, bad_indices_policy=bad_indices_policy, name=name)
 
 

@@ -94,12 +94,6 @@ def cumulative_logsumexp(
     return raw.CumulativeLogsumexp(x, axis, exclusive=exclusive, reverse=reverse, name=name)
 
 
-def zero_fraction(value: Any, name: str | None = None) -> Any:
-    """The share of the elements that are zero, as float32."""
-    x = convert_to_tensor(value)
-    return reduce_mean(arithmetic.cast(raw.Equal(x, creation.zeros([], x.dtype)), dtypes.float32), name=name)
-
-
 def _neighbours(x: Any) -> tuple[Any, Any]:
     flat = raw.Reshape(x, [-1])
     return flat[:-1], flat[1:]

@@ -1,18 +1,15 @@
 """Scopes for names, devices and control dependencies."""
 
 import contextlib
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from headrace.core import context, nest
+from headrace.api import devices
+from headrace.core import context, errors, nest
 from headrace.core.context import state
 from headrace.core.graph import Operation
 from headrace.core.registry import raw
-
-_DEVICE = re.compile(
-    r"(/?(job:\w+|replica:\d+|task:\d+|(physical_)?(device:)?[A-Za-z]\w*:(\d+|\*)|(device:)?(CPU|GPU|cpu|gpu))(?=/|$))*/?"
-)
+from headrace.core.settings import settings
 
 
 class name_scope:
@@ -49,9 +46,12 @@ def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
     name = getattr(device_name, "name", device_name)
     if callable(name):
         raise RuntimeError("tf.device takes a device's name, not a function")
-    if name is not None and not (isinstance(name, str) and _DEVICE.fullmatch(name)):
-        raise ValueError(f"{name!r} is not a device name such as '/CPU:0' or '/job:localhost/device:GPU:1'")
-    return context.overridden(device=name or "")
+    name = name.to_string() if isinstance(name, devices.DeviceSpec) else name or ""
+    if not isinstance(name, str):
+        raise ValueError(f"tf.device takes a device's name, not {name!r}")
+    if not devices.exists(name.replace("physical_", "")) and not settings.soft_device_placement:
+        raise errors.InvalidArgumentError(None, None, f"There is no device {name}, and soft placement is off")
+    return context.overridden(device=name)
 
 
 @contextlib.contextmanager

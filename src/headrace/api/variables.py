@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.api.indexing import with_batch_coordinates
 from headrace.api.operators import slice_arguments
 from headrace.autodiff.tape import variable_accessed
 from headrace.core import context, dtypes, errors, shapes
@@ -68,13 +69,21 @@ def _first_value(initial_value: Any, dtype: Any) -> EagerTensor:
             ) from None
 
 
+def _slices(sparse_delta: Any) -> IndexedSlices:
+    if not isinstance(sparse_delta, IndexedSlices):
+        raise TypeError(f"sparse_delta must be tf.IndexedSlices, not {type(sparse_delta).__name__}")
+    return sparse_delta
+
+
 class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     """A tensor whose value can be changed."""
 
     __module__ = "tensorflow.python.ops.variables"
     _should_act_as_resource_variable = True
     device = CPU_NAME
-    initializer = None
+    initializer = constraint = None
+    name, trainable, dtype = "", True, dtypes.float32
+    synchronization, aggregation = VariableSynchronization.AUTO, VariableAggregation.NONE
 
     def __init__(
         self,
@@ -182,7 +191,12 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         return self._after(raw.AssignVariableOp(self._used(), value, name=name), read_value)
 
     def _after(self, update: Any, read_value: bool = True) -> Any:
-        return self if read_value else update
+        """An update gives a stand-in that reads the variable only if it is used."""
+        if not read_value or type(self) is not Variable:
+            return self if read_value else update
+        unread = self._with_handle(self.handle)
+        vars(unread).update(name="UnreadVariable", _used=self._used)
+        return unread
 
     def assign_add(
         self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
@@ -198,6 +212,18 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
             raw.AssignSubVariableOp(self._used(), convert_to_tensor(delta, self.dtype), name=name), read_value
         )
 
+    def load(self, value: Any, session: Any = None) -> None:
+        """Assigns `value`."""
+        self.assign(value)
+
+    def count_up_to(self, limit: int) -> Any:
+        """Adds one and gives the value from before, or raises OutOfRangeError if that is already `limit`."""
+        before = self._eager_value()
+        if before >= limit:
+            raise errors.OutOfRangeError(None, None, f"The count has reached its limit of {limit}")
+        self.assign_add(1)
+        return before
+
     def sparse_read(self, indices: Any, name: str | None = None) -> Any:
         return raw.ResourceGather(self._used(), indices, dtype=self.dtype, name=name)
 
@@ -205,11 +231,27 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         return raw.GatherNd(self, indices, name=name)
 
     def _scatter(self, kind: str, /, sparse_delta: Any, use_locking: bool = False, name: str | None = None) -> Any:
-        if not isinstance(sparse_delta, IndexedSlices):
-            raise TypeError(f"sparse_delta must be tf.IndexedSlices, not {type(sparse_delta).__name__}")
-        values = convert_to_tensor(sparse_delta.values, self.dtype)
+        values = convert_to_tensor(_slices(sparse_delta).values, self.dtype)
         return self._after(
             getattr(raw, f"ResourceScatter{kind}")(self._used(), sparse_delta.indices, values, name=name)
+        )
+
+    def scatter_div(self, sparse_delta: Any, use_locking: bool = False, name: str | None = None) -> Any:
+        """Divides the rows at the slices' indices by the slices' values."""
+        slices = _slices(sparse_delta)
+        divisors = raw.UnsortedSegmentProd(
+            convert_to_tensor(slices.values, self.dtype), slices.indices, raw.Shape(self)[0]
+        )
+        return self.scatter_update(
+            slices.with_values(raw.Div(self.sparse_read(slices.indices), raw.GatherV2(divisors, slices.indices, 0))),
+            name=name,
+        )
+
+    def batch_scatter_update(self, sparse_delta: Any, use_locking: bool = False, name: str | None = None) -> Any:
+        """Like scatter_update, where the indices' leading axes are those of the variable."""
+        indices = convert_to_tensor(_slices(sparse_delta).indices)
+        return self.scatter_nd_update(
+            with_batch_coordinates(indices[..., None], indices.ndim - 1), sparse_delta.values, name
         )
 
     def _scatter_nd(self, kind: str, /, indices: Any, updates: Any, name: str | None = None) -> Any:

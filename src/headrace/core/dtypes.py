@@ -6,26 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core.literal_types import LiteralType
 
-class DType:
+
+class DType(LiteralType):
     """The type of a tensor's elements. There is one instance for each type."""
 
     __module__ = "tensorflow.python.framework.dtypes"
 
-    def __new__(cls, type_enum: Any) -> "DType":
+    def __new__(cls, type_enum: Any, handle_data: Any = None) -> "DType":
+        if handle_data is not None:
+            raise NotImplementedError("A DType cannot carry handle_data")
         return as_dtype(type_enum)
 
-    name: str
-    as_datatype_enum: int
-    size: int
-    is_floating: builtins.bool
-    is_integer: builtins.bool
-    is_complex: builtins.bool
-    is_bool: builtins.bool
-    is_quantized: builtins.bool
-    is_unsigned: builtins.bool
-    is_numeric: builtins.bool
-    is_numpy_compatible: builtins.bool
+    name = ""
+    as_datatype_enum = size = 0
+    is_floating = is_integer = is_complex = is_bool = is_quantized = is_unsigned = False
+    is_numeric = is_numpy_compatible = False
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
@@ -77,6 +74,25 @@ class DType:
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
         return self is as_dtype(other)
+
+    def is_subtype_of(self, other: Any) -> builtins.bool:
+        return self == other
+
+    def most_specific_common_supertype(self, types: Any) -> "DType | None":
+        return self if all(self == other for other in types) else None
+
+    @classmethod
+    def experimental_type_proto(cls) -> Any:
+        from headrace.formats import schemas
+
+        return schemas.SerializedDType
+
+    @classmethod
+    def experimental_from_proto(cls, proto: Any) -> "DType":
+        return as_dtype(proto.datatype)
+
+    def experimental_as_proto(self) -> Any:
+        return self.experimental_type_proto()(datatype=self.as_datatype_enum)
 
     def __eq__(self, other: object) -> builtins.bool:
         if type(other) is DType or other is None:
@@ -196,4 +212,5 @@ INTEGERS = SIGNED | UNSIGNED
 INDICES = frozenset({int32, int64})
 REALS = FLOATS | INTEGERS
 NUMBERS = REALS | COMPLEX
+QUANTIZED_DTYPES = frozenset(dtype for dtype in ALL if dtype.is_quantized)
 ANY = frozenset(ALL)

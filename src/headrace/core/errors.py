@@ -5,6 +5,8 @@ import linecache
 import os
 import sys
 import sysconfig
+import types
+from collections.abc import Mapping
 from typing import Any
 
 Site = tuple[str, int] | None
@@ -18,13 +20,14 @@ class OpError(Exception):
     """An op failed while it ran."""
 
     error_code = UNKNOWN
+    node_def: Any = None
+    op: Any = None
+    message = ""
+    experimental_payloads: Mapping[bytes, bytes] = types.MappingProxyType({})
 
-    def __init__(self, node_def: Any, op: Any, message: str, *args: Any) -> None:
-        super().__init__(node_def, op, message, *args)
-        self.node_def, self.op, self.message = node_def, op, message
-        self.experimental_payloads: dict[bytes, bytes] = {}
-        if type(self) is OpError and args:
-            self.error_code = args[0]
+    def __init__(self, node_def: Any, op: Any, message: str, error_code: int, *args: Any) -> None:
+        self.node_def, self.op, self.message, self.error_code = node_def, op, message, error_code
+        self.experimental_payloads = args[0] if args else {}
 
     def __str__(self) -> str:
         return self.message
@@ -33,8 +36,11 @@ class OpError(Exception):
         return f"{type(self).__name__}()"
 
 
-def _error(name: str, code: int, doc: str) -> type[OpError]:
-    return type(name, (OpError,), {"error_code": code, "__doc__": doc, "__module__": __name__})
+def _error(name: str, code: int, doc: str) -> Any:
+    def __init__(self: OpError, node_def: Any, op: Any, message: str, *args: Any) -> None:
+        OpError.__init__(self, node_def, op, message, code, *args)
+
+    return type(name, (OpError,), {"__init__": __init__, "error_code": code, "__doc__": doc, "__module__": __name__})
 
 
 CancelledError = _error("CancelledError", CANCELLED, "The work was cancelled.")
@@ -78,7 +84,7 @@ class Fault(Exception):
 
     def public(self, op_name: str, site: Site, *, tracing: bool = False) -> Exception:
         message = describe(f"{op_name}: {self.problem}", site, self.fix)
-        kind = self.tracing if tracing else self.running
+        kind: Any = self.tracing if tracing else self.running
         return kind(None, None, message) if issubclass(kind, OpError) else kind(message)
 
 

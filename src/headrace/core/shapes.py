@@ -1,11 +1,13 @@
 """Shapes that may be partly unknown: plain tuples inside, TensorShape for users."""
 
+import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from headrace.core.errors import Fault
+from headrace.core.literal_types import LiteralType
 
 # A dimension is an int, None where tracing does not know it, or a compiler Size.
 Dim = Any
@@ -113,11 +115,15 @@ def as_shape(value: Any) -> Shape:
     try:
         items = iter(value)
     except TypeError:
+        if hasattr(value, "unknown_rank"):
+            from headrace.formats.tensors import shape_from_proto
+
+            return shape_from_proto(value)
         items = iter([value])
     return tuple([item.value if type(item) is Dimension else _dimension(item) for item in items])
 
 
-class TensorShape:
+class TensorShape(LiteralType):
     """The static shape of a tensor. Any dimension, or the rank itself, may be unknown."""
 
     __module__ = "tensorflow.python.framework.tensor_shape"
@@ -164,6 +170,26 @@ class TensorShape:
 
     def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
         return self._of(common(self._dims, as_shape(other)))
+
+    def most_specific_common_supertype(self, others: Any) -> "TensorShape | None":
+        if not all(isinstance(other, TensorShape) for other in others):
+            return None
+        return functools.reduce(TensorShape.most_specific_compatible_shape, others, self)
+
+    def as_proto(self) -> Any:
+        from headrace.formats.tensors import shape_to_proto
+
+        return shape_to_proto(self._dims)
+
+    experimental_as_proto = as_proto
+
+    @classmethod
+    def experimental_type_proto(cls) -> Any:
+        return type(cls(None).as_proto())
+
+    @classmethod
+    def experimental_from_proto(cls, proto: Any) -> "TensorShape":
+        return cls(proto)
 
     def merge_with(self, other: Any) -> "TensorShape":
         self.assert_is_compatible_with(other)

@@ -1,0 +1,47 @@
+"""tf.debugging: switches that watch every op."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from headrace.core import dtypes
+from headrace.core.context import CPU_NAME, overridden, state
+from headrace.core.registry import OpDef, raw
+from headrace.ops.dispatch import OBSERVERS
+
+
+def _switch(observer: Callable[..., None], enabled: bool) -> None:
+    OBSERVERS[:] = [other for other in OBSERVERS if other is not observer] + [observer] * bool(enabled)
+
+
+def _check_outputs(op_def: OpDef, inputs: list[Any], outputs: list[Any]) -> None:
+    if op_def.name in ("CheckNumerics", "Const"):
+        return
+    with overridden(tapes=()):
+        for y in outputs:
+            if y.dtype in dtypes.FLOATS:
+                raw.CheckNumerics(y, message=f"the {y.dtype.name} result of {op_def.name}, of shape {y.shape}")
+
+
+def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int = 50) -> None:
+    """From now on, the first op that gives a NaN or an infinity raises InvalidArgumentError with its line."""
+    _switch(_check_outputs, True)
+
+
+def disable_check_numerics() -> None:
+    """Undoes enable_check_numerics, except in functions that were traced meanwhile."""
+    _switch(_check_outputs, False)
+
+
+def _log_placement(op_def: OpDef, inputs: list[Any], outputs: list[Any]) -> None:
+    print(f"{'Executing' if state.graph is None else 'Placing'} op {op_def.name} in device {CPU_NAME}", file=sys.stderr)
+
+
+def set_log_device_placement(enabled: bool) -> None:
+    """Whether each op is reported on standard error, with its device, as it is run or traced."""
+    _switch(_log_placement, enabled)
+
+
+def get_log_device_placement() -> bool:
+    """Whether set_log_device_placement is on."""
+    return _log_placement in OBSERVERS
