@@ -56,7 +56,7 @@ def test_products(m, k, n, flips):
 
 @pytest.mark.parametrize(
     ("shape", "size", "outputs", "stride"),
-    [((5, 28, 28, 1), 3, 32, 1), ((3, 23, 17, 40), 3, 70, 2), ((2, 9, 30, 130), 1, 17, 2)],
+    [((5, 28, 28, 1), 3, 32, 1), ((3, 23, 17, 40), 3, 70, 2), ((3, 13, 16, 50), 3, 67, 1), ((2, 9, 30, 130), 1, 17, 2)],
 )
 def test_convolutions_and_their_gradients(shape, size, outputs, stride):
     x, w = normal(*shape), normal(size, size, shape[-1], outputs)
@@ -79,6 +79,35 @@ def test_convolutions_and_their_gradients(shape, size, outputs, stride):
         [y, dx, np.einsum("nhwcij,nhwo->ijco", windows, dy, optimize=True)],
     ):
         np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
+
+
+@pytest.mark.parametrize("k", [33, 200])
+@pytest.mark.parametrize("flips", [(False, False), (True, False), (False, True)])
+def test_bfloat16_products_sum_in_float32(k, flips):
+    a, b = (tf.cast(normal(*shape), tf.bfloat16) for shape in ((45, k), (k, 70)))
+    operands = [tf.transpose(x) if flip else x for x, flip in zip((a, b), flips)]
+    got = compiled(lambda a, b: tf.matmul(a, b, *flips, output_type=tf.float32), *operands)
+    np.testing.assert_allclose(got, np.asarray(a, np.float64) @ np.asarray(b, np.float64), atol=1e-4)
+
+
+def test_a_loop_that_sums_products_has_the_right_gradient():
+    xs, w = normal(9, 5, 7), normal(7, 7) * 0.3
+
+    def gradient(w):
+        with tf.GradientTape() as tape:
+            tape.watch(w)
+            last = tf.scan(lambda h, x: tf.tanh(h @ w + x), xs, tf.zeros([5, 7]))[-1]
+        return tape.gradient(last, w)
+
+    np.testing.assert_allclose(compiled(gradient, tf.constant(w)), gradient(tf.constant(w)), atol=1e-5)
+
+
+def test_kept_work_follows_its_variables():
+    w, x = tf.Variable(normal(40, 50)), tf.constant(normal(30, 40))
+    product, double = tf.function(lambda x: x @ tf.tanh(w)), tf.function(lambda: w.assign(w * 2))
+    for change in (lambda: None, double, lambda: w.assign(w + 1), lambda: w.scatter_nd_add([[0, 0]], [9.0]), double):
+        change()
+        np.testing.assert_allclose(product(x), x.numpy() @ np.tanh(w.numpy()), atol=1e-4)
 
 
 @pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 1), (0, 2), (0, 1, 2)])

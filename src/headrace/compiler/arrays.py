@@ -183,6 +183,21 @@ _install_operators()
 # Sources and views
 
 
+def narrow_source(x: Value) -> Value | None:
+    """The same values as bfloat16, if `x` is a view of such values cast to float32."""
+    node, program = x.node, BUILDING.get()
+    if node is None or program is None or x.dtype != FLOAT32:
+        return None
+    if node.primitive is p.ELEMENTWISE["cast"]:
+        return node.args[0] if node.args[0].dtype.name == "bfloat16" else None
+    plain = node.primitive.locate is not None and all(uniform_value(fill) == 0 for fill in node.args[1:])
+    source = narrow_source(node.args[0]) if plain else None
+    if source is None:
+        return None
+    fills = [cast(fill, source.dtype) for fill in node.args[1:]]
+    return program.apply(node.primitive, [source, *fills], x.shape, source.dtype, **node.attrs)
+
+
 def full(shape: Sequence[Any], value: Any, dtype: NumpyType) -> Array:
     return broadcast(constant(value, dtype), shape)
 
@@ -390,7 +405,10 @@ def contract(a: Array, b: Array, batch: int = 0, summed: int = 1) -> Array:
         return full(shape, 0, a.dtype)
     if is_half(a.dtype):
         return cast(contract(cast(a, FLOAT32), cast(b, FLOAT32), batch, summed), a.dtype)
-    return _bind(p.CONTRACT, (a, b), shape, a.dtype, batch=batch, summed=summed)
+    product = _bind(p.CONTRACT, (a, b), shape, a.dtype, batch=batch, summed=summed)
+    if (program := BUILDING.get()) is not None:
+        program.products[product] = (_lift(program, a), _lift(program, b), batch, summed)
+    return product
 
 
 def philox(key: Array, counter: Array, blocks: Any) -> Array:

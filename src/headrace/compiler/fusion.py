@@ -111,7 +111,7 @@ class Member:
 
 
 _POINTWISE_KERNELS = (p.STORED, p.COPY, p.TILED_CONTRACT)
-_SOLITARY = (p.SCAN, p.SCATTER, p.PHILOX, p.CHECK, p.LOOP, p.BRANCH)
+_SOLITARY = (p.UNSET, p.SCAN, p.SCATTER, p.PHILOX, p.CHECK, p.LOOP, p.BRANCH)
 
 
 class Task:
@@ -211,8 +211,9 @@ class TaskGraph:
             return
         shared = [value for value, pointwise in reads.items() if pointwise]
         yield from sorted({task for value in shared for task in self.writers.get(value, ())}, key=lambda t: -t.number)
-        for value in shared:
-            yield from [task for task in self.readers.get(value, ()) if task.reads[value]][:-5:-1]
+        size = hint(math.prod(member.domain))
+        for value in (value for value, pointwise in reads.items() if pointwise or hint(value.size) > size):
+            yield from [task for task in self.readers.get(value, ()) if task.reads[value] == reads[value]][:-5:-1]
         yield from self._tiny.get(hint(math.prod(member.domain)), [])[-4:]
 
     def _can_join(self, task: Task, member: Member, reads: dict[Value, bool], sources: set[Task]) -> bool:

@@ -136,6 +136,7 @@ class Program:
         self.overwrites: dict[int, Value] = {}  # results that may take a parameter's memory
         self.variable_states: list[Value] = []  # values that a variable holds at some point
         self.kept_heaps: list[Heap] = []  # those that the caller reads
+        self.products: dict[Value, tuple[Value, Value, int, int]] = {}  # what each contraction was, unexpanded
         self.steady: set[Value] = set()  # parameters that seldom change between calls, and what follows from them
         self.origin: Any = None  # of the nodes being added
 

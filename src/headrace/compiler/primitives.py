@@ -194,6 +194,8 @@ def scatter_into(target: Array, rows: Array, updates: Array, combiner: str | Non
 
 
 def _contract(a: Array, b: Array, batch: int, summed: int) -> Array:
+    if summed == 1 and a.ndim == b.ndim == batch + 2:
+        return np.matmul(a, b)
     lead, inner = a.shape[:batch], math.prod(a.shape[a.ndim - summed :])
     rows, columns = a.shape[batch : a.ndim - summed], b.shape[batch + summed :]
     product = np.matmul(a.reshape(*lead, math.prod(rows), inner), b.reshape(*lead, inner, math.prod(columns)))
@@ -233,6 +235,7 @@ PHILOX = Primitive("philox", Kind.KERNEL, _philox)
 FOLD = Primitive("fold", Kind.FOLD, _reduce)  # a reduction short enough to be written out as one expression
 STORED = Primitive("stored", Kind.KERNEL)  # its operand, laid out in memory
 COPY = Primitive("copy", Kind.KERNEL, pinned=True)  # the same, in memory that nothing else shares
+UNSET = Primitive("unset", Kind.KERNEL, pinned=True)  # memory that is written before it is read
 TILED_CONTRACT = Primitive("tiled_contract", Kind.KERNEL)  # a contraction in the target's layout
 CHECK = Primitive("check", Kind.EFFECT)  # stops the program unless its operand is the smallest int64
 PUSH = Primitive("push", Kind.EFFECT)  # writes an item into a heap, at a position

@@ -77,7 +77,7 @@ def _problem(node: Node) -> str | None:
         return "a view changes the dtype"
     if primitive is p.RESHAPE and hint(node.args[0].size) != hint(node.out.size):
         return "the number of elements changes"
-    if primitive in (p.CONCAT, p.CONTRACT, p.TILED_CONTRACT) and any(x.dtype != node.out.dtype for x in node.args):
+    if primitive in (p.CONCAT, p.CONTRACT) and any(x.dtype != node.out.dtype for x in node.args):
         return "the operands differ in dtype"
     if any(_types(block.results) != _types(node.outs) for block in node.blocks):
         return "a block yields other types than the node has"

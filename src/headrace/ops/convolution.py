@@ -11,6 +11,7 @@ from headrace.core import dtypes, shapes
 from headrace.core.errors import Fault
 from headrace.core.registry import REQUIRED, raw
 from headrace.core.shapes import Dims
+from headrace.ops import winograd
 from headrace.ops.declare import X, dimensions, need_shape, op, shape_of
 from headrace.ops.windows import Axis, Layout, framed, patches, sum_patches
 
@@ -92,6 +93,8 @@ def _forward(g: _Geometry, x: X, kernel: X) -> X:
         return g.layout.outward(
             a.reshape(a.reduce(terms, "add", range(n + 3, 2 * n + 3), cells=True), g.layout.last(g.output_shape))
         )
+    if g.groups == 1 and winograd.pays(x, g.axes, g.outputs):
+        return g.layout.outward(winograd.convolve(x, g.axes, kernel))
     kernel = g.by_group(a.reshape(kernel, (*g.cells, g.depth, g.outputs)))
     return g.layout.outward(_merge_groups(a.contract(g.grouped_patches(x, g.axes), kernel, 1, n + 1)))
 
@@ -114,6 +117,9 @@ def _by_input(g: _Geometry, kernel: X, dy: X) -> X:
     if any(axis.stride > 1 and axis.dilation > 1 for axis in g.axes):
         terms = a.contract(g.by_group(dy), a.move_axis(g.by_group(kernel), -1, 1), 1)
         return g.layout.outward(sum_patches(a.move_axis(_merge_groups(terms), -1, n + 1), g.axes))
+    mirrored = [axis._replace(extent=axis.count, before=2 - axis.before, count=axis.extent) for axis in g.axes]
+    if g.groups == 1 and winograd.pays(dy, mirrored, g.depth):
+        return g.layout.outward(winograd.convolve(dy, mirrored, a.move_axis(a.reverse(kernel, [0, 1]), 2, 3)))
     return g.layout.outward(_by_phases(g, kernel, dy))
 
 

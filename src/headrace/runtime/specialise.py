@@ -10,6 +10,7 @@ from headrace.compiler import arrays
 from headrace.compiler import primitives as p
 from headrace.compiler.arrays import NeedsValue
 from headrace.compiler.ir import FOLD_SIZE, Block, NotCompilable, Program, Value, check_dtype
+from headrace.compiler.recurrences import add_loop
 from headrace.core.errors import Fault, Site
 from headrace.core.graph import Subgraph
 from headrace.core.registry import OpDef
@@ -205,8 +206,8 @@ class Specialiser:
                 values[i] = values[i] if type(value) is Stack else value
         with program.building(block):
             block.results = [leaf for a, b in zip(following, wider) for leaf in traced.leaves(traced.widened(a, b))]
-        node = program.append(p.LOOP, [leaf for value in first for leaf in traced.leaves(value)], {"blocks": (block,)})
-        values = self._carrying(values, moving, written, wider, [node.add_output(x.shape, x.dtype) for x in params])
+        outs = add_loop(program, block, [leaf for value in first for leaf in traced.leaves(value)])
+        values = self._carrying(values, moving, written, wider, outs)
         for i in moving:
             if type(values[i]) is Stack:
                 values[i].phase = "filled"

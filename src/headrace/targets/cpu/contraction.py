@@ -25,7 +25,7 @@ _BLOCK_BYTES = 64 * 1024  # of sums
 _ROW_BYTES = 2048
 _SHORT_SUM = 512
 _UNITS = 8
-_UNCACHED_BYTES = 256 * 1024  # arrays this large have seldom stayed in a core's own caches
+_UNCACHED_BYTES = 384 * 1024  # arrays this large have seldom stayed in a core's own caches
 _LINE = 64
 _UNROLLED = 4  # summed loops this short are written out
 
@@ -43,8 +43,8 @@ class _Contraction:
         node = task.head.node
         (a, b), batch, summed = node.args, node.attrs["batch"], node.attrs["summed"]
         self.tile: Tile = node.attrs["tile"]
-        self.dtype = a.dtype
-        self.element = scalar_type(a.dtype)
+        self.dtype = node.out.dtype  # a pair of bfloat16 is moved as if it were one float32
+        self.element, self.in_pairs = scalar_type(self.dtype), b.dtype != self.dtype
         loops = [Loop(extent) for extent in a.shape]
         self.column = Loop(node.out.shape[-1])
         self.panel = Loop(ceil_divide(self.column.extent, self.tile.columns))
@@ -76,6 +76,9 @@ class _Contraction:
         self.shifts_last = single and not whole and extent > self.tile.rows
         self.row_stride = stride if whole or self.shifts_last else None
 
+    def _fits_cache(self, array: Any) -> bool:
+        return hint(math.prod(array.shape)) * array.dtype.itemsize < _UNCACHED_BYTES
+
     def _block(self) -> tuple[int, int]:
         """The rows and the panels of one unit: what the buffer holds, but little enough to leave units to share."""
         tile, depth = self.tile, hint(volume(self.summed))
@@ -88,8 +91,8 @@ class _Contraction:
         across = math.ceil(panels / wanted)
         width = math.ceil(panels / across)
         most = room // width if depth > _SHORT_SUM or width > 1 else max(1, room // 4)
-        others = hint(volume(self.batch))
-        down = max(math.ceil(tiles / most), min(math.ceil(_UNITS / (others * across)), math.ceil(tiles / 3)))
+        others, fewest = hint(volume(self.batch)), 1 if self.in_panels and self._fits_cache(self.right) else 3
+        down = max(math.ceil(tiles / most), min(math.ceil(_UNITS / (others * across)), math.ceil(tiles / fewest)))
         if others * across * down < _UNITS:
             width = math.ceil(panels / min(panels, math.ceil(_UNITS / (others * down))))
         return math.ceil(tiles / down) * tile.rows, width
@@ -100,8 +103,9 @@ class _Contraction:
         self.pitch = width * tile.columns
         down, across = Loop(ceil_divide(self.row.extent, block_rows)), Loop(ceil_divide(self.panel.extent, width))
         units = [*self.batch, down, across]
-        if hint(self.column.extent) > hint(self.row.extent):
-            units = [*self.batch, across, down]  # threads then share the smaller operand
+        # Threads keep to their own rows from kernel to kernel, unless that has each read a large operand whole.
+        if hint(self.column.extent) > hint(self.row.extent) and not self._fits_cache(self.right):
+            units = [*self.batch, across, down]
         stretches = Partition.of(self.summed, _STRETCH_BYTES / (tile.columns * self.dtype.itemsize))
         block = code.at_entry(f"alloca {self.element}, i64 {block_rows * self.pitch}, align 64")
         with code.loop("%begin", "%end") as unit:
@@ -134,6 +138,11 @@ class _Contraction:
         """Finds the panel's stretch. If its rows lie apart and many tiles read them, copies it to the stack first."""
         code, tile = self.code, self.tile
         self.panel_pointer, self.panel_steps = code.address(self.right, self.right_start), self.right_steps
+        self.next_stretch = None
+        if not self._fits_cache(self.right) and (self.in_panels or stretches.chunk is not None):
+            step = _STRETCH_BYTES // self.dtype.itemsize
+            step = step if self.in_panels else self.right_steps.stride(spans[0][0]) * stretches.chunk
+            self.next_stretch = code.offset(self.panel_pointer, self.element, code.size(step))
         self.masks: list[Vector | None] = [None] * tile.vectors
         if not self.in_panels and exact_quotient(self.column.extent, tile.columns) is None:
             left = code.subtract(code.size(self.column.extent), code.multiply(code.counters[self.panel], tile.columns))
@@ -172,7 +181,7 @@ class _Contraction:
         large = [
             (array, index)
             for array, index in dict.fromkeys(touched + written)
-            if hint(math.prod(array.shape)) * array.dtype.itemsize >= _UNCACHED_BYTES
+            if not self._fits_cache(array)
             if same(index.stride(self.column), 1) and self.row in index.loops
         ]
         if large and hint(self.column.extent) > tile.columns:
@@ -204,9 +213,9 @@ class _Contraction:
         self._prefetch_epilogue(row)
         # While the first few tiles work on this stretch, each asks for a share of the next.
         self.ahead = None
-        if self.in_panels and hint(self.right.size) * self.dtype.itemsize >= _UNCACHED_BYTES:
+        if self.next_stretch is not None:
             share = code.minimum(code.divide(code.subtract(row, first), tile.rows), tile.vectors - 1)
-            self.ahead = code.add(code.multiply(share, tile.lanes), _STRETCH_BYTES // self.dtype.itemsize)
+            self.ahead = code.offset(self.next_stretch, self.element, code.multiply(share, tile.lanes))
         zero = vectors.constant(code, 0, self.dtype, tile.lanes)
         totals = self._accumulate(spans, [zero] * (tile.rows * tile.vectors))
         # Tiles keep their own places in the buffer; `_finish_block` knows where a shifted one's rows are.
@@ -240,16 +249,30 @@ class _Contraction:
         code, tile, element = self.code, self.tile, self.element
         columns = self._columns()
         if self.ahead is not None:
-            ahead = code.offset(self.panel_pointer, element, self.ahead)
-            self._prefetch(code.offset(ahead, element, code.scalar(self.panel_steps)))
-        places = [code.offset(pointer, element, code.scalar(self.left_steps)) for pointer in self.pointers]
+            self._prefetch(code.offset(self.ahead, element, code.scalar(self.right_steps)))
+        item = scalar_type(self.left.dtype)
+        places = [code.offset(pointer, item, code.scalar(self.left_steps)) for pointer in self.pointers]
+        step = hint(self.left_steps.stride(self.summed[-1]) or 0)
+        if step * self.dtype.itemsize >= 4 * _LINE and self.row_stride is not None and not self._fits_cache(self.left):
+            # The rows lie side by side, and each step is a new line. The next tiles will want the one after it.
+            self._prefetch(code.offset(places[0], "i8", _LINE + tile.rows * self.dtype.itemsize))
         if self.row_stride is not None:
-            places = [code.offset(places[0], element, code.size(self.row_stride * row)) for row in range(tile.rows)]
+            places = [code.offset(places[0], item, code.size(self.row_stride * row)) for row in range(tile.rows)]
         following: list[Vector] = []
         for place in places:
-            factor = vectors.splat(code, code.define(f"load {element}, ptr {place}"), self.dtype, tile.lanes)
-            following += [factor.fused(column, total) for column, total in zip(columns, totals[len(following) :])]
+            factor = vectors.splat(code, code.define(f"load {element}, ptr {place}, align 2"), self.dtype, tile.lanes)
+            following += [
+                self._fused(factor, column, total) for column, total in zip(columns, totals[len(following) :])
+            ]
         return following
+
+    def _fused(self, factor: Vector, column: Vector, total: Vector) -> Vector:
+        if not self.in_pairs:
+            return factor.fused(column, total)
+        halves = f"<{2 * total.lanes} x bfloat>"
+        operands = [(halves, self.code.pure(f"bitcast {pairs} to {halves}")) for pairs in (column, factor)]
+        name = self.code.call(total.type, "llvm.x86.avx512bf16.dpbf16ps.512", (total.type, total.name), *operands)
+        return Vector(self.code, name, total.dtype, total.lanes)
 
     def _finish_block(self, block: str, first: Operand, last: Operand, left: Operand) -> None:
         code, tile = self.code, self.tile

@@ -15,6 +15,10 @@ class Machine:
     cheap_masks: bool  # masked loads and stores cost as much as plain ones
 
     @property
+    def multiplies_bfloat16(self) -> bool:
+        return self.vector_bytes == 64 and "+avx512bf16" in self.features
+
+    @property
     def lanes(self) -> int:
         """Elements that one pass of a vector loop handles, whatever their type."""
         return self.vector_bytes // 4

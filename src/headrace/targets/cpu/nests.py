@@ -42,7 +42,7 @@ class _Scheduler:
         self.nest, self.machine = nest, machine
         self.expressions = nest.expressions()
         self.totals = [store for store in nest.stores if store.mode in ("reduce", "scan")]
-        self.serial = any(store.mode == "scatter" for store in nest.stores)
+        self.serial = bool(nest.reduced) and any(store.mode == "scatter" for store in nest.stores)
         ordered = self.serial or any(store.mode == "scan" for store in nest.stores)
         choices = [loop for loop in nest.loops if not (ordered and loop in nest.reduced)]
         self.vector = min([*reversed(choices), None], key=self._cost)
@@ -69,7 +69,7 @@ class _Scheduler:
         return [
             load
             for load in self.expressions
-            if load.op == "load" and not load.leaf[2] and not list(load.operands()) and load.dtype.itemsize >= 4
+            if load.op == "load" and not load.leaf[2] and not list(load.operands()) and load.dtype.itemsize >= 2
             if same(load.leaf[1].stride(across), 1) and hint(load.leaf[1].stride(vector) or 0) > 1
         ]
 

@@ -25,6 +25,8 @@ def kernels(task: Task, schedule: Schedule, machine: Machine) -> list[Kernel]:
     """The kernels that do a task, in order."""
     if task.primitive is p.TILED_CONTRACT:
         return [contraction_kernel(task, schedule.stored, schedule.needed)]
+    if task.primitive is p.UNSET:
+        return []
     if task.primitive is p.PHILOX:
         return [philox_kernel(task.head.node, machine)]
     return nest_kernels(lower(task, schedule.stored, schedule.needed), machine)

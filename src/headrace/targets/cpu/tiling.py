@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from headrace.compiler import arrays
 from headrace.compiler import primitives as p
 from headrace.compiler.indexing import Index, Loop, Position, flatten
 from headrace.compiler.ir import Kind, Program, Value
-from headrace.compiler.sizes import Size, ceil_divide, hint, same
+from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, same
 from headrace.targets.cpu.machine import Machine
 
 _PLAIN_VIEWS = (p.RESHAPE, p.TRANSPOSE, p.BROADCAST, p.SLICE, p.WINDOWS)
@@ -52,7 +54,7 @@ def choose_tile(row_extents: Sequence[Any], columns: Any, itemsize: int, machine
         for vectors in range(1, 9)
         for count in range(1, (machine.registers - 1) // vectors)
         if count <= _MAX_POINTERS or (count <= 16 and last % count == 0 and not symbolic)
-        if vectors <= 4 or rows < 4
+        if vectors <= 6 or rows < 4
     ]
     return min(candidates, key=cycles)
 
@@ -113,6 +115,37 @@ def _as_reduction(a: Value, b: Value, batch: int, summed: int) -> Value:
     return arrays.reduce(left * right, "add", range(a.ndim - summed, a.ndim))
 
 
+def _pairs(x: Value, axis: int) -> Value:
+    """Neighbours along an axis of a bfloat16 array, joined in one uint32."""
+    count = ceil_divide(x.shape[axis], 2)
+    x = arrays.pad(x, (0,) * x.ndim, arrays.replaced(x.shape, axis, 2 * count))
+    low, high = (arrays.bitcast(arrays.narrow(x, axis, start, count, 2), np.dtype(np.uint16)) for start in (0, 1))
+    return arrays.cast(low, arrays.UINT32) | (arrays.cast(high, arrays.UINT32) << 16)
+
+
+def _in_pairs(program: Program, a: Value, b: Value, batch: int, summed: int) -> tuple[Value, Value] | None:
+    """Operands that are bfloat16 at heart, with two terms of the sum in each element.
+
+    The left one may stay a bfloat16 view of every other element, where its neighbour follows it in memory.
+    """
+    left, right = arrays.narrow_source(a), arrays.narrow_source(b)
+    if left is None or right is None:
+        return None
+    loops, index = _offsets(left)
+    half = exact_quotient(left.shape[-1], 2)
+    if (
+        half is not None
+        and same(index.stride(loops[-1]), 1)
+        and all(index.stride(n) is not None for n in loops[-summed:])
+    ):
+        left = arrays.narrow(_over_memory(program, left), left.ndim - 1, 0, half, 2)
+    elif summed == 1:
+        left = _pairs(left, left.ndim - 1)
+    else:
+        return None  # windows would have to be copied out one by one
+    return left, _pairs(right, batch + summed - 1)
+
+
 def _parts(extent: Any, wanted: int, alone: bool) -> Any:
     """How many parts to cut the outermost summed axis into."""
     if type(extent) is Size:
@@ -145,7 +178,10 @@ def expand_contraction(program: Program, a: Value, b: Value, batch: int, summed:
         a = arrays.move_axis(arrays.reshape(a, arrays.replaced(a.shape, a.ndim - summed, *cut)), a.ndim - summed, 0)
         b = arrays.move_axis(arrays.reshape(b, arrays.replaced(b.shape, batch, *cut)), batch, 0)
         batch += 1
+    dtype = a.dtype
+    if machine.multiplies_bfloat16 and rows >= tile.rows > 1:
+        a, b = _in_pairs(program, a, b, batch, summed) or (a, b)
     operands = [_left_operand(program, a, summed), _right_operand(program, b, batch, tile, rows)]
     product_shape = (*a.shape[: a.ndim - summed], columns)
-    product = program.apply(p.TILED_CONTRACT, operands, product_shape, a.dtype, batch=batch, summed=summed, tile=tile)
+    product = program.apply(p.TILED_CONTRACT, operands, product_shape, dtype, batch=batch, summed=summed, tile=tile)
     return arrays.reshape(product if same(parts, 1) else arrays.reduce(product, "add", [0]), shape)
