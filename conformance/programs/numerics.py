@@ -31,7 +31,7 @@ def refusal(function, *args, **kwargs):
     return "accepted"
 
 
-def special_functions():
+def program_special_functions():
     a, x = tf.abs(normal(3, 4)) + 0.5, tf.abs(normal(4)) + 0.2
     math = tf.math
     return [
@@ -54,7 +54,7 @@ def special_functions():
     ]
 
 
-def segments_and_counts():
+def program_segments_and_counts():
     data, ids, math = normal(6, 2), tf.constant([0, 0, 1, 3, 3, 3]), tf.math
     table = [[1, 2, 2, 7], [0, 0, 0, 3]]
     unsorted = math.unsorted_segment_mean, math.unsorted_segment_sqrt_n, math.unsorted_segment_prod
@@ -74,7 +74,7 @@ def segments_and_counts():
     ]
 
 
-def ordering_and_rearranging():
+def program_ordering_and_rearranging():
     x, ties = normal(3, 4, 5), tf.constant([[2, 1, 2, 1], [0, 0, -5, 7]])
     return [
         *[slopes(lambda t, axis=axis: tf.sort(t, axis)[1:, 1:], x) for axis in (0, 1, -1)],
@@ -92,7 +92,7 @@ def ordering_and_rearranging():
     ]
 
 
-def saturating_casts():
+def program_saturating_casts():
     kinds = tf.uint8, tf.int8, tf.int32, tf.uint32, tf.int64, tf.float16, tf.float32
     sources = (
         tf.constant([-1e30, -200.5, 0, 3e9, 1e30]),
@@ -102,7 +102,7 @@ def saturating_casts():
     return [tf.cast(tf.saturate_cast(x, kind), tf.float64) for x in sources for kind in kinds]
 
 
-def initializers_and_updates():
+def program_initializers_and_updates():
     made = [tf.zeros_initializer(), tf.ones_initializer(), tf.constant_initializer([1.0, 2, 3, 4, 5, 6])]
     made += [tf.random_normal_initializer(1.0, 2.0, seed=3), tf.random_uniform_initializer(seed=4)]
     v, count = tf.Variable(normal(3, 4)), tf.Variable(0)
@@ -114,7 +114,7 @@ def initializers_and_updates():
     ]
 
 
-def assertions():
+def program_assertions():
     check, x = tf.debugging, tf.ones([2, 3])
     signs = check.assert_positive, check.assert_negative, check.assert_non_negative, check.assert_non_positive
     patterns = ("N", 3), ("N", "N"), (..., 3), ("*", "A", "B", "C"), (None, "."), (), "AB", (2, "3")
@@ -131,7 +131,7 @@ def assertions():
     ]
 
 
-def effects_and_blocked_gradients():
+def program_effects_and_blocked_gradients():
     v = tf.Variable(1.0)
 
     @tf.function
@@ -144,7 +144,7 @@ def effects_and_blocked_gradients():
     return [step(tf.constant(2.0)), refusal(tape.gradient, y, v)]
 
 
-def device_names_and_text():
+def program_device_names_and_text():
     spec, compat = tf.DeviceSpec.from_string, tf.compat
     merged = spec("/job:ps/task:2/cpu:0").make_merged_spec(tf.DeviceSpec(replica=1, device_type="GPU"))
     return [
@@ -156,7 +156,7 @@ def device_names_and_text():
     ]
 
 
-def numerical_gradients():
+def program_numerical_gradients():
     x, z = tf.cast(normal(2, 3), tf.float64), tf.constant([1 + 2j, 3 - 1j])
     return [
         tf.test.compute_gradient(lambda p, q: tf.matmul(p, q, transpose_b=True)[0], [x, x + 1]),

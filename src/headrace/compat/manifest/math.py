@@ -59,7 +59,8 @@ NAMES = {
             assert_non_negative assert_non_positive assert_positive assert_proper_iterable assert_same_float_dtype
             assert_type is_numeric_tensor""",
         "api.shape_assertions": "assert_rank assert_rank_at_least assert_rank_in assert_scalar assert_shapes",
-        "api.observers": "disable_check_numerics enable_check_numerics get_log_device_placement set_log_device_placement",
+        "api.observers": """disable_check_numerics enable_check_numerics get_log_device_placement
+            set_log_device_placement""",
     },
     "dtypes": {"api.arithmetic": "cast complex saturate_cast", "core.dtypes": "QUANTIZED_DTYPES"},
     "linalg": {"api.creation": "eye", "api.reductions": "global_norm"},
