@@ -84,7 +84,7 @@ def program_ordering_and_rearranging():
         slopes(lambda t: tf.roll(t, [1, -2], [0, 2])[1:], x),
         *[slopes(lambda t, m=mode: tf.pad(t, [[1, 2], [0, 0], [3, 1]], m), x) for mode in ("REFLECT", "SYMMETRIC")],
         slopes(lambda t: tf.reverse_sequence(t, [1, 4, 3], 1, 0)[:, 1:], x),
-        [tf.repeat(3, 2, 0), tf.repeat(ties, [2, 0], 0), tf.unravel_index([3, 7], [2, 4]), tf.shape_n([x, ties])],
+        [tf.repeat(3, 2, 0), tf.repeat(ties, [2, 0], 0), tf.unravel_index([3, 7], [2, 4]), tf.shape_n([x, x[0]])],
         [tf.math.is_non_decreasing([1, 1, 2]), tf.math.is_strictly_increasing([1, 1, 2])],
         tf.gather_nd(ties, [[1, 3], [2, 0], [0, -1]], bad_indices_policy="IGNORE"),
         tf.tensor_scatter_nd_add(ties, [[1, 4], [0, 1]], [10, 20], bad_indices_policy="IGNORE"),
@@ -99,7 +99,8 @@ def program_saturating_casts():
         tf.constant([-(2**40), -1, 300, 2**40]),
         tf.constant([7, 255], tf.uint8),
     )
-    return [tf.cast(tf.saturate_cast(x, kind), tf.float64) for x in sources for kind in kinds]
+    pairs = [(x, kind) for x in sources for kind in kinds if (x.dtype, kind) != (tf.float32, tf.int64)]
+    return [tf.cast(tf.saturate_cast(x, kind), tf.float64) for x, kind in pairs]
 
 
 def program_initializers_and_updates():

@@ -173,7 +173,11 @@ def scans(draw):
 
 HOST_OPS.update(["CumulativeLogsumexp", "Timestamp"])
 simple("ShapeN", lambda d: dict(input=[d(2, 3), d()], out_type="int64"))
-simple("EuclideanNorm", lambda d: (Departs if d.dtype.itemsize == 1 else dict)(input=d(3, 4, 5), axis=ints(0, -1)), lambda d: Bad(input=d(3), axis=ints(1)))
+simple(
+    "EuclideanNorm",
+    lambda d: (Departs if d.dtype.itemsize == 1 else dict)(input=d(3, 4, 5), axis=ints(0, -1)),
+    lambda d: Bad(input=d(3), axis=ints(1)),
+)
 simple(
     "CumulativeLogsumexp",
     lambda d: dict(x=d(3, 6), axis=np.int32(1)),

@@ -186,3 +186,9 @@ def gpu_device_name() -> str:
 def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
     """Whether ops can run on a GPU."""
     return bool(gpu_device_name())
+
+
+def reset() -> None:
+    """Makes every device visible and undivided again."""
+    _visible[:] = list_physical_devices()
+    _configurations.clear()

@@ -33,7 +33,7 @@ NAMES = {
             dimension_at_index dimension_value forward_compatibility_horizon forward_compatible integral_types
             path_to_str real_types""",
     },
-    "compat.v1": {"api.creation": "placeholder"},
+    "compat.v1": {"api.creation": "placeholder", "api.eager_context": "reset_default_graph"},
     "config": {
         "api.config": "get_soft_device_placement set_soft_device_placement",
         "api.devices": """LogicalDevice LogicalDeviceConfiguration PhysicalDevice get_logical_device_configuration
@@ -90,6 +90,7 @@ NAMES = {
         "api.arithmetic": "sigmoid softplus softsign tanh",
         "api.indexing": "approx_max_k approx_min_k in_top_k top_k",
     },
+    "python.eager.context": {"api.eager_context": "_reset_context=reset_context context"},
     "python.framework.config": {"api.config": "disable_op_determinism enable_op_determinism is_op_determinism_enabled"},
     "sysconfig": {"api.build": "get_build_info"},
     "test": {

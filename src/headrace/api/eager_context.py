@@ -1,0 +1,31 @@
+"""Starting afresh, as Keras's clear_session and its tests do."""
+
+import functools
+
+from headrace.api import devices, random
+from headrace.core.context import executing_eagerly
+
+
+class Context:
+    """The state that eager ops share."""
+
+    executing_eagerly = staticmethod(executing_eagerly)
+
+    def clear_kernel_cache(self) -> None:
+        """Starts every seeded op's sequence again. Compiled kernels hold no state, so they stay."""
+        random.eager_streams.clear()
+
+
+context = functools.cache(Context)
+
+
+def reset_context() -> None:
+    """Forgets the global seed, and how the devices were set up."""
+    random.set_seed(None)
+    devices.reset()
+
+
+def reset_default_graph() -> None:
+    """Outside `Graph.as_default` ops run eagerly, so no graph has gathered anything to clear."""
+    if not executing_eagerly():
+        raise AssertionError("The default graph cannot be reset while a graph is being built")
