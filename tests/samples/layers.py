@@ -1,6 +1,6 @@
 import numpy as np
 
-from samples import HOST_OPS, Bad, Rough, ints, samples
+from samples import HOST_OPS, Bad, Departs, Rough, ints, samples
 
 HOST_OPS.update(f"Fractional{kind}Pool{part}" for kind in ("Max", "Avg") for part in ("", "Grad"))
 
@@ -56,10 +56,11 @@ def channel_values(draw, *names):
 
 @samples("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def batch_norm(draw):
+    """The reference leaves its reserve spaces unset, so a conformance program compares the other outputs."""
     vectors = channel_values(draw, "scale", "offset", "mean", "variance")
-    yield dict(x=draw(2, 2, 4, 3), **vectors)
-    yield dict(x=draw(2, 3, 4, 2), data_format="NCHW", exponential_avg_factor=0.25, **vectors)
-    yield dict(x=draw(2, 2, 4, 3), is_training=False, epsilon=0.01, **vectors)
+    yield Departs(x=draw(2, 2, 4, 3), **vectors)
+    yield Departs(x=draw(2, 3, 4, 2), data_format="NCHW", exponential_avg_factor=0.25, **vectors)
+    yield Departs(x=draw(2, 2, 4, 3), is_training=False, epsilon=0.01, **vectors)
     yield Bad(x=draw(2, 2, 4, 2), **vectors)
 
 
@@ -68,7 +69,7 @@ def batch_norm_backprop(draw):
     spaces = [f"reserve_space_{n}" for n in range(1, 3 + draw.op_name.endswith("3"))]
     for training in (True, False):
         vectors = channel_values(draw, "scale", *spaces)
-        yield dict(y_backprop=draw(2, 2, 4, 3), x=draw(2, 2, 4, 3), is_training=training, **vectors)
+        yield Departs(y_backprop=draw(2, 2, 4, 3), x=draw(2, 2, 4, 3), is_training=training, **vectors)
 
 
 @samples("LRN", "LRNGrad")

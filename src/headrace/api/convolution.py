@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from headrace.api import blocks, creation, random, shaping
 from headrace.api.raw_ops import raw_op
 from headrace.core import dtypes
@@ -87,6 +89,8 @@ def convolution(
     name: str | None = None,
 ) -> Any:
     """A convolution over as many spatial axes as the filters have."""
+    if all(given is not None and np.max(given) > 1 for given in (strides, dilations)):
+        raise ValueError(f"strides {strides} and dilations {dilations} cannot both be above 1")
     rank = convert_to_tensor(filters).ndim or convert_to_tensor(input).ndim
     return _convolve(rank and rank - 2, input, filters, strides, padding, data_format, dilations, name or "convolution")
 

@@ -5,11 +5,12 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from headrace.api import arithmetic, creation, random, reductions, shaping
+from headrace.api import arithmetic, creation, indexing, random, shaping
+from headrace.api.raw_ops import raw_op
 from headrace.core import dtypes, errors
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
-from headrace.ops import activations  # noqa: F401
+from headrace.ops import activations, isotonic  # noqa: F401
 
 
 def _activation(op_name: str, doc: str) -> Callable[..., Any]:
@@ -134,7 +135,13 @@ def general_dropout(
     return _dropout(x, rate, noise_shape, uniform_sampler)
 
 
-def zero_fraction(value: Any, name: str | None = None) -> Any:
-    """The share of the elements that are zero."""
-    x = convert_to_tensor(value)
-    return reductions.reduce_mean(arithmetic.cast(raw.Equal(x, raw.ZerosLike(x)), dtypes.float32), name=name)
+def isotonic_regression(inputs: Any, decreasing: bool = True, axis: int = -1) -> Any:
+    """The nearest monotonic sequences along an axis, and the number of each element's constant segment."""
+    x = convert_to_tensor(inputs)
+    dtype = x.dtype if x.dtype.is_floating else dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
+    x, last = arithmetic.cast(x, dtype), axis in (-1, (x.ndim or 0) - 1)
+    order = [] if last else indexing._swapping_last(x, axis)
+    x = x if last else raw.Transpose(x, order)
+    found = raw_op("IsotonicRegression")(input=x if decreasing else -x, output_dtype=dtype)
+    found = found if decreasing else found._replace(output=-found.output)
+    return found if last else found._make(raw.Transpose(part, order) for part in found)

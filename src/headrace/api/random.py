@@ -1,5 +1,6 @@
 """tf.random, with TensorFlow's rules for combining the global seed with an op's."""
 
+import enum
 import random
 import weakref
 from collections.abc import Callable
@@ -10,15 +11,30 @@ from headrace.core import dtypes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
-from headrace.ops.random import eager_streams, new_stream
+from headrace.ops.random import WORDS, eager_streams, new_stream
 
 _MODULUS = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321
-_ALGORITHMS = {"philox": 1, "threefry": 2, "auto_select": 3}
 
 _global_seed: int | None = None
 _eager_seeds = random.Random()
 _seeds_taken: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+class Algorithm(enum.Enum):
+    """The counter-based generators of random bits."""
+
+    PHILOX = 1
+    THREEFRY = 2
+    AUTO_SELECT = 3
+
+
+def algorithm_number(alg: Any) -> int:
+    """The number of an Algorithm, or of its name."""
+    if isinstance(alg, str):
+        named = {member.name.replace("_", "").lower(): member for member in Algorithm}
+        alg = named.get(alg.strip().lower().replace("_", "").replace("-", ""), alg)
+    return Algorithm(int(alg) if hasattr(alg, "dtype") else alg).value
 
 
 def set_seed(seed: int | None) -> None:
@@ -43,30 +59,28 @@ def get_seed(op_seed: int | None) -> tuple[int | None, int | None]:
     return (0, _MODULUS) if seeds == (0, 0) else seeds
 
 
-def _draw(op: Callable[..., Any], seed: int | None, *inputs: Any, **attrs: Any) -> Any:
+def draw(op: Callable[..., Any], seed: int | None, *inputs: Any, **attrs: Any) -> Any:
     first, second = (part or 0 for part in get_seed(seed))
     if seed is None and _global_seed is not None:  # these seeds never come again, so their stream is not kept
         inputs = (*inputs, new_stream(first, second))
     return op(*inputs, seed=first, seed2=second, **attrs)
 
 
-def _generator(seed: Any, alg: Any) -> tuple[Any, ...]:
-    algorithm = _ALGORITHMS.get(alg, getattr(alg, "value", alg))
-    if algorithm not in _ALGORITHMS.values():
-        raise ValueError(f"alg must be one of {', '.join(_ALGORITHMS)}; not {alg!r}")
-    return (*raw.StatelessRandomGetKeyCounter(seed), algorithm)
+def generator_of(seed: Any, alg: Any) -> tuple[Any, ...]:
+    """The key, counter and algorithm that stateless ops take."""
+    return (*raw.StatelessRandomGetKeyCounter(seed), algorithm_number(alg))
 
 
 def _bounds(minval: Any, maxval: Any, dtype: Any) -> tuple[Any, Any]:
     dtype = dtypes.as_dtype(dtype)
     if dtype not in dtypes.FLOATS | dtypes.INDICES:
         raise ValueError(f"Uniform values can be floats, int32 or int64; not {dtype.name}")
-    if dtype.is_integer and maxval is None:
-        raise ValueError("Uniform integers need a maxval")
+    if dtype.is_integer and (minval is None or maxval is None):
+        raise ValueError("Uniform integers need a minval and a maxval")
     return convert_to_tensor(minval, dtype), convert_to_tensor(1 if maxval is None else maxval, dtype)
 
 
-def _scaled(values: Any, scale: Any, offset: Any, name: str | None) -> Any:
+def scaled(values: Any, scale: Any, offset: Any, name: str | None) -> Any:
     return raw.AddV2(
         values * convert_to_tensor(scale, values.dtype), convert_to_tensor(offset, values.dtype), name=name
     )
@@ -83,8 +97,8 @@ def uniform(
     """Values spread evenly over [minval, maxval)."""
     low, high = _bounds(minval, maxval, dtype)
     if low.dtype.is_integer:
-        return _draw(raw.RandomUniformInt, seed, as_shape_tensor(shape), low, high, name=name)
-    return _scaled(_draw(raw.RandomUniform, seed, as_shape_tensor(shape), dtype=dtype), high - low, low, name)
+        return draw(raw.RandomUniformInt, seed, as_shape_tensor(shape), low, high, name=name)
+    return scaled(draw(raw.RandomUniform, seed, as_shape_tensor(shape), dtype=dtype), high - low, low, name)
 
 
 def normal(
@@ -96,7 +110,7 @@ def normal(
     name: str | None = None,
 ) -> Any:
     """Normally distributed values."""
-    return _scaled(_draw(raw.RandomStandardNormal, seed, as_shape_tensor(shape), dtype=dtype), stddev, mean, name)
+    return scaled(draw(raw.RandomStandardNormal, seed, as_shape_tensor(shape), dtype=dtype), stddev, mean, name)
 
 
 def truncated_normal(
@@ -108,12 +122,12 @@ def truncated_normal(
     name: str | None = None,
 ) -> Any:
     """Normally distributed values, drawn again while they are two deviations or more from the mean."""
-    return _scaled(_draw(raw.TruncatedNormal, seed, as_shape_tensor(shape), dtype=dtype), stddev, mean, name)
+    return scaled(draw(raw.TruncatedNormal, seed, as_shape_tensor(shape), dtype=dtype), stddev, mean, name)
 
 
 def shuffle(value: Any, seed: int | None = None, name: str | None = None) -> Any:
     """The rows in a random order."""
-    return _draw(raw.RandomShuffle, seed, value, name=name)
+    return draw(raw.RandomShuffle, seed, value, name=name)
 
 
 def stateless_uniform(
@@ -126,12 +140,17 @@ def stateless_uniform(
     alg: Any = "auto_select",
 ) -> Any:
     """Like uniform, but a function of `seed`, which is two integers."""
+    return keyed_uniform(as_shape_tensor(shape), generator_of(seed, alg), minval, maxval, dtype, name)
+
+
+def keyed_uniform(shape: Any, generator: Any, minval: Any, maxval: Any, dtype: Any, name: str | None) -> Any:
+    """Uniform values from a key, counter and algorithm. Integers without bounds cover their whole type."""
+    if dtypes.as_dtype(dtype) in WORDS and minval is None and maxval is None:
+        return raw.StatelessRandomUniformFullIntV2(shape, *generator, dtype=dtype, name=name)
     low, high = _bounds(minval, maxval, dtype)
     if low.dtype.is_integer:
-        return raw.StatelessRandomUniformIntV2(as_shape_tensor(shape), *_generator(seed, alg), low, high, name=name)
-    return _scaled(
-        raw.StatelessRandomUniformV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), high - low, low, name
-    )
+        return raw.StatelessRandomUniformIntV2(shape, *generator, low, high, name=name)
+    return scaled(raw.StatelessRandomUniformV2(shape, *generator, dtype=dtype), high - low, low, name)
 
 
 def stateless_normal(
@@ -144,8 +163,8 @@ def stateless_normal(
     alg: Any = "auto_select",
 ) -> Any:
     """Like normal, but a function of `seed`."""
-    return _scaled(
-        raw.StatelessRandomNormalV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), stddev, mean, name
+    return scaled(
+        raw.StatelessRandomNormalV2(as_shape_tensor(shape), *generator_of(seed, alg), dtype=dtype), stddev, mean, name
     )
 
 
@@ -159,11 +178,23 @@ def stateless_truncated_normal(
     alg: Any = "auto_select",
 ) -> Any:
     """Like truncated_normal, but a function of `seed`."""
-    return _scaled(
-        raw.StatelessTruncatedNormalV2(as_shape_tensor(shape), *_generator(seed, alg), dtype=dtype), stddev, mean, name
+    return scaled(
+        raw.StatelessTruncatedNormalV2(as_shape_tensor(shape), *generator_of(seed, alg), dtype=dtype), stddev, mean, name
     )
 
 
-def stateless_shuffle(tensor: Any, seed: Any, alg: Any = "auto_select", name: str | None = None) -> Any:
+def stateless_shuffle(value: Any, seed: Any, alg: Any = "auto_select", name: str | None = None) -> Any:
     """Like shuffle, but a function of `seed`."""
-    return raw.StatelessShuffle(tensor, *_generator(seed, alg), name=name)
+    return raw.StatelessShuffle(value, *generator_of(seed, alg), name=name)
+
+
+def split(seed: Any, num: Any = 2, alg: Any = "auto_select") -> Any:
+    """`num` new seeds from one."""
+    seed = convert_to_tensor(seed)
+    return stateless_uniform([num, 2], seed, None, None, seed.dtype, alg=alg)
+
+
+def fold_in(seed: Any, data: Any, alg: Any = "auto_select") -> Any:
+    """A new seed from a seed and an integer."""
+    data = convert_to_tensor(data)
+    return raw.Pack([stateless_uniform((), seed, None, None, data.dtype, alg=alg), data])

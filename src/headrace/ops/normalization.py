@@ -64,12 +64,12 @@ def _batch_norm(outputs: int, x: X, scale: X, offset: X, mean: X, variance: X, *
         fresh = [mean, variance * (count / a.maximum(count - 1, 1))]
         running = fresh if factor == 1 else [old * (1 - factor) + new * factor for old, new in zip(running, fresh)]
     y = (x - mean) * (scale / a.sqrt(variance + attrs["epsilon"])) + offset
-    return [layout.outward(y), *running, mean, variance, a.constant(0, x.dtype)][:outputs]
+    return [layout.outward(y), *running, mean, variance, a.full((0,), 0, x.dtype)][:outputs]
 
 
 def _batch_norm_grad_shape(dy: X, x: X, scale: X, mean: X, variance: X, *_: X, **attrs: Any) -> Any:
     channels = _channels(x, attrs["data_format"], scale=scale, reserve_space_1=mean, reserve_space_2=variance)
-    return need_shape(dy, x.shape, "y_backprop"), channels, channels, (0,), (0,)
+    return need_shape(dy, x.shape, "y_backprop"), channels, channels, (), ()
 
 
 def _batch_norm_grad(dy: X, x: X, scale: X, mean: X, variance: X, *_: X, **attrs: Any) -> Any:
@@ -79,7 +79,7 @@ def _batch_norm_grad(dy: X, x: X, scale: X, mean: X, variance: X, *_: X, **attrs
     by_scale, by_offset = (a.reduce(term, "add", range(x.ndim - 1)) for term in (dy * normalized, dy))
     if attrs["is_training"]:
         dy = dy - (by_offset + normalized * by_scale) / a.constant(math.prod(dy.shape[:-1]), dy.dtype)
-    return layout.outward(dy * (scale * inverse)), by_scale, by_offset, *[a.full((0,), 0, dy.dtype)] * 2
+    return layout.outward(dy * (scale * inverse)), by_scale, by_offset, *[a.constant(0, dy.dtype)] * 2
 
 
 def _batch_norm_gradient(version: str, node: Any, dy: X, *_: X) -> Any:

@@ -11,13 +11,13 @@ import numpy as np
 from headrace.compiler import arrays as a
 from headrace.compiler.primitives import philox_blocks
 from headrace.compiler.sizes import ceil_divide
-from headrace.core import dtypes
+from headrace.core import dtypes, shapes
 from headrace.core.context import state
 from headrace.core.dtypes import FLOATS, INDICES, DType
 from headrace.core.errors import Fault, UnimplementedError
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor
-from headrace.ops.declare import X, dimensions, need_rank, need_shape, op, same_shape
+from headrace.ops.declare import X, dimensions, need_rank, need_shape, op, same_shape, scalar_shape
 
 _PHILOX, _AUTOMATIC = 1, 3
 _SEED_KEY = 0x02461E29_3EC8F720  # the key under which a stateless seed is scrambled
@@ -90,13 +90,22 @@ def _truncated_normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
     return values.ravel()[: math.prod(shape)].reshape(shape)
 
 
-def _uniform_integers(key: X, counter: X, shape: Any, low: X, high: X) -> X:
+def _bits(key: X, counter: X, shape: Any, dtype: Any) -> X:
+    """Unsigned integers as wide as `dtype`."""
+    wide = dtype.itemsize == 8
+    words = random_words(key, counter, math.prod(shape), wide)
+    return a.reshape(joined(a.pick(words, 1, 0), a.pick(words, 1, 1)) if wide else words, shape)
+
+
+def _full_range(key: X, counter: X, shape: Any, dtype: DType) -> X:
+    return a.bitcast(_bits(key, counter, shape, dtype.numpy), dtype.numpy)
+
+
+def uniform_integers(key: X, counter: X, shape: Any, low: X, high: X) -> X:
     if math.prod(shape) != 0:
         a.require(low < high, high, lambda limit: Fault(f"minval must be less than maxval, which is {limit}"))
-    wide = low.dtype.itemsize == 8
-    words = random_words(key, counter, math.prod(shape), wide)
-    bits = joined(a.pick(words, 1, 0), a.pick(words, 1, 1)) if wide else words
-    return a.reshape(low + a.bitcast(a.mod(bits, a.bitcast(high - low, bits.dtype)), low.dtype), shape)
+    bits = _bits(key, counter, shape, low.dtype)
+    return low + a.bitcast(a.mod(bits, a.bitcast(high - low, bits.dtype)), low.dtype)
 
 
 def shuffled(key: X, counter: X, x: X) -> X:
@@ -131,9 +140,30 @@ def key_and_counter(seed: X) -> Any:
     return a.narrow(halves, 0, 0, 1), a.select(a.iota(2) > 0, halves, 0)
 
 
+def from_seed(seed: X) -> tuple[X, X]:
+    """The key and counter, as samplers take them, of a stateless seed."""
+    key, counter = key_and_counter(seed)
+    return a.reshape(key, ()), counter
+
+
+@op("StatelessRandomGetAlg", "-> alg: int32", scalar_shape, exact=True)
+def _algorithm() -> X:
+    return a.constant(_PHILOX, a.INT32)
+
+
+@op("StatelessRandomGetKeyCounterAlg", "seed: Tseed -> key: uint64, counter: uint64, alg: int32",
+    lambda seed: (*_seed_shape(seed), ()), Tseed=INDICES, partial=True)
+def _key_counter_and_algorithm(seed: X) -> Any:
+    return *key_and_counter(seed), _algorithm()
+
+
 def check_generator(key: X, counter: X, algorithm: Any) -> None:
     need_shape(key, (1,), "key")
     need_shape(counter, (2,), "counter")
+    check_algorithm(algorithm)
+
+
+def check_algorithm(algorithm: Any) -> None:
     if algorithm not in (_PHILOX, _AUTOMATIC, None):
         raise Fault(f"algorithm {algorithm} is not implemented; Philox is", running=UnimplementedError)
 
@@ -183,7 +213,42 @@ for _name, _kind in {
     partial=True,
 )
 def _stateless_integers(shape: Any, key: X, counter: X, algorithm: Any, low: X, high: X) -> X:
-    return _uniform_integers(a.reshape(key, ()), counter, shape, low, high)
+    return uniform_integers(a.reshape(key, ()), counter, shape, low, high)
+
+
+WORDS = INDICES | {dtypes.uint32, dtypes.uint64}
+
+
+@op("StatelessRandomUniformFullIntV2", f"shape: Tshape!, {GENERATOR} -> output: dtype", stateless_shape,
+    dtype=WORDS, Tshape=INDICES, partial=True)
+def _stateless_full_range(shape: Any, key: X, counter: X, algorithm: Any, *, dtype: DType = dtypes.uint64) -> X:
+    return _full_range(a.reshape(key, ()), counter, shape, dtype)
+
+
+# The first versions of these ops take the seed itself.
+
+
+def seeded_shape(shape: Any, seed: X, *bounds: X, **_: Any) -> Any:
+    _seed_shape(seed)
+    return values_shape(shape, *bounds)
+
+
+for _name, _sampler, _types, _default in [
+    ("StatelessRandomUniform", uniform, FLOATS, dtypes.float32),
+    ("StatelessRandomNormal", _normal, FLOATS, dtypes.float32),
+    ("StatelessTruncatedNormal", _truncated_normal, FLOATS, dtypes.float32),
+    ("StatelessRandomUniformFullInt", _full_range, WORDS, dtypes.uint64),
+]:
+    _options = {"dtype": _types, "T": INDICES, "Tseed": INDICES, "partial": True, "host": "Truncated" in _name}
+    op(_name, "shape: T!, seed: Tseed -> output: dtype", seeded_shape, attrs={"dtype": _default}, **_options)(
+        functools.partial(lambda sampler, shape, seed, **attrs: sampler(*from_seed(seed), shape, **attrs), _sampler)
+    )
+
+
+@op("StatelessRandomUniformInt", "shape: T!, seed: Tseed, minval: dtype, maxval: dtype -> output: dtype", seeded_shape,
+    dtype=INDICES, T=INDICES, Tseed=INDICES, partial=True)
+def _seeded_integers(shape: Any, seed: X, low: X, high: X) -> X:
+    return uniform_integers(*from_seed(seed), shape, low, high)
 
 
 def _shuffle_shape(x: X, key: X, counter: X, algorithm: Any) -> Any:
@@ -269,9 +334,40 @@ for _name, _kind in {
     **STATEFUL,
 )
 def _integers(shape: Any, low: X, high: X, stream: X, *, seed: int = 0, seed2: int = 0) -> X:
-    return _uniform_integers(*reserve(stream, math.prod(shape) * RESERVED_PER_VALUE), shape, low, high)
+    return uniform_integers(*reserve(stream, math.prod(shape) * RESERVED_PER_VALUE), shape, low, high)
 
 
 @op("RandomShuffle", "value: T, _stream: resource -> output: T", same_shape, host=True, **STATEFUL)
 def _shuffle(x: X, stream: X, *, seed: int = 0, seed2: int = 0) -> X:
     return shuffled(*reserve(stream, ceil_divide(max(len(x) - 1, 0), 4)), x) if x.ndim else x
+
+
+# A Generator's state is a variable of int64: the two halves of its counter, then its key.
+
+
+def check_state(variable: X, algorithm: Any) -> None:
+    check_algorithm(algorithm)
+    dtype, shape = variable.contents() or (dtypes.int64, None)
+    if dtype is not dtypes.int64 or not shapes.compatible(shape, (3,)):
+        raise Fault(f"a generator's state must be three int64, not {dtype.name} of shape {shape}")
+
+
+def _skip_shape(variable: X, algorithm: Any, delta: X) -> Any:
+    check_state(variable, algorithm)
+    need_rank(delta, 0, "delta")
+    return (3,)
+
+
+@op("RngReadAndSkip", "resource: resource, alg: int32!, delta: uint64 -> value: int64", _skip_shape,
+    stateful=True, effects=True, partial=True)
+def read_and_skip(variable: X, algorithm: Any, delta: X) -> X:
+    before = []
+
+    def advance(state: X) -> X:
+        before.append(state)
+        words, step, place = a.bitcast(state, a.UINT64), delta * RESERVED_PER_VALUE, a.iota(3)
+        carry = a.cast(a.narrow(words, 0, 0, 1) + step < step, a.UINT64)
+        return a.bitcast(words + a.select(place < 1, step, a.select(place < 2, carry, 0)), a.INT64)
+
+    variable.update(advance)
+    return before[0]
