@@ -3,7 +3,9 @@ import numpy as np
 from samples import HOST_OPS, Bad, Departs, Rough, ints, samples
 from samples.networks import GENERATOR
 
-HOST_OPS.update(f"{kind}CandidateSampler" for kind in ("Uniform", "LogUniform", "LearnedUnigram", "FixedUnigram", "All"))
+HOST_OPS.update(
+    f"{kind}CandidateSampler" for kind in ("Uniform", "LogUniform", "LearnedUnigram", "FixedUnigram", "All")
+)
 HOST_OPS.update(
     """ComputeAccidentalHits ParameterizedTruncatedNormal RandomGamma RandomGammaGrad RandomIndexShuffle RandomPoissonV2
     StatefulRandomBinomial StatelessParameterizedTruncatedNormal StatelessRandomBinomial StatelessRandomGammaV2

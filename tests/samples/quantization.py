@@ -5,7 +5,9 @@ from samples import HOST_OPS, Bad, Rough, samples
 HOST_OPS.update(["Dequantize", "QuantizeV2", "QuantizedConcat"])
 
 
-@samples(*[f"FakeQuantWithMinMax{kind}{end}" for kind in ("Args", "Vars", "VarsPerChannel") for end in ("", "Gradient")])
+@samples(
+    *[f"FakeQuantWithMinMax{kind}{end}" for kind in ("Args", "Vars", "VarsPerChannel") for end in ("", "Gradient")]
+)
 def fake(draw):
     names = ["gradients", "inputs"] if draw.op_name.endswith("Gradient") else ["inputs"]
     given = {name: draw.rng.uniform(-3, 3, (5, 4)).astype(np.float32) for name in names}

@@ -18,8 +18,15 @@ def _call(op_name: str, seed: int | None, **arguments: Any) -> Any:
 
 
 def _sampler(kind: str, public_name: str, chance: str) -> Callable[..., Any]:
-    def sampler(true_classes: Any, num_true: int, num_sampled: int, unique: bool, range_max: int,
-        seed: int | None = None, name: str | None = None) -> Any:
+    def sampler(
+        true_classes: Any,
+        num_true: int,
+        num_sampled: int,
+        unique: bool,
+        range_max: int,
+        seed: int | None = None,
+        name: str | None = None,
+    ) -> Any:
         counts = {"num_true": num_true, "num_sampled": num_sampled, "range_max": range_max}
         return _call(f"{kind}CandidateSampler", seed, true_classes=true_classes, unique=unique, name=name, **counts)
 
@@ -33,25 +40,51 @@ log_uniform_candidate_sampler = _sampler("LogUniform", "log_uniform", "by Zipf's
 learned_unigram_candidate_sampler = _sampler("LearnedUnigram", "learned_unigram", "as often as they have been true")
 
 
-def fixed_unigram_candidate_sampler(true_classes: Any, num_true: int, num_sampled: int, unique: bool, range_max: int,
-    vocab_file: str = "", distortion: float = 1.0, num_reserved_ids: int = 0, num_shards: int = 1, shard: int = 0,
-    unigrams: Any = (), seed: int | None = None, name: str | None = None) -> Any:
+def fixed_unigram_candidate_sampler(
+    true_classes: Any,
+    num_true: int,
+    num_sampled: int,
+    unique: bool,
+    range_max: int,
+    vocab_file: str = "",
+    distortion: float = 1.0,
+    num_reserved_ids: int = 0,
+    num_shards: int = 1,
+    shard: int = 0,
+    unigrams: Any = (),
+    seed: int | None = None,
+    name: str | None = None,
+) -> Any:
     """Classes drawn by given weights, and the expected counts of the true and the drawn ones."""
     return _call("FixedUnigramCandidateSampler", **locals())
 
 
-def all_candidate_sampler(true_classes: Any, num_true: int, num_sampled: int, unique: bool, seed: int | None = None, name: str | None = None) -> Any:
+def all_candidate_sampler(
+    true_classes: Any, num_true: int, num_sampled: int, unique: bool, seed: int | None = None, name: str | None = None
+) -> Any:
     """Every class below `num_sampled`, each with an expected count of 1."""
     return _call("AllCandidateSampler", **locals())
 
 
-def compute_accidental_hits(true_classes: Any, sampled_candidates: Any, num_true: int, seed: int | None = None, name: str | None = None) -> Any:
+def compute_accidental_hits(
+    true_classes: Any, sampled_candidates: Any, num_true: int, seed: int | None = None, name: str | None = None
+) -> Any:
     """The rows and the positions at which a sampled class is a true one, and the lowest float32 for each."""
     return _call("ComputeAccidentalHits", **locals())
 
 
-def _sampled_logits(weights: Any, biases: Any, labels: Any, inputs: Any, num_sampled: int, num_classes: int,
-    num_true: int, sampled_values: Any, remove_accidental_hits: bool, seed: int | None = None) -> tuple[Any, Any]:
+def _sampled_logits(
+    weights: Any,
+    biases: Any,
+    labels: Any,
+    inputs: Any,
+    num_sampled: int,
+    num_classes: int,
+    num_true: int,
+    sampled_values: Any,
+    remove_accidental_hits: bool,
+    seed: int | None = None,
+) -> tuple[Any, Any]:
     """Targets and logits: `num_true` columns for the true classes, then one for each sampled class."""
     inputs, labels = convert_to_tensor(inputs), raw.Reshape(arithmetic.cast(labels, dtypes.int64), [-1, num_true])
     if sampled_values is None:
@@ -74,16 +107,49 @@ def _sampled_logits(weights: Any, biases: Any, labels: Any, inputs: Any, num_sam
     return shaping.concat(targets, 1), shaping.concat([true_logits, sampled_logits], 1)
 
 
-def nce_loss(weights: Any, biases: Any, labels: Any, inputs: Any, num_sampled: int, num_classes: int, num_true: int = 1,
-    sampled_values: Any = None, remove_accidental_hits: bool = False, name: str = "nce_loss") -> Any:
+def nce_loss(
+    weights: Any,
+    biases: Any,
+    labels: Any,
+    inputs: Any,
+    num_sampled: int,
+    num_classes: int,
+    num_true: int = 1,
+    sampled_values: Any = None,
+    remove_accidental_hits: bool = False,
+    name: str = "nce_loss",
+) -> Any:
     """Noise-contrastive estimation: a logistic loss that tells the true classes from sampled ones."""
-    scored = _sampled_logits(weights, biases, labels, inputs, num_sampled, num_classes, num_true, sampled_values, remove_accidental_hits)
+    scored = _sampled_logits(
+        weights, biases, labels, inputs, num_sampled, num_classes, num_true, sampled_values, remove_accidental_hits
+    )
     return raw.Sum(losses.sigmoid_cross_entropy_with_logits(*scored), 1, name=name)
 
 
-def sampled_softmax_loss(weights: Any, biases: Any, labels: Any, inputs: Any, num_sampled: int, num_classes: int,
-    num_true: int = 1, sampled_values: Any = None, remove_accidental_hits: bool = True, seed: int | None = None,
-    name: str = "sampled_softmax_loss") -> Any:
+def sampled_softmax_loss(
+    weights: Any,
+    biases: Any,
+    labels: Any,
+    inputs: Any,
+    num_sampled: int,
+    num_classes: int,
+    num_true: int = 1,
+    sampled_values: Any = None,
+    remove_accidental_hits: bool = True,
+    seed: int | None = None,
+    name: str = "sampled_softmax_loss",
+) -> Any:
     """Softmax cross-entropy over the true classes and a sample of the others."""
-    scored = _sampled_logits(weights, biases, labels, inputs, num_sampled, num_classes, num_true, sampled_values, remove_accidental_hits, seed)
+    scored = _sampled_logits(
+        weights,
+        biases,
+        labels,
+        inputs,
+        num_sampled,
+        num_classes,
+        num_true,
+        sampled_values,
+        remove_accidental_hits,
+        seed,
+    )
     return losses.softmax_cross_entropy_with_logits(*scored, name=name)

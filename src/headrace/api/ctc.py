@@ -17,8 +17,16 @@ from headrace.ops import ctc  # noqa: F401
 _NEVER = math.log(1e-307)  # finite, so that labels which do not fit their frames give a large loss and no NaN
 
 
-def ctc_loss(labels: Any, logits: Any, label_length: Any, logit_length: Any, logits_time_major: bool = True,
-    unique: Any = None, blank_index: Any = None, name: str | None = None) -> Any:
+def ctc_loss(
+    labels: Any,
+    logits: Any,
+    label_length: Any,
+    logit_length: Any,
+    logits_time_major: bool = True,
+    unique: Any = None,
+    blank_index: Any = None,
+    name: str | None = None,
+) -> Any:
     """The negative log-probability of each label sequence, summed over its alignments with the frames."""
     given = convert_to_tensor(logits)
     logits = cast(given, dtypes.float32) if given.dtype in dtypes.HALVES else given
@@ -70,15 +78,23 @@ def _dense_loss(labels: Any, logits: Any, counts: Any, lengths: Any, blank: Any)
     return -_log_of_sum(ends)
 
 
-def ctc_greedy_decoder(inputs: Any, sequence_length: Any, merge_repeated: bool = True, blank_index: int | None = None) -> tuple[list[SparseTensor], Any]:
+def ctc_greedy_decoder(
+    inputs: Any, sequence_length: Any, merge_repeated: bool = True, blank_index: int | None = None
+) -> tuple[list[SparseTensor], Any]:
     """The likeliest class of each frame, without blanks; and the negated sum of those logits."""
-    *parts, scores = raw.CTCGreedyDecoder(inputs, sequence_length, merge_repeated=merge_repeated, blank_index=blank_index)
+    *parts, scores = raw.CTCGreedyDecoder(
+        inputs, sequence_length, merge_repeated=merge_repeated, blank_index=blank_index
+    )
     return [SparseTensor(*parts)], scores
 
 
-def ctc_beam_search_decoder(inputs: Any, sequence_length: Any, beam_width: int = 100, top_paths: int = 1) -> tuple[list[SparseTensor], Any]:
+def ctc_beam_search_decoder(
+    inputs: Any, sequence_length: Any, beam_width: int = 100, top_paths: int = 1
+) -> tuple[list[SparseTensor], Any]:
     """The likeliest label sequences and their log-probabilities. The last class is the blank."""
-    *parts, scores = raw.CTCBeamSearchDecoder(inputs, sequence_length, beam_width=beam_width, top_paths=top_paths, merge_repeated=False)
+    *parts, scores = raw.CTCBeamSearchDecoder(
+        inputs, sequence_length, beam_width=beam_width, top_paths=top_paths, merge_repeated=False
+    )
     return [SparseTensor(*parts[rank::top_paths]) for rank in range(top_paths)], scores
 
 

@@ -51,8 +51,15 @@ def _values(ids: Any, weights: Any) -> tuple[Any, Any]:
     return ids.values, None if weights is None else weights.values
 
 
-def embedding_lookup_sparse(params: Any, sp_ids: Any, sp_weights: Any, combiner: str | None = None,
-    max_norm: Any = None, name: str | None = None, allow_fast_lookup: bool = False) -> Any:
+def embedding_lookup_sparse(
+    params: Any,
+    sp_ids: Any,
+    sp_weights: Any,
+    combiner: str | None = None,
+    max_norm: Any = None,
+    name: str | None = None,
+    allow_fast_lookup: bool = False,
+) -> Any:
     """For each row of ids, the weighted "mean" (the default), "sum" or "sqrtn" of their embeddings."""
     ids, weights = _values(sp_ids, sp_weights)
     segments = sp_ids.indices[:, 0] if hasattr(sp_ids, "dense_shape") else sp_ids.value_rowids()
@@ -60,9 +67,16 @@ def embedding_lookup_sparse(params: Any, sp_ids: Any, sp_weights: Any, combiner:
     return _combined(embedding_lookup(params, ids, max_norm), weights, segments, count, combiner)
 
 
-def safe_embedding_lookup_sparse(embedding_weights: Any, sparse_ids: Any, sparse_weights: Any = None,
-    combiner: str | None = "mean", default_id: Any = None, max_norm: Any = None, name: str | None = None,
-    allow_fast_lookup: bool = False) -> Any:
+def safe_embedding_lookup_sparse(
+    embedding_weights: Any,
+    sparse_ids: Any,
+    sparse_weights: Any = None,
+    combiner: str | None = "mean",
+    default_id: Any = None,
+    max_norm: Any = None,
+    name: str | None = None,
+    allow_fast_lookup: bool = False,
+) -> Any:
     """Like embedding_lookup_sparse over the last axis. Skips negative ids; empty rows get `default_id` or zeros."""
     ids, weights = _values(sparse_ids, sparse_weights)
     if hasattr(sparse_ids, "dense_shape"):
@@ -76,6 +90,8 @@ def safe_embedding_lookup_sparse(embedding_weights: Any, sparse_ids: Any, sparse
     result = _combined(rows, weights, segments, count, combiner)
     if default_id is not None:
         filled = raw.UnsortedSegmentSum(creation.ones_like(segments), segments, count) > 0
-        result = raw.SelectV2(_per_row(filled, result), result, embedding_lookup(embedding_weights, default_id, max_norm))
+        result = raw.SelectV2(
+            _per_row(filled, result), result, embedding_lookup(embedding_weights, default_id, max_norm)
+        )
     result = raw.Reshape(result, shaping.concat([cast(outer, dtypes.int32), creation.shape(result)[1:]], 0), name=name)
     return shaping.ensure_shape(result, sparse_ids.shape[:-1].concatenate(rows.shape[1:]))

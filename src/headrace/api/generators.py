@@ -114,17 +114,23 @@ class Generator(AutoTrackable):
         words = raw.Bitcast(self.skip(raw.Prod(raw.Cast(shape, DstT=dtypes.int64), 0)), type=dtypes.uint64)
         return shape, (words[last : last + 1], words[:last], self._alg)
 
-    def normal(self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None) -> Any:
+    def normal(
+        self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None
+    ) -> Any:
         """Normally distributed values."""
         shape, generator = self._reserve(shape)
         return random.scaled(raw.StatelessRandomNormalV2(shape, *generator, dtype=dtype), stddev, mean, name)
 
-    def truncated_normal(self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None) -> Any:
+    def truncated_normal(
+        self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None
+    ) -> Any:
         """Normally distributed values within two deviations of the mean."""
         shape, generator = self._reserve(shape)
         return random.scaled(raw.StatelessTruncatedNormalV2(shape, *generator, dtype=dtype), stddev, mean, name)
 
-    def uniform(self, shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = dtypes.float32, name: str | None = None) -> Any:
+    def uniform(
+        self, shape: Any, minval: Any = 0, maxval: Any = None, dtype: Any = dtypes.float32, name: str | None = None
+    ) -> Any:
         """Values spread evenly over [minval, maxval); integers without bounds cover their whole type."""
         return random.keyed_uniform(*self._reserve(shape), minval, maxval, dtype, name)
 
@@ -135,7 +141,9 @@ class Generator(AutoTrackable):
 
     def binomial(self, shape: Any, counts: Any, probs: Any, dtype: Any = dtypes.int32, name: str | None = None) -> Any:
         """Successes in `counts` trials. `shape` ends with that of the parameters."""
-        return raw.StatefulRandomBinomial(self._state_var.handle, self._alg, as_shape_tensor(shape), counts, probs, dtype=dtype, name=name)
+        return raw.StatefulRandomBinomial(
+            self._state_var.handle, self._alg, as_shape_tensor(shape), counts, probs, dtype=dtype, name=name
+        )
 
     def make_seeds(self, count: int = 1) -> Any:
         """Seeds for stateless ops, as the columns of a [2, count] matrix."""

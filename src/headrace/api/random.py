@@ -179,7 +179,10 @@ def stateless_truncated_normal(
 ) -> Any:
     """Like truncated_normal, but a function of `seed`."""
     return scaled(
-        raw.StatelessTruncatedNormalV2(as_shape_tensor(shape), *generator_of(seed, alg), dtype=dtype), stddev, mean, name
+        raw.StatelessTruncatedNormalV2(as_shape_tensor(shape), *generator_of(seed, alg), dtype=dtype),
+        stddev,
+        mean,
+        name,
     )
 
 

@@ -26,7 +26,9 @@ def compute_average_loss(per_example_loss: Any, sample_weight: Any = None, globa
         if weights.ndim and losses.ndim and abs(weights.ndim - losses.ndim) == 1:
             weights = weights[..., None] if weights.ndim < losses.ndim else raw.Squeeze(weights, axis=[-1])
         losses = losses * weights
-    size = convert_to_tensor(creation.shape(losses)[0] * _replicas() if global_batch_size is None else global_batch_size)
+    size = convert_to_tensor(
+        creation.shape(losses)[0] * _replicas() if global_batch_size is None else global_batch_size
+    )
     if not size.dtype.is_integer:
         raise TypeError(f"global_batch_size must be an integer, not {size.dtype.name}")
     size.shape.assert_has_rank(0)

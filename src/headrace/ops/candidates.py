@@ -143,8 +143,13 @@ def _hits_shape(true_classes: X, sampled: X, *, num_true: int, **_: Any) -> Any:
     return [(None,)] * 3
 
 
-@op("ComputeAccidentalHits", "true_classes: int64, sampled_candidates: int64 -> indices: int32, ids: int64, weights: float32",
-    _hits_shape, host=True, partial=True)
+@op(
+    "ComputeAccidentalHits",
+    "true_classes: int64, sampled_candidates: int64 -> indices: int32, ids: int64, weights: float32",
+    _hits_shape,
+    host=True,
+    partial=True,
+)
 def _accidental_hits(true_classes: X, sampled: X, *, num_true: int, seed: int = 0, seed2: int = 0) -> Any:
     """A class that was sampled twice counts at its last position."""
     rows, columns = np.nonzero(np.isin(true_classes, sampled))

@@ -103,7 +103,11 @@ for _name, _type in [("CTCLoss", "T"), ("CTCLossV2", "float32")]:
         f"loss: {_type}, gradient: {_type}",
         _loss_shape,
         _loss_gradient,
-        attrs={"preprocess_collapse_repeated": False, "ctc_merge_repeated": True, "ignore_longer_outputs_than_inputs": False},
+        attrs={
+            "preprocess_collapse_repeated": False,
+            "ctc_merge_repeated": True,
+            "ignore_longer_outputs_than_inputs": False,
+        },
         host=True,
         partial=True,
         **_options,
@@ -121,7 +125,12 @@ def _sparse(rows: X, labels: X, batch: int) -> tuple[X, X, X]:
 def _decoded_shape(logits: X, lengths: X, *, top_paths: int = 1, beam_width: int = 1, **_: Any) -> Any:
     if not 1 <= top_paths <= beam_width:
         raise Fault(f"top_paths must be in [1, beam_width = {beam_width}], not {top_paths}")
-    return *[(None, 2)] * top_paths, *[(None,)] * top_paths, *[(2,)] * top_paths, (_batch_size(logits, lengths), top_paths)
+    return (
+        *[(None, 2)] * top_paths,
+        *[(None,)] * top_paths,
+        *[(2,)] * top_paths,
+        (_batch_size(logits, lengths), top_paths),
+    )
 
 
 def _decoder(name: str, count: str) -> Any:
@@ -158,7 +167,9 @@ def _likeliest_prefixes(log_probabilities: X, width: int) -> tuple[list[tuple[in
         scores = np.append(np.logaddexp(closed[:count], open_ended[:count]), longer)
         best = np.argsort(-scores, kind="stable")[:width]
         best = best[(scores[best] > -np.inf) | (best < count)]
-        prefixes = [prefixes[n] if n < count else (*prefixes[(n - count) // blank], (n - count) % blank) for n in best.tolist()]
+        prefixes = [
+            prefixes[n] if n < count else (*prefixes[(n - count) // blank], (n - count) % blank) for n in best.tolist()
+        ]
         closed, open_ended = closed[best], open_ended[best]
     return prefixes, np.logaddexp(closed, open_ended)
 

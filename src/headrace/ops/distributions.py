@@ -16,7 +16,15 @@ from headrace.core.errors import Fault
 from headrace.core.registry import REQUIRED, raw
 from headrace.ops import random
 from headrace.ops.declare import (
-    X, broadcast_shape, dimensions, integer, need_rank, need_shape, op, unbroadcast, where,
+    X,
+    broadcast_shape,
+    dimensions,
+    integer,
+    need_rank,
+    need_shape,
+    op,
+    unbroadcast,
+    where,
 )
 from headrace.ops.random import GENERATOR, RESERVED_PER_VALUE, STATEFUL, WORDS
 
@@ -53,9 +61,15 @@ def _categories(key: X, counter: X, logits: X, count: Any) -> X:
 _CATEGORIES: dict[str, Any] = {"T": REALS, "output_dtype": INDICES, "partial": True}
 
 
-@op("Multinomial", "logits: T, num_samples: int32!, _stream: resource -> output: output_dtype", _categories_shape,
-    **_CATEGORIES | STATEFUL)
-def _multinomial(logits: X, count: Any, stream: X, *, seed: int = 0, seed2: int = 0, output_dtype: DType = dtypes.int64) -> X:
+@op(
+    "Multinomial",
+    "logits: T, num_samples: int32!, _stream: resource -> output: output_dtype",
+    _categories_shape,
+    **_CATEGORIES | STATEFUL,
+)
+def _multinomial(
+    logits: X, count: Any, stream: X, *, seed: int = 0, seed2: int = 0, output_dtype: DType = dtypes.int64
+) -> X:
     count = integer(count, "num_samples")
     blocks = logits.shape[0] * ceil_divide(count, 4) * 8 * RESERVED_PER_VALUE
     return _categories(*random.reserve(stream, blocks), logits, count)
@@ -66,8 +80,13 @@ def _stateless_categories_shape(logits: X, count: Any, seed: X, **_: Any) -> Any
     return _categories_shape(logits, count)
 
 
-@op("StatelessMultinomial", "logits: T, num_samples: int32!, seed: Tseed -> output: output_dtype",
-    _stateless_categories_shape, Tseed=INDICES, **_CATEGORIES)
+@op(
+    "StatelessMultinomial",
+    "logits: T, num_samples: int32!, seed: Tseed -> output: output_dtype",
+    _stateless_categories_shape,
+    Tseed=INDICES,
+    **_CATEGORIES,
+)
 def _stateless_multinomial(logits: X, count: Any, seed: X, *, output_dtype: DType = dtypes.int64) -> X:
     return _categories(*random.from_seed(seed), logits, integer(count, "num_samples"))
 
@@ -147,7 +166,9 @@ def _gamma_slope(alpha: X, sample: X) -> X:
 
     alpha, sample = alpha.astype(np.float64), sample.astype(np.float64)
     step = 1e-5 * np.minimum(alpha, np.sqrt(alpha))
-    lower, upper = (tail(alpha + step, sample) - tail(alpha - step, sample) for tail in (special.gammainc, special.gammaincc))
+    lower, upper = (
+        tail(alpha + step, sample) - tail(alpha - step, sample) for tail in (special.gammainc, special.gammaincc)
+    )
     density = np.exp(special.xlogy(alpha - 1, sample) - sample - special.gammaln(alpha))
     return np.where(sample == 0, 0, np.where(sample < alpha, -lower, upper) / (2 * step * density))
 
@@ -181,10 +202,26 @@ for _name, _inputs, _sampler, _gradient, _options in _declarations:
     op(_name, f"{_inputs} -> output: dtype", _seeded_shape, _gradient, Tseed=INDICES, **_options, **_HOST)(
         functools.partial(_from_seed, _sampler)
     )
-op("RandomGamma", "shape: S!, alpha: T, _stream: resource -> output: T", _followed_by,
-   functools.partial(_gamma_gradient, 1), attrs=_SEEDS, S=INDICES, T=FLOATS, **_HOST | STATEFUL)(functools.partial(_from_stream, _gamma))
-op("RandomPoissonV2", "shape: S!, rate: R, _stream: resource -> output: dtype", _followed_by,
-   attrs=_SEEDS | {"dtype": dtypes.int64}, S=INDICES, R=_WHOLE_OR_FLOAT, dtype=_WHOLE_OR_FLOAT, **_HOST | STATEFUL)(functools.partial(_from_stream, _poisson))
+op(
+    "RandomGamma",
+    "shape: S!, alpha: T, _stream: resource -> output: T",
+    _followed_by,
+    functools.partial(_gamma_gradient, 1),
+    attrs=_SEEDS,
+    S=INDICES,
+    T=FLOATS,
+    **_HOST | STATEFUL,
+)(functools.partial(_from_stream, _gamma))
+op(
+    "RandomPoissonV2",
+    "shape: S!, rate: R, _stream: resource -> output: dtype",
+    _followed_by,
+    attrs=_SEEDS | {"dtype": dtypes.int64},
+    S=INDICES,
+    R=_WHOLE_OR_FLOAT,
+    dtype=_WHOLE_OR_FLOAT,
+    **_HOST | STATEFUL,
+)(functools.partial(_from_stream, _poisson))
 
 
 def _keyed_gamma_shape(shape: Any, key: X, counter: X, algorithm: Any, alpha: X) -> Any:
@@ -192,8 +229,15 @@ def _keyed_gamma_shape(shape: Any, key: X, counter: X, algorithm: Any, alpha: X)
     return _ending_in(shape, alpha)
 
 
-@op("StatelessRandomGammaV3", f"shape: shape_dtype!, {GENERATOR}, alpha: dtype -> output: dtype", _keyed_gamma_shape,
-    functools.partial(_gamma_gradient, 4), dtype=FLOATS, shape_dtype=INDICES, **_HOST)
+@op(
+    "StatelessRandomGammaV3",
+    f"shape: shape_dtype!, {GENERATOR}, alpha: dtype -> output: dtype",
+    _keyed_gamma_shape,
+    functools.partial(_gamma_gradient, 4),
+    dtype=FLOATS,
+    shape_dtype=INDICES,
+    **_HOST,
+)
 def _keyed_gamma(shape: Any, key: X, counter: X, algorithm: Any, alpha: X) -> X:
     return _drawn(_gamma, key[0], counter, shape, alpha)
 
@@ -203,9 +247,20 @@ def _stateful_binomial_shape(variable: X, algorithm: Any, shape: Any, *parameter
     return _ending_in(shape, *parameters)
 
 
-@op("StatefulRandomBinomial", "resource: resource, algorithm: int64!, shape: S!, counts: T, probs: T -> output: dtype",
-    _stateful_binomial_shape, S=INDICES, T=_WHOLE_OR_FLOAT, dtype=_WHOLE_OR_FLOAT, stateful=True, effects=True, **_HOST)
-def _stateful_binomial(variable: X, algorithm: Any, shape: Any, counts: X, probs: X, *, dtype: DType = dtypes.int64) -> X:
+@op(
+    "StatefulRandomBinomial",
+    "resource: resource, algorithm: int64!, shape: S!, counts: T, probs: T -> output: dtype",
+    _stateful_binomial_shape,
+    S=INDICES,
+    T=_WHOLE_OR_FLOAT,
+    dtype=_WHOLE_OR_FLOAT,
+    stateful=True,
+    effects=True,
+    **_HOST,
+)
+def _stateful_binomial(
+    variable: X, algorithm: Any, shape: Any, counts: X, probs: X, *, dtype: DType = dtypes.int64
+) -> X:
     state = random.read_and_skip(variable, algorithm, np.uint64(100 * math.prod(shape))).view(np.uint64)
     return _drawn(_binomial, state[2], state[:2], shape, counts, probs)
 
@@ -218,12 +273,20 @@ def _by_rows_shape(shape: Any, *parameters: X, **_: Any) -> Any:
     return shape
 
 
-@op("ParameterizedTruncatedNormal",
+@op(
+    "ParameterizedTruncatedNormal",
     "shape: T!, means: dtype, stdevs: dtype, minvals: dtype, maxvals: dtype, _stream: resource -> output: dtype",
-    _by_rows_shape, attrs=_SEEDS, dtype=FLOATS, T=INDICES, **_HOST | STATEFUL)
+    _by_rows_shape,
+    attrs=_SEEDS,
+    dtype=FLOATS,
+    T=INDICES,
+    **_HOST | STATEFUL,
+)
 def _truncated_by_rows(shape: Any, *inputs: X, **_: Any) -> X:
     *parameters, stream = inputs
-    return _drawn(_truncated, *random.reserve(stream, math.prod(shape) * RESERVED_PER_VALUE), shape[::-1], *parameters).T
+    return _drawn(
+        _truncated, *random.reserve(stream, math.prod(shape) * RESERVED_PER_VALUE), shape[::-1], *parameters
+    ).T
 
 
 # Permutations
@@ -238,8 +301,14 @@ def _index_shuffle_shape(index: X, seed: X, largest: X, *, rounds: int) -> Any:
     return shapes.broadcast(broadcast_shape(index, largest), seed.shape[:-1])
 
 
-@op("RandomIndexShuffle", "index: dtype, seed: Tseed, max_index: dtype -> output: dtype", _index_shuffle_shape,
-    dtype=WORDS, Tseed=WORDS, host=True)
+@op(
+    "RandomIndexShuffle",
+    "index: dtype, seed: Tseed, max_index: dtype -> output: dtype",
+    _index_shuffle_shape,
+    dtype=WORDS,
+    Tseed=WORDS,
+    host=True,
+)
 def _index_shuffle(index: X, seed: X, largest: X, *, rounds: int = 4) -> X:
     """A Feistel network permutes numbers of enough bits, and is applied again until the result is in range."""
     if ((index < 0) | (index > largest)).any():

@@ -20,12 +20,22 @@ def _gradient(node: Any, dy: X, _: X) -> Any:
     """Each result is the mean of its segment."""
     shape, size = shape_of(dy), raw.Size(dy)
     segments = raw.Reshape(raw.Range(0, size, 1) // shape[-1] * shape[-1], shape) + node.outputs[1]
-    total, count = (raw.GatherV2(raw.UnsortedSegmentSum(t, segments, size), segments, 0) for t in (dy, raw.OnesLike(dy)))
+    total, count = (
+        raw.GatherV2(raw.UnsortedSegmentSum(t, segments, size), segments, 0) for t in (dy, raw.OnesLike(dy))
+    )
     return (raw.Cast(total / count, DstT=node.inputs[0].dtype),)
 
 
-@op("IsotonicRegression", "input: T -> output: output_dtype, segments: int32", _shape, _gradient,
-    T=dtypes.REALS, output_dtype=dtypes.FLOATS, host=True, partial=True)
+@op(
+    "IsotonicRegression",
+    "input: T -> output: output_dtype, segments: int32",
+    _shape,
+    _gradient,
+    T=dtypes.REALS,
+    output_dtype=dtypes.FLOATS,
+    host=True,
+    partial=True,
+)
 def _decreasing_fit(x: X, *, output_dtype: DType = dtypes.float32) -> Any:
     from scipy.optimize import isotonic_regression
 

@@ -1,17 +1,16 @@
 """Rounding floats to a few bits: simulated in floats for training, and for real into quantised dtypes."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 
 from headrace.compiler import arrays as a
-from headrace.core import dtypes, shapes
+from headrace.core import dtypes
 from headrace.core.dtypes import FLOATS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS, REQUIRED, raw
-from headrace.ops.declare import X, integer, need_rank, need_shape, op, same_shape
+from headrace.ops.declare import X, integer, need_rank, need_shape, op
 
 _QUANTIZED = frozenset(dtype for dtype in dtypes.ALL if dtype.is_quantized)
 
@@ -59,7 +58,12 @@ def _nudged(ends: Any, attrs: dict[str, Any]) -> tuple[X, X, X, X]:
     first, last = float(attrs["narrow_range"]), 2.0 ** attrs["num_bits"] - 1
     step = (high - low) / (last - first)
     zero = _round_away(_clipped(first - low / step, first, last))
-    return (first - zero) * step, (last - zero) * step, (step, (last - first) / (high - low)), a.equal(low, 0) & a.equal(high, 0)
+    return (
+        (first - zero) * step,
+        (last - zero) * step,
+        (step, (last - first) / (high - low)),
+        a.equal(low, 0) & a.equal(high, 0),
+    )
 
 
 def _fake(x: X, *ends: X, **attrs: Any) -> X:
@@ -78,7 +82,9 @@ def _fake_backprop(dy: X, x: X, *ends: X, **attrs: Any) -> Any:
     by_input = a.select(empty | ((x >= low) & (x <= high)), dy, 0)
     if not ends:
         return by_input
-    return by_input, *[a.reduce(a.select(beyond, dy, 0), "add", range(x.ndim - low.ndim)) for beyond in (x < low, x > high)]
+    return by_input, *[
+        a.reduce(a.select(beyond, dy, 0), "add", range(x.ndim - low.ndim)) for beyond in (x < low, x > high)
+    ]
 
 
 def _fake_gradient(name: str, node: Any, dy: X) -> Any:
@@ -92,10 +98,19 @@ for _kind in ("Args", "Vars", "VarsPerChannel"):
     _inputs = "inputs: float32" if _fixed else "inputs: float32, min: float32, max: float32"
     _backprops = "backprops_wrt_input: float32, backprop_wrt_min: float32, backprop_wrt_max: float32"
     _options: dict[str, Any] = {"attrs": ({"min": -6, "max": 6} if _fixed else {}) | _GRID, "partial": True}
-    op(_name, f"{_inputs} -> outputs: float32", functools.partial(_fake_shape, _per_channel),
-       functools.partial(_fake_gradient, _name), **_options)(_fake)
-    op(f"{_name}Gradient", f"gradients: float32, {_inputs} -> {'backprops: float32' if _fixed else _backprops}",
-       functools.partial(_fake_backprop_shape, _per_channel), **_options)(_fake_backprop)
+    op(
+        _name,
+        f"{_inputs} -> outputs: float32",
+        functools.partial(_fake_shape, _per_channel),
+        functools.partial(_fake_gradient, _name),
+        **_options,
+    )(_fake)
+    op(
+        f"{_name}Gradient",
+        f"gradients: float32, {_inputs} -> {'backprops: float32' if _fixed else _backprops}",
+        functools.partial(_fake_backprop_shape, _per_channel),
+        **_options,
+    )(_fake_backprop)
 
 
 # Symmetric quantisation, there and back
@@ -104,7 +119,9 @@ for _kind in ("Args", "Vars", "VarsPerChannel"):
 def _symmetric(low: X, high: X, first: float, last: float) -> tuple[X, X, X]:
     """The steps in a unit with which [first, last] holds the range, and the range that it then covers."""
     unbounded = float(np.finfo(low.dtype).max)
-    per_unit = a.minimum(a.select(low * first > 0, first / low, unbounded), a.select(high * last > 0, last / high, unbounded))
+    per_unit = a.minimum(
+        a.select(low * first > 0, first / low, unbounded), a.select(high * last > 0, last / high, unbounded)
+    )
     return per_unit, first / per_unit, last / per_unit
 
 
@@ -132,15 +149,37 @@ for _version, _gradient in [
     ("V2", lambda node, dy: (dy,)),
     ("V4", lambda node, dy: raw.QuantizeAndDequantizeV4Grad(dy, *node.inputs, axis=node.attrs["axis"])),
 ]:
-    op(f"QuantizeAndDequantize{_version}", "input: T, input_min: T, input_max: T -> output: T", _round_trip_shape, _gradient,
-       attrs={"signed_input": True, "num_bits": 8, "range_given": False, "round_mode": "HALF_TO_EVEN", "narrow_range": False, "axis": -1},
-       T=FLOATS, widen=True, partial=True)(_round_trip)
+    op(
+        f"QuantizeAndDequantize{_version}",
+        "input: T, input_min: T, input_max: T -> output: T",
+        _round_trip_shape,
+        _gradient,
+        attrs={
+            "signed_input": True,
+            "num_bits": 8,
+            "range_given": False,
+            "round_mode": "HALF_TO_EVEN",
+            "narrow_range": False,
+            "axis": -1,
+        },
+        T=FLOATS,
+        widen=True,
+        partial=True,
+    )(_round_trip)
 
 
-@op("QuantizeAndDequantizeV4Grad",
+@op(
+    "QuantizeAndDequantizeV4Grad",
     "gradients: T, input: T, input_min: T, input_max: T -> input_backprop: T, input_min_backprop: T, input_max_backprop: T",
-    lambda dy, x, low, high, *, axis: (need_shape(dy, _ranged_shape(x, low, high, axis), "gradients"), low.shape, high.shape),
-    T=FLOATS, widen=True, partial=True)
+    lambda dy, x, low, high, *, axis: (
+        need_shape(dy, _ranged_shape(x, low, high, axis), "gradients"),
+        low.shape,
+        high.shape,
+    ),
+    T=FLOATS,
+    widen=True,
+    partial=True,
+)
 def _round_trip_backprop(dy: X, x: X, low: X, high: X, *, axis: int = -1) -> Any:
     inside = (x >= _along(low, x, axis)) & (x <= _along(high, x, axis))
     return a.select(inside, dy, 0), *[a.full(low.shape, 0, dy.dtype)] * 2
@@ -175,10 +214,22 @@ def _stored(steps: X, dtype: Any) -> X:
     return np.clip(np.asarray(steps, np.float64), *_limits(dtype)).astype(dtype[0]).view(dtype)
 
 
-@op("QuantizeV2", "input: float32, min_range: float32, max_range: float32 -> output: T, output_min: float32, output_max: float32",
+@op(
+    "QuantizeV2",
+    "input: float32, min_range: float32, max_range: float32 -> output: T, output_min: float32, output_max: float32",
     lambda x, low, high, **attrs: (_quantized_shape(x, low, high, **attrs), low.shape, high.shape),
-    attrs={"T": REQUIRED, "mode": "MIN_COMBINED", "round_mode": "HALF_AWAY_FROM_ZERO", "narrow_range": False, "axis": -1, "ensure_minimum_range": 0.01},
-    T=_QUANTIZED, host=True, partial=True)
+    attrs={
+        "T": REQUIRED,
+        "mode": "MIN_COMBINED",
+        "round_mode": "HALF_AWAY_FROM_ZERO",
+        "narrow_range": False,
+        "axis": -1,
+        "ensure_minimum_range": 0.01,
+    },
+    T=_QUANTIZED,
+    host=True,
+    partial=True,
+)
 def _quantize(x: X, low: X, high: X, **attrs: Any) -> Any:
     if (low > high).any():
         raise Fault("min_range must not exceed max_range")
@@ -187,22 +238,44 @@ def _quantize(x: X, low: X, high: X, **attrs: Any) -> Any:
     low = np.minimum(low, 0)
     high = np.maximum(np.maximum(high, low + narrowest), 0)
     if attrs["mode"] != "SCALED":
-        return _stored(_to_steps(x, _along(low, x, axis), _along(high, x, axis), dtype, attrs["mode"]), dtype), low, high
+        return (
+            _stored(_to_steps(x, _along(low, x, axis), _along(high, x, axis), dtype, attrs["mode"]), dtype),
+            low,
+            high,
+        )
     first, last = _limits(dtype)
     per_unit, low, high = _symmetric(low, high, first + attrs["narrow_range"], last)
     steps = _clipped(x, _along(low, x, axis), _along(high, x, axis)) * _along(per_unit, x, axis)
     return _stored(np.rint(steps) if attrs["round_mode"] == "HALF_TO_EVEN" else _round_away(steps), dtype), low, high
 
 
-@op("Dequantize", "input: T, min_range: float32, max_range: float32 -> output: dtype", _quantized_shape,
-    T=_QUANTIZED, dtype=frozenset({dtypes.float32, dtypes.bfloat16}), host=True, partial=True)
-def _dequantize(x: X, low: X, high: X, *, mode: str = "MIN_COMBINED", narrow_range: bool = False, axis: int = -1, dtype: DType = dtypes.float32) -> X:
+@op(
+    "Dequantize",
+    "input: T, min_range: float32, max_range: float32 -> output: dtype",
+    _quantized_shape,
+    T=_QUANTIZED,
+    dtype=frozenset({dtypes.float32, dtypes.bfloat16}),
+    host=True,
+    partial=True,
+)
+def _dequantize(
+    x: X,
+    low: X,
+    high: X,
+    *,
+    mode: str = "MIN_COMBINED",
+    narrow_range: bool = False,
+    axis: int = -1,
+    dtype: DType = dtypes.float32,
+) -> X:
     (first, last), steps = _limits(x.dtype), x.view(x.dtype[0]).astype(np.float64)
     low, high = _along(low, x, axis), _along(high, x, axis)
     if mode == "SCALED":
         return steps * (np.maximum(low / (first + narrow_range), high / last) if first else high / last)
     step = (high - low) / (last - first)
-    return (steps - first) * step + (np.where(step == 0, low, _round_away(low / step) * step) if mode == "MIN_FIRST" else low)
+    return (steps - first) * step + (
+        np.where(step == 0, low, _round_away(low / step) * step) if mode == "MIN_FIRST" else low
+    )
 
 
 def _concat_shape(axis: Any, values: list[X], lows: list[X], highs: list[X]) -> Any:
@@ -213,15 +286,24 @@ def _concat_shape(axis: Any, values: list[X], lows: list[X], highs: list[X]) -> 
     return OPS["ConcatV2"].shape(values, axis), (), ()
 
 
-@op("QuantizedConcat", "concat_dim: int32!, values: N*T, input_mins: N*float32, input_maxes: N*float32 -> output: T, output_min: float32, output_max: float32",
-    _concat_shape, T=_QUANTIZED, host=True)
+@op(
+    "QuantizedConcat",
+    "concat_dim: int32!, values: N*T, input_mins: N*float32, input_maxes: N*float32 -> output: T, output_min: float32, output_max: float32",
+    _concat_shape,
+    T=_QUANTIZED,
+    host=True,
+)
 def _concat(axis: Any, values: list[X], lows: list[X], highs: list[X]) -> Any:
     dtype, low, high = values[0].dtype, np.minimum(min(lows), 0), max(highs)
     if _limits(dtype)[0] < 0:
         high = max(-low, abs(high))
         low = -high
     parts = [
-        part if ends == [low, high] else _stored(_to_steps(_dequantize(part, ends[0], ends[1], mode="MIN_FIRST"), low, high, dtype, "MIN_FIRST"), dtype)
+        part
+        if ends == [low, high]
+        else _stored(
+            _to_steps(_dequantize(part, ends[0], ends[1], mode="MIN_FIRST"), low, high, dtype, "MIN_FIRST"), dtype
+        )
         for part, *ends in zip(values, lows, highs)
     ]
     return np.concatenate(parts, integer(axis, "concat_dim")), low, high

@@ -151,8 +151,13 @@ def _algorithm() -> X:
     return a.constant(_PHILOX, a.INT32)
 
 
-@op("StatelessRandomGetKeyCounterAlg", "seed: Tseed -> key: uint64, counter: uint64, alg: int32",
-    lambda seed: (*_seed_shape(seed), ()), Tseed=INDICES, partial=True)
+@op(
+    "StatelessRandomGetKeyCounterAlg",
+    "seed: Tseed -> key: uint64, counter: uint64, alg: int32",
+    lambda seed: (*_seed_shape(seed), ()),
+    Tseed=INDICES,
+    partial=True,
+)
 def _key_counter_and_algorithm(seed: X) -> Any:
     return *key_and_counter(seed), _algorithm()
 
@@ -219,8 +224,14 @@ def _stateless_integers(shape: Any, key: X, counter: X, algorithm: Any, low: X, 
 WORDS = INDICES | {dtypes.uint32, dtypes.uint64}
 
 
-@op("StatelessRandomUniformFullIntV2", f"shape: Tshape!, {GENERATOR} -> output: dtype", stateless_shape,
-    dtype=WORDS, Tshape=INDICES, partial=True)
+@op(
+    "StatelessRandomUniformFullIntV2",
+    f"shape: Tshape!, {GENERATOR} -> output: dtype",
+    stateless_shape,
+    dtype=WORDS,
+    Tshape=INDICES,
+    partial=True,
+)
 def _stateless_full_range(shape: Any, key: X, counter: X, algorithm: Any, *, dtype: DType = dtypes.uint64) -> X:
     return _full_range(a.reshape(key, ()), counter, shape, dtype)
 
@@ -245,8 +256,15 @@ for _name, _sampler, _types, _default in [
     )
 
 
-@op("StatelessRandomUniformInt", "shape: T!, seed: Tseed, minval: dtype, maxval: dtype -> output: dtype", seeded_shape,
-    dtype=INDICES, T=INDICES, Tseed=INDICES, partial=True)
+@op(
+    "StatelessRandomUniformInt",
+    "shape: T!, seed: Tseed, minval: dtype, maxval: dtype -> output: dtype",
+    seeded_shape,
+    dtype=INDICES,
+    T=INDICES,
+    Tseed=INDICES,
+    partial=True,
+)
 def _seeded_integers(shape: Any, seed: X, low: X, high: X) -> X:
     return uniform_integers(*from_seed(seed), shape, low, high)
 
@@ -358,8 +376,14 @@ def _skip_shape(variable: X, algorithm: Any, delta: X) -> Any:
     return (3,)
 
 
-@op("RngReadAndSkip", "resource: resource, alg: int32!, delta: uint64 -> value: int64", _skip_shape,
-    stateful=True, effects=True, partial=True)
+@op(
+    "RngReadAndSkip",
+    "resource: resource, alg: int32!, delta: uint64 -> value: int64",
+    _skip_shape,
+    stateful=True,
+    effects=True,
+    partial=True,
+)
 def read_and_skip(variable: X, algorithm: Any, delta: X) -> X:
     before = []
 
