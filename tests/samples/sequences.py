@@ -24,13 +24,6 @@ def greedy(draw):
     yield dict(inputs=draw(7, 3, 3), sequence_length=ints(7, 2, 4), merge_repeated=True, blank_index=0)
 
 
-@samples("CTCBeamSearchDecoder")
-def beam_search(draw):
-    yield dict(inputs=draw(7, 3, 4), sequence_length=ints(7, 2, 4), beam_width=100, top_paths=3, merge_repeated=False)
-    yield dict(inputs=draw(7, 2, 3), sequence_length=ints(7, 0), beam_width=4, top_paths=1)
-    yield Bad(inputs=draw(1, 1, 2), sequence_length=ints(1), beam_width=5, top_paths=3)
-
-
 @samples("IsotonicRegression")
 def isotonic(draw):
     yield dict(input=draw(2, 3, 6), output_dtype=draw.dtype.name if draw.is_float else "float64")

@@ -8,9 +8,9 @@ import numpy as np
 from headrace.api import random, shaping
 from headrace.api.creation import as_shape_tensor
 from headrace.api.random import Algorithm, algorithm_number
-from headrace.api.scopes import init_scope
 from headrace.api.variables import Variable
 from headrace.core import dtypes
+from headrace.core.context import init_scope
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.trackable import AutoTrackable

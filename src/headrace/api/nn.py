@@ -139,9 +139,7 @@ def isotonic_regression(inputs: Any, decreasing: bool = True, axis: int = -1) ->
     """The nearest monotonic sequences along an axis, and the number of each element's constant segment."""
     x = convert_to_tensor(inputs)
     dtype = x.dtype if x.dtype.is_floating else dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
-    x, last = arithmetic.cast(x, dtype), axis in (-1, (x.ndim or 0) - 1)
-    order = [] if last else indexing._swapping_last(x, axis)
-    x = x if last else raw.Transpose(x, order)
+    x = indexing._swapped_with_last(arithmetic.cast(x, dtype), axis)
     found = raw_op("IsotonicRegression")(input=x if decreasing else -x, output_dtype=dtype)
-    found = found if decreasing else found._replace(output=-found.output)
-    return found if last else found._make(raw.Transpose(part, order) for part in found)
+    parts = found.output if decreasing else -found.output, found.segments
+    return found._make(indexing._swapped_with_last(part, axis) for part in parts)

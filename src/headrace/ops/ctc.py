@@ -90,9 +90,8 @@ def _loss(blank_is_last: bool, logits: X, indices: X, labels: X, lengths: X, **a
 
 
 def _loss_gradient(node: Any, by_loss: X, by_gradient: X) -> Any:
-    if by_gradient is not None:
-        raise LookupError("The CTC loss of sparse labels has no second derivative; that of dense labels has")
-    return (raw.ExpandDims(by_loss, -1) * node.outputs[1],)
+    slope = raw.PreventGradient(node.outputs[1], message="only the CTC loss of dense labels has a second derivative")
+    return (None if by_loss is None else raw.ExpandDims(by_loss, -1) * slope,)
 
 
 for _name, _type in [("CTCLoss", "T"), ("CTCLossV2", "float32")]:

@@ -170,7 +170,8 @@ for _version, _gradient in [
 
 @op(
     "QuantizeAndDequantizeV4Grad",
-    "gradients: T, input: T, input_min: T, input_max: T -> input_backprop: T, input_min_backprop: T, input_max_backprop: T",
+    "gradients: T, input: T, input_min: T, input_max: T -> "
+    "input_backprop: T, input_min_backprop: T, input_max_backprop: T",
     lambda dy, x, low, high, *, axis: (
         need_shape(dy, _ranged_shape(x, low, high, axis), "gradients"),
         low.shape,
@@ -288,7 +289,8 @@ def _concat_shape(axis: Any, values: list[X], lows: list[X], highs: list[X]) -> 
 
 @op(
     "QuantizedConcat",
-    "concat_dim: int32!, values: N*T, input_mins: N*float32, input_maxes: N*float32 -> output: T, output_min: float32, output_max: float32",
+    "concat_dim: int32!, values: N*T, input_mins: N*float32, input_maxes: N*float32 -> "
+    "output: T, output_min: float32, output_max: float32",
     _concat_shape,
     T=_QUANTIZED,
     host=True,
