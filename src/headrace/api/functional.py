@@ -1,32 +1,55 @@
-"""Mapping and folding over a tensor's rows, and calling Python from a graph."""
+"""Mapping and folding over a tensor's rows."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from headrace.api import creation
+from headrace.api.collecting import collector_for, row_of, row_spec
 from headrace.api.tensor_array import TensorArray
-from headrace.core import context, dtypes, errors, nest
+from headrace.core import nest
 from headrace.core.context import state
-from headrace.core.convert import convert_to_tensor, to_eager
+from headrace.core.convert import convert_to_tensor
+from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
-from headrace.core.specs import TensorSpec
-from headrace.core.tensor import EagerTensor
+from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from headrace.function.autograph.conversion import converted
 from headrace.function.loops import while_loop
+from headrace.function.tracing import tensors_in, with_tensors
+from headrace.function.vectorize import vectorize
+
+
+def _batches(elems: Any) -> list[Any]:
+    found = [
+        x if isinstance(x, CompositeTensor) and type(x) is not IndexedSlices else convert_to_tensor(x)
+        for x in nest.flatten(elems)
+    ]
+    if not found or any(x.shape.rank == 0 for x in found):
+        raise ValueError("elems must be tensors of rank 1 or more")
+    return found
+
+
+def _count(batches: list[Any]) -> Any:
+    lengths = functools.reduce(lambda a, b: a.merge_with(b), [x.shape[:1].with_rank(1) for x in batches])
+    if lengths[0] is not None:
+        return lengths[0]
+    first = batches[0]
+    return first.nrows(out_type="int32") if hasattr(first, "nrows") else creation.shape(first)[0]
+
+
+def _reader(batch: Any) -> Callable[[Any], Any]:
+    if isinstance(batch, CompositeTensor):
+        return functools.partial(row_of, batch)
+    if state.graph is None:
+        return (raw.Unpack(batch, num=len(batch)) if len(batch) else []).__getitem__
+    return TensorArray(batch.dtype, 0, infer_shape=True).unstack(batch).read
 
 
 def _rows(elems: Any) -> tuple[Any, Callable[[Any], Any]]:
     """The number of rows, and a function that gives one row of each tensor."""
-    tensors = [convert_to_tensor(x) for x in nest.flatten(elems)]
-    if not tensors or any(x.ndim == 0 for x in tensors):
-        raise ValueError("elems must be tensors of rank 1 or more")
-    lengths = functools.reduce(lambda a, b: a.merge_with(b), [x.shape[:1].with_rank(1) for x in tensors])
-    arrays = [TensorArray(x.dtype, 0, infer_shape=True).unstack(x) for x in tensors]
-    count = creation.shape(tensors[0])[0] if lengths[0] is None else lengths[0]
-    return count, lambda index: nest.pack_sequence_as(elems, [array.read(index) for array in arrays])
+    batches = _batches(elems)
+    count, readers = _count(batches), list(map(_reader, batches))
+    return count, lambda index: nest.pack_sequence_as(elems, [read(index) for read in readers])
 
 
 def _user_function(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,10 +58,8 @@ def _user_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return converted(function) if state.autograph and state.graph is not None else function
 
 
-def _finished(like: Any, arrays: list[TensorArray], back_prop: bool) -> Any:
-    return nest.pack_sequence_as(
-        like, [array.stack() if back_prop else raw.StopGradient(array.stack()) for array in arrays]
-    )
+def _finished(result: Any, back_prop: bool) -> Any:
+    return result if back_prop else with_tensors(result, [raw.StopGradient(x) for x in tensors_in(result)])
 
 
 def map_fn(
@@ -55,16 +76,64 @@ def map_fn(
     """Applies `fn` to each row of `elems`, and stacks the results."""
     fn, (count, row) = _user_function(fn), _rows(elems)
     signature = dtype if fn_output_signature is None else fn_output_signature
-    signature = nest.map_structure(lambda x: convert_to_tensor(x).dtype, elems) if signature is None else signature
-    specs = [spec if isinstance(spec, TensorSpec) else TensorSpec(None, spec) for spec in nest.flatten(signature)]
-    arrays = [TensorArray(spec.dtype, count, infer_shape=infer_shape, element_shape=spec.shape) for spec in specs]
+    if signature is None:
+        signature = nest.pack_sequence_as(elems, list(map(row_spec, _batches(elems))))
+    specs = [spec if isinstance(spec, TypeSpec) else TensorSpec(None, spec) for spec in nest.flatten(signature)]
+    collectors = [collector_for(spec, count, infer_shape) for spec in specs]
 
-    def turn(index: Any, arrays: list[TensorArray]) -> Any:
+    def turn(index: Any, stores: list[Any]) -> Any:
         results = fn(row(index))
         nest.assert_same_structure(signature, results, check_types=False)
-        return index + 1, [array.write(index, result) for array, result in zip(arrays, nest.flatten(results))]
+        parts = zip(collectors, stores, nest.flatten(results))
+        return index + 1, [collector.write(store, index, result) for collector, store, result in parts]
 
-    return _finished(signature, while_loop(lambda index, _: index < count, turn, (0, arrays))[1], back_prop)
+    stores = while_loop(lambda index, _: index < count, turn, (0, [collector.empty() for collector in collectors]))[1]
+    stacks = [collector.stack(store) for collector, store in zip(collectors, stores)]
+    return _finished(nest.pack_sequence_as(signature, stacks), back_prop)
+
+
+def vectorized_map(fn: Callable[..., Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True) -> Any:
+    """Like map_fn, but runs each of `fn`'s ops once on all the rows. A single row is broadcast."""
+    fn = converted(fn) if state.graph is None else _user_function(fn)
+    batches = [convert_to_tensor(x) for x in _batches(elems)]
+    lengths = [x.shape[0] if x.shape[0] is not None else creation.shape(x)[0] for x in batches]
+    if fixed := {length for length in lengths if isinstance(length, int)} - {1}:
+        count = fixed.pop()
+    else:
+        count = functools.reduce(lambda a, b: a if isinstance(b, int) else raw.BroadcastArgs([a], [b])[0], lengths)
+    if fixed:
+        raise ValueError(f"elems must have the same number of rows, or one, but have {lengths}")
+    batches = [
+        x if length is count else raw.BroadcastTo(x, raw.ConcatV2([[count], creation.shape(x)[1:]], 0))
+        for x, length in zip(batches, lengths)
+    ]
+    return vectorize(lambda *rows: fn(nest.pack_sequence_as(elems, rows)), batches, count, loops=fallback_to_while_loop)
+
+
+def _fold(
+    fn: Callable[..., Any], elems: Any, initializer: Any, reverse: bool, infer_shape: bool | None = None
+) -> tuple[Any, Any]:
+    """The last total, and the stack of all of them unless `infer_shape` is None."""
+    fn, (count, row) = _user_function(fn), _rows(elems)
+    end = count - 1 if reverse else 0
+    if initializer is None and isinstance(count, int) and not count:
+        raise ValueError("elems has no rows, so an initializer is needed")
+    first = row(end) if initializer is None else nest.map_structure(convert_to_tensor, initializer)
+    arrays = [
+        TensorArray(x.dtype, count, infer_shape=infer_shape, element_shape=x.shape if infer_shape else None)
+        for x in nest.flatten(first)
+        if infer_shape is not None
+    ]
+    if initializer is None:
+        arrays = [array.write(end, x) for array, x in zip(arrays, nest.flatten(first))]
+
+    def turn(step: Any, total: Any, arrays: list[TensorArray]) -> Any:
+        index = end - step if reverse else step
+        total = fn(total, row(index))
+        return step + 1, total, [array.write(index, x) for array, x in zip(arrays, nest.flatten(total))]
+
+    _, last, arrays = while_loop(lambda step, *_: step < count, turn, (int(initializer is None), first, arrays))
+    return last, nest.pack_sequence_as(first, [array.stack() for array in arrays]) if arrays else None
 
 
 def scan(
@@ -79,53 +148,25 @@ def scan(
     name: str | None = None,
 ) -> Any:
     """Folds `fn(total, row)` over the rows of `elems`, and stacks every total."""
-    fn, (count, row) = _user_function(fn), _rows(elems)
-    ends = count - 1 if reverse else 0
-    total = row(ends) if initializer is None else nest.map_structure(convert_to_tensor, initializer)
-    arrays = [
-        TensorArray(x.dtype, count, infer_shape=infer_shape, element_shape=x.shape if infer_shape else None)
-        for x in nest.flatten(total)
-    ]
-    if initializer is None:
-        arrays = [array.write(ends, x) for array, x in zip(arrays, nest.flatten(total))]
-
-    def turn(step: Any, total: Any, arrays: list[TensorArray]) -> Any:
-        index = ends - step if reverse else step
-        total = fn(total, row(index))
-        return step + 1, total, [array.write(index, x) for array, x in zip(arrays, nest.flatten(total))]
-
-    return _finished(
-        total, while_loop(lambda step, *_: step < count, turn, (int(initializer is None), total, arrays))[2], back_prop
-    )
+    return _finished(_fold(fn, elems, initializer, reverse, bool(infer_shape))[1], back_prop)
 
 
-def numpy_function(
-    func: Any = None, inp: Any = None, Tout: Any = None, stateful: bool = True, name: str | None = None
-) -> Any:
-    """Calls a Python function on NumPy arrays as an op. It has no gradient."""
-    if func is None:
-        return lambda function: functools.wraps(function)(
-            lambda *args: numpy_function(function, list(args), Tout, stateful, name)
-        )
-    types = [] if Tout is None else [dtypes.as_dtype(dtype) for dtype in nest.flatten(Tout)]
+def _folder(reverse: bool, doc: str) -> Callable[..., Any]:
+    def fold(
+        fn: Callable[..., Any],
+        elems: Any,
+        initializer: Any = None,
+        parallel_iterations: int = 10,
+        back_prop: bool = True,
+        swap_memory: bool = False,
+        name: str | None = None,
+    ) -> Any:
+        return _finished(_fold(fn, elems, initializer, reverse)[0], back_prop)
 
-    def call(arrays: list[Any]) -> list[Any]:
-        with context.eager_mode():
-            result = func(*[x[()] if x.dtype == object and not x.ndim else x.copy() for x in arrays])
-        items = (
-            []
-            if not types
-            else list(result)
-            if isinstance(result, tuple) or (isinstance(result, list) and len(types) > 1)
-            else [result]
-        )
-        results: list[EagerTensor] = [
-            to_eager(item if isinstance(item, str | bytes) else np.asarray(item)) for item in items
-        ]
-        if [x.dtype for x in results] != types:
-            found, wanted = (", ".join(dtype.name for dtype in each) for each in ([x.dtype for x in results], types))
-            raise errors.Fault(f"the function returned ({found}), but Tout is ({wanted})")
-        return [x._value for x in results]
+    fold.__name__ = fold.__qualname__ = "foldr" if reverse else "foldl"
+    fold.__doc__ = doc
+    return fold
 
-    outputs = raw.PyFunc(list(inp), token=call, Tout=types, name=name)
-    return outputs if isinstance(Tout, list | tuple) and len(Tout) != 1 else outputs[0] if outputs else None
+
+foldl = _folder(False, "Folds `fn(total, row)` over the rows of `elems`, from the first.")
+foldr = _folder(True, "Folds `fn(total, row)` over the rows of `elems`, from the last.")

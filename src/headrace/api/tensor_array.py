@@ -36,7 +36,7 @@ class TensorArray(CompositeTensor):
     ) -> None:
         if handle is not None or (size is None) == (flow is None):
             raise ValueError("A TensorArray needs either a size or a flow, and takes no handle")
-        self.dtype, self.dynamic_size = dtypes.as_dtype(dtype), bool(dynamic_size)
+        self._dtype, self._dynamic_size = dtypes.as_dtype(dtype), bool(dynamic_size)
         self._infer_shape, self._element_dims = infer_shape, shapes.as_shape(element_shape)
         known = None if dynamic_size or size is None else constant_value(size)
         self._count = None if known is None else int(known)
@@ -45,6 +45,23 @@ class TensorArray(CompositeTensor):
                 encoded(self._element_dims), raw.Cast(size, DstT=dtypes.int32), element_dtype=self.dtype, name=name
             )
         self._flow = flow
+
+    @property
+    def dtype(self) -> Any:
+        return self._dtype
+
+    @property
+    def dynamic_size(self) -> bool:
+        return self._dynamic_size
+
+    @property
+    def handle(self) -> None:
+        """None, since the elements live in `flow`."""
+
+    def close(self, name: str | None = None) -> None:
+        """Drops the elements of an eager array. Those of a traced one are freed after their last use."""
+        if state.graph is None:
+            self._flow, self._count = raw.TensorListReserve(-1, 0, element_dtype=self.dtype), None
 
     @property
     def flow(self) -> Any:

@@ -1,6 +1,6 @@
 """Walks recorded ops backwards, calling each one's gradient."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any
 
 from headrace.core import dtypes, shapes
@@ -67,9 +67,12 @@ def reaching(records: Iterable[Record], sources: Iterable[Any]) -> tuple[list[Re
 
 
 def backpropagate(
-    records: Iterable[Record], targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any]
+    records: Iterable[Record], targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any], stops: Container[int] = ()
 ) -> list[Any]:
-    """The gradient for each source, or None where no target depends on it. A seed of None is skipped."""
+    """The gradient for each source, or None where no target depends on it.
+
+    A seed of None is skipped. No gradient passes back through the tensors whose ids are in `stops`.
+    """
     kept, dependent = reaching(records, sources)
     wanted = {id(source) for source in sources}
     pending: dict[int, list[Any]] = {}
@@ -87,9 +90,13 @@ def backpropagate(
             gradient = None if parts is None else total(parts)
             if gradient is not None and id(output) in wanted:
                 pending[id(output)] = [gradient]
+            if id(output) in stops:
+                gradient = None
             incoming.append(
                 convert_to_tensor(gradient) if type(gradient) is IndexedSlices and not takes_slices else gradient
             )
+        if stops and all(gradient is None for gradient in incoming):
+            continue
         record.needed = [id(x) in dependent for x in record.inputs]
         for x, needed, gradient in zip(record.inputs, record.needed, record.gradient(record, *incoming)):
             if needed and callable(gradient):

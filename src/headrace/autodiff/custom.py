@@ -1,18 +1,18 @@
-"""tf.custom_gradient: a function that gives its own gradient."""
+"""tf.custom_gradient, for a function that gives its own gradient, and the wrappers made with it."""
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace.autodiff.backprop import zero_gradient
-from headrace.autodiff.tape import variable_accessed
+from headrace.autodiff.backprop import is_differentiable, zero_gradient
+from headrace.autodiff.tape import GradientTape, variable_accessed
 from headrace.core import context, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
-from headrace.core.tensor import is_tensor, is_variable
+from headrace.core.tensor import Tensor, is_tensor, is_variable
 
 
 class _VariableWatcher:
@@ -52,7 +52,7 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         raise TypeError(f"The gradient function must take the keyword `variables`, since the function reads {names}")
     for variable in watcher.variables.values():
         variable_accessed(variable)
-    outputs = [convert_to_tensor(item) for item in nest.flatten(result)]
+    outputs = [convert_to_tensor(item) for item in nest.flatten(result) if item is not None]
     positions = [position for position, arg in enumerate(flat_args) if is_tensor(arg)]
     inputs = [
         x.handle if is_variable(x) else convert_to_tensor(x) for x in [flat_args[i] for i in positions] + variables
@@ -75,25 +75,70 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
             dx if dx is None or type(dx) is IndexedSlices else convert_to_tensor(dx) for dx in found
         ]
 
-    return nest.pack_sequence_as(result, raw.IdentityN(outputs + inputs, _gradient=gradient)[:count])
+    marked = iter(raw.IdentityN(outputs + inputs, _gradient=gradient))
+    return nest.map_structure(lambda item: None if item is None else next(marked), result)
 
 
-class _CustomGradient:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, function)
-        self._function = function
+class _Wrapper:
+    """A decorated function or method, whose calls go to `how(function, *args, **kwargs)`."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return _call(self._function, args, kwargs)
+    def __init__(self, function: Callable[..., Any], how: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._how = function, how
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._how(self._function, *args, **kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else _CustomGradient(self._function.__get__(instance, owner))
+        if instance is None or not hasattr(self._function, "__get__"):
+            return self
+        return _Wrapper(self._function.__get__(instance, owner), self._how)
 
-    def _with_function(self, convert: Callable[..., Any]) -> "_CustomGradient":
+    def _with_function(self, convert: Callable[..., Any]) -> "_Wrapper":
         """AutoGraph's way to the function inside."""
-        return _CustomGradient(convert(self._function))
+        return _Wrapper(convert(self._function), self._how)
 
 
 def custom_gradient(f: Callable[..., Any] | None = None) -> Any:
     """Decorates `f`, which returns its result and a function from the result's gradients to its arguments'."""
-    return custom_gradient if f is None else _CustomGradient(f)
+    return custom_gradient if f is None else _Wrapper(f, lambda f, /, *args, **kwargs: _call(f, args, kwargs))
+
+
+def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `f` so that a tape keeps only its arguments, and calls it again for the gradient."""
+
+    def with_gradient(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        leaves = nest.flatten((args, kwargs))
+        places = [i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and is_differentiable(leaf)]
+
+        def call(tensors: Sequence[Any]) -> Any:
+            given = dict(zip(places, tensors))
+            positional, named = nest.pack_sequence_as((args, kwargs), [given.get(i, x) for i, x in enumerate(leaves)])
+            return function(*positional, **named)
+
+        def forward(*tensors: Any) -> Any:
+            def gradient(*upstream: Any, variables: Sequence[Any] = ()) -> Any:
+                copies = [raw.Identity(x) for x in tensors]
+                with GradientTape() as tape:
+                    tape.watch([copies, list(variables)])
+                    results = [y for y in nest.flatten(call(copies)) if y is not None]
+                found = tape.gradient(results, (copies, list(variables)), list(upstream), "zero")
+                return found if variables else found[0]
+
+            return call(tensors), gradient
+
+        return _call(forward, tuple([leaves[i] for i in places]), {})
+
+    return _Wrapper(f, with_gradient)
+
+
+def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `f` so that its gradient is that of the identity."""
+
+    def with_gradient(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        def gradient(*upstream: Any, variables: Sequence[Any] = ()) -> Any:
+            return (upstream, [None] * len(variables)) if variables else upstream
+
+        return _call(lambda *args: (function(*args, **kwargs), gradient), args, {})
+
+    return _Wrapper(f, with_gradient)

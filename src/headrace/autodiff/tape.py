@@ -5,13 +5,17 @@ import enum
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from headrace.autodiff.backprop import Record, backpropagate, is_differentiable, zero_gradient
+from headrace.autodiff.retention import LARGE, new_twin, lean_record, twin_of
 from headrace.core import context, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.tensor import SymbolicTensor, Tensor, is_variable
+from headrace.ops.declare import shape_of
 
 
 class UnconnectedGradients(enum.Enum):
@@ -30,7 +34,7 @@ def variable_accessed(variable: Any) -> None:
             tape.saw_variable(variable)
 
 
-def _watchable(value: Any, role: str) -> Any:
+def watchable(value: Any, role: str) -> Any:
     if is_variable(value):
         return value.handle
     if not isinstance(value, Tensor):
@@ -38,6 +42,19 @@ def _watchable(value: Any, role: str) -> Any:
             f"A tape can only {role} a tensor or a variable, not {value!r}"
         )
     return value
+
+
+def seed_for(target: Any, given: Any) -> Any:
+    """The gradient that the walk back starts from: ones, unless one is given."""
+    if target is None or not is_differentiable(target):
+        return None
+    return raw.OnesLike(target) if given is None else convert_to_tensor(given, dtype_hint=target.dtype)
+
+
+def _handed_over(records: list[Record]) -> Iterator[Record]:
+    """Empties the list, so that each record's tensors are freed once the walk back has passed it."""
+    yield from records
+    records.clear()
 
 
 class GradientTape:
@@ -54,6 +71,7 @@ class GradientTape:
         self._records: list[Record] = []
         self._watched: dict[int, Any] = {}  # holding each tensor keeps its id from being used again
         self._variables: dict[int, Any] = {}
+        self._has_twins = False
 
     def __enter__(self) -> "GradientTape":
         if self in state.tapes:
@@ -68,7 +86,8 @@ class GradientTape:
     def watch(self, tensor: Any) -> None:
         """Starts following a tensor or a variable, or each in a structure of them."""
         for item in nest.flatten(tensor, expand_composites=True):
-            source = _watchable(item, "watch")
+            source = twin_of(watchable(item, "watch"))
+            self._has_twins |= hasattr(item, "_twin")
             self._watched[id(source)] = source
             if is_variable(item):
                 self._variables[id(source)] = item
@@ -82,7 +101,7 @@ class GradientTape:
         return tuple(sorted(self._variables.values(), key=lambda variable: getattr(variable, "_serial", 0)))
 
     def watches(self, tensor: Any) -> bool:
-        if id(tensor) in self._watched:
+        if id(twin_of(tensor)) in self._watched:
             return True
         # Differentiating a loop or a branch gives it more outputs, after it was recorded.
         return (
@@ -91,12 +110,16 @@ class GradientTape:
 
     def record(self, gradient: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], attrs: Any) -> None:
         watched = self._watched
-        if not watched.keys().isdisjoint(map(id, inputs)) or (
-            state.graph is not None and any(map(self.watches, inputs))
+        if watched.keys().isdisjoint(map(id, map(twin_of, inputs) if self._has_twins else inputs)) and (
+            state.graph is None or not any(map(self.watches, inputs))
         ):
-            self._records.append(Record(gradient, inputs, outputs, attrs))
-            for output in outputs:
-                watched[id(output)] = output
+            return
+        for output in outputs:
+            # Other tapes may know the tensor itself by now, so only a lone tape makes twins.
+            if type(value := getattr(output, "_value", None)) is ndarray and value.size >= LARGE and len(state.tapes) == 1:
+                output, self._has_twins = new_twin(output), True
+            watched[id(output)] = output
+        self._records.append((lean_record if self._has_twins else Record)(gradient, inputs, outputs, attrs))
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -117,36 +140,72 @@ class GradientTape:
         unconnected_gradients: Any = UnconnectedGradients.NONE,
     ) -> Any:
         """The gradient of the sum of `target` by each of `sources`, in the structure of `sources`."""
+        targets, flat = self._targets(target), _sources(sources)
+        given = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
+        if len(given) != len(targets):
+            raise ValueError(f"There are {len(given)} output_gradients for {len(targets)} targets")
+        zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+        pull = self._pullback(targets, flat, once=not self.persistent)
+        gradients = []
+        for item, source, gradient in zip(nest.flatten(sources), flat, pull(*map(seed_for, targets, given))):
+            gradient = zero_gradient(source) if gradient is None and zeros else gradient
+            gradients.append(gradient if gradient is None or _values_of(item) is item else item.with_values(gradient))
+        return nest.pack_sequence_as(sources, gradients)
+
+    def jacobian(
+        self,
+        target: Any,
+        sources: Any,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """The derivative of each element of `target` by each element of each of `sources`."""
+        from headrace.autodiff.jacobians import jacobians
+
+        zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
+        (y,), flat = self._targets(_single(target)), _sources(sources)
+        found = jacobians(self._pullback([y], flat), y, experimental_use_pfor, parallel_iterations)
+        return nest.pack_sequence_as(
+            sources, [_zero_jacobian(y, x, 0) if rows is None and zeros else rows for x, rows in zip(flat, found)]
+        )
+
+    def batch_jacobian(
+        self,
+        target: Any,
+        source: Any,
+        unconnected_gradients: Any = UnconnectedGradients.NONE,
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """The Jacobian of each `target[i]` by `source[i]`, on which alone it must depend. Unconnected, zeros."""
+        from headrace.autodiff.jacobians import batch_jacobian
+
+        UnconnectedGradients(unconnected_gradients)
+        (y,), (x,) = self._targets(_single(target)), _sources(source)
+        found = batch_jacobian(self._pullback([y], [x]), y, source, experimental_use_pfor, parallel_iterations)
+        return _zero_jacobian(y, x, 1) if found is None else found
+
+    def _pullback(self, targets: list[Any], sources: list[Any], *, once: bool = False) -> Callable[..., list[Any]]:
+        """A function from the targets' gradients to the sources'. It uses up a tape that is not persistent."""
+        records, targets, sources = self._records, list(map(twin_of, targets)), list(map(twin_of, sources))
+        live = [source for source in sources if self.watches(source) and is_differentiable(source)]
+        if not self.persistent:
+            self.__exit__()
+            self._records, self._watched, self._used = [], {}, True
+
+        def pull(*seeds: Any) -> list[Any]:
+            found = backpropagate(_handed_over(records) if once else records, targets, seeds, live)
+            return list(map(dict(zip(map(id, live), found)).get, map(id, sources)))
+
+        return pull
+
+    def _targets(self, target: Any) -> list[Any]:
         if self._used:
             raise RuntimeError("A tape gives one set of gradients; for more, make it with persistent=True")
         if target is None:
             raise TypeError("The target must be a tensor, a variable or a structure of them, not None")
-        zeros = UnconnectedGradients(unconnected_gradients) is UnconnectedGradients.ZERO
-        targets = [self._target(item) for item in nest.flatten(target)]
-        given = [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
-        if len(given) != len(targets):
-            raise ValueError(f"There are {len(given)} output_gradients for {len(targets)} targets")
-        flat = [_watchable(_values_of(item), "differentiate by") for item in nest.flatten(sources)]
-        records, watched = self._records, self._watched
-        if not self.persistent:
-            self.__exit__()
-            self._records, self._watched, self._used = [], {}, True
-        seeds = [
-            None
-            if y is None or not is_differentiable(y)
-            else raw.OnesLike(y)
-            if seed is None
-            else convert_to_tensor(seed, dtype_hint=y.dtype)
-            for y, seed in zip(targets, given)
-        ]
-        live = [source for source in flat if id(source) in watched and is_differentiable(source)]
-        found = dict(zip(map(id, live), backpropagate(records, targets, seeds, live)))
-        gradients = []
-        for item, source in zip(nest.flatten(sources), flat):
-            gradient = found.get(id(source))
-            gradient = zero_gradient(source) if gradient is None and zeros else gradient
-            gradients.append(gradient if gradient is None or _values_of(item) is item else item.with_values(gradient))
-        return nest.pack_sequence_as(sources, gradients)
+        return [self._target(item) for item in nest.flatten(target)]
 
     def _target(self, item: Any) -> Any:
         if is_variable(item):
@@ -158,3 +217,17 @@ class GradientTape:
 def _values_of(item: Any) -> Any:
     """The part of a composite tensor that has a gradient."""
     return item.values if hasattr(type(item), "with_values") and not isinstance(item, IndexedSlices) else item
+
+
+def _sources(sources: Any) -> list[Any]:
+    return [watchable(_values_of(item), "differentiate by") for item in nest.flatten(sources)]
+
+
+def _single(target: Any) -> Any:
+    return convert_to_tensor(target) if nest.is_nested(target) else target
+
+
+def _zero_jacobian(target: Any, source: Any, shared_axes: int) -> Any:
+    zeros = zero_gradient(source)
+    shape = raw.ConcatV2([shape_of(target), shape_of(zeros)[shared_axes:]], 0)
+    return raw.Fill(shape, convert_to_tensor(0, zeros.dtype))

@@ -220,3 +220,28 @@ def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: s
     if state.graph is None:
         return functions[int(branch_index) if 0 <= int(branch_index) < len(functions) else -1]()
     return join_branches(convert_to_tensor(branch_index), *trace_branches(functions, name), is_case=True)
+
+
+def case(
+    pred_fn_pairs: Any, default: Any = None, exclusive: bool = False, strict: bool = False, name: str = "case"
+) -> Any:
+    """Calls the first function whose predicate holds, or else `default`. With `exclusive`, only one may hold."""
+    pairs = list(pred_fn_pairs.items() if isinstance(pred_fn_pairs, Mapping) else pred_fn_pairs)
+    if not all(isinstance(pair, tuple) and len(pair) == 2 for pair in pairs):
+        raise TypeError(f"pred_fn_pairs must hold pairs of a predicate and a function, not {pred_fn_pairs!r}")
+    _check_callable(**{f"function {index}": function for index, (_, function) in enumerate(pairs)})
+    if not all(getattr(pred, "dtype", None) == dtypes.bool for pred, _ in pairs):
+        raise TypeError("Each predicate must be a boolean tensor")
+    if exclusive or default is None:
+        holding = raw.AddN([raw.Cast(as_condition(pred), DstT=dtypes.int32) for pred, _ in pairs] or [0])
+        if exclusive:
+            raw.Assert(holding <= 1, ["tf.case is exclusive, but more than one predicate holds"])
+        if default is None:
+            raw.Assert(holding > 0, ["tf.case has no default, and no predicate holds"])
+            default = pairs.pop()[1]
+    _check_callable(default=default)
+    for pred, function in reversed(pairs):
+        default = functools.partial(cond, pred, function, default)
+    result = default()
+    is_single = type(result) in (list, tuple) and len(result) == 1
+    return result[0] if is_single and not strict and state.graph is None else result

@@ -17,12 +17,14 @@ from headrace.core.specs import CompositeTensor, TypeSpec
 from headrace.core.tensor import SymbolicTensor, Tensor
 from headrace.function.backward import BackwardGraph, gradients_of
 from headrace.function.branches import as_condition
-from headrace.function.replay import truth
+from headrace.function.replay import Replay, truth
 from headrace.function.tracing import as_graph_value, shared_captures, tensors_in, with_tensors
 from headrace.ops.declare import X, op
 from headrace.ops.dispatch import Traced
 from headrace.ops.lists import encoded
 from headrace.runtime.executor import executor_for
+
+_VARIABLE_READS = ("ReadVariableOp", "ResourceGather", "VariableShape")
 
 
 def _run(values: list[X], *, cond: Subgraph, body: Subgraph) -> list[X]:
@@ -82,16 +84,44 @@ class _Saver:
             list(self.condition.inputs),
         )
         self.lists: list[tuple[X, X, X]] = []  # after the forward loop; before and after a backward turn
+        # Where both loops are in one graph the compiler finds what is invariant, and tapes may be watching.
+        self._invariant = self._invariant_tensors() if isinstance(state.graph, BackwardGraph) else set()
+
+    def _invariant_tensors(self) -> set[int]:
+        """The ids of the body's tensors that are the same in every turn, and that cannot fail to compute."""
+        ops = self.body.operations + self.condition.operations
+        used = {id(x) for op in ops if op.type not in _VARIABLE_READS for x in op.inputs if x.dtype is dtypes.resource}
+        written = {id(x) for x, seen in zip(self.inputs, self.condition_inputs) if id(x) in used or id(seen) in used}
+        found = {id(x) for x, y in zip(self.inputs, self.outputs) if x is y} - written
+        for op in self.body.operations:
+            is_pure = not (op.op_def.stateful or op.op_def.host or op.op_def.reenters) and "Gather" not in op.type
+            if (is_pure and op.outputs[0].dtype.is_floating) or op.type in ("ReadVariableOp", "Const"):
+                if all(id(x) in found for x in op.inputs):
+                    found.update(map(id, op.outputs))
+        return found
+
+    def _hoisted(self, tensor: SymbolicTensor) -> X:
+        """An invariant tensor, computed once. It passes through the loop, which places it just before that."""
+        with self.forward.graph.as_default():
+            value = Replay(self.body.inputs, self.forward.inputs[: len(self.body.inputs)]).value(tensor)
+        self.outputs.append(self._add_input(value))
+        self.forward.add_output(value.dtype, value._dims)
+        return value
+
+    def _add_input(self, value: X) -> X:
+        self.forward.inputs = [*self.forward.inputs, value]
+        self.condition_inputs.append(self.condition.graph.placeholder_like(value))
+        self.inputs.append(self.body.graph.placeholder_like(value))
+        return self.inputs[-1]
 
     def fetch(self, graph: BackwardGraph, tensor: SymbolicTensor) -> X:
+        if id(tensor) in self._invariant:
+            return Graph.capture(graph, self._hoisted(tensor))
         forward, shape = self.forward, encoded(tensor._dims)
         with forward.graph.as_default():
             empty = raw.EmptyTensorList(shape, -1, element_dtype=tensor.dtype)
-        self.condition_inputs.append(self.condition.graph.placeholder_like(empty))
-        self.inputs.append(self.body.graph.placeholder_like(empty))
         with self.body.graph.as_default():
-            self.outputs.append(raw.TensorListPushBack(self.inputs[-1], tensor))
-        forward.inputs = [*forward.inputs, empty]
+            self.outputs.append(raw.TensorListPushBack(self._add_input(empty), tensor))
         before = graph.placeholder_like(empty)
         after, value = raw.TensorListPopBack(before, shape, element_dtype=tensor.dtype)
         self.lists.append((forward.add_output(dtypes.variant, (), empty._contents), before, after))

@@ -60,19 +60,29 @@ class Replay:
             fetched: list[Any] = []
 
             def fetch(graph: BackwardGraph, tensor: SymbolicTensor) -> SymbolicTensor:
-                fetched.append((graph.placeholder_like(tensor), self.value(tensor)))
+                fetched.append((graph.placeholder_like(tensor), self.value(tensor), tensor))
                 return fetched[-1][0]
 
             graph = BackwardGraph(op.graph, None, fetch)
-            fetched += [(graph.placeholder_like(dy), dy) for dy in incoming if dy is not None]
+            fetched += [(graph.placeholder_like(y), dy, y) for y, dy in zip(op.outputs, incoming) if dy is not None]
             with graph.as_default():
-                seeds = with_tensors(list(incoming), [inside for inside, _ in fetched])
+                seeds = with_tensors(list(incoming), [inside for inside, _, _ in fetched])
                 results = [as_graph_value(dx) for dx in op.attrs["_gradient"](op, *seeds)]
+                results = [self._in_gradient_form(dx) for dx in results]
                 outputs = [graph.capture(x) for x in tensors_in(results)]
-            inputs, values = zip(*fetched, *[pair[::-1] for pair in graph.captured.values()])
-            return with_tensors(results, replay(Subgraph(graph, inputs, outputs), values))
+            inputs, values, origins = zip(*fetched, *[(inside, x, x) for x, inside in graph.captured.values()])
+            return self._run_gradient(op, Subgraph(graph, inputs, outputs), values, origins, results)
 
         return gradient
+
+    def _in_gradient_form(self, gradient: Any) -> Any:
+        return gradient
+
+    def _run_gradient(
+        self, op: Operation, function: Subgraph, values: Sequence[Any], origins: Sequence[Any], outline: list[Any]
+    ) -> list[Any]:
+        """Applies `op`'s traced gradient. Each value stands for its origin in the old graph, or for its gradient."""
+        return with_tensors(outline, replay(function, values))
 
 
 def _sources(tensor: SymbolicTensor) -> list[Any]:

@@ -20,7 +20,6 @@ NAMES = {
         "function.loops": "while_loop",
         "function.polymorphic": "function",
     },
-    "autograph": {"function.autograph.conversion": "to_code"},
     "autograph.experimental": {"function.autograph.conversion": "do_not_convert set_loop_options"},
     "compat.v1": {"core.shapes": "Dimension"},
     "config": {"function.polymorphic": "functions_run_eagerly run_functions_eagerly"},

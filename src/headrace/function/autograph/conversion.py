@@ -6,6 +6,7 @@ import ast
 import copy
 import functools
 import linecache
+import logging
 import os
 import sysconfig
 import types
@@ -20,6 +21,7 @@ _LIBRARIES = frozenset(
     """tensorflow headrace keras tf_keras tensorflow_probability numpy scipy pandas matplotlib absl
     google optree wrapt _pytest""".split()
 )
+LOG = logging.getLogger("tensorflow.autograph")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _converted_code: weakref.WeakKeyDictionary[types.CodeType, dict[str, Any]] = weakref.WeakKeyDictionary()
 
@@ -37,13 +39,13 @@ def do_not_convert(func: Callable[..., Any] | None = None) -> Any:
     return unconverted
 
 
-def converted(function: Any) -> Any:
+def converted(function: Any, *, recursive: bool = True) -> Any:
     """The callable with its control flow converted, or itself where that is needless or impossible."""
     kind = type(function)
     if kind is types.FunctionType:
-        return _converted_function(function)
+        return _converted_function(function, recursive)
     if kind is types.MethodType:
-        inner = converted(function.__func__)
+        inner = converted(function.__func__, recursive=recursive)
         return function if inner is function.__func__ else types.MethodType(inner, function.__self__)
     if kind is functools.partial:
         return functools.partial(converted(function.func), *function.args, **function.keywords)
@@ -69,7 +71,7 @@ def _is_library(function: types.FunctionType) -> bool:
     )
 
 
-def _converted_function(function: types.FunctionType) -> Any:
+def _converted_function(function: types.FunctionType, recursive: bool = True) -> Any:
     old = function.__code__
     if "ag__" in old.co_freevars or _is_library(function):
         return function
@@ -81,7 +83,8 @@ def _converted_function(function: types.FunctionType) -> Any:
         return function
     from headrace.function.autograph import operators
 
-    cells = dict(zip(old.co_freevars, function.__closure__ or ())) | {"ag__": types.CellType(operators)}
+    used = operators if recursive else types.SimpleNamespace(**vars(operators) | {"callee": operators.plain_callee})
+    cells = dict(zip(old.co_freevars, function.__closure__ or ())) | {"ag__": types.CellType(used)}
     closure = tuple([cells.get(name) or types.CellType() for name in code.co_freevars])
     new = types.FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
     new.__kwdefaults__ = function.__kwdefaults__
@@ -162,18 +165,24 @@ def _convert(function: types.FunctionType) -> types.CodeType | None:
     from headrace.function.autograph.rewrite import rewritten
 
     node = _definition(function)
-    return None if node is None else _compile(rewritten(node), function.__code__)
+    if node is None:
+        LOG.info("%s is traced unconverted, since its source is missing or has changed", function.__qualname__)
+        return None
+    node = rewritten(node)
+    LOG.info("Converted %s", function.__qualname__)
+    if LOG.isEnabledFor(logging.DEBUG):
+        LOG.debug("%s", ast.unparse(node))
+    return _compile(node, function.__code__)
 
 
-def to_code(entity: Any, recursive: bool = True, experimental_optional_features: Any = None) -> str:
-    """The source that AutoGraph makes of a function."""
-    from headrace.function.autograph.rewrite import rewritten
-
+def definition_of(entity: Any) -> Any:
+    """The syntax of a function, a method or a tf.function."""
     function = getattr(entity, "python_function", entity)
-    node = _definition(getattr(function, "__func__", function))
+    function = getattr(function, "__func__", function)
+    node = _definition(function) if type(function) is types.FunctionType else None
     if node is None:
         raise ValueError(f"The source of {entity!r} cannot be found")
-    return ast.unparse(rewritten(node))
+    return node
 
 
 def set_loop_options(

@@ -343,6 +343,11 @@ def _builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 _BUILTINS = {id(function): functools.partial(_builtin, function) for function in (*_ON_TENSORS, *_ON_DATASETS)}
 
 
+def plain_callee(function: Any) -> Any:
+    """What a call calls where conversion is not recursive."""
+    return _BUILTINS.get(id(function), function)
+
+
 def callee(function: Any) -> Any:
     """What a call in converted code calls."""
     return _BUILTINS.get(id(function)) or (converted(function) if state.graph is not None else function)

@@ -1,0 +1,205 @@
+"""Jacobians, forward mode, vectorisation, folds and calls into Python."""
+
+import numpy as np
+import tensorflow as tf
+
+
+def normal(*shape):
+    return tf.constant(np.random.default_rng(shape).standard_normal(shape), tf.float32)
+
+
+def both_ways(function, *args):
+    return function(*args), tf.function(function)(*args)
+
+
+def failure(call):
+    try:
+        call()
+    except Exception as error:
+        return next(kind.__name__ for kind in type(error).__mro__ if kind.__name__.endswith("Error"))
+    return "no error"
+
+
+def program_jacobians():
+    w, unused = tf.Variable(normal(3, 3)), tf.Variable([1.0, 2.0])
+
+    def run(x, model):
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(x)
+            y = model(x, w)
+        return (
+            tape.jacobian(y, {"x": x, "w": w, "unused": unused}),
+            tape.jacobian(y, unused, unconnected_gradients="zero"),
+            tape.jacobian(y, w, parallel_iterations=4),
+            tape.jacobian(y, w, experimental_use_pfor=False),
+            tape.batch_jacobian(y, x),
+        )
+
+    def dense(x, w):
+        return tf.nn.softmax(tf.gather(x @ w, [2, 0, 0], axis=1))[:, 1:] * tf.gather(w, 1)[0]
+
+    any_batch = tf.function(lambda x: run(x, dense)[4], [tf.TensorSpec([None, 3])])
+    return both_ways(run, normal(2, 3), dense), any_batch(normal(4, 3))
+
+
+def program_hessians():
+    w = tf.Variable(normal(3, 2))
+
+    def nested(x):
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as inner:
+                loss = tf.reduce_sum(tf.sin(x @ w) ** 2)
+            slope = inner.gradient(loss, w)
+        return outer.jacobian(slope, w)
+
+    def penalty(x):
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as inner:
+                inner.watch(x)
+                y = tf.tanh(x @ w)
+            loss = tf.reduce_sum(inner.batch_jacobian(y, x) ** 2)
+        return outer.gradient(loss, w)
+
+    return both_ways(nested, normal(4, 3)), both_ways(penalty, normal(4, 3))
+
+
+def program_graph_gradients():
+    w = tf.Variable([1.0, 2.0])
+
+    @tf.function
+    def run(a):
+        b = 2 * a * w
+        y = tf.reduce_sum(a * b * b)
+        return (
+            tf.gradients(y, [a, b, w]),
+            tf.gradients(y, [a, b], stop_gradients=[b]),
+            tf.gradients([b, y], a, grad_ys=[a, None]),
+            tf.gradients(a, [b]),
+            tf.gradients(a, [b], unconnected_gradients="zero"),
+            tf.hessians(y, [a, b]),
+        )
+
+    return run(normal(2)), failure(lambda: tf.gradients(w, w))
+
+
+program_graph_gradients.about_tracing = True
+
+
+def program_forward_mode():
+    w = tf.Variable(normal(3, 3))
+
+    def run(x):
+        with tf.autodiff.ForwardAccumulator([x, w], [tf.ones_like(x), normal(3, 3) * 2]) as forward:
+            with tf.GradientTape() as tape:
+                y = tf.nn.log_softmax(tf.nn.relu(x @ w)) * tf.gather(w, [1, 1])
+                loss = tf.reduce_sum(y * y)
+            slope = tf.convert_to_tensor(tape.gradient(loss, w))
+            other = tf.constant(2.0) * 3
+        return forward.jvp([y, loss, slope, x]), forward.jvp(other), forward.jvp(other, "zero")
+
+    def twice(x):
+        with tf.autodiff.ForwardAccumulator(x, 1.0) as outer, tf.autodiff.ForwardAccumulator(x, 2.0) as inner:
+            y = tf.sin(x) ** 3
+        return inner.jvp(y), outer.jvp(inner.jvp(y))
+
+    def backward_over_forward(x):
+        with tf.GradientTape() as tape, tf.autodiff.ForwardAccumulator(x, tf.ones_like(x)) as forward:
+            y = tf.tanh(x @ w)
+            tangent = forward.jvp(y)
+        return tape.gradient(tangent, w)
+
+    x = normal(2, 3)
+    return both_ways(run, x), both_ways(twice, tf.constant(1.1)), both_ways(backward_over_forward, x)
+
+
+def program_folds():
+    def run(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            results = [
+                tf.foldl(lambda total, row: total * 0.5 + row, x),
+                tf.foldr(lambda total, row: total * row[0] + row[1], (x, x * 2), tf.ones(3)),
+                tf.scan(lambda total, row: (total[1], total[0] + row), x, (x[0], x[1]), reverse=True)[1],
+                tf.map_fn(lambda row: {"sum": row[0] * row[1]}, (x, x), fn_output_signature={"sum": tf.float32})["sum"],
+                tf.vectorized_map(lambda pair: pair[0] * tf.reduce_sum(pair[1]), (x, x[:1])),
+            ]
+        return results, tape.gradient(results, x)
+
+    return both_ways(run, normal(4, 3))
+
+
+def program_case():
+    def run(x, default=True, exclusive=False):
+        pairs = [(x < 2, lambda: [x * 2]), (x < 4, lambda: [x * 3])]
+        return tf.case(pairs, (lambda: [-x]) if default else None, exclusive)
+
+    return (
+        [tf.nest.flatten(both_ways(run, tf.constant(x))) for x in (1, 3, 5)],
+        failure(lambda: run(tf.constant(5), default=False)),
+        failure(lambda: tf.function(run)(tf.constant(1), exclusive=True)),
+    )
+
+
+def program_gradient_wrappers():
+    w = tf.Variable(normal(3, 3))
+    block = tf.recompute_grad(lambda x, scale=1.0: (tf.tanh(x @ w) * scale, x * x))
+    rounded = tf.grad_pass_through(tf.round)
+
+    def run(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            a, b = block(block(x)[0])
+            y = rounded(a * 3) * b
+        return y, tape.gradient(y, [x, w])
+
+    return both_ways(run, normal(2, 3))
+
+
+def program_py_function():
+    def python(x, n):
+        for _ in range(int(n.numpy())):
+            x = tf.sin(x) * 2
+        return x, "done"
+
+    @tf.py_function(Tout=tf.float32)
+    def cube(x):
+        return x**3
+
+    def run(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y, text = tf.py_function(python, [x, 2], [tf.float32, tf.string])
+            y.set_shape([3])
+            for _ in tf.range(2):
+                y = tf.ensure_shape(cube(x) * y, [3])
+        return y, text, tape.gradient(y, x), tf.numpy_function(np.cumsum, [x], tf.float32)
+
+    def raising(kind):
+        def python():
+            raise kind("on purpose")
+
+        return [failure(lambda: call(python, [], tf.float32)) for call in (tf.py_function, tf.numpy_function)]
+
+    return (
+        both_ways(run, normal(3)),
+        [raising(kind) for kind in (ValueError, KeyError, StopIteration, NotImplementedError)],
+        tf.py_function(lambda: [1, 2], [], [tf.float32, tf.int64]),
+        tf.py_function(lambda: np.ones(2), [], tf.float32),
+        failure(lambda: tf.py_function(lambda: tf.constant(1), [], tf.float32)),
+        failure(lambda: tf.numpy_function(lambda: 1.0, [], tf.float32)),
+    )
+
+
+def program_compute_gradient():
+    x, z = np.array([[1.0, 2.0], [3.0, -1.0]]), np.array([1 + 2j, 0.5j])
+    return tf.test.compute_gradient(lambda a, b: a @ tf.sin(b), [x, x[:, :1]]), tf.test.compute_gradient(tf.square, [z])
+
+
+def program_critical_section():
+    section, counter = tf.CriticalSection(), tf.Variable(1.0)
+
+    def step():
+        counter.assign(counter * 2)
+        return counter + 1
+
+    return both_ways(lambda: section.execute(step)), failure(lambda: section.execute(lambda: section.execute(step)))

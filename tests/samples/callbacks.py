@@ -1,0 +1,5 @@
+"""Calls into Python, which conformance/programs/autodiff.py covers."""
+
+from samples import HOST_OPS
+
+HOST_OPS.add("EagerPyFunc")
