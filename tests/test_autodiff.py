@@ -219,3 +219,12 @@ def test_register_gradient(monkeypatch):
     assert float(tape.gradient(y, x)) == 3
     with pytest.raises(KeyError):
         tf.no_gradient("Mul")
+
+
+def test_py_function_gradient_in_a_loop():
+    def run(x):
+        for _ in tf.range(3):
+            x = tf.reshape(tf.py_function(lambda x: (tf.sin(x) * 2, "text"), [x], [x.dtype, tf.string])[0], [3])
+        return [x]
+
+    check_gradients(tf.function(run), [normal(3)], order=1)

@@ -159,7 +159,7 @@ def program_py_function():
     def python(x, n):
         for _ in range(int(n.numpy())):
             x = tf.sin(x) * 2
-        return x, "done"
+        return x, x[0]
 
     @tf.py_function(Tout=tf.float32)
     def cube(x):
@@ -168,17 +168,16 @@ def program_py_function():
     def run(x):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            y, text = tf.py_function(python, [x, 2], [tf.float32, tf.string])
+            y, first = tf.py_function(python, [x, 2.0], [tf.float32, tf.float32])
             y.set_shape([3])
-            for _ in tf.range(2):
-                y = tf.ensure_shape(cube(x) * y, [3])
-        return y, text, tape.gradient(y, x), tf.numpy_function(np.cumsum, [x], tf.float32)
+            y *= cube(x)
+        return y, first, tape.gradient(y, x), tf.numpy_function(np.cumsum, [x], tf.float32)
 
     def raising(kind):
         def python():
             raise kind("on purpose")
 
-        return [failure(lambda: call(python, [], tf.float32)) for call in (tf.py_function, tf.numpy_function)]
+        return [failure(lambda call=call: call(python, [], tf.float32)) for call in (tf.py_function, tf.numpy_function)]
 
     return (
         both_ways(run, normal(3)),

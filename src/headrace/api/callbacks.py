@@ -102,7 +102,9 @@ class _Callback:
         return [*[y._value for y in outputs], _Recording(tape, inputs, outputs)]
 
     def gradient(self, node: Any, incoming: Sequence[Any]) -> list[Any]:
-        wanted = [position for position, x in enumerate(node.inputs) if node.needed[position] and x.dtype in dtypes.INEXACT]
+        wanted = [
+            position for position, x in enumerate(node.inputs) if node.needed[position] and x.dtype in dtypes.INEXACT
+        ]
         fed = [position for position, dy in enumerate(incoming[:-1]) if dy is not None]
 
         def backward(handle: Any, *rest: Any) -> list[Any]:

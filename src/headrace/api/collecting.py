@@ -9,6 +9,7 @@ from headrace.core import dtypes, errors
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor, TensorSpec
+from headrace.core.tensor import Tensor
 
 
 def _is_ragged(value: Any) -> bool:
@@ -26,7 +27,7 @@ def row_of(batch: Any, index: Any) -> Any:
 
 def row_spec(batch: Any) -> Any:
     """The type of results that stack to something like `batch`."""
-    if not isinstance(batch, CompositeTensor):
+    if isinstance(batch, Tensor):
         return TensorSpec(None, batch.dtype)
     spec = type(batch._type_spec)
     if _is_ragged(batch):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.api.callbacks import py_function
+from headrace.autodiff.tape import variable_accessed
 from headrace.core import nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
@@ -13,7 +14,6 @@ from headrace.core.tensor import is_variable
 from headrace.function.concrete import TracedFunction
 from headrace.function.replay import replay
 from headrace.function.tracing import tensors_in, with_tensors
-from headrace.autodiff.tape import variable_accessed
 
 
 class CriticalSection:

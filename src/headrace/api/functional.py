@@ -20,7 +20,7 @@ from headrace.function.vectorize import vectorize
 
 
 def _batches(elems: Any) -> list[Any]:
-    found = [
+    found: list[Any] = [
         x if isinstance(x, CompositeTensor) and type(x) is not IndexedSlices else convert_to_tensor(x)
         for x in nest.flatten(elems)
     ]

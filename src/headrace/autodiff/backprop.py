@@ -67,7 +67,11 @@ def reaching(records: Iterable[Record], sources: Iterable[Any]) -> tuple[list[Re
 
 
 def backpropagate(
-    records: Iterable[Record], targets: Sequence[Any], seeds: Sequence[Any], sources: Sequence[Any], stops: Container[int] = ()
+    records: Iterable[Record],
+    targets: Sequence[Any],
+    seeds: Sequence[Any],
+    sources: Sequence[Any],
+    stops: Container[int] = (),
 ) -> list[Any]:
     """The gradient for each source, or None where no target depends on it.
 

@@ -104,5 +104,8 @@ class ForwardAccumulator:
                     self._keep(target, tangent)
         return nest.pack_sequence_as(
             primals,
-            [self._tangents[id(y)][0] if id(y) in self._tangents else zero_gradient(y) if zeros else None for y in targets],
+            [
+                self._tangents[id(y)][0] if id(y) in self._tangents else zero_gradient(y) if zeros else None
+                for y in targets
+            ],
         )

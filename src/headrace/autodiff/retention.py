@@ -71,7 +71,9 @@ def _trace_reads(gradient: Callable[..., Any], tensors: list[Any], count: int, a
     with Graph("gradient").as_default() as graph:
         views = [graph.placeholder_like(x) if x.dtype.is_floating or hasattr(x, "_twin") else x for x in tensors]
         node = Record(gradient, views[:count], views[count:], attrs)
-        node.needed = [x.dtype.is_floating or x.dtype.is_complex or not x.dtype.is_numpy_compatible for x in node.inputs]
+        node.needed = [
+            x.dtype.is_floating or x.dtype.is_complex or not x.dtype.is_numpy_compatible for x in node.inputs
+        ]
         found = gradient(node, *[graph.placeholder_like(y) for y in node.outputs])
         results = [dx() if callable(dx) else dx for dx, needed in zip(found, node.needed) if needed]
         read = set(map(id, nest.flatten(results, expand_composites=True)))

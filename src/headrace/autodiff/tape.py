@@ -8,7 +8,7 @@ from typing import Any
 from numpy import ndarray
 
 from headrace.autodiff.backprop import Record, backpropagate, is_differentiable, zero_gradient
-from headrace.autodiff.retention import LARGE, new_twin, lean_record, twin_of
+from headrace.autodiff.retention import LARGE, lean_record, new_twin, twin_of
 from headrace.core import context, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
@@ -116,7 +116,11 @@ class GradientTape:
             return
         for output in outputs:
             # Other tapes may know the tensor itself by now, so only a lone tape makes twins.
-            if type(value := getattr(output, "_value", None)) is ndarray and value.size >= LARGE and len(state.tapes) == 1:
+            if (
+                type(value := getattr(output, "_value", None)) is ndarray
+                and value.size >= LARGE
+                and len(state.tapes) == 1
+            ):
                 output, self._has_twins = new_twin(output), True
             watched[id(output)] = output
         self._records.append((lean_record if self._has_twins else Record)(gradient, inputs, outputs, attrs))

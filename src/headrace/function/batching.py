@@ -226,7 +226,9 @@ rule("Size")(lambda call: raw.Prod(raw.Shape(call.inputs[0], out_type=call.attrs
 rule("Rank")(lambda call: call.again(call.inputs[0]) - 1)
 
 
-@rule("All Any ArgMax ArgMin Cumprod Cumsum CumulativeLogsumexp EuclideanNorm ExpandDims Max Mean Min Prod ReverseV2 Sum")
+@rule(
+    "All Any ArgMax ArgMin Cumprod Cumsum CumulativeLogsumexp EuclideanNorm ExpandDims Max Mean Min Prod ReverseV2 Sum"
+)
 def _along_axes(call: Call) -> Any:
     return call.again(call.inputs[0], call.axes(1))
 
@@ -307,7 +309,9 @@ def _strided_slice(call: Call) -> Any:
 @rule("StridedSliceGrad")
 def _strided_slice_gradient(call: Call) -> Any:
     bounds, masks = _whole_batch(call)
-    return call.again(raw.Cast(_joined([call.count], call.shared(0)), DstT=bounds[0].dtype), *bounds, call.inputs[4], **masks)
+    return call.again(
+        raw.Cast(_joined([call.count], call.shared(0)), DstT=bounds[0].dtype), *bounds, call.inputs[4], **masks
+    )
 
 
 # Ops that take indices
@@ -335,7 +339,9 @@ rule("ResourceGather")(lambda call: _gathered(call, 0))
 def _item_numbers(call: Call, indices: X) -> X:
     """For each element of batched indices, the number of its item."""
     numbers = raw.Cast(raw.Range(0, call.count, 1), DstT=indices.dtype)
-    return raw.BroadcastTo(raw.Reshape(numbers, _joined([call.count], raw.OnesLike(shape_of(indices)[1:]))), shape_of(indices))
+    return raw.BroadcastTo(
+        raw.Reshape(numbers, _joined([call.count], raw.OnesLike(shape_of(indices)[1:]))), shape_of(indices)
+    )
 
 
 def _coordinates(call: Call, position: int) -> X:

@@ -89,15 +89,15 @@ class _Saver:
 
     def _invariant_tensors(self) -> set[int]:
         """The ids of the body's tensors that are the same in every turn, and that cannot fail to compute."""
-        ops = self.body.operations + self.condition.operations
-        used = {id(x) for op in ops if op.type not in _VARIABLE_READS for x in op.inputs if x.dtype is dtypes.resource}
+        users = [user for user in self.body.operations + self.condition.operations if user.type not in _VARIABLE_READS]
+        used = {id(x) for user in users for x in user.inputs if x.dtype is dtypes.resource}
         written = {id(x) for x, seen in zip(self.inputs, self.condition_inputs) if id(x) in used or id(seen) in used}
         found = {id(x) for x, y in zip(self.inputs, self.outputs) if x is y} - written
-        for op in self.body.operations:
-            is_pure = not (op.op_def.stateful or op.op_def.host or op.op_def.reenters) and "Gather" not in op.type
-            if (is_pure and op.outputs[0].dtype.is_floating) or op.type in ("ReadVariableOp", "Const"):
-                if all(id(x) in found for x in op.inputs):
-                    found.update(map(id, op.outputs))
+        for step in self.body.operations:
+            is_pure = not (step.op_def.stateful or step.op_def.host or step.op_def.reenters)
+            is_arithmetic = is_pure and step.outputs[0].dtype.is_floating and "Gather" not in step.type
+            if (is_arithmetic or step.type in ("ReadVariableOp", "Const")) and all(id(x) in found for x in step.inputs):
+                found.update(map(id, step.outputs))
         return found
 
     def _hoisted(self, tensor: SymbolicTensor) -> X:

@@ -140,7 +140,9 @@ class _Batched(Replay):
             return super()._run_gradient(op, function, values, origins, outline)
         flags = [id(origin) in self._batched for origin in origins]
         found = with_tensors(outline, _run_batched(function, values, flags, self._count, loops=True))
-        return [raw.Sum(dx, 0) if dx is not None and x.dtype is dtypes.resource else dx for x, dx in zip(op.inputs, found)]
+        return [
+            raw.Sum(dx, 0) if dx is not None and x.dtype is dtypes.resource else dx for x, dx in zip(op.inputs, found)
+        ]
 
 
 def _needs_loop(problem: str) -> ValueError:
