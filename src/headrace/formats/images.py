@@ -1,0 +1,195 @@
+"""JPEG, PNG, GIF, BMP and WebP. Images are arrays of [frames, height, width, channels]."""
+
+import contextlib
+import importlib
+import io
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import Fault
+
+Array = np.ndarray[Any, Any]
+
+MOST_VALUES = 1 << 29  # TensorFlow's limit too
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, apart from palettes
+_MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+
+def format_of(data: bytes) -> str:
+    """The format's name, as Pillow's plugins spell it."""
+    for name, signature in {"Jpeg": b"\xff\xd8\xff", "Png": _PNG_SIGNATURE, "Gif": b"GIF8", "Bmp": b"BM"}.items():
+        if data.startswith(signature):
+            return name
+    if data[:4] + data[8:12] == b"RIFFWEBP":
+        return "WebP"
+    raise Fault(f"the data is not a JPEG, PNG, GIF, BMP or WebP image; it starts with {data[:12]!r}")
+
+
+@contextlib.contextmanager
+def opened(data: bytes) -> Iterator[Any]:
+    """The image with only its header read. Whatever goes wrong while decoding it becomes a Fault."""
+    name = format_of(data)
+    plugin = importlib.import_module(f"PIL.{name}ImagePlugin")
+    try:
+        yield getattr(plugin, f"{name}ImageFile")(io.BytesIO(data))
+    except (Fault, MemoryError):
+        raise
+    except Exception as error:  # the decoders raise many classes
+        raise Fault(f"the {name.upper()} data of {len(data)} bytes is damaged: {str(error)[:100]}") from None
+
+
+def _check_size(image: Any, channels: int, frames: int = 1) -> None:
+    if frames * image.height * image.width * channels > MOST_VALUES:
+        raise Fault(f"the image is too large: {frames} of {image.height} by {image.width} pixels")
+
+
+def _check_channels(image: Any, channels: int, *allowed: int) -> None:
+    if channels not in allowed:
+        raise Fault(f"a {image.format} image can be read with channels in {allowed}, not {channels}")
+    _check_size(image, channels)
+
+
+def _pixels(image: Any, mode: str) -> Array:
+    return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+
+
+def jpeg_shape(data: bytes) -> tuple[int, int, int]:
+    with opened(data) as image:
+        if image.format != "JPEG":
+            raise Fault(f"the data is a {image.format} image, not a JPEG")
+        return image.height, image.width, min(image.layers, 3)
+
+
+def _jpeg(
+    image: Any,
+    data: bytes,
+    channels: int,
+    ratio: int = 1,
+    fancy_upscaling: bool = True,
+    try_recover_truncated: bool = False,
+    acceptable_fraction: float = 1.0,
+    dct_method: str = "",
+) -> Array:
+    """Pillow cannot pair the fast transform with smooth upsampling, which is TensorFlow's default."""
+    import simplejpeg
+
+    channels = channels or min(image.layers, 3)
+    _check_channels(image, channels, 1, 3)
+    size = {"min_height": -(-image.height // ratio), "min_width": -(-image.width // ratio)} if ratio > 1 else {}
+    space = "CMYK" if image.layers == 4 else "GRAY" if channels == 1 else "RGB"
+    options = {"fastdct": dct_method != "INTEGER_ACCURATE", "fastupsample": not fancy_upscaling, **size}
+    try:
+        pixels = simplejpeg.decode_jpeg(data, space, **options)
+    except ValueError as error:
+        if "Premature end of JPEG file" in str(error) and not (try_recover_truncated and acceptable_fraction < 1):
+            raise
+        pixels = simplejpeg.decode_jpeg(data, space, strict=False, **options)
+    if space == "CMYK":
+        inks = pixels.astype(np.uint16) if "adobe" in image.info else 255 - pixels.astype(np.uint16)
+        pixels = (inks[..., :3] * inks[..., 3:] // 255).astype(np.uint8)
+        return _grey(pixels) if channels == 1 else pixels
+    return pixels
+
+
+def _grey(colour: Array) -> Array:
+    """libpng's fixed-point luma, which it rounds only for 16 bits."""
+    weighted = colour.astype(np.uint32) @ np.array([[9797], [19234], [3737]], np.uint32)
+    return ((weighted + (1 << 14) * (colour.dtype == np.uint16)) >> 15).astype(colour.dtype)
+
+
+def _png_16_bits(data: bytes, channels: int) -> Array:
+    """Pillow keeps one byte of each colour sample, so they are read once for each byte."""
+
+    def read(mode: str, layout: str) -> Array:
+        with opened(data) as image:
+            image.tile = [(*image.tile[0][:3], layout)]
+            return _pixels(image, mode)
+
+    if channels <= 2:
+        return read("I;16", "I;16B") if channels == 1 else read("RGBA", "RGBA").view(">u2").astype(np.uint16)
+    high, low = (read(_MODES[channels], f"{_MODES[channels]};16{order}") for order in "BL")
+    return high.astype(np.uint16) << 8 | low
+
+
+def _png(image: Any, data: bytes, channels: int, wide: bool) -> Array:
+    bits, colour_type = data[24:26]
+    keyed, stored = "transparency" in image.info, _PNG_CHANNELS.get(colour_type)
+    channels = channels or stored or 3 + keyed
+    _check_channels(image, channels, 1, 2, 3, 4)
+    if bits == 16 and stored:
+        pixels = _png_16_bits(data, stored)
+    else:
+        pixels = _pixels(image, _MODES[(stored or 3) + keyed])
+    has_alpha = pixels.shape[2] % 2 == 0
+    if pixels.shape[2] != channels:
+        colour = pixels[..., : pixels.shape[2] - has_alpha]
+        if (channels > 2) != (colour.shape[2] > 1):
+            colour = np.repeat(colour, 3, 2) if channels > 2 else _grey(colour)
+        alpha = pixels[..., -1:] if has_alpha else np.full_like(pixels[..., :1], np.iinfo(pixels.dtype).max)
+        pixels = colour if channels % 2 else np.concatenate([colour, alpha], 2)
+    if wide != (bits == 16):
+        return pixels.astype(np.uint16) * 257 if wide else (pixels >> 8).astype(np.uint8)
+    return pixels
+
+
+def _frames(image: Any, channels: int, first_only: bool) -> Array:
+    count = 1 if first_only else getattr(image, "n_frames", 1)
+    _check_size(image, channels, count)
+    frames = np.empty((count, image.height, image.width, channels), np.uint8)
+    for index, frame in enumerate(frames):
+        image.seek(index)
+        if image.format == "GIF" and image.has_transparency_data:  # what stays transparent is black
+            pixels = _pixels(image, "RGBA")
+            frame[...] = pixels[..., :3] * (pixels[..., 3:] > 0)
+        else:
+            frame[...] = _pixels(image, _MODES[channels])
+    return frames
+
+
+def decode(data: bytes, channels: int, *, wide: bool = False, first_only: bool = False, **jpeg: Any) -> Array:
+    """0 channels are those of the file. With `wide`, a PNG gives uint16; all else gives uint8."""
+    with opened(data) as image:
+        if image.format == "JPEG":
+            return _jpeg(image, data, channels, **jpeg)[None]
+        if image.format == "PNG":
+            return _png(image, data, channels, wide)[None]
+        if image.format == "BMP":
+            bits = int.from_bytes(data[28:30], "little")
+            if bits == 32 and image.mode == "RGB":  # the fourth byte counts as alpha
+                image._mode, image.tile = "RGBA", [(*image.tile[0][:3], ("BGRA", *image.tile[0][3][1:]))]
+            channels, allowed = channels or (1 if image.mode in "1L" else 3 + (bits == 32)), (1, 3, 4)
+        elif image.format == "GIF":
+            channels, allowed = channels or 3, (3,)  # type: ignore[assignment]
+        else:
+            channels, allowed = channels or (4 if image.is_animated else len(image.mode)), (3, 4)  # type: ignore[assignment]
+        _check_channels(image, channels, *allowed)
+        return _frames(image, channels, first_only)
+
+
+def encode_jpeg(pixels: Array, unit: str = "in", density: tuple[int, int] = (300, 300), **options: Any) -> bytes:
+    from PIL import Image
+
+    file = io.BytesIO()
+    try:
+        Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]).save(file, "JPEG", dpi=density, **options)
+    except (OSError, ValueError) as error:
+        raise Fault(f"an image of shape {pixels.shape} cannot be saved as this JPEG: {error}") from None
+    data = file.getvalue()
+    return data if unit == "in" else data[:13] + b"\2" + data[14:]
+
+
+def encode_png(pixels: Array, level: int) -> bytes:
+    """Written here, since Pillow has no 16-bit colour. Each row is stored as its difference from the last."""
+    height, width, channels = pixels.shape
+    rows = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder(">")).view(np.uint8).reshape(height, -1)
+    filtered = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)
+    header = struct.pack(">IIBBxxx", width, height, 8 * pixels.itemsize, list(_PNG_CHANNELS)[channels - 1])
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(filtered.tobytes(), level), b"IEND"
+    return _PNG_SIGNATURE + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
