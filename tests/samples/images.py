@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from samples import HOST_OPS, Bad, BadOnlyHere, Departs, Rough, ints, samples
+from samples import HOST_OPS, Bad, Departs, Rough, ints, samples
 
 CENTRINGS = {}, {"align_corners": True}, {"half_pixel_centers": True}
 KERNELS = "lanczos1 lanczos3 lanczos5 gaussian box triangle keyscubic mitchellcubic".split()
@@ -48,7 +48,9 @@ def resize_transposed(draw):
 @samples("ScaleAndTranslate", "ScaleAndTranslateGrad")
 def scale_and_translate(draw):
     x = draw(1, 9, 5, 2)
-    common = dict(grads=draw(1, 4, 8, 2), original_image=x) if "Grad" in draw.op_name else dict(images=x, size=ints(4, 8))
+    common = (
+        dict(grads=draw(1, 4, 8, 2), original_image=x) if "Grad" in draw.op_name else dict(images=x, size=ints(4, 8))
+    )
     common |= dict(scale=floats(0.4, 1.7), translation=floats(0.3, -1))
     for number, kernel in enumerate(KERNELS if is_main(draw) else KERNELS[:1]):
         yield Rough(kernel_type=kernel, antialias=number % 3 != 1, **common)
@@ -157,7 +159,9 @@ def combined_suppression(draw):
     common = dict(scores=noise(draw, 2, 20, 3), max_output_size_per_class=np.int32(4))
     common |= dict(iou_threshold=np.float32(0.3), score_threshold=np.float32(0.6))
     yield dict(boxes=boxes_in(draw, 2, 20, 1), max_total_size=np.int32(7), **common)
-    yield dict(boxes=boxes_in(draw, 2, 20, 3), max_total_size=np.int32(30), pad_per_class=True, clip_boxes=False, **common)
+    yield dict(
+        boxes=boxes_in(draw, 2, 20, 3), max_total_size=np.int32(30), pad_per_class=True, clip_boxes=False, **common
+    )
     yield Bad(boxes=boxes_in(draw, 2, 20, 2), max_total_size=np.int32(7), **common)
 
 
@@ -201,7 +205,13 @@ def animation(draw, kind, **options):
 @samples("DecodeJpeg")
 def decode_jpeg(draw):
     data = saved(picture(draw), "JPEG")
-    for options in {}, dict(channels=1), dict(ratio=4), dict(fancy_upscaling=False), dict(dct_method="INTEGER_ACCURATE"):
+    for options in (
+        {},
+        dict(channels=1),
+        dict(ratio=4),
+        dict(fancy_upscaling=False),
+        dict(dct_method="INTEGER_ACCURATE"),
+    ):
         yield dict(contents=data, **options)
     for mode in "L", "CMYK":
         yield dict(contents=saved(picture(draw, mode), "JPEG", progressive=True), channels=3)

@@ -187,7 +187,8 @@ def _combined(
 ) -> Any:
     _check_threshold(threshold)
     results = [
-        np.zeros(shape, np.float32) for shape in _combined_shape(boxes, scores, each, total, pad_per_class=pad_per_class)
+        np.zeros(shape, np.float32)
+        for shape in _combined_shape(boxes, scores, each, total, pad_per_class=pad_per_class)
     ]
     for image in range(len(scores) if scores.size else 0):
         overlaps = [_intersection_over_union(column) for column in boxes[image].swapaxes(0, 1)]
@@ -199,7 +200,9 @@ def _combined(
         best = np.argsort(-scores[image, rows, labels], kind="stable")[: results[1].shape[1]]
         rows, labels = rows[best], labels[best]
         found = boxes[image, rows, labels % len(overlaps)]
-        for result, part in zip(results, (found.clip(0, 1) if clip_boxes else found, scores[image, rows, labels], labels)):
+        for result, part in zip(
+            results, (found.clip(0, 1) if clip_boxes else found, scores[image, rows, labels], labels)
+        ):
             result[image, : len(best)] = part
         results[3][image] = len(best)
     return results
@@ -333,8 +336,9 @@ def _sample(size: X, boxes: X, coverage: X, stream: X, **attrs: Any) -> Any:
 @op(
     "StatelessSampleDistortedBoundingBox",
     f"{_OBJECTS}, seed: Tseed -> {_CROP}",
-    lambda size, boxes, coverage, seed, **attrs: need_shape(seed, (2,), "seed")
-    and _sample_shape(size, boxes, coverage, **attrs),
+    lambda size, boxes, coverage, seed, **attrs: (
+        need_shape(seed, (2,), "seed") and _sample_shape(size, boxes, coverage, **attrs)
+    ),
     T=INTEGERS,
     Tseed=INDICES,
     attrs=_SAMPLING,

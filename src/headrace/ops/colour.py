@@ -105,7 +105,9 @@ def _contrast_gradient(node: Any, dy: X) -> Any:
     return raw.AdjustContrastv2(dy, factor), of_factor
 
 
-@op("AdjustContrastv2", "images: T, contrast_factor: float32 -> output: T", _image_shape, _contrast_gradient, **_OPTIONS)
+@op(
+    "AdjustContrastv2", "images: T, contrast_factor: float32 -> output: T", _image_shape, _contrast_gradient, **_OPTIONS
+)
 def _adjust_contrast(x: X, factor: X) -> X:
     mean = a.reduce(x, "add", [x.ndim - 3, x.ndim - 2], keepdims=True) / a.constant(x.shape[-3] * x.shape[-2], x.dtype)
     return (x - mean) * a.cast(factor, x.dtype) + mean

@@ -321,7 +321,9 @@ def _patches_gradient(name: str, node: Any, dy: X) -> Any:
     numbers = raw.Reshape(raw.Range(1, count + 1, 1), raw.ConcatV2([shape[:-1], [1]], 0))
     origins = getattr(raw, name)(numbers, **{key: value for key, value in node.attrs.items() if key != "T"}) - 1
     origins = raw.Reshape(origins, [-1])
-    return (raw.Reshape(raw.UnsortedSegmentSum(raw.Reshape(dy, [raw.Size(origins), shape[-1]]), origins, count), shape),)
+    return (
+        raw.Reshape(raw.UnsortedSegmentSum(raw.Reshape(dy, [raw.Size(origins), shape[-1]]), origins, count), shape),
+    )
 
 
 for _name, _input, _spatial, _attrs in [

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from headrace.api import creation, functional, random
+from headrace.api import functional, random
 from headrace.api.image.geometry import sizes
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor

@@ -143,7 +143,9 @@ def _invalid_argument(message: str) -> Exception:
     return errors.InvalidArgumentError(None, None, message)
 
 
-def crop_to_bounding_box(image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any) -> Any:
+def crop_to_bounding_box(
+    image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
+) -> Any:
     """The part of the image with this top left corner and this size."""
     x, given = as_image(image), (offset_height, offset_width, target_height, target_width)
     box = list(map(_number, given))
@@ -152,7 +154,9 @@ def crop_to_bounding_box(image: Any, offset_height: Any, offset_width: Any, targ
     return _crop(x, *box)
 
 
-def pad_to_bounding_box(image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any) -> Any:
+def pad_to_bounding_box(
+    image: Any, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
+) -> Any:
     """Zeros of the target size, with the image placed at the offsets."""
     x, given = as_image(image), (offset_height, offset_width, target_height, target_width)
     box, extents = list(map(_number, given)), sizes(x)[-3:-1]

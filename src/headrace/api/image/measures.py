@@ -41,7 +41,10 @@ def sobel_edges(image: Any) -> Any:
     """The Sobel filter's responses down and across, along a new last axis."""
     x = shaping.pad(_batch_of_images(image), [[0, 0], [1, 1], [1, 1], [0, 0]], "REFLECT")
     down, across = x[:, 2:] - x[:, :-2], x[:, :, 2:] - x[:, :, :-2]
-    smoothed = down[:, :, :-2] + 2 * down[:, :, 1:-1] + down[:, :, 2:], across[:, :-2] + 2 * across[:, 1:-1] + across[:, 2:]
+    smoothed = (
+        down[:, :, :-2] + 2 * down[:, :, 1:-1] + down[:, :, 2:],
+        across[:, :-2] + 2 * across[:, 1:-1] + across[:, 2:],
+    )
     return shaping.stack(smoothed, -1)
 
 
