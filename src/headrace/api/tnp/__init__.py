@@ -1,0 +1,1 @@
+"""tf.experimental.numpy: NumPy's functions and promotion rules, made of TensorFlow ops."""
