@@ -1,5 +1,6 @@
 """Index expressions: sums of loop counters, quotients, remainders and loaded integers."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,8 @@ class Atom:
 
 
 class Loop(Atom):
+    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
+
     def __init__(self, extent: Any) -> None:
         self.key, self.extent = next(_serial), extent
         self.loops = frozenset({self})
@@ -65,13 +68,17 @@ class Loaded(Atom):
 class Index:
     """`offset + sum(stride * atom)`. Dividing one assumes that it is not negative."""
 
-    __slots__ = ("_key", "loops", "offset", "strides")
-
     def __init__(self, strides: dict[Atom, Any] | None = None, offset: Any = 0) -> None:
-        self.strides = {atom: stride for atom, stride in (strides or {}).items() if not same(stride, 0)}
+        self.strides = {atom: s for atom, s in strides.items() if type(s) is Size or s} if strides else {}
         self.offset = offset
-        self.loops: frozenset[Loop] = frozenset().union(*[atom.loops for atom in self.strides])
-        self._key = (frozenset([(atom, str(stride)) for atom, stride in self.strides.items()]), str(offset))
+
+    @functools.cached_property
+    def loops(self) -> frozenset[Loop]:
+        return frozenset().union(*[atom.loops for atom in self.strides])
+
+    @functools.cached_property
+    def _key(self) -> Any:
+        return frozenset([(atom, str(stride)) for atom, stride in self.strides.items()]), str(self.offset)
 
     @staticmethod
     def of(atom: Atom) -> "Index":
@@ -194,10 +201,13 @@ Bound = tuple[Index, Any]
 
 
 def flatten(position: Sequence[Index], shape: Sequence[Any]) -> Index:
-    flat, stride = ZERO, 1
+    strides: dict[Atom, Any] = {}
+    offset, step = 0, 1
     for index, extent in zip(reversed(position), reversed(shape), strict=True):
-        flat, stride = flat + index * stride, stride * extent
-    return flat.recombined()
+        for atom, stride in index.strides.items():
+            strides[atom] = strides.get(atom, 0) + stride * step
+        offset, step = offset + index.offset * step, step * extent
+    return Index(strides, offset).recombined()
 
 
 def unflatten(flat: Index, shape: Sequence[Any]) -> Position:
@@ -210,6 +220,8 @@ def unflatten(flat: Index, shape: Sequence[Any]) -> Position:
 
 def reshape_position(position: Sequence[Index], shape: Sequence[Any], target: Sequence[Any]) -> Position:
     """The same element's position in `target`, dividing only within runs of dimensions that change."""
+    if len(shape) == len(target) and all(map(same, shape, target)):
+        return tuple(position)
     source = [(index, extent) for index, extent in zip(position, shape, strict=True) if not same(extent, 1)]
     axes = [axis for axis, extent in enumerate(target) if not same(extent, 1)]
     result = [ZERO] * len(target)

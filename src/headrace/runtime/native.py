@@ -22,6 +22,7 @@ from headrace.targets.cpu.driver import DONE, Opcode, SlotKind, driver_text
 from headrace.targets.cpu.emitter import Kernel
 
 _SHARE_CYCLES = 12_000  # less work than this stays on one thread
+_SLIGHT_CYCLES = 300
 _PIECE_CYCLES = 4_000
 _PIECES_PER_THREAD = 16
 _BYTE = np.dtype(np.uint8)
@@ -69,7 +70,9 @@ class NativeProgram:
         self.input_count, self.output_count = len(program.top.params), len(program.top.results)
         kernels = [step.detail for step in self.steps if step.op == "kernel"]
         debug.show("loops", lambda: "\n".join(kernel.summary for kernel in kernels))
-        self.addresses = dict(zip(map(id, kernels), jit().addresses([jit().load(kernel.text) for kernel in kernels])))
+        repeated = {id(step.detail) for step in _in_loops(self.steps)}
+        names = [jit().load(k.text, quickly=id(k) not in repeated and _is_slight(k)) for k in kernels]
+        self.addresses = dict(zip(map(id, kernels), jit().addresses(names)))
         self.lifetimes = memory.lifetimes(self.steps)
         self.heap_numbers = {
             heap: number for number, heap in enumerate(dict.fromkeys(program.kept_heaps + passes.heaps_of(program.top)))
@@ -112,6 +115,15 @@ class NativeProgram:
             )
             lines.append(f"{names[step]}:" if step.op == "label" else f"  {step.op} {operands}  {detail}")
         return "\n".join(lines)
+
+
+def _in_loops(steps: list[Step]) -> list[Step]:
+    numbers = {step: number for number, step in enumerate(steps)}
+    return [inner for step, number in numbers.items() if step.target for inner in steps[numbers[step.target] : number]]
+
+
+def _is_slight(kernel: Kernel) -> bool:
+    return not any(type(x) is Size for x in (kernel.units, *kernel.arguments)) and kernel.units * kernel.unit_cost < _SLIGHT_CYCLES
 
 
 def _holds_sizes(buffer: Buffer) -> bool:

@@ -32,7 +32,7 @@ class Region:
         return (launches.get(key_of(slots)) or self._prepare(slots))(slots)
 
     def _prepare(self, slots: list[Any]) -> Launch:
-        with jit.lock:
+        with jit.compiling():
             launch = next(filter(None, (version.bind(slots) for version in self.versions)), None)
             if launch is None:
                 version = self._compile(slots)
