@@ -1,6 +1,6 @@
 """Times plain TensorFlow programs on headrace and on Google's TensorFlow, and checks that they agree.
 
-    python benchmarks/run.py [NAME_OR_GROUP ...] [--repeats 5] [--held-out] [--warm] [--json FILE]
+    python benchmarks/run.py [NAME_OR_GROUP ...] [--repeats 5] [--held-out] [--warm] [--peers PYTHON] [--json FILE]
 
 Each side of a workload is a process of its own. They take turns, so that drift in the machine's
 speed falls on all alike. A ratio is the faster of the reference's two modes over headrace.
@@ -20,6 +20,8 @@ import numpy as np
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "conformance"))
 import common  # noqa: E402
+
+PEERS = {"inference": ("jax", "onnx", "openvino"), "training": ("jax",)}
 
 
 class Side:
@@ -74,12 +76,17 @@ def measure(workload, args, cache):
     sides = {"headrace": Side(sys.executable, workload["name"], "default", environment)}
     for mode in ("default", "xla") if workload["has_xla"] else ("default",):
         sides[mode] = Side(common.reference_python(), workload["name"], mode, {})
+    for mode in PEERS.get(workload["group"], ()) if args.peers else ():
+        try:
+            sides[mode] = Side(args.peers, workload["name"], mode, {"KERAS_BACKEND": "jax"} if mode == "jax" else {})
+        except RuntimeError as error:
+            print(f"{mode} cannot run {workload['name']}: {str(error).strip().splitlines()[-1][:150]}", file=sys.stderr)
     for _ in range(args.repeats):
         for side in sides.values():
             side.take_turn()
     row = {mode: side.finish() for mode, side in sides.items()}
     ours, default = row["headrace"], row["default"]
-    best = min(row[mode]["steady"] for mode in sides if mode != "headrace")
+    best = min(row[mode]["steady"] for mode in ("default", "xla") if mode in row)
     ratios = {
         "steady": best / ours["steady"],
         "first": default["first"] / ours["first"],
@@ -109,6 +116,9 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--held-out", action="store_true", help="the set that is only measured, never tuned for")
     parser.add_argument("--warm", action="store_true", help="time first calls with a filled kernel cache")
+    parser.add_argument(
+        "--peers", metavar="PYTHON", help="an interpreter with tensorflow, jax, onnxruntime, openvino, tf2onnx"
+    )
     parser.add_argument("--json", type=Path, help="also write every figure to this file")
     args = parser.parse_args()
     listed = json.loads(subprocess.run([sys.executable, HERE / "worker.py"], capture_output=True, check=True).stdout)
@@ -132,7 +142,9 @@ def main():
             round(ours["megabytes"]),
             round(default["megabytes"]),
         ]
-        print(line.format(row["name"], *steady, *others, "" if row["agrees"] else "RESULTS DIFFER"), flush=True)
+        notes = [f"{mode} {duration(row[mode])}" for mode in PEERS["inference"] if mode in row]
+        notes += [] if row["agrees"] else ["RESULTS DIFFER"]
+        print(line.format(row["name"], *steady, *others, ", ".join(notes)), flush=True)
     groups = {row["group"]: [other for other in rows if other["group"] == row["group"]] for row in rows}
     print("\nGeometric means of the ratios")
     for name, members in (groups | {"all workloads": rows}).items():

@@ -10,6 +10,7 @@ import sys
 import time
 
 import numpy as np
+import peers
 import tensorflow as tf
 from workloads import WORKLOADS
 
@@ -30,7 +31,11 @@ def main():
             )
         )
     answers, sys.stdout = sys.stdout, sys.stderr
-    call, inputs = WORKLOADS[sys.argv[1]]["build"](jit=sys.argv[2] == "xla")
+    workload, mode = WORKLOADS[sys.argv[1]], sys.argv[2]
+    if mode in ("default", "xla"):
+        call, inputs = workload["build"](jit=mode == "xla")
+    else:
+        call, inputs = peers.BUILDERS[workload["group"]][mode](*workload["build"].args)
     stream = itertools.cycle(inputs) if isinstance(inputs, list) else inputs
     arguments, began = next(stream), time.perf_counter()
     result = call(*arguments)

@@ -66,7 +66,12 @@ def _convert(op_def: OpDef, arg: Arg, value: Any, attrs: dict[str, Any]) -> Tens
     if not isinstance(value, Tensor):
         allowed = op_def.types.get(arg.type_attr)
         no_indices = type(value) in (list, tuple) and not value and allowed and dtypes.float32 not in allowed
+        is_literal = type(value) in (float, complex, str, list, tuple)
         value = convert_to_tensor(value, None, wanted or (dtypes.int32 if no_indices else None))
+        if is_literal and wanted not in (None, value.dtype):
+            raise Fault(
+                f"{arg.name} holds {value.dtype.name} values, not {wanted.name}", running=TypeError, tracing=TypeError
+            )
     if wanted is None:
         attrs[arg.type_attr] = value.dtype
     elif value.dtype is not wanted:

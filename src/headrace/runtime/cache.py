@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import secrets
 import tempfile
 from pathlib import Path
 
@@ -24,7 +25,9 @@ class KernelCache:
 
     def __init__(self, folder: Path, limit: int = LIMIT_BYTES) -> None:
         self.folder, self.limit = folder / "kernels", limit
-        self._room = 0  # bytes that may be written before the next look at the folder's size
+        # Bytes that may be written before the next look at the folder's size. It starts at a random
+        # point of that cycle, so that many short processes look as often as one long one.
+        self._room = secrets.randbelow(limit // 8)
         self.usable = False
         with contextlib.suppress(OSError):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)

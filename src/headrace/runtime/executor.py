@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from headrace.core.errors import Fault, ResourceExhaustedError, Site, user_site
 from headrace.core.graph import Subgraph, subgraphs
 from headrace.core.registry import OpDef
+from headrace.core.settings import settings
 from headrace.core.tensor import EagerTensor
 from headrace.runtime import debug, profiling
 from headrace.runtime.bodies import run_on_host
@@ -124,5 +125,7 @@ def executor_for(function: Subgraph) -> Executor:
             executor.steady = executor.fixed - {slots[id(x)] for x in _maybe_written(function)}
         if _same_bits_on_numpy(function):
             executor.cold_calls = math.ceil(_COLD_CALLS / max(1, len(code) / 4))
+        if settings.optimizer["disable_meta_optimizer"]:
+            executor.cold_calls = -1  # which never counts down to zero
         executor = function.cache.setdefault(Executor, executor)
     return executor

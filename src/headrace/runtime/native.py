@@ -123,7 +123,10 @@ def _in_loops(steps: list[Step]) -> list[Step]:
 
 
 def _is_slight(kernel: Kernel) -> bool:
-    return not any(type(x) is Size for x in (kernel.units, *kernel.arguments)) and kernel.units * kernel.unit_cost < _SLIGHT_CYCLES
+    return (
+        not any(type(x) is Size for x in (kernel.units, *kernel.arguments))
+        and kernel.units * kernel.unit_cost < _SLIGHT_CYCLES
+    )
 
 
 def _holds_sizes(buffer: Buffer) -> bool:

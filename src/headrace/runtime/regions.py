@@ -65,7 +65,7 @@ class Region:
                 parts.append(f"slots[{slot}].shape")
             elif what == "state" and not (slot in self.executor.fixed and is_known(slots[slot].declared)):
                 parts.append(f"slots[{slot}].array.shape")
-            elif what != "state" and not (what == "alias" and slot in self.executor.fixed):
+            elif what != "state":
                 parts.append(f"observed(slots, {slot}, {what!r})")
         return eval(f"lambda slots: ({''.join(part + ', ' for part in parts)})", {"observed": observed})
 

@@ -48,13 +48,20 @@ class Specialiser:
 
     `observe(slot, what)` gives the "shape" or "value" of an array, the "state" shape of a variable or
     the "list" shape of a list, as ints and sizes, and notes that the program depends on it.
-    The slots in `constants` are compiled in by value. Those in `steady` hold variables that seldom change.
+    The slots in `constants` are compiled in by value. Those in `fixed` always hold the same variable,
+    and those in `steady` one that seldom changes.
     """
 
     def __init__(
-        self, program: Program, observe: Callable[[int, str], tuple[Any, ...]], constants: set[int], steady: set[int]
+        self,
+        program: Program,
+        observe: Callable[[int, str], Any],
+        constants: set[int],
+        fixed: set[int],
+        steady: set[int],
     ) -> None:
-        self.program, self._observe, self._constants, self._steady = program, observe, constants, steady
+        self.program, self._observe = program, observe
+        self._constants, self._fixed, self._steady = constants, fixed, steady
         self.params: dict[Value, tuple[int, str]] = {}  # where each comes from: a slot, and what of it
         self.variables: dict[int, TracedVariable] = {}
         self._imported: dict[int, Any] = {}
@@ -91,7 +98,8 @@ class Specialiser:
             shape = tuple([int(extent) for extent in self._observe(slot, "shape")])
             return self.program.constant(np.array(self._observe(slot, "value"), object).reshape(shape), value.dtype)
         if type(value) is VariableStorage and value.array is not None:
-            self._observe(slot, "alias")
+            if slot not in self._fixed:
+                self._observe(slot, "alias")
             if id(value) not in self.variables:
                 initial = self._param(slot, "state", value.array.dtype)
                 self.variables[id(value)] = TracedVariable(slot, value.contents(), initial)

@@ -101,7 +101,7 @@ class Version:
             sizes = [symbols[value] if varies else value for value, varies in zip(values, varying)]
             return self.facts.setdefault((slot, what), tuple(sizes))
 
-        specialiser = Specialiser(program, observe, region.constants, executor.steady)
+        specialiser = Specialiser(program, observe, region.constants, executor.fixed, executor.steady)
         with program.building():
             made = self._specialise(specialiser, region.start, slots)
             writer = _LaunchWriter(program, specialiser)
@@ -236,7 +236,10 @@ class _LaunchWriter:
         reads += [f"r{number} = new{number}()" for number in fresh]
         objects = [f"slots[{self._params[p][0]}].exclusive()" if p in overwritten else f"p{id(p)}" for p in top.params]
         objects += ["None" if n in self.program.overwrites else f"r{n}" for n in range(len(top.results))]
-        call = [f"heaps = run(({', '.join(objects)},))" if has_steps else "heaps = None", *self._resized]
+        call = [
+            f"heaps = run(({''.join(f'{text}, ' for text in objects)}))" if has_steps else "heaps = None",
+            *self._resized,
+        ]
         return reads + (self._locked(call) if self._written else call)
 
     def _locked(self, lines: Sequence[str]) -> list[str]:

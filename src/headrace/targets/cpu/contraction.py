@@ -106,6 +106,8 @@ class _Contraction:
         # Threads keep to their own rows from kernel to kernel, unless that has each read a large operand whole.
         if hint(self.column.extent) > hint(self.row.extent) and not self._fits_cache(self.right):
             units = [*self.batch, across, down]
+        elif 4 * hint(self.right.size) < hint(self.left.size) and hint(down.extent) >= 4:
+            units = [down, *self.batch, across]
         stretches = Partition.of(self.summed, _STRETCH_BYTES / (tile.columns * self.dtype.itemsize))
         block = code.at_entry(f"alloca {self.element}, i64 {block_rows * self.pitch}, align 64")
         with code.loop("%begin", "%end") as unit:
