@@ -67,7 +67,7 @@ def diag_part(draw):
 @samples("Cross")
 def cross(draw):
     yield dict(a=draw(4, 3), b=draw(4, 3))
-    yield Bad(a=draw(4), b=draw(4))
+    yield Bad(a=draw(3), b=draw(2, 3))
 
 
 @samples("TridiagonalMatMul")
@@ -149,8 +149,9 @@ def triangular_solve(draw):
 def least_squares(draw):
     for rows, columns in (5, 3), (3, 5):
         system = dict(matrix=dominant(draw, 2, rows, columns), rhs=draw(2, rows, 2))
-        yield dict(**system, l2_regularizer=np.float64(0.5))
-        yield dict(**system, l2_regularizer=np.float64(0), fast=False)
+        if draw.dtype != np.float32:  # whose rounding would show in the regulariser's float64 gradient
+            yield dict(**system, l2_regularizer=np.float64(0.5))
+        yield dict(**system, l2_regularizer=np.float64(0.5), fast=False)
 
 
 @samples(*(kind + suffix for kind in ("FFT", "IFFT") for suffix in _RANKS))

@@ -157,7 +157,7 @@ def _svd_gradient(node: Any, ds: X, du: X, dv: X) -> Any:
 
 
 @op("Svd", "input: T -> s: T, u: T, v: T", _svd_shape, _svd_gradient, **LAPACK)
-def _svd(x: X, *, compute_uv: bool = True, full_matrices: bool = False) -> Any:
+def _svd(x: X, *, compute_uv: Any = True, full_matrices: bool = False) -> Any:
     finite = lapack.all_finite(x)
     with failing_as("the decomposition did not converge"):
         found: Any = np.linalg.svd(np.where(finite, x, 0), full_matrices, compute_uv)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from headrace.compiler import arrays as a
 from headrace.core import dtypes, shapes
-from headrace.core.errors import Fault
+from headrace.core.errors import FailedPreconditionError, Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
 from headrace.ops.declare import X, conj, dimensions, integer, need_rank, need_shape, op, zeros_like
@@ -79,8 +79,9 @@ def _part_shape(x: X, k: Any = 0, padding: X = None, *, align: str = "LEFT_LEFT"
     return None if _is_unknown(k) else _band(k, align).packed_shape(x.shape)
 
 
-def _align_of(node: Any) -> str:
-    return node.attrs.get("align", "LEFT_LEFT")
+def _band_of(node: Any, position: int) -> tuple[X, str]:
+    """The op's k, which is its input at `position` unless it is of the first version, and its alignment."""
+    return node.inputs[position] if position < len(node.inputs) else 0, node.attrs.get("align", "LEFT_LEFT")
 
 
 def _total(x: X) -> X:
@@ -88,8 +89,8 @@ def _total(x: X) -> X:
 
 
 def _part_gradient(node: Any, dy: X) -> Any:
-    x, k, *_ = *node.inputs, 0
-    dx = raw.MatrixDiagV3(dy, k, extent(x, -2), extent(x, -1), zero_of(dy), align=_align_of(node))
+    x, (k, align) = node.inputs[0], _band_of(node, 1)
+    dx = raw.MatrixDiagV3(dy, k, extent(x, -2), extent(x, -1), zero_of(dy), align=align)
     return dx, None, lambda: _total(dy) - _total(dx)
 
 
@@ -136,8 +137,8 @@ def _diag_shape(
 
 
 def _diag_gradient(node: Any, dy: X) -> Any:
-    _, k, *_ = *node.inputs, 0
-    dx = raw.MatrixDiagPartV3(dy, k, zero_of(dy), align=_align_of(node))
+    k, align = _band_of(node, 1)
+    dx = raw.MatrixDiagPartV3(dy, k, zero_of(dy), align=align)
     return dx, None, None, None, lambda: _total(dy) - _total(dx)
 
 
@@ -156,7 +157,7 @@ def _set_shape(x: X, packed: X, k: Any = 0, *, align: str = "LEFT_LEFT") -> Shap
 
 
 def _set_gradient(node: Any, dy: X) -> Any:
-    (_, packed, k, *_), align = (*node.inputs, 0), _align_of(node)
+    packed, (k, align) = node.inputs[1], _band_of(node, 2)
     return (
         lambda: raw.MatrixSetDiagV3(dy, zeros_like(packed), k, align=align),
         lambda: raw.MatrixDiagPartV3(dy, k, zero_of(dy), align=align),
@@ -224,7 +225,9 @@ def _tensor_part(x: X) -> X:
 
 def _cross_shape(x: X, y: X) -> Shape:
     need_rank(x, 1, "a", or_more=True)
-    return need_shape(y, need_shape(x, (*x.shape[:-1], 3), "a"), "b")
+    if shapes.differ(x.shape[-1], 3):
+        raise Fault(f"the vectors must have 3 elements, but the shape is {x.shape}", running=FailedPreconditionError)
+    return need_shape(y, (*x.shape[:-1], 3), "b")
 
 
 def _cross_gradient(node: Any, dz: X) -> Any:

@@ -141,7 +141,7 @@ def _least_squares_gradient(node: Any, dx: X) -> Any:
         return product(weights, dx - product(matrix, d_rhs, True), False, True), overlap(weights, d_rhs)
 
     def overlap(p: X, q: X) -> X:
-        return as_type(raw.Sum(raw.Reshape(conj(p) * q, [-1]), 0), dtypes.float64)
+        return raw.Sum(raw.Reshape(as_type(conj(p) * q, dtypes.float64), [-1]), 0)
 
     tall = extent(matrix, -2) >= extent(matrix, -1)
     if type(tall) is bool:

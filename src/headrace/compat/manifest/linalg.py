@@ -7,9 +7,19 @@ NAMES = {
             matrix_rank pinv qr slogdet sqrtm svd""",
         "api.linalg": """adjoint band_part cross diag diag_part einsum l2_normalize matmul matrix_transpose matvec norm
             normalize set_diag tensor_diag tensor_diag_part tensordot trace""",
+        "api.linear_operators.base": "LinearOperator",
+        "api.linear_operators.blocks": "LinearOperatorBlockDiag LinearOperatorBlockLowerTriangular",
+        "api.linear_operators.circulant": """LinearOperatorCirculant LinearOperatorCirculant2D LinearOperatorCirculant3D
+            LinearOperatorToeplitz""",
+        "api.linear_operators.derived": """LinearOperatorAdjoint LinearOperatorComposition LinearOperatorInversion
+            LinearOperatorKronecker LinearOperatorLowRankUpdate""",
+        "api.linear_operators.simple": """LinearOperatorDiag LinearOperatorFullMatrix LinearOperatorHouseholder
+            LinearOperatorIdentity LinearOperatorLowerTriangular LinearOperatorPermutation LinearOperatorScaledIdentity
+            LinearOperatorTridiag LinearOperatorZeros""",
         "api.solvers": """banded_triangular_solve cholesky_solve inv lstsq lu_matrix_inverse lu_reconstruct lu_solve
             solve triangular_solve tridiagonal_matmul tridiagonal_solve""",
     },
+    "linalg.experimental": {"api.linear_operators.iterative": "conjugate_gradient"},
     "math": {"api.linalg": "l2_normalize"},
     "nn": {"api.linalg": "l2_normalize"},
     "signal": {
