@@ -25,11 +25,11 @@ PEERS = {"inference": ("jax", "onnx", "openvino"), "training": ("jax",)}
 
 
 class Side:
-    """A worker process that has built a workload and made its first call."""
+    """A worker process that answers in lines of JSON."""
 
-    def __init__(self, python, name, mode, environment):
-        command = [*common.offline(), python, HERE / "worker.py", name, mode]
-        quiet = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    def __init__(self, python, arguments, **environment):
+        command = [*common.offline(), python, *arguments]
+        quiet = {"TF_CPP_MIN_LOG_LEVEL": "3"}
         self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self.process = subprocess.Popen(
             command,
@@ -49,9 +49,12 @@ class Side:
             raise RuntimeError(self.log.read()[-2000:])
         return json.loads(line)
 
+    def ask(self, question):
+        print(json.dumps(question), file=self.process.stdin, flush=True)
+        return self._answer()
+
     def take_turn(self):
-        print(file=self.process.stdin, flush=True)
-        self.last = self._answer()
+        self.last = self.ask("a turn")
         self.times.append(self.last["seconds"])
 
     def finish(self):
@@ -70,15 +73,20 @@ def agrees(got, want):
 
 
 def measure(workload, args, cache):
-    environment = {"HEADRACE_CACHE_DIR": cache}
+    def start(python, mode):
+        backend = "jax" if mode == "jax" else "tensorflow"
+        return Side(
+            python, [HERE / "worker.py", workload["name"], mode], HEADRACE_CACHE_DIR=cache, KERAS_BACKEND=backend
+        )
+
     if args.warm:
-        Side(sys.executable, workload["name"], "default", environment).process.communicate()
-    sides = {"headrace": Side(sys.executable, workload["name"], "default", environment)}
+        start(sys.executable, "default").process.communicate()
+    sides = {"headrace": start(sys.executable, "default")}
     for mode in ("default", "xla") if workload["has_xla"] else ("default",):
-        sides[mode] = Side(common.reference_python(), workload["name"], mode, {})
+        sides[mode] = start(common.reference_python(), mode)
     for mode in PEERS.get(workload["group"], ()) if args.peers else ():
         try:
-            sides[mode] = Side(args.peers, workload["name"], mode, {"KERAS_BACKEND": "jax"} if mode == "jax" else {})
+            sides[mode] = start(args.peers, mode)
         except RuntimeError as error:
             print(f"{mode} cannot run {workload['name']}: {str(error).strip().splitlines()[-1][:150]}", file=sys.stderr)
     for _ in range(args.repeats):
