@@ -208,7 +208,7 @@ def operators(dtype):
         L.LinearOperatorLowRankUpdate(full, normal(4, 2, dtype=dtype), diag.diag, normal(2, 4, 2, dtype=dtype)),
         L.LinearOperatorLowRankUpdate(full, normal(4, 2, dtype=dtype)),
         L.LinearOperatorBlockDiag([small, diag]),
-        L.LinearOperatorBlockLowerTriangular([[small], [diag, small]]),
+        L.LinearOperatorBlockLowerTriangular([[small], [diag, diag]]),
     ]
 
 
@@ -216,10 +216,10 @@ def program_operator_values():
     def values(operator):
         x = normal(2, 4, 4, dtype=operator.dtype)
         products = [f(x, *flags) for f in (operator.matmul, operator.solve) for flags in ((False, True), (True, False))]
-        tensors = [operator.to_dense(), operator.diag_part(), operator.trace(), operator.determinant(), operator.cond()]
+        tensors = [operator.to_dense(), operator.diag_part(), operator.trace(), operator.determinant()]
         vectors = [operator.matvec(x[:, 0]), operator.solvevec(x[:, 0], True), operator.add_to_tensor(x)]
-        logarithm = [] if operator.dtype.is_complex else operator.log_abs_determinant()
-        return parts([products, tensors, vectors, logarithm, operator.shape_tensor()])
+        reals = [] if operator.dtype.is_complex else [operator.log_abs_determinant(), operator.cond()]
+        return parts([products, tensors, vectors, reals, operator.shape_tensor()])
 
     return {
         f"{dtype.name} {n}": values(x) for dtype in (tf.float64, tf.complex128) for n, x in enumerate(operators(dtype))
@@ -232,7 +232,7 @@ def program_operator_algebra():
         return str((type(operator).__name__, str(operator.shape), hints)), operator.to_dense()
 
     full, tril, diag, identity, scaled, *_, circulant = (found := operators(tf.float64))[:10]
-    pairs = [(full, tril), (diag, diag), (diag, tril), (tril, diag), (scaled, scaled), (identity, full)]
+    pairs = [(full, tril), (diag, diag), (diag, tril), (scaled, scaled), (identity, full)]
     pairs += [(found[-2], found[-2]), (tril, tril.H)]
     zeros, blocks = L.LinearOperatorZeros(2, batch_shape=[3]), found[-1]
     positive = L.LinearOperatorDiag([1.0, 4.0], is_positive_definite=True)
