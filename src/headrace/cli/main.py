@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 
+from headrace.cli import profile
 from headrace.compat.namespace import ALIAS_FOLDER
 
 
@@ -39,6 +40,12 @@ def _info() -> None:
         print(f"{name:16}{value}")
 
 
+def _inspect(options: argparse.Namespace) -> None:
+    from headrace.cli.inspection import inspect
+
+    inspect(options.path)
+
+
 def main() -> None:
     if sys.argv[1:2] == ["run"] and sys.argv[2:] not in ([], ["-h"], ["--help"]):
         _run(sys.argv[2:])
@@ -49,7 +56,13 @@ def main() -> None:
         "run", help="run a program with headrace as its tensorflow", usage="headrace run (SCRIPT | -m MODULE) [ARG ...]"
     )
     run.add_argument("program", nargs="+", help="what you would pass to python")
-    commands.add_parser("info", help="show versions, devices, vector width, threads and the kernel cache").set_defaults(
-        action=_info
-    )
-    parser.parse_args().action()
+    info = commands.add_parser("info", help="show versions, devices, vector width, threads and the kernel cache")
+    info.set_defaults(action=lambda _: _info())
+    inspect = commands.add_parser("inspect", help="show a saved file's signatures, variables and ops")
+    inspect.add_argument("path", help="a SavedModel, a checkpoint or its folder, a GraphDef or a MetaGraphDef")
+    inspect.set_defaults(action=_inspect)
+    timing = commands.add_parser("profile", help="run a script and show the time that each kernel takes")
+    profile.add_arguments(timing)
+    timing.set_defaults(action=profile.profile)
+    options = parser.parse_args()
+    options.action(options)

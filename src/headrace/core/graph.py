@@ -131,6 +131,11 @@ class Graph:
         with context.overridden(graph=self, tapes=(), name_scope=""):
             yield self
 
+    def as_graph_def(self, from_version: int | None = None, add_shapes: bool = False) -> Any:
+        from headrace.formats.graphs import graph_def_of
+
+        return graph_def_of(self, add_shapes)
+
     def get_operations(self) -> list[Operation]:
         return list(self.operations)
 

@@ -79,10 +79,13 @@ class _DictWrapper(dict[Any, Any], Trackable):
     __setitem__, update, setdefault = map(_announcing, (dict.__setitem__, dict.update, dict.setdefault))
 
 
+_WRAPPERS: dict[type, type] = {list: ListWrapper, dict: _DictWrapper}
+
+
 def watch_container(owner: Trackable, name: str) -> None:
     """Replaces a plain list or dict attribute with one that announces changes, if nothing else holds it."""
     attributes, tracked = vars(owner), vars(owner).get("_self_dependencies", {})
-    wrapper = {list: ListWrapper, dict: _DictWrapper}.get(type(attributes.get(name)))
+    wrapper = _WRAPPERS.get(type(attributes.get(name)))
     if wrapper and tracked.get(name) is attributes[name] and sys.getrefcount(attributes[name]) <= 3:
         attributes[name] = tracked[name] = wrapper(attributes[name])
 

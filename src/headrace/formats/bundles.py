@@ -1,0 +1,280 @@
+"""Tensor bundles, the files of a checkpoint: PREFIX.index describes the tensors in PREFIX.data-*."""
+
+import contextlib
+import io
+import math
+import os
+import re
+import struct
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any
+
+import google_crc32c
+import numpy as np
+
+from headrace.core import dtypes, errors
+from headrace.core.dtypes import DType
+from headrace.core.storage import aligned_empty
+from headrace.formats import files, schemas, sorted_tables
+from headrace.formats.tensors import dtype_from_enum, shape_from_proto, shape_to_proto
+
+Array = np.ndarray[Any, Any]
+Extents = Sequence[tuple[int, int]]  # for each axis a start and a length, which is -1 for the whole axis
+_CHUNK = 1 << 20  # checksummed while it is still in cache
+
+
+def masked(crc: int) -> int:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+
+
+def data_path(prefix: str, shard: int, count: int) -> str:
+    return f"{prefix}.data-{shard:05}-of-{count:05}"
+
+
+def data_paths(prefix: str) -> list[str]:
+    """The data files that exist for a prefix, in which no character is a wildcard."""
+    folder, name = os.path.split(prefix)
+    pattern = re.compile(re.escape(name) + r"\.data-\d{5}-of-\d{5}")
+    names = files.listdir(folder or ".") if files.isdir(folder or ".") else []
+    return [prefix + found[len(name) :] for found in names if pattern.fullmatch(found)]
+
+
+def damaged(path: str, problem: Any) -> Exception:
+    return errors.DataLossError(None, None, f"{path} is damaged: {problem}")
+
+
+@contextlib.contextmanager
+def parsing(path: str) -> Iterator[None]:
+    """Reports whatever goes wrong with the contents of a file as a DataLossError."""
+    from google.protobuf import message, text_format
+
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, message.DecodeError, text_format.ParseError) as error:
+        raise damaged(path, str(error)[:200]) from None
+
+
+def parse_slice(text: str) -> tuple[tuple[int, ...], Extents]:
+    """The whole shape and the extents in a specification such as "4 3 0,2:-"."""
+    *sizes, axes = text.split()
+    pairs = [("0", "-1") if axis == "-" else axis.split(",") for axis in axes.split(":")]
+    shape, extents = tuple(map(int, sizes)), [(int(start), int(length)) for start, length in pairs]
+    _region(extents, shape)
+    return shape, extents
+
+
+def _region(extents: Extents, shape: Sequence[int]) -> tuple[slice, ...]:
+    spans = [(0, size) if n < 0 else (start, start + n) for (start, n), size in zip(extents, shape, strict=True)]
+    if any(start < 0 or stop > size for (start, stop), size in zip(spans, shape)):
+        raise ValueError(f"the slice {extents} lies outside the shape {shape}")
+    return tuple(slice(*span) for span in spans)
+
+
+def _ordered_integer(number: int) -> bytes:
+    """A signed number whose bytes sort as it does: as many leading ones as it has bytes."""
+    size = (~number if number < 0 else number).bit_length() // 7 + 1
+    return ((number % 256**size) ^ ((2**size - 1) << 7 * size)).to_bytes(size)
+
+
+def _slice_key(name: bytes, extents: Extents) -> bytes:
+    numbers = b"".join(_ordered_integer(number) for extent in extents for number in extent)
+    return b"\0" + name + b"\0\1" + (bytes([1, len(extents)]) if extents else b"\0") + numbers
+
+
+def _chunks(array: Array) -> list[Array]:
+    flat = array.reshape(-1).view(np.uint8)
+    return [flat[start : start + _CHUNK] for start in range(0, len(flat), _CHUNK)]
+
+
+def _string_checksums(lengths: Sequence[int], text: bytes) -> tuple[bytes, int]:
+    """The checksum that follows a string tensor's lengths, and that of the whole tensor."""
+    crc = google_crc32c.value(np.array(lengths, "<u4").tobytes())
+    inner = struct.pack("<I", masked(crc))
+    return inner, google_crc32c.extend(google_crc32c.extend(crc, inner), text)
+
+
+def _write_array(file: IO[bytes], array: Array) -> int:
+    if array.dtype.hasobject:
+        lengths, text = list(map(len, array.flat)), b"".join(array.flat)
+        inner, crc = _string_checksums(lengths, text)
+        file.write(b"".join(map(sorted_tables.varint, lengths)) + inner + text)
+        return crc
+    crc = 0
+    for chunk in _chunks(array):
+        crc = google_crc32c.extend(crc, chunk)
+        file.write(chunk.data)
+    return crc
+
+
+def _write_data(file: IO[bytes], tensors: Iterable[tuple[str, str, Array]]) -> dict[bytes, Any]:
+    entries: dict[bytes, Any] = {}
+    for name, part, array in tensors:
+        key, offset, dtype = name.encode(), file.tell(), dtypes.as_dtype(array.dtype).as_datatype_enum
+        shape, extents = parse_slice(part) if part else (array.shape, [])
+        if part and array.shape != tuple(span.stop - span.start for span in _region(extents, shape)):
+            raise ValueError(f"{name} has shape {array.shape}, which is not that of the slice {part!r}")
+        if array.shape != shape:
+            whole = entries.setdefault(key, schemas.BundleEntryProto(dtype=dtype, shape=shape_to_proto(shape)))
+            whole.slices.add(extent=[{} if n < 0 else {"start": start, "length": n} for start, n in extents])
+            key = _slice_key(key, extents)
+        if not key or key in entries:
+            raise ValueError(f"the name {name!r} is empty or used twice")
+        crc = masked(_write_array(file, array))
+        entries[key] = schemas.BundleEntryProto(
+            dtype=dtype, shape=shape_to_proto(array.shape), offset=offset, size=file.tell() - offset, crc32c=crc
+        )
+    return entries
+
+
+def _write_index(prefix: str, entries: dict[bytes, Any], shards: int) -> None:
+    header = schemas.BundleHeaderProto(num_shards=shards, version={"producer": 1})
+    table = {key: message.SerializeToString() for key, message in {b"": header, **entries}.items()}
+    files.write(f"{prefix}.index", sorted_tables.encode(table))
+
+
+def write(prefix: str, tensors: Iterable[tuple[str, str, Array]]) -> None:
+    """Writes tensors, each given with its name and its slice specification or "".
+
+    At every moment the index describes whole data. To replace a bundle, the new data first goes under
+    a shard count that the old index does not use.
+    """
+    old = data_paths(prefix)
+    shards = 1
+    while files.exists(f"{prefix}.index") and (shards == 1 or data_path(prefix, 0, shards) in old):
+        shards += 1
+    written, final = data_path(prefix, 0, shards), data_path(prefix, 0, 1)
+    with files.replacing(written) as file:
+        entries = _write_data(file, tensors)
+    _write_index(prefix, entries, shards)
+    if written != final:
+        if final in old:
+            files.remove(final)
+        try:
+            os.link(written, final)
+        except OSError:
+            files.copy(written, final)
+        _write_index(prefix, entries, 1)
+    for path in {*old, written} - {final}:
+        files.remove(path)
+
+
+def remove(prefix: str) -> None:
+    """Deletes whichever files of a bundle exist."""
+    for path in filter(files.exists, [f"{prefix}.index", *data_paths(prefix), f"{prefix}.meta"]):
+        files.remove(path)
+
+
+class CheckpointReader:
+    """Reads tensors by name. It keeps the data files open, so it outlives their deletion."""
+
+    def __init__(self, filepattern: Any) -> None:
+        self.prefix = os.fsdecode(filepattern)
+        self._index = f"{self.prefix}.index"
+        if not files.exists(self._index):
+            raise errors.NotFoundError(None, None, f"There is no checkpoint at {self.prefix}: {self._index} is missing")
+        with parsing(self._index):
+            table = sorted_tables.decode(files.read(self._index))
+            header = schemas.BundleHeaderProto.FromString(table.pop(b""))
+            self._entries = {key: schemas.BundleEntryProto.FromString(value) for key, value in table.items()}
+            self._forms = {key.decode(): _form(entry) for key, entry in self._entries.items() if key[0]}
+        if header.endianness != header.LITTLE:
+            raise errors.UnimplementedError(None, None, f"{self.prefix} was written on a big-endian machine")
+        self._shards, self._lock = header.num_shards, threading.Lock()
+        used = {data_path(self.prefix, entry.shard_id, self._shards) for entry in self._entries.values()}
+        self._files = {path: files.open_file(path) for path in used if files.exists(path)}
+        for file in self._files.values():
+            weakref.finalize(self, file.close)
+
+    def has_tensor(self, tensor_str: Any) -> bool:
+        return os.fsdecode(tensor_str) in self._forms
+
+    def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        return {name: dtype for name, (dtype, _) in self._forms.items()}
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        return {name: list(shape) for name, (_, shape) in self._forms.items()}
+
+    def debug_string(self) -> bytes:
+        return "".join(
+            f"{name} ({schemas.DataType.Name(dtype.as_datatype_enum)}) [{','.join(map(str, shape))}]\n"
+            for name, (dtype, shape) in self._forms.items()
+        ).encode()
+
+    def get_tensor(self, tensor_str: Any) -> Any:
+        """The value as a NumPy array or scalar."""
+        return self.read(os.fsdecode(tensor_str))[()]
+
+    def read(self, name: str, part: str = "") -> Array:
+        """A tensor, or the slice of it that `part` specifies."""
+        if name not in self._forms:
+            raise errors.NotFoundError(None, None, f"The checkpoint {self.prefix} has no tensor named {name}")
+        entry = self._entries[name.encode()]
+        array = self._assembled(name, entry) if entry.slices else self._array(name, entry)
+        if not part:
+            return array
+        shape, extents = parse_slice(part)
+        if shape != array.shape:
+            raise ValueError(f"{name} has shape {array.shape} in the checkpoint, not {shape}")
+        return array[_region(extents, shape)].copy()
+
+    def _assembled(self, name: str, entry: Any) -> Array:
+        dtype, shape = self._forms[name]
+        with parsing(self._index):
+            parts = {
+                tuple((axis.start, axis.length if axis.HasField("length") else -1) for axis in part.extent)
+                for part in entry.slices
+            }
+            pieces = [self._array(name, self._entries[_slice_key(name.encode(), extents)]) for extents in parts]
+            if sum(piece.size for piece in pieces) != math.prod(shape):
+                raise ValueError(f"the slices of {name} do not cover it")
+            whole = np.full(shape, b"", object) if dtype is dtypes.string else np.zeros(shape, dtype.numpy)
+            for extents, piece in zip(parts, pieces):
+                whole[_region(extents, shape)] = piece
+        return whole
+
+    def _array(self, name: str, entry: Any) -> Array:
+        (dtype, shape), path = _form(entry), data_path(self.prefix, entry.shard_id, self._shards)
+        if not dtype.is_numpy_compatible:
+            raise errors.UnimplementedError(None, None, f"{name} is a {dtype.name} tensor, which cannot be read")
+        if path not in self._files:
+            raise errors.NotFoundError(None, None, f"The checkpoint's data file {path} is missing")
+        file = self._files[path]
+        with self._lock, files.reported(path), parsing(path):
+            if not 0 <= entry.offset <= entry.offset + entry.size <= file.seek(0, os.SEEK_END):
+                raise ValueError(f"it ends before {name} does")
+            file.seek(entry.offset)
+            array, crc = (_read_strings if dtype is dtypes.string else _read_numbers)(file, entry.size, dtype, shape)
+            if masked(crc) != entry.crc32c:
+                raise ValueError(f"{name} does not match its checksum")
+        return array
+
+
+def _form(entry: Any) -> tuple[DType, tuple[int, ...]]:
+    shape: Any = shape_from_proto(entry.shape)
+    if shape is None or None in shape:
+        raise ValueError("a tensor has no shape")
+    return dtype_from_enum(entry.dtype), shape
+
+
+def _read_numbers(file: Any, size: int, dtype: DType, shape: tuple[int, ...]) -> tuple[Array, int]:
+    if math.prod(shape) * dtype.size != size:
+        raise ValueError(f"{size} bytes are not a {dtype.name} tensor of shape {shape}")
+    array, crc = aligned_empty(shape, dtype.numpy, size), 0
+    for chunk in _chunks(array):
+        file.readinto(chunk.data)
+        crc = google_crc32c.extend(crc, chunk)
+    return array, crc
+
+
+def _read_strings(file: Any, size: int, dtype: DType, shape: tuple[int, ...]) -> tuple[Array, int]:
+    stream = io.BytesIO(file.read(size))
+    lengths = [sorted_tables.read_varint(stream) for _ in range(math.prod(shape))]
+    stored, text = stream.read(4), stream.read()
+    if sum(lengths) != len(text):
+        raise ValueError("the lengths of a tensor's strings do not add up")
+    inner, crc = _string_checksums(lengths, text)
+    if inner != stored:
+        raise ValueError("the lengths of a tensor's strings do not match their checksum")
+    return np.array(list(map(io.BytesIO(text).read, lengths)), object).reshape(shape), crc

@@ -1,0 +1,193 @@
+"""Traced graphs as GraphDef and FunctionDef.
+
+Our graphs order their effects by position, and files by control inputs. A loop in a file also carries its
+largest number of turns as its second value, which TensorFlow's gradient looks for.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core import dtypes
+from headrace.core.graph import Graph, Operation, Subgraph
+from headrace.core.registry import OpDef
+from headrace.core.tensor import SymbolicTensor
+from headrace.formats import attributes, schemas
+from headrace.formats.tensors import array_to_proto, shape_to_proto
+
+VERSIONS = {"producer": 2474, "min_consumer": 12}
+LOOPS = ("While", "StatelessWhile")
+BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
+_PARALLEL_ITERATIONS = 10
+
+
+def output_names(op_def: OpDef, attrs: Mapping[str, Any]) -> list[str]:
+    """Each output tensor as a function's nodes refer to it, such as "output:1"."""
+    counts = [
+        1 if not arg.is_list else attrs[arg.count_attr] if arg.count_attr else len(attrs[arg.type_attr])
+        for arg in op_def.outputs
+    ]
+    return [f"{arg.name}:{index}" for arg, count in zip(op_def.outputs, counts) for index in range(count)]
+
+
+def shape_list(shapes: Iterable[Any]) -> dict[str, Any]:
+    return {"list": {"shape": list(map(shape_to_proto, shapes))}}
+
+
+def type_list(types: Iterable[Any]) -> dict[str, Any]:
+    return {"list": {"type": list(map(int, types))}}
+
+
+def _with_limit(values: Sequence[Any], limit: Any) -> list[Any]:
+    return [*values[:1], limit, *values[1:]]
+
+
+class Nodes:
+    """The nodes of a GraphDef or of a FunctionDef, as they are added."""
+
+    def __init__(self, library: "Library", nodes: Any, *, in_function: bool = False) -> None:
+        self._library, self._nodes, self._in_function = library, nodes, in_function
+        self._counts: dict[str, int] = {}
+        self.references: dict[int, str] = {}  # for each tensor, by id
+        self.written: dict[Operation, Any] = {}
+        self.effects: list[str] = []
+        self._reads: list[str] = []  # since the last effect
+
+    def unique(self, name: str) -> str:
+        base = name = re.sub(r"[^A-Za-z0-9_./-]", "_", name).lstrip("_/-") or "node"
+        while name in self._counts:
+            self._counts[base] += 1
+            name = f"{base}_{self._counts[base]}"
+        self._counts[name] = 0
+        return name
+
+    def add(self, op: str, name: str, inputs: Iterable[str] = (), /, **attrs: Any) -> str:
+        """Adds a node, given the fields of its AttrValues, and gives its name."""
+        return self._nodes.add(name=self.unique(name), op=op, input=inputs, attr=attrs).name
+
+    def constant(self, array: np.ndarray[Any, Any], name: str = "Const") -> str:
+        value = array_to_proto(array)
+        return self.add("Const", name, value={"tensor": value}, dtype={"type": value.dtype})
+
+    def output(self, node: str, name: str = "output:0", index: int = 0) -> str:
+        return f"{node}:{name}" if self._in_function else f"{node}:{index}" if index else node
+
+    def add_operation(self, op: Operation, *, with_shapes: bool = True) -> None:
+        op_def, is_loop = op.op_def, op.type in LOOPS
+        grouped = zip(op_def.inputs, op_def.group(op.inputs, op.attrs))
+        shown = [x for arg, xs in grouped if not arg.name.startswith("_") for x in (xs if arg.is_list else [xs])]
+        inputs, attrs = [self.references[id(x)] for x in shown], self._library.attributes(op)
+        outputs: list[Any] = op.outputs
+        shapes, names = [y._dims for y in outputs], output_names(op_def, op.attrs)
+        if is_loop:
+            inputs = _with_limit(inputs, self.output(self.constant(np.array(-1, np.int32), f"{op.name}/limit")))
+            outputs, shapes = _with_limit(outputs, None), _with_limit(shapes, ())
+            names.append(f"output:{len(names)}")
+            attrs |= {"T": type_list(_with_limit(op.attrs["T"], dtypes.int32))}
+            attrs |= {"parallel_iterations": {"i": _PARALLEL_ITERATIONS}}
+        if is_loop or op.type in BRANCHES:
+            attrs |= {"output_shapes": shape_list(shapes), "_lower_using_switch_merge": {"b": True}}
+        if with_shapes:
+            attrs["_output_shapes"] = shape_list(shapes)
+        after = self.effects[-1:] + self._reads * op.has_effects if op_def.stateful or op.has_effects else []
+        node = self.add(op.type, op.name, inputs + [f"^{name}" for name in after if op.type != "Placeholder"], **attrs)
+        self.written[op] = self._nodes[-1]
+        if op.has_effects:
+            self.effects.append(node)
+            self._reads.clear()
+        elif op_def.stateful and op.type != "Placeholder":
+            self._reads.append(node)
+        for index, (tensor, name) in enumerate(zip(outputs, names)):
+            self.references[id(tensor)] = self.output(node, name, index)
+
+
+def _argument(name: str, tensor: SymbolicTensor | None) -> dict[str, Any]:
+    if tensor is None:
+        return {"name": name, "type": int(dtypes.int32)}
+    held = [tensor._contents] if tensor._contents else []
+    handle_data = [{"dtype": int(dtype), "shape": shape_to_proto(shape)} for dtype, shape in held]
+    return {"name": name, "type": int(tensor.dtype), "handle_data": handle_data}
+
+
+class Library:
+    """Writes functions into a GraphDef. Unless `strict`, attributes that no file can hold are left out."""
+
+    def __init__(self, graph_def: Any, *, strict: bool) -> None:
+        self._functions, self._strict = graph_def.library.function, strict
+        self._written: dict[Subgraph, str] = {}
+        self._serials = itertools.count()
+        self.completions: list[Callable[[Nodes, str], None]] = []  # called with each function's nodes and name
+
+    def attributes(self, op: Operation) -> dict[str, Any]:
+        if self._strict and ("PyFunc" in op.type or "Dataset" in op.type or "Iterator" in op.type):
+            raise NotImplementedError(f"A function that uses Python code or tf.data ({op.type}) cannot be saved")
+        encoded = {}
+        for name, value in op.attrs.items():
+            if name.startswith("_") or (value is None and not name.endswith("shape")):
+                continue
+            try:
+                encoded[attributes.name_in_files(op.op_def, name)] = attributes.encode(
+                    op.op_def, name, value, lambda function: self.function(function, in_loop=op.type in LOOPS)
+                )
+            except ValueError:
+                if self._strict:
+                    raise
+        return encoded
+
+    def function(self, subgraph: Subgraph, *, in_loop: bool = False, unused: Collection[int] = ()) -> str:
+        """The name of the subgraph's FunctionDef. The inputs at `unused` are resources that no written op takes."""
+        if subgraph not in self._written:
+            self._written[subgraph] = self._write(subgraph, in_loop, unused)
+        return self._written[subgraph]
+
+    def _write(self, subgraph: Subgraph, in_loop: bool, unused: Collection[int]) -> str:
+        function = self._functions.add()
+        nodes, signature = Nodes(self, function.node_def, in_function=True), function.signature
+        signature.name = f"__inference_{re.sub(r'[^A-Za-z0-9_]', '_', subgraph.name)}_{next(self._serials)}"
+        inputs: list[Any] = [x for position, x in enumerate(subgraph.inputs) if position not in unused]
+        outputs: list[Any] = subgraph.outputs
+        if in_loop:
+            is_body = not outputs[0].dtype.is_bool
+            inputs, outputs = _with_limit(inputs, None), _with_limit(outputs, None) if is_body else outputs
+        shapes = [() if x is None else x._dims for x in inputs]
+        function.attr["_input_shapes"].CopyFrom(schemas.AttrValue(**shape_list(shapes)))
+        for position, x in enumerate(inputs):
+            given = "limit" if x is None else x.op.name
+            name = nodes.unique(re.sub(r"^(?![a-z])|[^a-z0-9_]", "a", given.lower()))
+            signature.input_arg.add(**_argument(name, x))
+            function.arg_attr[position].attr["_user_specified_name"].s = given.encode()
+            nodes.references[id(x)] = name
+        for position in unused:
+            scalar = {"dtype": {"type": int(dtypes.float32)}, "shape": {"shape": {}}}
+            nodes.references[id(subgraph.inputs[position])] = (
+                nodes.add("VarHandleOp", "unused", **scalar) + ":resource:0"
+            )
+        for op in subgraph.operations:
+            nodes.add_operation(op)
+        passed = set(map(id, inputs)) if in_loop else ()
+        for y in outputs:
+            name, result = nodes.unique("result"), nodes.references[id(y)]
+            if id(y) not in passed:
+                after = [f"^{effect}" for effect in nodes.effects[-1:]]
+                result = nodes.output(nodes.add("Identity", "Identity", [result, *after], T={"type": int(y.dtype)}))
+            signature.output_arg.add(**_argument(name, y))
+            function.ret[name] = result
+        for complete in self.completions:
+            complete(nodes, signature.name)
+        signature.is_stateful = subgraph.stateful
+        signature.control_output.extend(nodes.effects[-1:])
+        function.control_ret.update({effect: effect for effect in nodes.effects[-1:]})
+        return signature.name
+
+
+def graph_def_of(graph: Graph, add_shapes: bool = False) -> Any:
+    """The GraphDef of a graph's ops, in which its arguments and captures are placeholders."""
+    graph_def = schemas.GraphDef(versions={"producer": VERSIONS["producer"]})
+    nodes = Nodes(Library(graph_def, strict=False), graph_def.node)
+    everything = Subgraph(graph, [], [y for op in graph.operations for y in op.outputs])
+    for op in [op for op in graph.operations if op.type == "Placeholder"] + everything.operations:
+        nodes.add_operation(op, with_shapes=add_shapes)
+    return graph_def

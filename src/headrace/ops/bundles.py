@@ -1,0 +1,57 @@
+"""Writing tensors to a checkpoint's files, and reading them back."""
+
+import os
+from typing import Any
+
+from headrace.core import dtypes
+from headrace.core.errors import Fault
+from headrace.ops.declare import X, need_rank, need_shape, op
+
+_FILES: dict[str, Any] = {"host": True, "stateful": True, "effects": True, "partial": True}
+_NAMED = "prefix: string, tensor_names: string, shape_and_slices: string"
+
+
+def _check_names(prefix: X, names: X, slices: X, count: int) -> None:
+    need_rank(prefix, 0, "prefix")
+    need_shape(names, (count,), "tensor_names")
+    need_shape(slices, (count,), "shape_and_slices")
+
+
+@op(
+    "SaveV2",
+    f"{_NAMED}, tensors: *dtypes -> ",
+    lambda prefix, names, slices, tensors: _check_names(prefix, names, slices, len(tensors)),
+    **_FILES,
+)
+def _save(prefix: X, names: X, slices: X, tensors: list[X]) -> None:
+    from headrace.formats import bundles
+
+    if not all(hasattr(tensor, "flat") for tensor in tensors):
+        raise Fault("a resource or variant tensor cannot be saved")
+    try:
+        bundles.write(os.fsdecode(prefix.item()), zip(map(bytes.decode, names), map(bytes.decode, slices), tensors))
+    except ValueError as error:
+        raise Fault(str(error)) from None
+
+
+def _restore_shapes(prefix: X, names: X, slices: X, *, dtypes: Any) -> list[None]:
+    _check_names(prefix, names, slices, len(dtypes))
+    return [None] * len(dtypes)
+
+
+def _as_saved(reader: Any, name: bytes, part: bytes, dtype: Any) -> X:
+    try:
+        array = reader.read(name.decode(), part.decode())
+    except ValueError as error:
+        raise Fault(str(error)) from None
+    if dtypes.as_dtype(array.dtype) is not dtype:
+        raise Fault(f"{name.decode()} is {dtypes.as_dtype(array.dtype).name} in the checkpoint, not {dtype.name}")
+    return array
+
+
+@op("RestoreV2", f"{_NAMED} -> tensors: *dtypes", _restore_shapes, **_FILES)
+def _restore(prefix: X, names: X, slices: X, *, dtypes: Any) -> list[X]:
+    from headrace.formats import bundles
+
+    reader = bundles.CheckpointReader(prefix.item())
+    return [_as_saved(reader, *wanted) for wanted in zip(names, slices, dtypes)]

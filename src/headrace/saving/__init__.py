@@ -1,0 +1,1 @@
+"""Checkpoints, SavedModel, and graphs from files."""

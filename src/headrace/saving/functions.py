@@ -1,0 +1,132 @@
+"""The functions and other objects that loading a SavedModel gives."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from headrace.core import context, errors, nest
+from headrace.core.convert import convert_to_tensor
+from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
+from headrace.core.tensor import is_tensor
+from headrace.core.trackable import FOR_SAVED_MODEL, AutoTrackable, Trackable, TrackableResource
+from headrace.function.polymorphic import ConcreteFunction, Function, function
+from headrace.function.tracing import spec_of, tensors_in
+
+_TRACES_SHOWN = 4
+
+
+class LoadedConcreteFunction(ConcreteFunction):
+    """A trace that is made on first use, so that loading costs nothing for functions that nobody calls.
+
+    `describe` gives the Python function and its arguments. `keywords` may be passed by position.
+    """
+
+    def __init__(self, describe: Callable[[], Any], keywords: Sequence[str] = (), **known: Any) -> None:
+        self._describe, self._keywords = describe, keywords
+        vars(self).update(known)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_describe" not in vars(self):
+            raise AttributeError(f"A concrete function has no attribute {name!r}")
+        with context.eager_mode():
+            body, args, kwargs = self._describe()
+            traced = function(body, autograph=False).get_concrete_function(*args, **kwargs)
+        vars(self).update(vars(traced) | vars(self))
+        vars(self).pop("_describe", None)
+        return getattr(self, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if args and not self.structured_input_signature[0] and len(args) <= len(self._keywords):
+            return super().__call__(**dict(zip(self._keywords, args)), **kwargs)
+        return super().__call__(*args, **kwargs)
+
+
+def _fit(spec: Any, value: Any, convert: bool) -> Any:
+    """The tensor that `value` is for `spec`, or None for a Python value. Raises if they do not match."""
+    if not isinstance(spec, TypeSpec):
+        if is_tensor(value) or not (value is spec or bool(value == spec)):
+            raise ValueError
+        return None
+    if isinstance(spec, TensorSpec) and not isinstance(value, CompositeTensor):
+        if not (convert or hasattr(value, "dtype")):
+            raise ValueError
+        value = convert_to_tensor(value, dtype_hint=spec.dtype)
+    if not spec.is_compatible_with(value):
+        raise ValueError
+    return value
+
+
+class RestoredFunction(Function):
+    """A saved tf.function, which runs whichever of its saved traces takes the arguments."""
+
+    def __init__(self, name: str, signature: inspect.Signature, input_signature: Any, traces: list[Any]) -> None:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return self(*args, **kwargs)
+
+        call.__name__, call.__signature__ = name, signature  # type: ignore[attr-defined]
+        vars(self).update(vars(function(call, input_signature, autograph=False)))
+        self.concrete_functions, self._signature = traces, signature
+
+    def _list_all_concrete_functions(self) -> list[Any]:
+        return self.concrete_functions
+
+    def _bound(self, args: Any, kwargs: Any) -> tuple[Any, Any]:
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return bound.args, bound.kwargs
+
+    @functools.cached_property
+    def _accepted(self) -> list[Any]:
+        """Each trace's arguments. Old files leave out those that had their defaults."""
+        return [self._bound(*trace.structured_input_signature) for trace in self.concrete_functions]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given = self._bound(args, kwargs)
+        for convert in (False, True):
+            for trace, specs in zip(self.concrete_functions, self._accepted):
+                try:
+                    pairs = zip(nest.flatten(specs), nest.flatten_up_to(specs, given))
+                    fitted = [_fit(spec, value, convert) for spec, value in pairs]
+                except (TypeError, ValueError):
+                    continue
+                return trace.call(tensors_in(fitted))
+        shown = nest.map_structure(lambda x: spec_of(x) if is_tensor(x) else x, given)
+        options = "".join(f"\n  saved for {specs}" for specs in self._accepted[:_TRACES_SHOWN])
+        kind = ValueError if self.input_signature is None else TypeError
+        raise kind(errors.describe(f"{self.name}() was not saved for {shown}{options}", errors.user_site()))
+
+
+class _SignatureMap(Mapping[str, Any], Trackable):
+    """The signatures of a SavedModel, which cannot be changed."""
+
+    def __init__(self, signatures: Mapping[str, Any]) -> None:
+        self._signatures = dict(signatures)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._signatures[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._signatures)
+
+    def __len__(self) -> int:
+        return len(self._signatures)
+
+    def __repr__(self) -> str:
+        return f"_SignatureMap({self._signatures})"
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return dict(self._signatures) if save_type == FOR_SAVED_MODEL else {}
+
+
+class _UserObject(AutoTrackable):
+    """A saved object, of which only the dependencies are known."""
+
+
+class _CallableUserObject(_UserObject):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return vars(self)["__call__"](*args, **kwargs)
+
+
+class RestoredResource(TrackableResource, AutoTrackable):
+    """A resource whose methods are saved functions."""

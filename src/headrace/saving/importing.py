@@ -1,0 +1,360 @@
+"""Applies the nodes of a GraphDef or a FunctionDef to the graph that is being traced.
+
+Calls are inlined, and branches and loops are traced again, so loaded code is compiled like any other.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.api.variables import Variable
+from headrace.autodiff.backprop import zero_gradient
+from headrace.core import context, dtypes, errors, shapes
+from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.graph import FuncGraph, Subgraph
+from headrace.core.registry import OPS, OpDef, raw
+from headrace.core.shapes import TensorShape
+from headrace.core.tensor import SymbolicTensor, wrap
+from headrace.formats import attributes, schemas
+from headrace.formats.graphs import BRANCHES, LOOPS, output_names
+from headrace.formats.tensors import dtype_from_enum
+from headrace.function.branches import add_branching_op, trace_branches
+from headrace.function.loops import trace_loop
+from headrace.function.replay import Replay
+from headrace.ops import load_all
+
+Port = tuple[str, str]  # a node's name, and one of its outputs: "0", "output:0", or "^" for a control input
+# Attributes that change no result, so that a record may lack them.
+_HINTS = frozenset(
+    """container shared_name use_node_name_sharing debug_name allowed_devices use_locking use_cudnn_on_gpu
+    output_shapes metadata use_inter_op_parallelism preserve_cardinality validate_indices""".split()
+)
+VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_TABLES = ("HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
+
+
+def port(text: str) -> Port:
+    if text.startswith("^"):
+        return text[1:], "^"
+    node, _, output = text.partition(":")
+    return node, output or "0"
+
+
+def attr(node: Any, name: str, default: Any = None) -> Any:
+    return attributes.decode(node.attr[name]) if name in node.attr else default
+
+
+def unset_variable(dtype: Any, dims: shapes.Shape, **options: Any) -> Any:
+    """A variable that has no value yet, so that a shape in a file allocates nothing."""
+    with context.overridden(graph=None, tapes=(), name_scope=""):
+        empty = np.array(b"", object) if dtype is dtypes.string else np.zeros((), dtype.numpy)
+        variable = Variable(wrap(empty), shape=TensorShape(None), **options)
+    variable._dims = variable.handle._value.declared = dims
+    variable.handle._value.write(None)
+    return variable
+
+
+class Library:
+    """The functions of a file, and the variables and tables that its nodes have made."""
+
+    def __init__(self, graph_def: Any) -> None:
+        self.functions = {function.signature.name: function for function in graph_def.library.function}
+        self.resources: dict[Any, Any] = {}
+        self.gradients = {
+            each.registered_op_type: each.gradient_func for each in graph_def.library.registered_gradients
+        }
+        # Runs a custom gradient's function, given its name, the forward call's scope and the incoming gradients.
+        self.call_gradient: Callable[[str, Scope, list[Any]], Any] | None = None
+        self.refused: frozenset[str] = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+
+    def call(self, name: str, args: Sequence[Any]) -> list[Any]:
+        """Inlines a function, and gives its results."""
+        function = self.functions[name]
+        signature = function.signature
+        feeds = {(arg.name, "0"): value for arg, value in zip(signature.input_arg, args, strict=True)}
+        scope = Scope(self, function.node_def, feeds, name)
+        scope.run([(node.name, "^") for node in function.node_def])
+        return scope.run([port(function.ret[arg.name]) for arg in signature.output_arg])
+
+    def subgraph(self, name: str) -> Subgraph:
+        function, graph = self.functions[name], FuncGraph(name)
+        args = function.signature.input_arg
+        known = attr(function, "_input_shapes") or [None] * len(args)
+        params = [graph.placeholder(dtype_from_enum(arg.type), dims) for arg, dims in zip(args, known)]
+        with graph.as_default():
+            return Subgraph(graph, params, [graph.capture(y) for y in self.call(name, params)])
+
+    def unchanged(self, name: str) -> list[bool]:
+        """Which of its arguments a loop's body only hands on."""
+        function = self.functions[name]
+        copies = {node.name: node.input[0] for node in function.node_def if node.op == "Identity"}
+        found = []
+        for before, after in zip(function.signature.input_arg, function.signature.output_arg, strict=True):
+            source = port(function.ret[after.name])[0]
+            for _ in copies:
+                if source not in copies:
+                    break
+                source = port(copies[source])[0]
+            found.append(source == before.name or before.type == int(dtypes.resource))
+        return found
+
+
+class Scope:
+    """The nodes of one graph or of one call, and the values that they have got so far."""
+
+    def __init__(self, library: Library, nodes: Iterable[Any], feeds: Mapping[Port, Any], function: str = "") -> None:
+        self.library, self.function = library, function
+        self.nodes = {node.name: node for node in nodes}
+        self.values: dict[Port, Any] = dict(feeds) | {(name, "^"): None for name, _ in feeds if name not in self.nodes}
+        self.values |= {
+            (name, "^"): None for name, _ in feeds if "Placeholder" in getattr(self.nodes.get(name), "op", "")
+        }
+        self.feeds = frozenset(feeds)
+
+    def run(self, wanted: Sequence[Port]) -> list[Any]:
+        """Applies whichever nodes these outputs still need."""
+        pending, entered = list(reversed(wanted)), set()
+        while pending:
+            name, output = pending[-1]
+            if pending[-1] in self.values:
+                pending.pop()
+            elif name not in self.nodes or (name, "^") in self.values:
+                raise ValueError(f"The graph has no tensor {name}:{output}")
+            elif not (missing := [source for source in self.sources(self.nodes[name]) if source not in self.values]):
+                self.apply(self.nodes[name])
+            elif name in entered:
+                raise ValueError(f"The node {name} depends on itself")
+            else:
+                entered.add(name)
+                pending += reversed(missing)
+        return [self.values[each] for each in wanted]
+
+    def sources(self, node: Any) -> list[Port]:
+        return list(map(port, node.input))
+
+    def apply(self, node: Any) -> None:
+        inputs = [self.values[port(text)] for text in node.input if not text.startswith("^")]
+        if node.op in self.library.refused:
+            raise errors.PermissionDeniedError(None, None, f"A loaded model may not run {node.op} here ({node.name})")
+        if node.op in _SPECIAL:
+            names, outputs = _SPECIAL[node.op](self, node, inputs)
+        elif node.op in self.library.functions:
+            names = [f"{arg.name}:0" for arg in self.library.functions[node.op].signature.output_arg]
+            outputs = self.library.call(node.op, inputs)
+        else:
+            names, outputs = _apply_op(self, node, inputs)
+        self.record(node, names, outputs)
+
+    def record(self, node: Any, names: Sequence[str], outputs: Sequence[Any]) -> None:
+        for output, dims in zip(outputs, attr(node, "_output_shapes", ())):
+            _refine(output, dims)
+        for index, (name, output) in enumerate(zip(names, outputs)):
+            self.values.setdefault((node.name, name), output)
+            self.values.setdefault((node.name, str(index)), output)
+        self.values[node.name, "^"] = None
+
+
+def _refine(tensor: Any, dims: shapes.Shape) -> None:
+    """Keeps what a file knows of a shape. Old files hold some that are wrong."""
+    if type(tensor) is SymbolicTensor and tensor.dtype.is_numpy_compatible and shapes.compatible(tensor._dims, dims):
+        tensor._dims = shapes.merge(tensor._dims, dims)
+
+
+Outputs = tuple[Sequence[str], Sequence[Any]]  # their names within a function, and their values
+
+
+def _listed(outputs: Sequence[Any], name: str = "output") -> Outputs:
+    return [f"{name}:{index}" for index in range(len(outputs))], outputs
+
+
+def _has_record(op_name: str) -> bool:
+    return op_name in OPS or op_name in load_all()
+
+
+def implements(op_name: str) -> bool:
+    """Whether a node of this op can be loaded."""
+    return op_name in _SPECIAL or _has_record(op_name)
+
+
+def _grouped(op_def: OpDef, node: Any, inputs: list[Any]) -> list[Any]:
+    args = [arg for arg in op_def.inputs if not arg.name.startswith("_")]
+    counts = [
+        1
+        if not arg.is_list
+        else attr(node, arg.count_attr, 1)
+        if arg.count_attr
+        else len(attr(node, arg.type_attr, ()))
+        for arg in args
+    ]
+    if sum(counts) != len(inputs):
+        raise ValueError(f"The node {node.name} has {len(inputs)} inputs, but {node.op} takes {sum(counts)}")
+    source = iter(inputs)
+    return [[next(source) for _ in range(n)] if arg.is_list else next(source) for arg, n in zip(args, counts)]
+
+
+def _given_attributes(library: Library, op_def: OpDef, node: Any) -> dict[str, Any]:
+    own = {attributes.name_in_files(op_def, name): name for name in op_def.attrs}
+    counts, given = {arg.count_attr for arg in op_def.inputs}, {}
+    for name in node.attr:
+        if name.startswith("_") or name in ("shared_name", "use_node_name_sharing"):
+            continue
+        value = attr(node, name)
+        if name in own:
+            given[own[name]] = library.subgraph(value.name) if isinstance(value, schemas.NameAttrList) else value
+        elif value and not (name in _HINTS or name in counts or node.attr[name].type or node.attr[name].list.type):
+            raise NotImplementedError(f"{node.op} with {name}={value!r} is not implemented in headrace")
+    return given
+
+
+def _apply_op(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    if not _has_record(node.op):
+        raise errors.NotFoundError(None, None, f"headrace does not implement the op {node.op}, of the node {node.name}")
+    op_def = OPS[node.op]
+    given = _given_attributes(scope.library, op_def, node)
+    result = getattr(raw, node.op)(*_grouped(op_def, node, inputs), name=node.name, **given)
+    outputs = op_def.listed(result)
+    return output_names(op_def, outputs[0].op.attrs if outputs and state.graph else op_def.attrs), outputs
+
+
+def _constant(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    value = wrap(attr(node, "value"))
+    return _listed([state.graph.constant(value, node.name) if state.graph else value])
+
+
+def _identity(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    """Only outside functions can anyone ask for the copy by name."""
+    return _listed(inputs) if scope.function else _apply_op(scope, node, inputs)
+
+
+def _identity_n(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    """This op carries a custom gradient, if there is one."""
+    call, name = scope.library.call_gradient, scope.library.gradients.get(attr(node, "_gradient_op_type"))
+    if call is None or name is None:
+        return _listed(raw.IdentityN(inputs, name=node.name))
+
+    def gradient(applied: Any, *incoming: Any) -> Any:
+        return call(name, scope, [zero_gradient(y) if dy is None else dy for dy, y in zip(incoming, applied.outputs)])
+
+    return _listed(raw.IdentityN(inputs, _gradient=gradient, name=node.name))
+
+
+def _placeholder(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    if state.graph is None:
+        raise ValueError(f"The placeholder {node.name} needs a value")
+    return _listed([state.graph.placeholder(attr(node, "dtype"), attr(node, "shape"), node.name)])
+
+
+def _call(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    return _listed(scope.library.call(attr(node, "f").name, inputs))
+
+
+def _branch(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    is_case = "branches" in node.attr
+    named = attr(node, "branches") if is_case else [attr(node, "then_branch"), attr(node, "else_branch")]
+    functions = [functools.partial(scope.library.call, function.name, inputs[1:]) for function in named]
+    return _listed(add_branching_op(inputs[0], *trace_branches(functions, "cond"), is_case=is_case))
+
+
+def _loop(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    """Values that the body only hands on are captured, so the compiler knows that they stay the same."""
+    library, condition, body = scope.library, attr(node, "cond").name, attr(node, "body").name
+    carried = [position for position, same in enumerate(library.unchanged(body)) if not same]
+    recorded = attr(node, "output_shapes") or [None] * len(inputs)
+    first = [convert_to_tensor(inputs[position]) for position in carried]
+    kept = [
+        shapes.common(x._dims, recorded[i]) if x.dtype.is_numpy_compatible else x._dims for x, i in zip(first, carried)
+    ]
+
+    def merged(values: Sequence[Any]) -> list[Any]:
+        changed = dict(zip(carried, values))
+        return [changed.get(position, x) for position, x in enumerate(inputs)]
+
+    def step(values: list[Any]) -> list[Any]:
+        results = library.call(body, merged(values))
+        following = [state.graph.capture(results[position]) for position in carried]
+        for y, dims in zip(following, kept):
+            _refine(y, dims)
+        return following
+
+    invariants = list(map(TensorShape, kept))
+    return _listed(
+        merged(trace_loop(lambda values: library.call(condition, merged(values))[0], step, first, invariants))
+    )
+
+
+def _resource_key(scope: Scope, node: Any) -> Any:
+    return attr(node, "shared_name") or (scope.function, node.name)
+
+
+def variable_of(scope: Scope, node: Any, **options: Any) -> Any:
+    key, resources = _resource_key(scope, node), scope.library.resources
+    if key not in resources:
+        dims = attr(node, "shape")
+        unknown = node.op == "Variable" and not dims  # this oldest op writes an unknown shape as a scalar's
+        resources[key] = unset_variable(attr(node, "dtype"), None if unknown else dims, name=node.name, **options)
+    return resources[key]
+
+
+def _variable(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    """A reference variable stays a tf.Variable, which each op reads when it is applied."""
+    variable = variable_of(scope, node)
+    return _listed([variable._used() if node.op == "VarHandleOp" else variable], "resource")
+
+
+def _table(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    """Every run of a graph uses the same table."""
+    if scope.function:
+        return _apply_op(scope, node, inputs)
+    key, resources = _resource_key(scope, node), scope.library.resources
+    if key not in resources:
+        with context.eager_mode():
+            resources[key] = _apply_op(scope, node, list(map(Replay().value, inputs)))
+    return resources[key]
+
+
+def _update(op_name: str, scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    getattr(raw, op_name)(inputs[0]._used(), *inputs[1:], name=node.name)
+    return _listed(inputs[:1])
+
+
+def _is_initialized(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    """Loading gives every variable its value."""
+    return _listed([convert_to_tensor(True)], "is_initialized")
+
+
+def _same_as(op_name: str, scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    renamed = schemas.NodeDef(name=node.name, op=op_name, attr=node.attr)
+    return _SPECIAL.get(op_name, _apply_op)(scope, renamed, inputs)
+
+
+_REFERENCE_UPDATES = {
+    **{name: f"{name}VariableOp" for name in ("Assign", "AssignAdd", "AssignSub")},
+    **{f"Scatter{name}": f"ResourceScatter{name}" for name in ("Update", "Add", "Sub", "Mul", "Min", "Max")},
+}
+# Ops from before resources, whose successors take the same arguments.
+_BEFORE_RESOURCES = (
+    "HashTable",
+    "InitializeTable",
+    "InitializeTableFromTextFile",
+    "LookupTableFind",
+    "LookupTableSize",
+)
+_SPECIAL: dict[str, Callable[[Scope, Any, list[Any]], Outputs]] = {
+    "Const": _constant,
+    "Identity": _identity,
+    "IdentityN": _identity_n,
+    "Placeholder": _placeholder,
+    "PlaceholderWithDefault": lambda scope, node, inputs: _listed([raw.Identity(inputs[0], name=node.name)]),
+    **dict.fromkeys(("NoOp", "DisableCopyOnRead", "DestroyResourceOp"), lambda *_: _listed([])),
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _call),
+    **dict.fromkeys(("IsVariableInitialized", "VarIsInitializedOp"), _is_initialized),
+    **dict.fromkeys(BRANCHES, _branch),
+    **dict.fromkeys(LOOPS, _loop),
+    **dict.fromkeys(VARIABLES, _variable),
+    **dict.fromkeys(_TABLES, _table),
+    **{name: functools.partial(_update, successor) for name, successor in _REFERENCE_UPDATES.items()},
+    **{name: functools.partial(_same_as, f"{name}V2") for name in _BEFORE_RESOURCES},
+}

@@ -1,0 +1,308 @@
+"""tf.saved_model.load."""
+
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from headrace.core import context, nest
+from headrace.core.convert import convert_to_tensor
+from headrace.core.tensor import is_variable, wrap
+from headrace.core.trackable import Asset, AutoTrackable, ListWrapper, TrackableResource, _DictWrapper
+from headrace.formats import bundles, files, schemas
+from headrace.formats.tensors import dtype_from_enum, shape_from_proto
+from headrace.function.polymorphic import function
+from headrace.function.tracing import tensors_in, with_tensors
+from headrace.saving import model_files, structures
+from headrace.saving.functions import (
+    LoadedConcreteFunction,
+    RestoredFunction,
+    RestoredResource,
+    _CallableUserObject,
+    _SignatureMap,
+    _UserObject,
+)
+from headrace.saving.graph_defs import GraphFile
+from headrace.saving.importing import Library, Scope, attr, port, unset_variable, variable_of
+from headrace.saving.object_graph import OWN_TENSORS, TABLE
+from headrace.saving.options import LoadOptions
+from headrace.saving.restoration import restore_state, saved_nodes
+
+_WRITES_FILES = frozenset(
+    "SaveV2 WriteFile PrintV2 CreateSummaryFileWriter CacheDataset CacheDatasetV2 DatasetToTFRecord".split()
+)
+_LONGEST_LIST = 1 << 20
+
+
+@contextlib.contextmanager
+def _writing_no_file(library: Library) -> Iterator[None]:
+    before, library.refused = library.refused, library.refused | _WRITES_FILES
+    try:
+        yield
+    finally:
+        library.refused = before
+
+
+def _asset_defs(meta_graph: Any) -> list[Any]:
+    older = meta_graph.collection_def[model_files.ASSETS_KEY].any_list.value
+    return list(meta_graph.asset_file_def) or [schemas.AssetFileDef.FromString(each.value) for each in older]
+
+
+def _named(body: Callable[..., Any], name: str, parameters: list[str]) -> Callable[..., Any]:
+    listed = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in parameters]
+    rest = inspect.Parameter("saved_keywords", inspect.Parameter.VAR_KEYWORD)
+    vars(body)["__signature__"], body.__name__ = inspect.Signature([*listed, rest]), name
+    return body
+
+
+def _short_name(function_name: str) -> str:
+    return re.sub(r"^__inference_|_\d+$", "", function_name)
+
+
+class _ObjectLoader:
+    """Makes the objects of a TensorFlow 2 model again."""
+
+    def __init__(self, meta_graph: Any, export_dir: Any) -> None:
+        self.library, self._export_dir, self._meta_graph = Library(meta_graph.graph_def), export_dir, meta_graph
+        self._saved, self.library.call_gradient = meta_graph.object_graph_def, self._call_gradient
+        self._constants = {node.name: node for node in meta_graph.graph_def.node if node.op == "Const"}
+        if missing := self._saved.concrete_functions.keys() - self.library.functions.keys():
+            raise ValueError(f"the function {min(missing)} is missing")
+        self.objects = [self._create(proto) for proto in self._saved.nodes]
+        for node, proto in zip(self.objects, self._saved.nodes):
+            self._attach(node, {child.local_name: self.objects[child.node_id] for child in proto.children})
+            for name, pair in proto.saveable_objects.items():
+                if isinstance(node, AutoTrackable):
+                    _give_state(node, name, self.objects[pair.save_function], self.objects[pair.restore_function])
+
+    def _create(self, proto: Any) -> Any:
+        kind = proto.WhichOneof("kind")
+        saved = getattr(proto, kind)
+        match kind:
+            case "variable":
+                options = {
+                    name: getattr(saved, name) for name in ("trainable", "synchronization", "aggregation", "name")
+                }
+                return unset_variable(dtype_from_enum(saved.dtype), shape_from_proto(saved.shape), **options)
+            case "constant":
+                return wrap(attr(self._constants[saved.operation], "value"))
+            case "asset":
+                filename = _asset_defs(self._meta_graph)[saved.asset_file_def_index].filename
+                return Asset(model_files.asset_path(self._export_dir, filename))
+            case "resource":
+                return RestoredResource()
+            case "function":
+                return self._function(saved)
+            case "bare_concrete_function":
+                known = saved.HasField("function_spec")
+                signature = structures.decode_signature(saved.function_spec) if known else inspect.Signature()
+                positional = saved.argument_keywords[: saved.allowed_positional_arguments]
+                return self._trace(saved.concrete_function_name, signature, positional)
+            case "captured_tensor":
+                return None
+        containers = {"list": ListWrapper, "tuple": ListWrapper, "dict": _DictWrapper}
+        if found := containers.get(saved.identifier.removeprefix("trackable_").removesuffix("_wrapper")):
+            return found()
+        if saved.identifier == "signature_map":
+            return _SignatureMap({})
+        is_callable = any(child.local_name == "__call__" for child in proto.children)
+        return _CallableUserObject() if is_callable else _UserObject()
+
+    @staticmethod
+    def _attach(node: Any, children: dict[str, Any]) -> None:
+        if isinstance(node, list):
+            items = {int(name): child for name, child in children.items() if name.isdigit()}
+            if max(items, default=0) > _LONGEST_LIST:
+                raise ValueError("a list is too long")
+            node += [items.get(index) for index in range(max(items, default=-1) + 1)]
+        elif isinstance(node, dict):
+            node.update(children)
+        elif isinstance(node, _SignatureMap):
+            node._signatures = children
+        elif isinstance(node, AutoTrackable):
+            for name, child in children.items():
+                setattr(node, name, child)
+
+    def _function(self, saved: Any) -> RestoredFunction:
+        signature = structures.decode_signature(saved.function_spec)
+        traces = [self._trace(name, signature) for name in saved.concrete_functions]
+        name = _short_name(saved.concrete_functions[0]) if traces else "restored_function"
+        return RestoredFunction(name, signature, structures.decode(saved.function_spec.input_signature), traces)
+
+    def _captured(self, number: int) -> Any:
+        node = self.objects[number]
+        if is_variable(node):
+            return node._used()
+        return node.resource_handle if isinstance(node, TrackableResource) else convert_to_tensor(node)
+
+    def _call_gradient(self, name: str, forward: Scope, incoming: list[Any]) -> Any:
+        def bound(number: int) -> Any:
+            if not self._saved.nodes[number].HasField("captured_tensor"):
+                return self._captured(number)
+            node, index = port(self._saved.nodes[number].captured_tensor.name)
+            as_argument = re.sub(r"\W", "_", node).lower(), index
+            return forward.run([as_argument if as_argument in forward.feeds else (node, index)])[0]
+
+        saved = self._saved.concrete_functions[name]
+        results = self.library.call(name, [*map(convert_to_tensor, incoming), *map(bound, saved.bound_inputs)])
+        return with_tensors(structures.decode(saved.output_signature), results)
+
+    def _trace(self, name: str, signature: inspect.Signature, keywords: Any = ()) -> LoadedConcreteFunction:
+        saved = self._saved.concrete_functions[name]
+        specs, keyword_specs = structures.decode(saved.canonicalized_input_signature)
+        outputs = structures.decode(saved.output_signature)
+
+        def body(*args: Any, **kwargs: Any) -> Any:
+            tensors = [x for x in tensors_in((args, kwargs)) if hasattr(x, "graph")]
+            return with_tensors(outputs, self.library.call(name, [*tensors, *map(self._captured, saved.bound_inputs)]))
+
+        def describe() -> Any:
+            names = [each.name for each in signature.parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
+            names += [f"args_{position}" for position in range(len(names), len(specs))]
+            return _named(body, _short_name(name), names[: len(specs)]), specs, keyword_specs
+
+        known = {"structured_input_signature": (tuple(specs), keyword_specs), "structured_outputs": outputs}
+        return LoadedConcreteFunction(describe, keywords, **known)
+
+    def restore(self, reader: bundles.CheckpointReader) -> None:
+        """Walks the model's objects and the checkpoint's together, since their numbers may differ."""
+        stored, pairs, seen = saved_nodes(reader), [(0, 0)], set()
+        for own, other in pairs:
+            if own not in seen:
+                seen.add(own)
+                proto, node = self._saved.nodes[own], stored[other]
+                restore_state(self.objects[own], node, reader)
+                named = {child.local_name: child.node_id for child in node.children}
+                pairs += [
+                    (child.node_id, named[child.local_name]) for child in proto.children if child.local_name in named
+                ]
+                slots = zip(proto.slot_variables, node.slot_variables)
+                pairs += [(a.slot_variable_node_id, b.slot_variable_node_id) for a, b in slots]
+
+
+def _give_state(node: Any, name: str, save: Any, restore: Any) -> None:
+    """Lets an object into checkpoints through its two saved functions, of which there is an older kind too."""
+    if name == OWN_TENSORS:
+        vars(node).update(_serialize_to_tensors=save, _restore_from_tensors=restore)
+        return
+
+    def tensors() -> dict[str, Any]:
+        listed = save(convert_to_tensor("" if name == TABLE else name))
+        return {entry["name"].numpy().decode(): entry["tensor"] for entry in listed}
+
+    def take(restored: Mapping[str, Any]) -> Any:
+        listed = [restored.get(key, restored.get(key.removeprefix(name))) for key in names]
+        return restore(listed) if isinstance(restore, RestoredFunction) else restore.call(listed)
+
+    with context.eager_mode():
+        names = list(tensors())
+    vars(node).update(_serialize_to_tensors=tensors, _restore_from_tensors=take)
+
+
+def _load_objects(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
+    with bundles.parsing(model_files.graph_path(export_dir) or ""):
+        loader = _ObjectLoader(meta_graph, export_dir)
+    with _writing_no_file(loader.library):
+        if not options.experimental_skip_checkpoint:
+            prefix = model_files.variables_prefix(export_dir)
+            with bundles.parsing(prefix):
+                loader.restore(bundles.CheckpointReader(prefix))
+            unset = [v.name for v in filter(is_variable, loader.objects) if v.handle._value.array is None]
+            if unset and not options.allow_partial_checkpoint:
+                raise bundles.damaged(prefix, f"it has no value for {unset[0]}")
+        for node in loader.objects:
+            if isinstance(node, RestoredResource):
+                node._initialize()
+    return loader.objects[0]
+
+
+def _tensor_names(info: Any) -> tuple[Any, list[str]]:
+    """The spec of a composite TensorInfo or None, and the names of its tensors."""
+    if info.HasField("composite_tensor"):
+        spec = structures.decode(schemas.StructuredValue(type_spec_value=info.composite_tensor.type_spec))
+        return spec, [name for part in info.composite_tensor.components for name in _tensor_names(part)[1]]
+    if info.HasField("coo_sparse"):
+        from headrace.api.sparse import SparseTensorSpec
+
+        parts = [getattr(info.coo_sparse, f"{part}_tensor_name") for part in ("indices", "values", "dense_shape")]
+        return SparseTensorSpec(shape_from_proto(info.tensor_shape), dtype_from_enum(info.dtype)), parts
+    return None, ["{}:{}".format(*port(info.name))]
+
+
+def _graph_signature(graph: GraphFile, signature: Any) -> LoadedConcreteFunction:
+    inputs, outputs = (
+        {key: _tensor_names(info) for key, info in sorted(side.items())}
+        for side in (signature.inputs, signature.outputs)
+    )
+
+    def pruned(**given: Any) -> dict[str, Any]:
+        feeds = {name: x for key, (_, names) in inputs.items() for name, x in zip(names, tensors_in(given[key]))}
+        found = graph.evaluate(feeds, {key: names for key, (_, names) in outputs.items()})
+        return {key: with_tensors(spec, found[key]) if spec else found[key][0] for key, (spec, _) in outputs.items()}
+
+    def describe() -> Any:
+        return pruned, (), {key: spec or graph.spec(names[0], key) for key, (spec, names) in inputs.items()}
+
+    return LoadedConcreteFunction(describe, list(inputs) if len(inputs) == 1 else ())
+
+
+def _load_graph(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
+    """A TensorFlow 1 model, whose own ops restore its variables and fill its tables."""
+    graph, root, collections = GraphFile(meta_graph.graph_def), _UserObject(), meta_graph.collection_def
+    with bundles.parsing(model_files.graph_path(export_dir) or ""):
+        assets = {each.tensor_info.name: each.filename for each in _asset_defs(meta_graph)}
+        graph.fixed = {name: Asset(model_files.asset_path(export_dir, file)) for name, file in assets.items()}
+        defs = {
+            key: [schemas.VariableDef.FromString(each).variable_name for each in collections[key].bytes_list.value]
+            for key in ("variables", "local_variables", "trainable_variables")
+        }
+        scope = graph.scope({})
+        variables = [
+            variable_of(scope, scope.nodes[port(name)[0]], trainable=name in defs["trainable_variables"])
+            for name in defs["variables"] + defs["local_variables"]
+        ]
+    saved = dict(meta_graph.signature_def)
+    starts = [info.name for info in saved.pop(model_files.INIT_SIGNATURE, schemas.SignatureDef()).outputs.values()]
+    for key in (model_files.MAIN_OP_KEY, "legacy_init_op", "table_initializer"):
+        starts = starts or list(collections[key].node_list.value)
+
+    def run(feeds: Mapping[str, Any], nodes: list[str]) -> None:
+        with _writing_no_file(graph.library):
+            function(lambda: graph.evaluate(feeds, [port(name)[0] for name in nodes]), autograph=False)()
+
+    saver, prefix = meta_graph.saver_def, model_files.variables_prefix(export_dir)
+    if saver.restore_op_name and files.isdir(files.join(export_dir, model_files.VARIABLES_DIRECTORY)):
+        if not options.experimental_skip_checkpoint and (variables or files.exists(f"{prefix}.index")):
+            run({saver.filename_tensor_name: prefix}, [saver.restore_op_name])
+    run({}, starts)
+    signatures = _SignatureMap({key: _graph_signature(graph, signature) for key, signature in saved.items()})
+    parts = {"variables": variables, "asset_paths": list(graph.fixed.values()), "signatures": signatures}
+    _ObjectLoader._attach(root, parts | {"prune": graph.prune, "initializer": functools.partial(run, {}, starts)})
+    return root
+
+
+def choose(meta_graphs: Any, tags: Any) -> Any:
+    """The MetaGraphDef that has exactly these tags, or the only one."""
+    available = [set(each.meta_info_def.tags) for each in meta_graphs]
+    if tags is None:
+        if len(available) > 1:
+            raise ValueError(f"The SavedModel has several graphs; pass one of these as `tags`: {available}")
+        return meta_graphs[0]
+    wanted = set(tags if isinstance(tags, set | frozenset) else nest.flatten(tags))
+    if wanted not in available:
+        kind = ValueError if meta_graphs[0].HasField("object_graph_def") else RuntimeError
+        raise kind(f"The SavedModel has no graph with the tags {wanted}, only {available}")
+    return meta_graphs[available.index(wanted)]
+
+
+def load(export_dir: Any, tags: Any = None, options: LoadOptions | None = None) -> Any:
+    """The object that was saved, with its variables, functions and `signatures`."""
+    meta_graph = choose(model_files.read_meta_graphs(export_dir), tags)
+    loader = _load_objects if meta_graph.HasField("object_graph_def") else _load_graph
+    with context.eager_mode():
+        root = loader(meta_graph, export_dir, options or LoadOptions())
+    info = meta_graph.meta_info_def
+    root.tensorflow_version, root.tensorflow_git_version = info.tensorflow_version, info.tensorflow_git_version
+    return root

@@ -1,0 +1,94 @@
+"""Numbers the objects below a root, and names the tensors that they hold."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from headrace.core.tensor import is_variable
+from headrace.core.trackable import children_of, identity
+from headrace.formats import schemas
+
+Children = Callable[[Any], Mapping[str, Any]]
+GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
+VARIABLE_VALUE = "VARIABLE_VALUE"
+# In a checkpoint a table's "-keys" and "-values" are the two parts of one attribute with this name.
+TABLE = "table"
+# In a SavedModel, the name of the functions that give and take all of an object's tensors.
+OWN_TENSORS = ".TENSORS"
+
+
+def plain_variable(variable: Any) -> Any:
+    """The tf.Variable itself, also from inside a Keras variable."""
+    return getattr(variable, "_value", variable)
+
+
+def has_state(node: Any) -> bool:
+    return is_variable(node) or hasattr(node, "_serialize_to_tensors")
+
+
+def state_of(node: Any) -> Mapping[str, Any]:
+    if is_variable(node):
+        return {VARIABLE_VALUE: plain_variable(node).value()}
+    return node._serialize_to_tensors() if has_state(node) else {}
+
+
+def _escaped(name: str) -> str:
+    return name.replace(".", "..").replace("/", ".S")
+
+
+class ObjectGraph:
+    """The objects in breadth-first order. Each is named by the first path that reaches it."""
+
+    def __init__(self, root: Any, children: Children = children_of) -> None:
+        self.nodes, self.paths = [root], [""]
+        self.edges: list[dict[str, int]] = []
+        numbers = {identity(root): 0}
+        for node, path in zip(self.nodes, self.paths):
+            self.edges.append({})
+            for name, child in children(node).items():
+                number = self.edges[-1][name] = numbers.setdefault(identity(child), len(self.nodes))
+                if number == len(self.nodes):
+                    self.nodes.append(child)
+                    self.paths.append(f"{path}/{_escaped(name)}" if path else _escaped(name))
+
+    def references(self, number: int) -> list[dict[str, Any]]:
+        return [{"node_id": child, "local_name": name} for name, child in self.edges[number].items()]
+
+    def key(self, number: int, name: str) -> str:
+        return f"{self.paths[number]}/.ATTRIBUTES/{_escaped(name)}"
+
+    def tensors(self, *, group_tables: bool = True) -> dict[str, Any]:
+        """What a checkpoint holds: every object's tensors, and the graph itself."""
+        graph, tensors = schemas.TrackableObjectGraph(), {}
+        for number, node in enumerate(self.nodes):
+            attributes = {}
+            for name, tensor in state_of(node).items():
+                group = TABLE if group_tables and name.startswith("-") else ""
+                tensors[self.key(number, group + name)] = tensor
+                attributes[group or name] = self.key(number, group or name)
+            full_name = node._shared_name if is_variable(node) else ""
+            graph.nodes.add(
+                children=self.references(number),
+                attributes=[
+                    {"name": _escaped(name), "full_name": full_name, "checkpoint_key": key}
+                    for name, key in attributes.items()
+                ],
+            )
+        leading = leading_to_values(graph.nodes)
+        for number, proto in enumerate(graph.nodes):
+            proto.has_checkpoint_values.value = number in leading
+        return tensors | {GRAPH_KEY: graph.SerializeToString()}
+
+
+def leading_to_values(nodes: Any) -> set[int]:
+    """The saved objects that hold a tensor, or depend on one that does."""
+    parents: dict[int, list[int]] = {}
+    for number, node in enumerate(nodes):
+        for child in node.children:
+            parents.setdefault(child.node_id, []).append(number)
+    pending = [number for number, node in enumerate(nodes) if node.attributes]
+    found = set(pending)
+    while pending:
+        new = set(parents.get(pending.pop(), ())) - found
+        found |= new
+        pending += new
+    return found

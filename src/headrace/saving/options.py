@@ -1,0 +1,51 @@
+"""Options of saving and loading a SavedModel. There is one device, so those about devices change nothing."""
+
+import dataclasses
+import enum
+from typing import Any
+
+
+class VariablePolicy(enum.Enum):
+    """How the devices of variables are saved."""
+
+    NONE = None
+    SAVE_VARIABLE_DEVICES = "save_variable_devices"
+    EXPAND_DISTRIBUTED_VARIABLES = "expand_distributed_variables"
+
+
+@dataclasses.dataclass
+class LoadOptions:
+    """Options of tf.saved_model.load."""
+
+    allow_partial_checkpoint: bool = False
+    experimental_io_device: str | None = None
+    experimental_skip_checkpoint: bool = False
+    experimental_variable_policy: Any = None
+    experimental_load_function_aliases: bool = False
+
+    def __post_init__(self) -> None:
+        if self.experimental_load_function_aliases:
+            raise NotImplementedError("Function aliases cannot be loaded")
+
+
+@dataclasses.dataclass
+class SaveOptions:
+    """Options of tf.saved_model.save."""
+
+    namespace_whitelist: Any = None
+    save_debug_info: bool = False
+    function_aliases: Any = None
+    experimental_debug_stripper: bool = False
+    experimental_io_device: str | None = None
+    experimental_variable_policy: Any = None
+    experimental_custom_gradients: bool = True
+    experimental_image_format: bool = False
+    experimental_skip_saver: bool = False
+    experimental_sharding_callback: Any = None
+    extra_tags: Any = None
+
+    def __post_init__(self) -> None:
+        absent = ("save_debug_info", "experimental_debug_stripper", "experimental_image_format")
+        for name in (*absent, "experimental_sharding_callback"):
+            if getattr(self, name):
+                raise NotImplementedError(f"SaveOptions({name}=...) is not implemented")
