@@ -27,6 +27,14 @@ class IndexedSlices(CompositeTensor, TensorLike):
     def device(self) -> str:
         return self.values.device
 
+    name = property(lambda self: self.values.name)
+    op = property(lambda self: self.values.op)
+    graph = property(lambda self: self.values.graph)
+
+    def consumers(self) -> list[Any]:
+        """The operations that use the values or the indices."""
+        return self._consumers()
+
     @property
     def shape(self) -> TensorShape:
         return TensorShape(None if self.dense_shape is None else static_argument(convert_to_tensor(self.dense_shape)))

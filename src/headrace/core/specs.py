@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from headrace.core import dtypes, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.shapes import TensorShape
@@ -14,9 +16,7 @@ class TypeSpec:
 
     __module__ = "tensorflow.python.framework.type_spec"
 
-    @property
-    def value_type(self) -> type:
-        raise NotImplementedError
+    value_type: Any  # the class of the values
 
     def _serialize(self) -> tuple[Any, ...]:
         """The arguments that make this spec again."""
@@ -68,6 +68,29 @@ class TypeSpec:
         return f"{type(self).__name__}{self._serialize()!r}"
 
 
+class BatchableTypeSpec(TypeSpec):
+    """A type whose values can be stacked along a new first axis. The arrays are those of its flattened components."""
+
+    def _batch(self, batch_size: int | None) -> TypeSpec:
+        raise NotImplementedError
+
+    def _unbatch(self) -> TypeSpec:
+        raise NotImplementedError
+
+    def _stack_arrays(self, elements: Sequence[Sequence[Any]]) -> list[Any]:
+        """The arrays of a batch, from those of one or more values of this type."""
+        return [np.stack(parts) for parts in zip(*elements)]
+
+    def _unstack_arrays(self, arrays: Sequence[Any]) -> list[list[Any]]:
+        """The arrays of each row of a value of this type."""
+        return [[array[row, ...] for array in arrays] for row in range(len(arrays[0]))]
+
+
+def leading_size(shape: TensorShape) -> int | None:
+    """The size of the first axis, if it is known."""
+    return shape._dims[0] if shape._dims else None
+
+
 _NO_MATCH: Any = object()
 
 
@@ -102,7 +125,7 @@ def _common(a: Any, b: Any) -> Any:
     return type(a)(*parts) if hasattr(a, "_fields") else type(a)(parts)
 
 
-class TensorSpec(TypeSpec):
+class TensorSpec(BatchableTypeSpec):
     """The dtype and the partly known shape of a tensor."""
 
     __module__ = "tensorflow.python.framework.tensor"
@@ -137,6 +160,14 @@ class TensorSpec(TypeSpec):
     def _from_components(self, components: Any) -> Any:
         return components
 
+    def _batch(self, batch_size: int | None) -> "TensorSpec":
+        return TensorSpec([batch_size] + self.shape, self.dtype)
+
+    def _unbatch(self) -> "TensorSpec":
+        if self.shape.rank == 0:
+            raise ValueError("A scalar cannot be unbatched")
+        return TensorSpec(self.shape[1:], self.dtype)
+
     def is_compatible_with(self, spec_or_tensor: Any) -> bool:
         other = spec_or_tensor
         dense = isinstance(other, TensorSpec) or not isinstance(other, TypeSpec | CompositeTensor)
@@ -163,6 +194,11 @@ class CompositeTensor:
     @property
     def _type_spec(self) -> TypeSpec:
         raise NotImplementedError
+
+    def _consumers(self) -> list[Any]:
+        from headrace.core.nest import flatten
+
+        return list(dict.fromkeys(op for part in flatten(self, True) for op in getattr(part, "consumers", list)()))
 
 
 def type_spec_from_value(value: Any) -> TypeSpec:

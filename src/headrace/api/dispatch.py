@@ -1,0 +1,2 @@
+def wake() -> None:
+    pass
