@@ -62,7 +62,7 @@ def jpeg_shape(data: bytes) -> tuple[int, int, int]:
     with opened(data) as image:
         if image.format != "JPEG":
             raise Fault(f"the data is a {image.format} image, not a JPEG")
-        return image.height, image.width, min(image.layers, 3)
+        return image.height, image.width, image.layers
 
 
 def _jpeg(

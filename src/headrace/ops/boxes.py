@@ -134,7 +134,8 @@ op(
 
 
 def _overlaps_shape(overlaps: X, scores: X, size: Any, threshold: X, lowest: X) -> Shape:
-    need_shape(overlaps, need_shape(scores, (None,), "scores") * 2, "overlaps")  # type: ignore[operator]
+    need_rank(scores, 1, "scores")
+    need_shape(overlaps, (scores.shape or (None,)) * 2, "overlaps")
     need_rank(threshold, 0, "overlap_threshold")
     need_rank(lowest, 0, "score_threshold")
     _limit(size)
@@ -284,7 +285,7 @@ def _sample_crop(key: X, counter: X, size: X, boxes: X, coverage: X, **attrs: An
     frame = np.array([rows, columns] * 2, np.float32)
     objects = (boxes.reshape(-1, 4) * frame if boxes.size else frame[None] * [0, 0, 1, 1]).astype(np.int64)
     object_areas = (objects[:, 2:] - objects[:, :2]).prod(1)
-    words, ranges = _random_words(key, counter), np.float32([attrs["aspect_ratio_range"], attrs["area_range"]])
+    words, ranges = _random_words(key, counter), np.array([attrs["aspect_ratio_range"], attrs["area_range"]], np.float32)
     corners = np.array([0, 0, rows, columns])
     for _ in range(attrs["max_attempts"]):
         if crop := _random_crop(words, rows, columns, *ranges):

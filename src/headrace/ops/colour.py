@@ -4,7 +4,7 @@ from typing import Any
 
 from headrace.compiler import arrays as a
 from headrace.core.dtypes import FLOATS
-from headrace.core.errors import Fault
+from headrace.core.errors import FailedPreconditionError, Fault, InvalidArgumentError
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
 from headrace.ops.declare import X, need_rank, op, where
@@ -40,7 +40,8 @@ def _to_rgb(hue: X, saturation: X, value: X) -> X:
 def _colour_shape(x: X, *amount: X) -> Shape:
     _image_shape(x, *amount) if amount else need_rank(x, 1, "images", or_more=True)
     if x.shape is not None and x.shape[-1] not in (3, None):
-        raise Fault(f"images must have 3 channels, but have shape {x.shape}")
+        kind = InvalidArgumentError if amount else FailedPreconditionError
+        raise Fault(f"images must have 3 channels, but have shape {x.shape}", running=kind)
     return x.shape and (*x.shape[:-1], 3)
 
 

@@ -85,7 +85,7 @@ def per_image_standardization(image: Any) -> Any:
 def _mixed(images: Any, matrix: Any) -> Any:
     x = convert_to_tensor(images)
     if x.ndim is not None and (not x.ndim or x.shape[-1] not in (3, None)):
-        raw.RGBToHSV(x)  # which explains what is wrong
+        raw.EnsureShape(x, shape=[*x.shape[:-1], 3])  # which fails as an op does, eagerly and while tracing
     red, green, blue = (channel * row for channel, row in zip(raw.Split(-1, x, num_split=3), matrix))
     return red + green + blue
 
