@@ -87,7 +87,12 @@ def program_image_colours():
 
     def adjusted(x):
         return [
-            [i.adjust_brightness(x, 0.2), i.adjust_contrast(x, 1.7), i.adjust_gamma(x, 0.6, 1.1), i.adjust_hue(x, 0.31)],
+            [
+                i.adjust_brightness(x, 0.2),
+                i.adjust_contrast(x, 1.7),
+                i.adjust_gamma(x, 0.6, 1.1),
+                i.adjust_hue(x, 0.31),
+            ],
             [i.adjust_saturation(x, 0.43), i.rgb_to_grayscale(x), i.grayscale_to_rgb(x[..., :1])],
             [i.per_image_standardization(x), i.adjust_jpeg_quality(x, 40)],
             [i.convert_image_dtype(x, dtype, True) for dtype in (tf.uint8, tf.int8, tf.uint16, tf.float16, tf.float64)],
@@ -155,9 +160,16 @@ def program_codecs():
     def run(x):
         jpeg, png = tf.io.encode_jpeg(x), tf.io.encode_png(x)
         return [
-            [tf.io.decode_jpeg(jpeg), tf.io.decode_and_crop_jpeg(jpeg, [1, 2, 3, 4], 3), tf.io.extract_jpeg_shape(jpeg)],
+            [
+                tf.io.decode_jpeg(jpeg),
+                tf.io.decode_and_crop_jpeg(jpeg, [1, 0, 3, 11], 3),
+                tf.io.extract_jpeg_shape(jpeg),
+            ],
             [tf.io.decode_png(png, 1), tf.io.decode_image(png), tf.io.is_jpeg(png), tf.io.is_jpeg(jpeg)],
-            [tf.io.decode_image(png, 3, dtype, expand_animations=False) for dtype in (tf.float32, tf.float64, tf.int32)],
+            [
+                tf.io.decode_image(png, 3, dtype, expand_animations=False)
+                for dtype in (tf.float32, tf.float64, tf.int32)
+            ],
         ]
 
     deep = [tf.io.encode_png(pixels(2, 3, 4, channels, dtype=tf.uint16))[1] for channels in (1, 2, 3, 4)]

@@ -285,7 +285,10 @@ def _sample_crop(key: X, counter: X, size: X, boxes: X, coverage: X, **attrs: An
     frame = np.array([rows, columns] * 2, np.float32)
     objects = (boxes.reshape(-1, 4) * frame if boxes.size else frame[None] * [0, 0, 1, 1]).astype(np.int64)
     object_areas = (objects[:, 2:] - objects[:, :2]).prod(1)
-    words, ranges = _random_words(key, counter), np.array([attrs["aspect_ratio_range"], attrs["area_range"]], np.float32)
+    words, ranges = (
+        _random_words(key, counter),
+        np.array([attrs["aspect_ratio_range"], attrs["area_range"]], np.float32),
+    )
     corners = np.array([0, 0, rows, columns])
     for _ in range(attrs["max_attempts"]):
         if crop := _random_crop(words, rows, columns, *ranges):

@@ -193,7 +193,7 @@ def resize_with_pad(
 
 def central_crop(image: Any, central_fraction: Any) -> Any:
     """The middle fraction of the height and the width."""
-    x, fraction = as_image(image), known(central_fraction)
+    x, fraction = as_image(image), known(central_fraction) if is_tensor(central_fraction) else central_fraction
     require((fraction > 0) & (fraction <= 1), "central_fraction must be in (0, 1]")
     extents = sizes(x)[-3:-1]
     wide = raw.Cast(extents, DstT=dtypes.float64)
