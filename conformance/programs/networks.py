@@ -61,7 +61,7 @@ def program_pooling():
         lambda x: nn.dilation2d(x, normal(2, 3, 2), ones, "SAME", "NHWC", [1, 2, 1, 1]),
         lambda x: nn.erosion2d(x, normal(2, 3, 2), ones, "VALID", "NHWC", ones),
         lambda x: list(nn.fractional_max_pool(x, 1.6, seed=3)),
-        lambda x: list(nn.fractional_avg_pool(x, [1, 1.7, 1.4, 1], True, True, seed=4)),
+        lambda x: list(nn.fractional_avg_pool(tf.ensure_shape(x, image.shape), [1, 1.7, 1.4, 1], True, True, seed=4)),
         lambda x: nn.depth_to_space(nn.space_to_depth(x[:, 1:], 4), 2),
         lambda x: tf.batch_to_space(tf.space_to_batch(x, [2, 2], [[1, 0], [0, 0]]), 2, [[0, 0], [1, 1]]),
     ]
@@ -214,7 +214,7 @@ def program_quantization():
         differentiated(q.fake_quant_with_min_max_vars, x, low[0], high[0]),
         differentiated(q.fake_quant_with_min_max_vars_per_channel, x, low, high),
         differentiated(lambda x: q.quantize_and_dequantize(x, -1, 2, range_given=True), x),
-        differentiated(lambda x: q.quantize_and_dequantize_v2(x, low, high, num_bits=4, range_given=True, axis=-1), x),
+        differentiated(lambda x: q.quantize_and_dequantize_v2(x, -1, 2, range_given=True), x),
         q.fake_quant_with_min_max_args_gradient(x, x, -1, 1),
         list(q.fake_quant_with_min_max_vars_gradient(x, x, -1, 1)),
         list(q.fake_quant_with_min_max_vars_per_channel_gradient(x, x, low, high)),

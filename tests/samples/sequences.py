@@ -12,7 +12,7 @@ def ctc_loss(draw):
     labels = dict(labels_values=ints(1, 1, 2, 2, 2, 1))
     yield Rough(sequence_length=ints(6, 3, 4), **given, **labels)
     yield Rough(sequence_length=ints(6, 3, 4), ctc_merge_repeated=False, **given, **labels)
-    yield Rough(sequence_length=ints(6, 0, 4), preprocess_collapse_repeated=True, **given, **labels)
+    yield Rough(sequence_length=ints(6, 1, 4), preprocess_collapse_repeated=True, **given, **labels)
     yield Rough(sequence_length=ints(2, 3, 4), ignore_longer_outputs_than_inputs=True, **given, **labels)
     yield Bad(sequence_length=ints(2, 3, 4), **given, **labels)
     yield Bad(sequence_length=ints(6, 3, 4), labels_values=ints(9, 1, 2, 2, 2, 1), **given)

@@ -11,7 +11,7 @@ from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.ops import convolution as _convolution  # noqa: F401
-from headrace.ops import morphology, pooling  # noqa: F401
+from headrace.ops import fractional_pooling, morphology, pooling  # noqa: F401
 
 _LAST, _FIRST = {2: "NHWC", 3: "NDHWC"}, {2: "NCHW", 3: "NCDHW"}
 

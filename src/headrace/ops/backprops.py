@@ -24,7 +24,7 @@ def _backprop(name: str, operands: str, types: Any, body: Function, curvature: F
     def gradient(node: Any, ddx: X) -> Any:
         dy, x = node.inputs[order]
         by_dy = functools.partial(getattr(raw, name), *(ddx, conj(x))[order], **{key: node.attrs[key] for key in attrs})
-        return (by_dy, lambda: ddx * conj(dy) * curvature(x) if curvature else raw.ZerosLike(x))[order]
+        return (by_dy, lambda: ddx * conj(dy) * curvature(conj(x)) if curvature else raw.ZerosLike(x))[order]
 
     op(
         name,
@@ -68,9 +68,9 @@ def _of_conjugate(slope: Function) -> Function:
     return lambda dy, y: dy * slope(np.conj(y) if y.dtype.kind == "c" else y)
 
 
+_backprop("TanhGrad", "y dy z", INEXACT, lambda dy, y: dy * (1 - y * y), lambda y: -2 * y)
+_backprop("SigmoidGrad", "y dy z", INEXACT, lambda dy, y: dy * y * (1 - y), lambda y: 1 - 2 * y)
 for _name, _slope, _curvature in [
-    ("TanhGrad", lambda y: 1 - y * y, lambda y: -2 * y),
-    ("SigmoidGrad", lambda y: y * (1 - y), lambda y: 1 - 2 * y),
     ("SqrtGrad", lambda y: 0.5 / y, lambda y: -0.5 / (y * y)),
     ("RsqrtGrad", lambda y: y * y * y * -0.5, lambda y: -1.5 * y * y),
     ("ReciprocalGrad", lambda y: -(y * y), lambda y: -2 * y),

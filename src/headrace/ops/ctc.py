@@ -73,7 +73,7 @@ def _loss(blank_is_last: bool, logits: X, indices: X, labels: X, lengths: X, **a
         rows, labels = rows[fresh], labels[fresh]
     counts = np.bincount(rows, minlength=batch)
     skipped = (counts > lengths) | (lengths == 0)
-    if (skipped & (lengths > 0)).any() and not attrs["ignore_longer_outputs_than_inputs"]:
+    if (counts > lengths).any() and not attrs["ignore_longer_outputs_than_inputs"]:
         raise Fault("a sequence has more labels than frames", "set ignore_longer_outputs_than_inputs to skip it")
     states = np.full((batch, 2 * counts.max(initial=0) + 1), blank)  # the labels, with blanks around each
     states[rows, 2 * _ranks_in_rows(rows) + 1] = labels

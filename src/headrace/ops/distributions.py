@@ -165,12 +165,13 @@ def _gamma_slope(alpha: X, sample: X) -> X:
     from scipy import special
 
     alpha, sample = alpha.astype(np.float64), sample.astype(np.float64)
-    step = 1e-5 * np.minimum(alpha, np.sqrt(alpha))
+    step = 1e-3 * np.minimum(alpha, np.sqrt(alpha))
     lower, upper = (
-        tail(alpha + step, sample) - tail(alpha - step, sample) for tail in (special.gammainc, special.gammaincc)
+        sum(weight * (tail(alpha + n * step, sample) - tail(alpha - n * step, sample)) for n, weight in [(1, 8), (2, -1)])
+        for tail in (special.gammainc, special.gammaincc)
     )
     density = np.exp(special.xlogy(alpha - 1, sample) - sample - special.gammaln(alpha))
-    return np.where(sample == 0, 0, np.where(sample < alpha, -lower, upper) / (2 * step * density))
+    return np.where(sample == 0, 0, np.where(sample < alpha, -lower, upper) / (12 * step * density))
 
 
 def _truncated_gradient(node: Any, dy: X) -> Any:
@@ -261,7 +262,8 @@ def _stateful_binomial_shape(variable: X, algorithm: Any, shape: Any, *parameter
 def _stateful_binomial(
     variable: X, algorithm: Any, shape: Any, counts: X, probs: X, *, dtype: DType = dtypes.int64
 ) -> X:
-    state = random.read_and_skip(variable, algorithm, np.uint64(100 * math.prod(shape))).view(np.uint64)
+    reserved = 50 * (math.prod(shape) + 3 * np.broadcast(counts, probs).size)
+    state = random.read_and_skip(variable, algorithm, np.uint64(reserved)).view(np.uint64)
     return _drawn(_binomial, state[2], state[:2], shape, counts, probs)
 
 

@@ -135,5 +135,5 @@ def _max_grad(x: X, y: X, dy: X, rows: X, columns: X, *, overlapping: bool = Fal
 )
 def _average_grad(shape: Any, dy: X, rows: X, columns: X, *, overlapping: bool = False) -> X:
     places, counted = _cells(shape, rows, columns, overlapping)
-    weights = counted / counted.sum(2, keepdims=True)
-    return _summed_at(places[..., None], dy[:, :, :, None] * weights[..., None], shape)
+    shares = dy / counted.sum(2, keepdims=True)
+    return _summed_at(places[..., None], shares[:, :, :, None] * counted[..., None], shape)

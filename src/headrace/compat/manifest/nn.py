@@ -23,7 +23,7 @@ NAMES = {
         "api.losses": """l2_loss log_poisson_loss sigmoid_cross_entropy_with_logits softmax_cross_entropy_with_logits
             sparse_softmax_cross_entropy_with_logits weighted_cross_entropy_with_logits""",
         "api.nn": """bias_add crelu dropout elu gelu leaky_relu log_softmax relu relu6 selu silu softmax swish=silu
-           """,
+            isotonic_regression""",
         "api.normalization": """batch_norm_with_global_normalization batch_normalization local_response_normalization
             lrn=local_response_normalization moments normalize_moments sufficient_statistics weighted_moments""",
     },
