@@ -198,7 +198,13 @@ def _sizes(value: Any, name: str, rank: int) -> Any:
     return as_type(x, dtypes.int32) if known is None else known.tolist()
 
 
-class LinearOperatorScaledIdentity(_Diagonal):
+class _OfGivenSize(Structured):
+    def add_to_tensor(self, mat: Any, name: str = "add_to_tensor") -> Any:  # TensorFlow's name for this argument
+        """The dense sum with a matrix."""
+        return super().add_to_tensor(mat, name)
+
+
+class LinearOperatorScaledIdentity(_OfGivenSize, _Diagonal):
     """A multiple of the identity matrix."""
 
     _parts = ("num_rows", "multiplier")
@@ -235,7 +241,7 @@ class LinearOperatorScaledIdentity(_Diagonal):
         return LinearOperatorScaledIdentity(self._num_rows, scales[..., 0], **hints)
 
 
-class _Constant(Structured):
+class _Constant(_OfGivenSize):
     """An operator that is given by its shape alone."""
 
     def _set_shape(self, num_rows: Any, num_columns: Any, batch_shape: Any) -> None:
