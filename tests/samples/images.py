@@ -266,7 +266,7 @@ def decode_gif(draw):
 def decode_webp(draw):
     yield dict(contents=saved(picture(draw), "WEBP"))
     yield dict(contents=saved(picture(draw, "RGBA"), "WEBP", lossless=True))
-    yield dict(contents=animation(draw, "WEBP", lossless=True))
+    yield Departs(contents=animation(draw, "WEBP", lossless=True))  # the reference corrupts its heap
 
 
 @samples("DecodeImage")

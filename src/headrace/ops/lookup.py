@@ -254,7 +254,8 @@ def _export(table: X, *, Tkeys: DType, Tvalues: DType) -> Any:
 
 def _lines(path: str, count: int) -> list[bytes]:
     """The first `count` lines, or all if that is -1."""
-    lines = files.read(path).removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").split(b"\n")
+    data = files.read(path).removeprefix(codecs.BOM_UTF8)
+    lines = data.replace(b"\r\n", b"\n").split(b"\n" if b"\n" in data else b"\r")  # a token may hold a lone CR
     while lines and not lines[-1]:
         lines.pop()
     if not lines:
