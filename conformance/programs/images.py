@@ -43,7 +43,7 @@ def program_resize():
     def fitted(x):
         return tf.image.resize(x, [8, 8], preserve_aspect_ratio=True), tf.image.resize_with_pad(x, 9, 14, "bicubic")
 
-    ragged = tf.ragged.stack([pixels(3, 4, 2), pixels(5, 2, 2)])
+    ragged = tf.RaggedTensor.from_nested_row_lengths(pixels(16, 2), [[3, 2], [4, 4, 4, 2, 2]])
     return (
         every_way(run, pixels(2, 13, 7, 3)),
         every_way(fitted, pixels(13, 7, 3, dtype=tf.uint8)),
@@ -74,11 +74,11 @@ def program_image_geometry():
         return [
             [i.crop_to_bounding_box(x, 1, 2, 3, 4), i.pad_to_bounding_box(x, 1, 2, 9, 12), i.central_crop(x, 0.45)],
             [i.resize_with_crop_or_pad(x, 4, 12), i.resize_with_crop_or_pad(x, 10, 6), i.transpose(x)],
-            [i.flip_left_right(x), i.flip_up_down(x), i.rot90(x), i.rot90(x, 2), i.rot90(x, -1)],
+            [i.flip_left_right(x), i.flip_up_down(x)],
         ]
 
     x = pixels(7, 9, 3, dtype=tf.uint8)
-    turned = tf.function(i.rot90)(x, tf.constant(3))
+    turned = [[i.rot90(x, k), tf.function(i.rot90)(x[None], tf.constant(k))] for k in range(-1, 3)]
     return every_way(run, x), every_way(run, pixels(2, 7, 9, 1)), turned
 
 

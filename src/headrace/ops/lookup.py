@@ -188,8 +188,7 @@ def _make(kind: type[Table], *markers: X, key_dtype: DType, value_dtype: DType, 
     return table
 
 
-_attrs: dict[str, Any]
-for _name, _kind, _inputs, _attrs in [
+_KINDS: list[tuple[str, type[Table], str, dict[str, Any]]] = [
     ("HashTable", StaticTable, "", {}),
     ("MutableHashTable", Table, "", {}),
     ("MutableHashTableOfTensors", Table, "", {"value_shape": ()}),
@@ -199,7 +198,8 @@ for _name, _kind, _inputs, _attrs in [
         "empty_key: key_dtype, deleted_key: key_dtype",
         {"value_shape": (), "initial_num_buckets": 131072, "max_load_factor": 0.8},
     ),
-]:
+]
+for _name, _kind, _inputs, _attrs in _KINDS:
     for _full_name, _all_attrs in (f"{_name}V2", _NAMING | _attrs), (f"Anonymous{_name}", _attrs):
         op(_full_name, f"{_inputs} -> table_handle: resource", scalar_shape, attrs=_all_attrs, **_TYPES, **_READS)(
             functools.partial(_make, _kind)

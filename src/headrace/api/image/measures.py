@@ -51,15 +51,19 @@ def sobel_edges(image: Any) -> Any:
 def _comparable(first: Any, second: Any, max_val: Any) -> list[Any]:
     """Both images and their range as float32."""
     x, y = as_image(first, any_batch=True), as_image(second, any_batch=True)
+    return [convert_image_dtype(value, dtypes.float32) for value in (x, y, arithmetic.cast(max_val, x.dtype))]
+
+
+def _check_alike(x: Any, y: Any) -> None:
     x.shape[-3:].assert_is_compatible_with(y.shape[-3:])
     creation.broadcast_static_shape(x.shape, y.shape)
-    return [convert_image_dtype(value, dtypes.float32) for value in (x, y, arithmetic.cast(max_val, x.dtype))]
 
 
 def psnr(a: Any, b: Any, max_val: Any, name: str | None = None) -> Any:
     """Each pair's peak signal-to-noise ratio in decibels."""
     x, y, peak = _comparable(a, b, max_val)
     error = raw.Mean(raw.SquaredDifference(x, y), [-3, -2, -1])
+    _check_alike(x, y)
     return raw.Mul(2 * raw.Log(peak) - raw.Log(error), float(10 / np.log(10)), name=name)
 
 
@@ -72,6 +76,7 @@ def _per_image(change: Any, x: Any) -> Any:
 
 def _similarity(x: Any, y: Any, peak: Any, size: Any, sigma: Any, k1: float, k2: float) -> tuple[Any, Any]:
     """Maps of SSIM, and of its part that compares contrast and structure."""
+    _check_alike(x, y)
     extents = creation.shape(x)[-3:-1]
     require(raw.All(extents >= size, 0), f"The images, at each scale, must be at least as large as the filter ({size})")
     distances = arithmetic.cast(creation.range(size), x.dtype) - (arithmetic.cast(size, x.dtype) - 1) / 2
