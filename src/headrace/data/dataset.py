@@ -1,56 +1,121 @@
 """tf.data.Dataset."""
 
 import builtins
-from collections.abc import Callable
+import functools
+import importlib
+import json
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 import headrace.data.ops  # noqa: F401
 from headrace.api import random
-from headrace.core import context, dtypes, errors, nest
+from headrace.api.files import as_paths, matching_files
+from headrace.core import dtypes, errors, nest
 from headrace.core.context import state
-from headrace.core.convert import convert_to_tensor, to_eager
-from headrace.core.graph import FuncGraph
+from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
-from headrace.core.specs import TensorSpec, TypeSpec
-from headrace.core.static_values import constant_value
-from headrace.data import elements, sources
-from headrace.data.elements import Handled, HandleSpec, Iterator, as_element, element_spec_of
-from headrace.data.options import Options
-from headrace.function.autograph.conversion import converted
-from headrace.function.branches import cond
+from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
+from headrace.core.tensor import EagerTensor, wrap
+from headrace.core.trackable import Trackable
+from headrace.data import batching, elements, generators
+from headrace.data.elements import HandleSpec, as_element, element_spec_of, int64, result_spec, trace, typed_outputs
+from headrace.data.iterators import Iterator, NumpyIterator
+from headrace.data.options import Options, tuning_for
+from headrace.data.reader import AUTOTUNE
 from headrace.function.concrete import TracedFunction
-from headrace.function.loops import while_loop
-from headrace.function.tracing import placeholder_for, tensors_in
+from headrace.function.tracing import tensors_in, with_tensors
 
-_NO_END = np.iinfo(np.int64).max
-
-
-def _int64(value: Any) -> Any:
-    return convert_to_tensor(value, dtypes.int64)
+Function = Callable[..., Any]
+_NO_END = 2**63 - 1
+_SEEDS = "SHUFFLE_SEEDS"
 
 
-class DatasetV2(Handled):
-    """A sequence of elements of one structure, described by how it is made."""
+def _sibling(name: str) -> Any:
+    """A module whose functions are built from this class's methods."""
+    return importlib.import_module(f"headrace.data.{name}")
+
+
+def _seeds(seed: Any) -> list[Any]:
+    symbolic = type(seed) is not EagerTensor and hasattr(seed, "op")
+    parts = (random.get_seed(0)[0], raw.Cast(seed, DstT=dtypes.int64)) if symbolic else random.get_seed(seed)
+    return [int64(0 if part is None else part) for part in parts]
+
+
+def _or_tuned(value: Any) -> Any:
+    return int64(AUTOTUNE if value is None else value)
+
+
+def _joint_options(datasets: Sequence[Any]) -> Options | None:
+    found = [dataset._options for dataset in datasets if dataset._options is not None]
+    return functools.reduce(lambda a, b: a._merged(b, True), found) if found else None
+
+
+@functools.cache
+def _class_for(kind: str) -> Any:
+    name = "CacheDataset" if kind == "Cache" else f"_{kind}Dataset"
+    return type(name, (DatasetV2,), {"__module__": DatasetV2.__module__})
+
+
+def made(kind: str, handle: Any, element_spec: Any, options: Options | None = None) -> "DatasetV2":
+    dataset = _class_for(kind)(handle)
+    dataset._element_spec, dataset._options = element_spec, options
+    return dataset
+
+
+class DatasetV2(CompositeTensor, Trackable):
+    """A sequence of elements of one structure, described by how it is made.
+
+    A subclass passes another dataset's `_variant_tensor` to this constructor, and defines `element_spec`.
+    """
 
     __module__ = "tensorflow.python.data.ops.dataset_ops"
+    _options: Options | None = None
+    _element_spec: Any
 
-    def __init__(self, handle: Any, element_spec: Any, options: Options | None = None, kind: str = "_Variant") -> None:
-        super().__init__(handle, element_spec)
-        self._options, self._kind = options, kind
+    def __init__(self, variant_tensor: Any) -> None:
+        self._handle = variant_tensor
 
-    def _then(self, kind: str, *inputs: Any, spec: Any = ..., **attrs: Any) -> "DatasetV2":
-        handle = getattr(raw, f"{kind}Dataset")(self._handle, *inputs, **attrs)
-        return DatasetV2(handle, self._element_spec if spec is ... else spec, self._options, f"_{kind}")
+    @property
+    def element_spec(self) -> Any:
+        """The type of an element."""
+        return self._element_spec
+
+    @property
+    def _variant_tensor(self) -> Any:
+        return self._handle
 
     @property
     def _type_spec(self) -> TypeSpec:
-        return DatasetSpec(self._element_spec)
+        return DatasetSpec(self.element_spec)
 
     def __repr__(self) -> str:
-        return f"<{self._kind}Dataset element_spec={self._element_spec}>"
+        return f"<{type(self).__name__} element_spec={self.element_spec}>"
+
+    def __class_getitem__(cls, item: Any) -> Any:
+        return cls
+
+    def _derived(self, kind: str, handle: Any, spec: Any = ...) -> "DatasetV2":
+        return made(kind, handle, self.element_spec if spec is ... else spec, self._options)
+
+    def _then(self, kind: str, *inputs: Any, spec: Any = ..., **attrs: Any) -> "DatasetV2":
+        return self._derived(kind, getattr(raw, f"{kind}Dataset")(self._handle, *inputs, **attrs), spec)
+
+    def _applying(self, kind: str, functions: Mapping[str, TracedFunction], spec: Any = ...) -> "DatasetV2":
+        captured = [traced.captured_inputs for traced in functions.values()]
+        return self._then(kind, *captured, spec=spec, **{name: traced.subgraph for name, traced in functions.items()})
+
+    def _map_whole(self, function: Function) -> "DatasetV2":
+        """Like `map`, but the function gets a tuple as one argument."""
+        return self.map(lambda *parts: function(parts) if type(self.element_spec) is tuple else function(*parts))
+
+    def _trace_maker(self, function: Function, input_spec: Any, name: str) -> tuple[TracedFunction, Any]:
+        traced = trace(function, input_spec)
+        if not isinstance(traced.output_specs, DatasetSpec):
+            raise TypeError(f"{name} must return a Dataset, not {traced.output_specs}")
+        return traced, traced.output_specs.element_spec
 
     # Sources
 
@@ -61,33 +126,47 @@ class DatasetV2(Handled):
             raise ValueError(f"range takes one to three arguments, not {len(args)}")
         dtype = dtypes.as_dtype(kwargs.get("output_type", dtypes.int64))
         bounds = ((0, *args) if len(args) == 1 else args) + (1,) * (len(args) < 3)
-        return DatasetV2(
-            raw.RangeDataset(*builtins.map(_int64, bounds), output_type=dtype.numpy),
-            TensorSpec((), dtype),
-            kind="_Range",
+        return made(
+            "Range", raw.RangeDataset(*builtins.map(int64, bounds), output_type=dtype.numpy), TensorSpec((), dtype)
         )
+
+    @staticmethod
+    def counter(start: Any = 0, step: Any = 1, dtype: Any = dtypes.int64, name: str | None = None) -> "DatasetV2":
+        """Counts without end."""
+        start, step = convert_to_tensor(start, dtype), convert_to_tensor(step, dtype)
+        counts = DatasetV2.range(_NO_END, output_type=dtype).map(lambda count: start + step * count)
+        return counts._derived("Scan", counts._handle)
+
+    @staticmethod
+    def random(seed: Any = None, rerandomize_each_iteration: bool | None = None, name: Any = None) -> "DatasetV2":
+        """Random integers below 2**32, without end."""
+        handle = raw.RandomDatasetV2(*_seeds(seed), rerandomize_each_iteration=rerandomize_each_iteration)
+        return made("Random", handle, TensorSpec((), dtypes.int64))
 
     @staticmethod
     def from_tensors(tensors: Any, name: str | None = None) -> "DatasetV2":
         """One element."""
         element = as_element(tensors)
-        return DatasetV2(raw.TensorDataset(tensors_in(element)), element_spec_of(element), kind="_Tensor")
+        return made("Tensor", raw.TensorDataset(tensors_in(element)), element_spec_of(element))
 
     @staticmethod
     def from_tensor_slices(tensors: Any, name: str | None = None) -> "DatasetV2":
         """One element for each row of the tensors."""
+        if isinstance(tensors, list) and tensors and isinstance(tensors[0], DatasetV2):
+            listed = from_list(tensors)
+            return listed._derived("TensorSlice", listed._handle)
         element = as_element(tensors)
-        spec, flat = elements.with_shapes(element_spec_of(element), lambda shape: shape[1:]), tensors_in(element)
-        if not flat or any(x.ndim == 0 for x in flat) or len({x.shape[0] for x in flat} - {None}) > 1:
-            problem = (
-                f"Tensors of shapes {', '.join(str(x.shape) for x in flat[:8])} have no common first dimension to slice"
-            )
+        spec, flat = element_spec_of(element), tensors_in(element)
+        shapes = [leaf.shape for leaf in nest.flatten(spec) if hasattr(leaf, "shape")]
+        if not flat or any(shape.rank == 0 for shape in shapes) or len(elements.leading_sizes(spec)) > 1:
+            problem = f"Tensors of shapes {', '.join(builtins.map(str, shapes[:8]))} have no common first dimension"
             raise ValueError(errors.describe(problem, errors.user_site()))
-        return DatasetV2(raw.TensorSliceDataset(flat), spec, kind="_TensorSlice")
+        rows = elements.unbatched_spec(spec)
+        return made("TensorSlice", raw.TensorSliceDataset(flat, layout=elements.layout_of(spec)), rows)
 
     @staticmethod
     def from_generator(
-        generator: Callable[..., Any],
+        generator: Function,
         output_types: Any = None,
         output_shapes: Any = None,
         args: Any = None,
@@ -95,144 +174,145 @@ class DatasetV2(Handled):
         name: str | None = None,
     ) -> "DatasetV2":
         """What `generator(*args)` yields, which must fit `output_signature`."""
-        if not callable(generator) or (output_signature is None) == (output_types is None):
-            raise TypeError("from_generator takes a callable, and either output_signature or output_types")
-        signature = output_signature
-        if signature is None:
-            types = nest.flatten(output_types)
-            dims = [None] * len(types) if output_shapes is None else nest.flatten_up_to(output_types, output_shapes)
-            signature = nest.pack_sequence_as(output_types, list(builtins.map(TensorSpec, dims, types)))
+        if not callable(generator):
+            raise TypeError(f"generator must be a function that returns an iterable, not a {type(generator).__name__}")
+        spec = generators.signature_of(output_types, output_shapes, output_signature)
+        arguments = [] if args is None else list(args)
+        return made("FlatMap", raw.GeneratorDataset(arguments, generate=generators.running(generator, spec)), spec)
 
-        def fitted(spec: Any, item: Any) -> list[Any]:
-            value = to_eager(item, spec.dtype) if isinstance(spec, TensorSpec) else item
-            if spec is not None and not spec.is_compatible_with(value):
-                raise TypeError(f"it has shape {value.shape}")
-            return [x._value for x in tensors_in(value)]
+    @staticmethod
+    def list_files(file_pattern: Any, shuffle: bool | None = None, seed: Any = None, name: Any = None) -> "DatasetV2":
+        """The paths that match one or more patterns, shuffled unless `shuffle` is False."""
+        patterns = convert_to_tensor(as_paths(file_pattern), dtypes.string)
+        paths = matching_files(patterns)
+        count = raw.Size(paths, out_type=dtypes.int64)
+        raw.Assert(count > 0, ["no files match", patterns])
+        dataset = DatasetV2.from_tensor_slices(paths)
+        return dataset.shuffle(count, seed) if shuffle is None or shuffle else dataset
 
-        def generate(arrays: list[Any]) -> Any:
-            for item in generator(*[array.copy()[()] for array in arrays]):
-                try:
-                    parts = list(builtins.map(fitted, nest.flatten(signature), nest.flatten_up_to(signature, item)))
-                except (TypeError, ValueError) as error:
-                    raise errors.Fault(
-                        f"the generator gave an element that does not fit {signature}: {error}"
-                    ) from None
-                yield [array for part in parts for array in part]
+    @staticmethod
+    def load(
+        path: Any, element_spec: Any = None, compression: Any = None, reader_func: Any = None, wait: bool = False
+    ) -> "DatasetV2":
+        """A dataset that `save` wrote."""
+        return _sibling("storage").load(path, element_spec, compression, reader_func, wait)
 
-        return DatasetV2(raw.GeneratorDataset(list(args or ()), generate=generate), signature, kind="_FlatMap")
+    # Combinations
 
     @staticmethod
     def zip(*args: Any, datasets: Any = None, name: str | None = None) -> "DatasetV2":
         """Elements in the structure that the datasets are given in, up to the end of the shortest."""
+        if args and datasets is not None:
+            raise TypeError("zip takes its datasets by position or as `datasets`, not both")
         structure = datasets if datasets is not None else args[0] if len(args) == 1 else args
         structure = tuple(structure) if isinstance(structure, list) else structure
         flat = nest.flatten(structure)
         if not flat or not all(isinstance(dataset, DatasetV2) for dataset in flat):
             raise TypeError("zip takes datasets, possibly in tuples and dicts")
         spec = nest.map_structure(lambda dataset: dataset.element_spec, structure)
-        return DatasetV2(raw.ZipDataset([dataset._handle for dataset in flat]), spec, flat[0]._options, "_Zip")
+        return made("Zip", raw.ZipDataset([dataset._handle for dataset in flat]), spec, _joint_options(flat))
 
-    # Transformations
+    def concatenate(self, dataset: "DatasetV2", name: str | None = None) -> "DatasetV2":
+        """These elements, then those of `dataset`."""
+        spec = _covering([self.element_spec, dataset.element_spec])
+        handle = raw.ConcatenateDataset(self._handle, dataset._handle)
+        return made("Concatenate", handle, spec, _joint_options([self, dataset]))
 
-    def _trace(self, function: Callable[..., Any]) -> TracedFunction:
-        graph = FuncGraph(getattr(function, "__name__", "element_function"))
-        with graph.as_default(), context.overridden(autograph=True):
-            element = nest.map_structure(lambda spec: spec and placeholder_for(graph, spec, "args"), self._element_spec)
-            result = converted(function)(*(element if type(element) is tuple else (element,)))
-            result = as_element(tuple(result) if isinstance(result, list) else result)
-        return TracedFunction(graph, tensors_in(element), result)
+    @staticmethod
+    def choose_from_datasets(datasets: Any, choice_dataset: Any, stop_on_empty_dataset: bool = True) -> "DatasetV2":
+        """For each index in `choice_dataset`, the next element of that one of `datasets`."""
+        if not datasets:
+            raise ValueError("datasets cannot be empty")
+        if not isinstance(choice_dataset, DatasetV2) or choice_dataset.element_spec != TensorSpec((), dtypes.int64):
+            raise TypeError(f"choice_dataset must be a dataset of scalar int64, not {choice_dataset}")
+        spec, handles = _covering([each.element_spec for each in datasets]), [each._handle for each in datasets]
+        handle = raw.DirectedInterleaveDataset(
+            choice_dataset._handle, handles, stop_on_empty_dataset=stop_on_empty_dataset
+        )
+        return made("DirectedInterleave", handle, spec, _joint_options([choice_dataset, *datasets]))
+
+    @staticmethod
+    def sample_from_datasets(
+        datasets: Any,
+        weights: Any = None,
+        seed: Any = None,
+        stop_on_empty_dataset: bool = False,
+        rerandomize_each_iteration: bool | None = None,
+    ) -> "DatasetV2":
+        """Draws each element from one of `datasets`, chosen at random by `weights`."""
+        return _sibling("sampling").sample(datasets, weights, seed, stop_on_empty_dataset, rerandomize_each_iteration)
+
+    def rejection_resample(
+        self, class_func: Function, target_dist: Any, initial_dist: Any = None, seed: Any = None, name: Any = None
+    ) -> "DatasetV2":
+        """Pairs of a class and an element, some dropped so that the classes follow `target_dist`."""
+        return _sibling("sampling").resample(self, class_func, target_dist, initial_dist, seed)
+
+    # Functions of elements
 
     def map(
         self,
-        map_func: Callable[..., Any],
+        map_func: Function,
         num_parallel_calls: Any = None,
         deterministic: bool | None = None,
         synchronous: bool | None = None,
         use_unbounded_threadpool: bool = False,
         name: str | None = None,
     ) -> "DatasetV2":
-        """Applies a function, which is traced, to each element."""
-        traced = self._trace(map_func)
-        return self._then("Map", traced.captured_inputs, f=traced.subgraph, spec=traced.output_specs)
+        """Applies a function, which is traced, to each element. The order is always kept."""
+        if synchronous and num_parallel_calls is not None:
+            raise ValueError("A synchronous map cannot have num_parallel_calls")
+        traced = trace(map_func, self.element_spec)
+        if num_parallel_calls is None:
+            return self._applying("Map", {"f": traced}, result_spec(traced))
+        calls = int64(num_parallel_calls)
+        handle = raw.ParallelMapDatasetV2(self._handle, traced.captured_inputs, calls, f=traced.subgraph)
+        return self._derived("ParallelMap", handle, result_spec(traced))
 
-    def flat_map(self, map_func: Callable[..., Any], name: str | None = None) -> "DatasetV2":
+    def flat_map(self, map_func: Function, name: str | None = None) -> "DatasetV2":
         """Joins the datasets that a function makes of each element."""
-        traced = self._trace(map_func)
-        if not isinstance(traced.output_specs, DatasetSpec):
-            raise TypeError(f"map_func must return a Dataset, not {traced.output_specs}")
-        return self._then("FlatMap", traced.captured_inputs, f=traced.subgraph, spec=traced.output_specs.element_spec)
+        traced, spec = self._trace_maker(map_func, self.element_spec, "map_func")
+        return self._applying("FlatMap", {"f": traced}, spec)
 
-    def filter(self, predicate: Callable[..., Any], name: str | None = None) -> "DatasetV2":
-        """The elements for which a function gives True."""
-        traced = self._trace(predicate)
-        if not isinstance(traced.output_specs, TensorSpec) or not traced.output_specs.is_compatible_with(
-            TensorSpec((), dtypes.bool)
-        ):
-            raise ValueError(f"predicate must return a scalar bool, not {traced.output_specs}")
-        return self._then("Filter", traced.captured_inputs, predicate=traced.subgraph)
-
-    def batch(
+    def interleave(
         self,
-        batch_size: Any,
-        drop_remainder: Any = False,
+        map_func: Function,
+        cycle_length: Any = None,
+        block_length: Any = None,
         num_parallel_calls: Any = None,
         deterministic: bool | None = None,
         name: str | None = None,
     ) -> "DatasetV2":
-        """Stacks consecutive elements."""
-        size = constant_value(batch_size) if constant_value(drop_remainder) else None
-        batched = self._then("Batch", _int64(batch_size), drop_remainder)
-        batched._element_spec = elements.with_shapes(self._element_spec, lambda shape: TensorShape([size]) + shape)
-        return batched
+        """Takes `block_length` elements in turn from `cycle_length` of the datasets that a function makes."""
+        traced, spec = self._trace_maker(map_func, self.element_spec, "map_func")
+        inputs = traced.captured_inputs, _or_tuned(cycle_length), int64(1 if block_length is None else block_length)
+        if num_parallel_calls is None:
+            return self._then("Interleave", *inputs, f=traced.subgraph, spec=spec)
+        handle = raw.ParallelInterleaveDatasetV4(self._handle, *inputs, int64(num_parallel_calls), f=traced.subgraph)
+        return self._derived("ParallelInterleave", handle, spec)
 
-    def unbatch(self, name: str | None = None) -> "DatasetV2":
-        """The rows of each element."""
-        spec = elements.with_shapes(self._element_spec, lambda shape: shape.with_rank_at_least(1)[1:])
-        return self._then("Unbatch", batch_size=tensors_in(self._element_spec)[0].shape[0], spec=spec)
+    def filter(self, predicate: Function, name: str | None = None) -> "DatasetV2":
+        """The elements for which a function gives True."""
+        traced = elements.trace_scalar(predicate, self.element_spec, dtypes.bool, "predicate")
+        return self._applying("Filter", {"predicate": traced})
 
-    def shuffle(
-        self, buffer_size: Any, seed: int | None = None, reshuffle_each_iteration: bool = True, name: str | None = None
-    ) -> "DatasetV2":
-        """Draws each element at random from the next `buffer_size`."""
-        seeds = [_int64(part or 0) for part in random.get_seed(seed)]
-        return self._then("Shuffle", _int64(buffer_size), *seeds, reshuffle_each_iteration=reshuffle_each_iteration)
+    def take_while(self, predicate: Function, name: str | None = None) -> "DatasetV2":
+        """The elements before the first for which a function gives False."""
+        traced = elements.trace_scalar(predicate, self.element_spec, dtypes.bool, "predicate")
+        return self._applying("TakeWhile", {"predicate": traced})
 
-    def repeat(self, count: Any = None, name: str | None = None) -> "DatasetV2":
-        """The elements `count` times over, or without end."""
-        return self._then("Repeat", _int64(-1 if count is None else count))
+    def scan(self, initial_state: Any, scan_func: Function, name: str | None = None) -> "DatasetV2":
+        """Like `map`, with a state: `scan_func(state, element)` gives the next state and the result."""
 
-    def take(self, count: Any, name: str | None = None) -> "DatasetV2":
-        """The first `count` elements."""
-        return self._then("Take", _int64(count))
+        def new_state(result: Any) -> Any:
+            if not isinstance(result, tuple) or len(result) != 2:
+                raise TypeError(f"scan_func must return a pair of the new state and a result, not {result}")
+            return result[0]
 
-    def skip(self, count: Any, name: str | None = None) -> "DatasetV2":
-        """All but the first `count` elements."""
-        return self._then("Skip", _int64(count))
-
-    def shard(self, num_shards: Any, index: Any, name: str | None = None) -> "DatasetV2":
-        """Every `num_shards`th element, from `index` on."""
-        return self._then("Shard", _int64(num_shards), _int64(index))
-
-    def prefetch(self, buffer_size: Any, name: str | None = None) -> "DatasetV2":
-        """Prepares elements ahead of their use."""
-        return self._then("Prefetch", _int64(sources.AUTOTUNE if buffer_size is None else buffer_size))
-
-    def cache(self, filename: str = "", name: str | None = None) -> "DatasetV2":
-        """Keeps the elements in memory after the first whole pass."""
-        if filename:
-            raise NotImplementedError("Caching a dataset in a file is not implemented")
-        return self._then("Cache")
-
-    def concatenate(self, dataset: "DatasetV2", name: str | None = None) -> "DatasetV2":
-        """These elements, then those of `dataset`."""
-        common = self._type_spec.most_specific_common_supertype([dataset._type_spec])
-        if common is None:
-            raise TypeError(f"Datasets of {self._element_spec} and {dataset.element_spec} cannot be concatenated")
-        return self._then("Concatenate", dataset._handle, spec=common.element_spec)
-
-    def enumerate(self, start: Any = 0, name: str | None = None) -> "DatasetV2":
-        """Pairs of a count and an element."""
-        return DatasetV2.zip((DatasetV2.range(start, _NO_END), self))
+        first = as_element(initial_state)
+        traced, _ = elements.trace_fold(scan_func, element_spec_of(first), self.element_spec, new_state)
+        spec = result_spec(traced)[1]
+        return self._then("Scan", tensors_in(first), traced.captured_inputs, f=traced.subgraph, spec=spec)
 
     def apply(self, transformation_func: Callable[["DatasetV2"], Any]) -> "DatasetV2":
         """`transformation_func(self)`, as a step in a chain of calls."""
@@ -241,17 +321,99 @@ class DatasetV2(Handled):
             raise TypeError(f"transformation_func must return a Dataset, not {type(dataset).__name__}")
         return dataset
 
+    # Batches and windows
+
+    batch, unbatch, rebatch = batching.batch, batching.unbatch, batching.rebatch
+    padded_batch, ragged_batch, sparse_batch = batching.padded_batch, batching.ragged_batch, batching.sparse_batch
+    group_by_window, bucket_by_sequence_length = batching.group_by_window, batching.bucket_by_sequence_length
+
+    def window(
+        self, size: Any, shift: Any = None, stride: Any = 1, drop_remainder: Any = False, name: str | None = None
+    ) -> "DatasetV2":
+        """Datasets of `size` elements that are `stride` apart, each starting `shift` after the one before."""
+        sizes = builtins.map(int64, (size, size if shift is None else shift, stride))
+        widths = [len(tensors_in(spec)) for spec in nest.flatten(self.element_spec)]
+        spec = nest.map_structure(DatasetSpec, self.element_spec)
+        return self._then("Window", *sizes, drop_remainder, widths=widths, spec=spec)
+
+    # Order and selection
+
+    def shuffle(
+        self, buffer_size: Any, seed: Any = None, reshuffle_each_iteration: bool = True, name: str | None = None
+    ) -> "DatasetV2":
+        """Draws each element at random from the next `buffer_size`."""
+        return self._then(
+            "Shuffle", int64(buffer_size), *_seeds(seed), reshuffle_each_iteration=reshuffle_each_iteration
+        )
+
+    def repeat(self, count: Any = None, name: str | None = None) -> "DatasetV2":
+        """The elements `count` times over, or without end."""
+        return self._then("Repeat", int64(-1 if count is None else count))
+
+    def take(self, count: Any, name: str | None = None) -> "DatasetV2":
+        """The first `count` elements."""
+        return self._then("Take", int64(count))
+
+    def skip(self, count: Any, name: str | None = None) -> "DatasetV2":
+        """All but the first `count` elements."""
+        return self._then("Skip", int64(count))
+
+    def shard(self, num_shards: Any, index: Any, name: str | None = None) -> "DatasetV2":
+        """Every `num_shards`th element, from `index` on."""
+        return self._then("Shard", int64(num_shards), int64(index))
+
+    def unique(self, name: str | None = None) -> "DatasetV2":
+        """The first of each distinct element."""
+        spec = self.element_spec
+        if type(spec) is not TensorSpec or spec.dtype not in (dtypes.int32, dtypes.int64, dtypes.string):
+            raise TypeError(f"unique takes elements of one int32, int64 or string tensor, not {spec}")
+        return self._then("Unique")
+
+    def enumerate(self, start: Any = 0, name: str | None = None) -> "DatasetV2":
+        """Pairs of a count and an element."""
+        return DatasetV2.zip((DatasetV2.range(start, _NO_END), self))
+
+    def ignore_errors(self, log_warning: bool = False, name: str | None = None) -> "DatasetV2":
+        """Leaves out the elements that fail."""
+        return self._then("IgnoreErrors", log_warning=log_warning)
+
+    # Speed and storage
+
+    def prefetch(self, buffer_size: Any, name: str | None = None) -> "DatasetV2":
+        """Prepares elements ahead of their use."""
+        return self._then("Prefetch", _or_tuned(buffer_size))
+
+    def cache(self, filename: Any = "", name: str | None = None) -> "DatasetV2":
+        """Keeps the elements after the first whole pass: in memory, or in a file whose name starts so."""
+        return self._then("Cache", as_paths(filename), width=len(tensors_in(self.element_spec)))
+
+    def save(self, path: Any, compression: Any = None, shard_func: Any = None, checkpoint_args: Any = None) -> None:
+        """Writes the elements to a folder, for `load`. What was saved there before stays until this is whole."""
+        _sibling("storage").save(self, path, compression, shard_func, checkpoint_args)
+
+    def snapshot(
+        self, path: Any, compression: Any = "AUTO", reader_func: Any = None, shard_func: Any = None, name: Any = None
+    ) -> "DatasetV2":
+        """Keeps the elements under `path` after the first whole pass, for any later run of the same pipeline."""
+        return _sibling("storage").snapshot(self, path, compression, reader_func, shard_func)
+
     def with_options(self, options: Options, name: str | None = None) -> "DatasetV2":
-        return DatasetV2(self._handle, self._element_spec, self.options().merge(options), "_Options")
+        """The same dataset, with these options added to its own."""
+        return made("Options", self._handle, self.element_spec, self.options()._merged(options, True))
 
     def options(self) -> Options:
-        return self._options or Options()
+        """The options of this dataset and its inputs, which cannot be changed."""
+        return self._options or Options()._set_frozen(True)
 
     # Reading
 
     def cardinality(self) -> Any:
         """The number of elements, or INFINITE_CARDINALITY or UNKNOWN_CARDINALITY."""
         return raw.DatasetCardinality(self._handle)
+
+    def fingerprint(self) -> Any:
+        """A hash of how the dataset is made."""
+        return raw.DatasetFingerprint(self._handle)
 
     def __len__(self) -> int:
         if state.graph is not None or self.cardinality() < 0:
@@ -262,30 +424,68 @@ class DatasetV2(Handled):
         return True
 
     def __iter__(self) -> Iterator:
-        return Iterator(raw.DatasetIterator(self._handle), self._element_spec)
+        return Iterator(raw.DatasetIterator(self._handle, tuning=tuning_for(self._options)), self.element_spec)
 
-    def as_numpy_iterator(self) -> Any:
+    def as_numpy_iterator(self) -> NumpyIterator:
         """An iterator whose elements hold NumPy values."""
         if state.graph is not None:
             raise RuntimeError("as_numpy_iterator needs eager execution")
-        return builtins.map(
-            lambda element: nest.map_structure(lambda x: x.numpy() if hasattr(x, "numpy") else x, element), self
-        )
+        if any(isinstance(spec, HandleSpec) for spec in nest.flatten(self.element_spec)):
+            raise TypeError(f"Elements of type {self.element_spec} have no NumPy form")
+        return NumpyIterator(self)
 
-    def reduce(self, initial_state: Any, reduce_func: Callable[..., Any], name: str | None = None) -> Any:
+    def get_single_element(self, name: str | None = None) -> Any:
+        """The element of a dataset that has exactly one."""
+        spec = self.element_spec
+        return with_tensors(spec, raw.DatasetToSingleElement(self._handle, **typed_outputs(spec)))
+
+    def reduce(self, initial_state: Any, reduce_func: Function, name: str | None = None) -> Any:
         """Folds `reduce_func(state, element)` over the elements."""
-        iterator = iter(self)
+        first = as_element(initial_state)
+        traced, spec = elements.trace_fold(reduce_func, element_spec_of(first), self.element_spec)
+        inputs = self._handle, tensors_in(first), traced.captured_inputs
+        return with_tensors(spec, raw.ReduceDataset(*inputs, f=traced.subgraph, **typed_outputs(spec)))
 
-        def turn(_: Any, total: Any) -> Any:
-            item = iterator.get_next_as_optional()
-            return item.has_value(), cond(
-                item.has_value(), lambda: converted(reduce_func)(total, item.get_value()), lambda: total
-            )
+    # A checkpoint of a dataset holds the orders that its next passes are due.
 
-        return while_loop(lambda more, _: more, turn, (True, as_element(initial_state)))[1]
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        seeds = self._handle._value.seeds if type(self._handle) is EagerTensor else None
+        return {_SEEDS: wrap(np.array(json.dumps(seeds).encode(), object))} if seeds else {}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> None:
+        if _SEEDS in restored_tensors:
+            self._handle._value.seeds = json.loads(restored_tensors[_SEEDS].numpy())
 
 
 class DatasetSpec(HandleSpec):
     """The type of a Dataset."""
 
     value_type = DatasetV2
+
+    def __init__(self, element_spec: Any, dataset_shape: Any = ()) -> None:
+        super().__init__(element_spec)
+        self._dataset_shape = TensorShape(dataset_shape)
+
+    def _serialize(self) -> tuple[Any, ...]:
+        return self.element_spec, self._dataset_shape
+
+    def _from_components(self, components: Any) -> DatasetV2:
+        return made("Variant", components, self.element_spec)
+
+
+def _covering(specs: Sequence[Any]) -> Any:
+    common = specs[0]
+    for spec in specs[1:]:
+        before, common = common, common if spec == common else elements.common_spec(common, spec)
+        if common is None:
+            raise TypeError(f"Elements of types {before} and {spec} cannot be in one dataset")
+    return common
+
+
+def from_list(elements: Any, name: str | None = None) -> DatasetV2:
+    """These elements, which have one structure but may differ in shape."""
+    if not isinstance(elements, list) or not elements:
+        raise ValueError("elements must be a list that is not empty")
+    listed = [as_element(element) for element in elements]
+    spec = _covering([element_spec_of(element) for element in listed])
+    return made("List", raw.ListDataset(tensors_in(listed), count=len(listed)), spec)

@@ -1,44 +1,40 @@
-"""The structure of a dataset's elements, and the iterators and optionals that hand them out."""
+"""The structure of a dataset's elements, and tracing functions of them."""
 
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from headrace.core import dtypes, errors, nest
-from headrace.core.context import state
+from headrace.core import context, dtypes, errors, nest
 from headrace.core.convert import convert_to_tensor
-from headrace.core.registry import raw
-from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
+from headrace.core.graph import FuncGraph, Operation
+from headrace.core.specs import BatchableTypeSpec, CompositeTensor, TensorSpec, TypeSpec
 from headrace.core.tensor import EagerTensor
-from headrace.function.tracing import spec_of, tensors_in, with_tensors
+from headrace.data.runs import Element
+from headrace.function.autograph.conversion import converted
+from headrace.function.concrete import TracedFunction
+from headrace.function.tracing import placeholder_for, spec_of, tensors_in, with_tensors
 
 
-def as_element(value: Any) -> Any:
-    """Tuples and dicts are structure, and a list is one tensor."""
-    if isinstance(value, tuple | Mapping) or (nest.is_nested(value) and not isinstance(value, Sequence)):
-        return nest.with_children(value, [as_element(child) for child in nest.children(value) or ()])
-    return value if value is None or isinstance(value, CompositeTensor) else convert_to_tensor(value)
+class NoneTensorSpec(BatchableTypeSpec):
+    """The type of a part of an element that is None."""
 
+    value_type = type(None)
+    _component_specs = ()
 
-def element_spec_of(element: Any) -> Any:
-    return nest.map_structure(spec_of, element)
+    def _serialize(self) -> tuple[Any, ...]:
+        return ()
 
+    def _to_components(self, value: Any) -> Any:
+        return ()
 
-def with_shapes(element_spec: Any, reshape: Callable[[Any], Any]) -> Any:
-    """The spec with each tensor's shape changed."""
+    def _from_components(self, components: Any) -> None:
+        return None
 
-    def change(spec: Any) -> Any:
-        if spec is not None and not isinstance(spec, TensorSpec):
-            raise NotImplementedError(
-                f"Batching and slicing elements of type {spec.value_type.__name__} is not implemented"
-            )
-        return spec and TensorSpec(reshape(spec.shape), spec.dtype)
+    def _batch(self, batch_size: int | None) -> TypeSpec:
+        return self
 
-    return nest.map_structure(change, element_spec)
-
-
-def _typed_outputs(element_spec: Any) -> dict[str, Any]:
-    specs = tensors_in(element_spec)
-    return {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape._dims for spec in specs]}
+    def _unbatch(self) -> TypeSpec:
+        return self
 
 
 class HandleSpec(TypeSpec):
@@ -47,7 +43,11 @@ class HandleSpec(TypeSpec):
     handle_dtype = dtypes.variant
 
     def __init__(self, element_spec: Any) -> None:
-        self.element_spec = element_spec
+        self._element_spec = element_spec
+
+    @property
+    def element_spec(self) -> Any:
+        return self._element_spec
 
     def _serialize(self) -> tuple[Any, ...]:
         return (self.element_spec,)
@@ -64,92 +64,118 @@ class HandleSpec(TypeSpec):
 
     @classmethod
     def from_value(cls, value: Any) -> Any:
+        """The spec of a value."""
         return cls(value.element_spec)
 
 
-class Handled(CompositeTensor):
-    """A value that a HandleSpec describes."""
-
-    def __init__(self, handle: Any, element_spec: Any) -> None:
-        self._handle, self._element_spec = handle, element_spec
-
-    @property
-    def element_spec(self) -> Any:
-        return self._element_spec
-
-    def _unpacked(self, arrays: Sequence[Any]) -> Any:
-        specs = tensors_in(self._element_spec)
-        return with_tensors(self._element_spec, [EagerTensor(array, spec.dtype) for array, spec in zip(arrays, specs)])
+def int64(value: Any) -> Any:
+    return convert_to_tensor(value, dtypes.int64)
 
 
-class Optional(Handled):
-    """An element, or nothing."""
-
-    __module__ = "tensorflow.python.data.ops.optional_ops"
-
-    @staticmethod
-    def empty(element_spec: Any) -> "Optional":
-        return Optional(raw.OptionalNone(), element_spec)
-
-    @staticmethod
-    def from_value(value: Any) -> "Optional":
-        element = as_element(value)
-        return Optional(raw.OptionalFromValue(tensors_in(element)), element_spec_of(element))
-
-    def has_value(self, name: str | None = None) -> Any:
-        return raw.OptionalHasValue(self._handle, name=name)
-
-    def get_value(self, name: str | None = None) -> Any:
-        if state.graph is None and not state.tapes and self._handle._value.values is not None:
-            return self._unpacked(self._handle._value.values)
-        return with_tensors(
-            self._element_spec, raw.OptionalGetValue(self._handle, name=name, **_typed_outputs(self._element_spec))
-        )
-
-    @property
-    def _type_spec(self) -> TypeSpec:
-        return OptionalSpec(self._element_spec)
+def as_element(value: Any) -> Any:
+    """Tuples and dicts are structure, and a list is one tensor."""
+    if isinstance(value, tuple | Mapping) or (nest.is_nested(value) and not isinstance(value, Sequence)):
+        return nest.with_children(value, [as_element(child) for child in nest.children(value) or ()])
+    return value if value is None or isinstance(value, CompositeTensor) else convert_to_tensor(value)
 
 
-class OptionalSpec(HandleSpec):
-    """The type of an Optional."""
-
-    value_type = Optional
+def element_spec_of(element: Any) -> Any:
+    return nest.map_structure(lambda leaf: NoneTensorSpec() if leaf is None else spec_of(leaf), element)
 
 
-class Iterator(Handled):
-    """A position in a dataset."""
-
-    __module__ = "tensorflow.python.data.ops.iterator_ops"
-
-    def get_next(self) -> Any:
-        return with_tensors(self._element_spec, raw.IteratorGetNext(self._handle, **_typed_outputs(self._element_spec)))
-
-    def get_next_as_optional(self) -> Optional:
-        return Optional(raw.IteratorGetNextAsOptional(self._handle), self._element_spec)
-
-    def __iter__(self) -> "Iterator":
-        return self
-
-    def __next__(self) -> Any:
-        if state.graph is not None:
-            return self.get_next()
-        try:
-            arrays = self._handle._value.next()
-        except errors.Fault as fault:
-            raise fault.public("IteratorGetNext", errors.user_site()) from None
-        if arrays is None:
-            raise StopIteration
-        return self._unpacked(arrays)
-
-    next = __next__
-
-    @property
-    def _type_spec(self) -> TypeSpec:
-        return IteratorSpec(self._element_spec)
+def common_spec(a: Any, b: Any) -> Any:
+    """The narrowest element spec that covers both, or None."""
+    common = HandleSpec(a).most_specific_common_supertype([HandleSpec(b)])
+    return common and common.element_spec
 
 
-class IteratorSpec(HandleSpec):
-    """The type of an Iterator."""
+def _batchable(spec: Any) -> Any:
+    if not hasattr(spec, "_batch"):
+        raise TypeError(f"Elements of type {type(spec).__name__} cannot be batched or sliced")
+    return spec
 
-    handle_dtype, value_type = dtypes.resource, Iterator
+
+def batched_spec(element_spec: Any, size: int | None) -> Any:
+    return nest.map_structure(lambda spec: _batchable(spec)._batch(size), element_spec)
+
+
+def unbatched_spec(element_spec: Any) -> Any:
+    return nest.map_structure(lambda spec: _batchable(spec)._unbatch(), element_spec)
+
+
+def leading_sizes(element_spec: Any) -> set[int]:
+    """The known sizes of the leaves' first axes."""
+    shapes = [spec.shape for spec in nest.flatten(element_spec) if hasattr(spec, "shape")]
+    return {shape[0] for shape in shapes if shape.rank} - {None}
+
+
+def layout_of(element_spec: Any) -> list[tuple[Any, int]]:
+    """See `layouts`."""
+    leaves = [spec for spec in nest.flatten(element_spec) if type(spec) is not NoneTensorSpec]
+    return [] if all(type(spec) is TensorSpec for spec in leaves) else [(s, len(tensors_in(s))) for s in leaves]
+
+
+def typed_outputs(element_spec: Any) -> dict[str, Any]:
+    """The attributes of an op that gives one element."""
+    specs = tensors_in(element_spec)
+    return {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape._dims for spec in specs]}
+
+
+def _builder(spec: Any) -> Callable[[Iterator[Any]], Any]:
+    if type(spec) is TensorSpec:
+        dtype = spec.dtype
+        return lambda arrays: EagerTensor(next(arrays), dtype)
+    if type(spec) is tuple:
+        parts = list(map(_builder, spec))
+        return lambda arrays: tuple([part(arrays) for part in parts])
+    if isinstance(spec, dict) and not hasattr(spec, "default_factory"):
+        named, kind = [(key, _builder(spec[key])) for key in sorted(spec)], type(spec)
+        blank = dict.fromkeys(spec)  # which keeps the order of the keys
+        return lambda arrays: kind(blank | {key: part(arrays) for key, part in named})
+    types = [part.dtype for part in tensors_in(spec)]
+    return lambda arrays: with_tensors(spec, [EagerTensor(next(arrays), dtype) for dtype in types])
+
+
+def unpacker(element_spec: Any) -> Callable[[Element], Any]:
+    """A function from an element's arrays to its structure of eager tensors."""
+    build = _builder(element_spec)
+    return lambda arrays: build(iter(arrays))
+
+
+def trace(function: Callable[..., Any], input_spec: Any) -> TracedFunction:
+    """A function of one element, or of its parts if that is a plain tuple."""
+    graph = FuncGraph(getattr(function, "__name__", "element_function"))
+    with graph.as_default(), context.overridden(autograph=True):
+        element = nest.map_structure(functools.partial(placeholder_for, graph, name="args"), input_spec)
+        result = converted(function)(*(element if type(element) is tuple else (element,)))
+        result = None if isinstance(result, Operation) else result
+        result = as_element(tuple(result) if isinstance(result, list) else result)
+    return TracedFunction(graph, tensors_in(element), result)
+
+
+def result_spec(traced: TracedFunction) -> Any:
+    return element_spec_of(traced.structured_outputs)
+
+
+def trace_scalar(function: Callable[..., Any], input_spec: Any, dtype: Any, name: str) -> TracedFunction:
+    traced = trace(function, input_spec)
+    found = result_spec(traced)
+    if not isinstance(found, TensorSpec) or not found.is_compatible_with(TensorSpec((), dtype)):
+        raise ValueError(errors.describe(f"{name} must return a scalar {dtype.name}, not {found}", errors.user_site()))
+    return traced
+
+
+def trace_fold(
+    function: Callable[..., Any], state_spec: Any, element_spec: Any, new_state: Callable[[Any], Any] = lambda x: x
+) -> tuple[TracedFunction, Any]:
+    """Traces `function(state, element)` until the state's shapes are loose enough to hold each new state."""
+    while True:
+        traced = trace(function, (state_spec, element_spec))
+        found = new_state(result_spec(traced))
+        common = common_spec(state_spec, found)
+        if common is None:
+            problem = f"The new state is {found}, which does not match the initial state {state_spec}"
+            raise TypeError(errors.describe(problem, errors.user_site()))
+        if common == state_spec:
+            return traced, state_spec
+        state_spec = common

@@ -1,5 +1,6 @@
 """TFRecord files: each record is its length, the length's checksum, its bytes and their checksum."""
 
+import contextlib
 import functools
 import os
 import struct
@@ -16,10 +17,13 @@ _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 _HEADER, _FRAME = 12, 16
 
 
-def masked_crc(data: bytes) -> int:
-    """The CRC-32C, rotated and offset as TensorFlow's files store it."""
-    crc = google_crc32c.value(data)
+def masked(crc: int) -> int:
+    """A CRC-32C, rotated and offset as TensorFlow's files store it."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def masked_crc(data: bytes) -> int:
+    return masked(google_crc32c.value(data))
 
 
 @functools.lru_cache(4096)
@@ -130,7 +134,7 @@ class TFRecordWriter:
     def __init__(self, path: Any, options: Any = None) -> None:
         options = options if isinstance(options, TFRecordOptions) else TFRecordOptions(options)
         self._path, self._compressor = path, options._compressor()
-        self._file = files.open_file(path, "wb")
+        self._file = path if hasattr(path, "write") else files.open_file(path, "wb")
 
     def _append(self, data: bytes, flush: bool = False) -> None:
         if self._file is None:
@@ -167,3 +171,10 @@ class TFRecordWriter:
     def __del__(self) -> None:
         if self._file is not None:
             self.close()
+
+
+@contextlib.contextmanager
+def replacing(path: Any, options: Any = None) -> Iterator[TFRecordWriter]:
+    """A writer whose file takes the place of `path` only once it is whole."""
+    with files.replacing(path) as file, TFRecordWriter(file, options) as writer:
+        yield writer

@@ -1,0 +1,118 @@
+"""Producing elements ahead of their use, on threads that start only once the work has proved slow."""
+
+import atexit
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from headrace.data.reader import Reader
+from headrace.data.runs import Run
+
+WORTH_A_THREAD = 300e-6  # seconds for one element; below that, handing it over costs more than it saves
+
+
+class Stopwatch:
+    """Tells when several pieces of work in a row were slow."""
+
+    def __init__(self) -> None:
+        self._streak, self.slow, self._process = 0, False, 0
+
+    def timed(self, work: Callable[..., Run], *args: Any) -> Run:
+        began = time.perf_counter()
+        run = work(*args)
+        if run:
+            self._streak = self._streak + 1 if time.perf_counter() - began > WORTH_A_THREAD * len(run) else 0
+            if self._streak == 3:
+                self.slow, self._process = True, os.getpid()
+        return run
+
+    def need_same_process(self) -> None:
+        if self._process != os.getpid():
+            # Not an OpError, which ignore_errors would skip for ever.
+            raise RuntimeError("An iterator that has started threads cannot go on after a fork; make a new one")
+
+
+class _Producer(threading.Thread):
+    """Fills `ready` with runs, failures and at last None. It holds nothing that keeps its consumer alive."""
+
+    def __init__(self, inner: Reader, ready: list[Any], depth: int) -> None:
+        super().__init__(daemon=True, name="headrace-prefetch")
+        self._inner, self._ready, self._depth = inner, ready, depth
+        self._changed, self._stopping, self._process = threading.Condition(), False, os.getpid()
+        _RUNNING.add(self)
+        self.start()
+
+    def run(self) -> None:
+        item: Any = ()
+        while item is not None:
+            with self._changed:
+                self._changed.wait_for(lambda: self._stopping or len(self._ready) < self._depth)
+            if self._stopping:
+                break
+            try:
+                item = self._inner.read()
+            except BaseException as error:
+                item = error
+            with self._changed:
+                self._ready.append(item)
+                self._changed.notify()
+        del self._inner
+
+    def pop(self) -> Any:
+        with self._changed:
+            self._changed.wait_for(lambda: self._ready)
+            self._changed.notify()
+            return self._ready[0] and self._ready.pop(0)  # the end stays
+
+    def stop(self) -> None:
+        if self._process == os.getpid():
+            with self._changed:
+                self._stopping = True
+                self._changed.notify()
+
+
+_RUNNING: weakref.WeakSet[_Producer] = weakref.WeakSet()
+
+
+@atexit.register
+def _stop_all() -> None:
+    """No thread may be inside native code while the interpreter is taken apart."""
+    producers, deadline = list(_RUNNING), time.monotonic() + 2
+    for producer in producers:
+        producer.stop()
+    for producer in producers:
+        producer.join(max(deadline - time.monotonic(), 0))
+
+
+class Prefetch(Reader):
+    saved = ("inner", "ready")
+    _producer: _Producer | None = None
+
+    def __init__(self, inner: Reader, depth: int) -> None:
+        self.inner, self._depth, self._watch, self.ready = inner, depth, Stopwatch(), list[Any]()
+
+    def produce(self) -> Run:
+        if self._watch.slow:
+            self._watch.need_same_process()
+            self._producer = self._producer or _Producer(self.inner, self.ready, self._depth)
+            item = self._producer.pop()
+        elif self.ready:
+            item = self.ready.pop(0)
+        else:
+            return self._watch.timed(self.inner.read)
+        if isinstance(item, BaseException):
+            raise item
+        return item
+
+    def settle(self) -> None:
+        if self._producer is not None:
+            self._producer.stop()
+            self._producer.join()
+            self._producer = None
+
+    def __del__(self) -> None:
+        if self._producer is not None:
+            self._producer.stop()

@@ -1,0 +1,71 @@
+"""Batching and slicing elements that are not plain stacks of arrays: composite, padded and sparse ones.
+
+A layout has a spec for each leaf of an element, with its number of arrays. It is empty where all are plain tensors.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core.errors import DataLossError, Fault
+from headrace.core.specs import TensorSpec
+from headrace.data.runs import Element, Run, rows_of, stack
+
+Layout = Sequence[tuple[Any, int]]
+
+
+def _leaves(layout: Layout) -> Iterator[tuple[Any, slice]]:
+    ends = itertools.accumulate(width for _, width in layout)
+    return ((spec, slice(end - width, end)) for (spec, width), end in zip(layout, ends))
+
+
+def batched(layout: Layout, run: Run) -> Element:
+    elements, arrays = list(run), list[Any]()
+    for spec, part in _leaves(layout):
+        members = [element[part] for element in elements]
+        try:
+            arrays += [stack([x for (x,) in members])] if type(spec) is TensorSpec else spec._stack_arrays(members)
+        except ValueError as error:
+            raise Fault(f"these elements of type {spec} cannot be in one batch: {error}") from None
+    return arrays
+
+
+def unbatched(layout: Layout, batch: Element) -> Run:
+    if not layout:
+        return rows_of(batch)
+    leaves = [
+        rows_of(batch[part]) if type(spec) is TensorSpec else spec._unstack_arrays(batch[part])
+        for spec, part in _leaves(layout)
+    ]
+    if len(set(map(len, leaves))) > 1:
+        raise Fault(f"the parts of an element have different numbers of rows: {list(map(len, leaves))}")
+    return [[*itertools.chain(*parts)] for parts in zip(*leaves)]
+
+
+def _bounding_shape(column: Sequence[Any], wanted: list[int]) -> list[int]:
+    """`wanted`, with the largest size in the column where it has -1."""
+    if any(x.ndim != len(wanted) for x in column):
+        raise Fault(f"elements must have rank {len(wanted)} to fit the shape {wanted}")
+    largest = [max(sizes) for sizes in zip(*[x.shape for x in column])]
+    if any(0 <= limit < size for limit, size in zip(wanted, largest)):
+        raise Fault(f"an element is larger than the shape {wanted}: sizes reach {largest}", running=DataLossError)
+    return [size if limit < 0 else limit for limit, size in zip(wanted, largest)]
+
+
+def padded(shapes: list[list[int]], fills: list[Any], run: Run) -> Element:
+    arrays = []
+    for column, wanted, fill in zip(zip(*run), shapes, fills):
+        batch: Any = np.full([len(column), *_bounding_shape(column, wanted)], fill, fill.dtype)
+        for row, x in enumerate(column):
+            batch[(row, *map(slice, x.shape), ...)] = x
+        arrays.append(batch)
+    return arrays
+
+
+def as_sparse_batch(row_shape: list[int], run: Run) -> Element:
+    column = [x for (x,) in run]
+    shape = np.array([len(column), *_bounding_shape(column, row_shape)], np.int64)
+    indices = [np.argwhere(np.ones((1, *x.shape), bool)) + [row, *[0] * x.ndim] for row, x in enumerate(column)]
+    return [np.concatenate(indices), np.concatenate([x.ravel() for x in column]), shape]

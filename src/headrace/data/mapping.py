@@ -1,0 +1,86 @@
+"""Applying a traced function to elements: to whole runs where that is equivalent, and else on threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from headrace.core.graph import Subgraph
+from headrace.data.background import Stopwatch
+from headrace.data.reader import Reader, Tuning, outcome
+from headrace.data.runs import Element, Rows, Run, select
+from headrace.data.vectorise import vectorised
+from headrace.runtime.executor import executor_for
+
+_WORTH_VECTORISING = 16  # elements
+
+
+def bound(function: Subgraph, captured: list[Any]) -> Callable[[Element], list[Any]]:
+    """A traced function from an element's arrays to its results."""
+    run = executor_for(function)
+    return lambda element: run([*element, *captured])
+
+
+class Map(Reader):
+    """The results of a function, or with `filters` the elements for which it gives True."""
+
+    saved = ("inner", "pending", "singly")
+    _pool: Any = None
+
+    def __init__(
+        self, inner: Reader, f: Subgraph, captured: list[Any], tuning: Tuning, workers: int = 1, filters: bool = False
+    ) -> None:
+        self.inner, self._function, self._captured, self._filters = inner, f, captured, filters
+        self._vectorise, self._workers, self._watch = tuning.vectorise, workers, Stopwatch()
+        self.pending: list[Any] = []  # futures, runs and failures, in order
+        self.singly: Run = None  # rows for which the function failed as a whole
+        call = bound(f, captured)
+        self._apply: Callable[[Element], Run] = (
+            (lambda element: [element] if call(element)[0] else []) if filters else (lambda element: [call(element)])
+        )
+
+    def _in_bulk(self) -> Run:
+        if self.inner.peek() < _WORTH_VECTORISING or type(self.inner.held) is not Rows:
+            return None
+        function = vectorised(self._function, self.inner.held.shapes)
+        if function is None:
+            return None
+        rows = self.inner.read(function.longest)
+        results = outcome(function, rows.arrays(), self._captured)
+        if isinstance(results, Exception):
+            self.singly = rows
+            return []
+        return select(rows, np.flatnonzero(results[0])) if self._filters else Rows(results)
+
+    def _submit(self) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        self._pool = self._pool or ThreadPoolExecutor(self._workers, "headrace-map")
+        while len(self.pending) < 2 * self._workers and (element := outcome(self.inner.next)) is not None:
+            failed = isinstance(element, Exception)
+            self.pending.append(element if failed else self._pool.submit(outcome, self._apply, element))
+
+    def produce(self) -> Run:
+        if self.singly:
+            element, self.singly = self.singly[0], self.singly[1:]
+            return self._apply(element)
+        if self._watch.slow:
+            self._watch.need_same_process()
+            self._submit()
+        if self.pending:
+            item = _finished(self.pending.pop(0))
+            if isinstance(item, Exception):
+                raise item
+            return item
+        if self._vectorise and (run := self._in_bulk()) is not None:
+            return run
+        if (element := self.inner.next()) is None:
+            return None
+        return self._watch.timed(self._apply, element) if self._workers > 1 else self._apply(element)
+
+    def settle(self) -> None:
+        self.pending = [_finished(item) for item in self.pending]
+
+
+def _finished(item: Any) -> Any:
+    return item.result() if hasattr(item, "result") else item

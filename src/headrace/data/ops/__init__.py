@@ -1,0 +1,3 @@
+"""Datasets and iterators as ops, so that traced functions can make and read them."""
+
+from headrace.data.ops import reading, sources, transformations  # noqa: F401
