@@ -151,6 +151,8 @@ def _reduce_join(x: X, axes: Any, *, keep_dims: bool = False, separator: str = "
 
 
 def _segment_join_shape(x: X, ids: X, count: Any, *, separator: str) -> Shape:
+    if x.shape is None or ids.shape is None:
+        return None
     if not shapes.compatible(x.shape[: len(ids.shape)], ids.shape):
         raise Fault(f"the shape of the inputs, {x.shape}, must start with that of segment_ids, {ids.shape}")
     return dimensions([integer(count, "num_segments"), *x.shape[len(ids.shape) :]])
@@ -162,7 +164,7 @@ def _segment_join_shape(x: X, ids: X, count: Any, *, separator: str) -> Shape:
     _segment_join_shape,
     Tindices=INDICES,
     Tnumsegments=INDICES,
-    host=True,
+    **HOST,
 )
 def _segment_join(x: X, ids: X, count: Any, *, separator: str = "") -> X:
     count, inner, ids = integer(count, "num_segments"), x.shape[ids.ndim :], ids.ravel()
