@@ -3,14 +3,18 @@
 import itertools
 import os
 import socket
+import struct
 import threading
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
+from headrace.core import errors
 from headrace.formats import files, records, schemas
 
 _numbers = itertools.count()
+_HEADER = struct.Struct("<QI")
 
 
 class EventFile:
@@ -35,9 +39,46 @@ class EventFile:
             self._records.close()
 
 
+class RecordIterator:
+    """The records of a file that may still be growing: after its end or a cut-off record, `next` may be tried again."""
+
+    def __init__(self, path: Any) -> None:
+        self._path, self._offset = path, 0
+        self.reopen()
+
+    def reopen(self) -> None:
+        """Opens the file again, to see what was added on a file system that caches."""
+        self._file = files.open_file(self._path)
+        self.close = weakref.finalize(self, self._file.close)
+
+    def __iter__(self) -> "RecordIterator":
+        return self
+
+    def __next__(self) -> bytes:
+        self._file.seek(self._offset)
+        header = self._file.read(_HEADER.size)
+        if not header:
+            raise StopIteration
+        length, checksum = _HEADER.unpack(header.ljust(_HEADER.size))
+        is_sound = checksum == records.masked_crc(header[:8]) and length <= self._file.seek(0, os.SEEK_END)
+        self._file.seek(self._offset + _HEADER.size)
+        rest = self._file.read(length + 4) if is_sound else b""
+        if header + rest != records.frame(rest[:-4]):
+            problem = f"{os.fsdecode(self._path)}: the record at offset {self._offset} is cut short or damaged"
+            raise errors.DataLossError(None, None, problem)
+        self._offset += len(header + rest)
+        return rest[:-4]
+
+
+def tf_record_iterator(path: Any, options: Any = None) -> Iterator[bytes]:
+    """The records of a TFRecord file."""
+    compression = records.TFRecordOptions.get_compression_type_string(options)
+    return records.read_records(path, compression) if compression else RecordIterator(path)
+
+
 def summary_iterator(path: Any) -> Iterator[Any]:
     """The Events in a file."""
-    return map(schemas.Event.FromString, records.read_records(path))
+    return map(schemas.Event.FromString, RecordIterator(path))
 
 
 def run_metadata(graph_defs: list[Any]) -> bytes:

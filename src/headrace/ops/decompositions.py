@@ -1,5 +1,6 @@
 """Matrix decompositions and determinants, from LAPACK."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.ops import lapack
-from headrace.ops.declare import X, conj, dimensions, filled, need_rank, op, zeros_like
-from headrace.ops.lapack import LAPACK, failing_as
+from headrace.ops.declare import X, conj, dimensions, filled, need_rank, zeros_like
+from headrace.ops.lapack import lapack_op
 from headrace.ops.matrices import (
     adjoint_of,
     as_type,
@@ -29,6 +30,8 @@ from headrace.ops.matrices import (
     upper_part,
 )
 
+_BLOCK = 32  # columns of workspace, which let LAPACK use matrix products
+
 
 def _cholesky_gradient(node: Any, dl: X) -> Any:
     (factor,) = node.outputs
@@ -37,7 +40,7 @@ def _cholesky_gradient(node: Any, dl: X) -> Any:
     return ((dx + adjoint_of(dx)) * 0.5,)  # for an input that stays self-adjoint
 
 
-op("Cholesky", "input: T -> output: T", square_shape, _cholesky_gradient, **LAPACK)(lapack.cholesky)
+lapack_op("Cholesky", "input: T -> output: T", square_shape, _cholesky_gradient)(lapack.cholesky)
 
 
 def _values_and_vectors(x: X, *, compute_v: bool = True, **_: Any) -> Any:
@@ -53,13 +56,12 @@ def _lu_gradient(node: Any, dlu: X, _: X) -> Any:
     return (permute_rows(permuted, inverse_order(order)),)
 
 
-@op(
+@lapack_op(
     "Lu",
     "input: T -> lu: T, p: output_idx_type",
     lambda x, **_: _values_and_vectors(x)[::-1],
     _lu_gradient,
     output_idx_type=dtypes.INDICES,
-    **LAPACK,
 )
 def _lu(x: X, *, output_idx_type: DType = dtypes.int32) -> Any:
     if x.size == 0:
@@ -89,6 +91,11 @@ def _thin(basis: X, gradient: X, count: Any, full_matrices: bool) -> tuple[X, X]
     return first, gradient[..., :count] - product(rest, product(gradient[..., count:], first, True))
 
 
+@functools.lru_cache(8)
+def _on_or_above(rows: int, columns: int) -> X:
+    return ~np.tri(rows, columns, -1, bool)
+
+
 def _qr_shape(x: X, *, full_matrices: bool) -> Any:
     need_rank(x, 2, "input", or_more=True)
     *batch, rows, columns = x.shape
@@ -109,8 +116,15 @@ def _qr_gradient(node: Any, dq: X, dr: X) -> Any:
     return (raw.ConcatV2([d_first, product(q, d_rest)], -1),)
 
 
-@op("Qr", "input: T -> q: T, r: T", _qr_shape, _qr_gradient, **LAPACK)
+@lapack_op("Qr", "input: T -> q: T, r: T", _qr_shape, _qr_gradient)
 def _qr(x: X, *, full_matrices: bool = False) -> Any:
+    if lapack.is_single(x) and (x.shape[0] <= x.shape[1] or not full_matrices):
+        packed, scales, _ = lapack.checked("geqrf", x, lwork=_BLOCK * x.shape[1])
+        count = len(scales)
+        q, _ = lapack.checked(
+            "ungqr" if x.dtype.kind == "c" else "orgqr", packed[:, :count], scales, lwork=_BLOCK * count
+        )
+        return q, np.where(_on_or_above(count, x.shape[1]), packed[:count], 0)
     return np.linalg.qr(x, "complete" if full_matrices else "reduced")
 
 
@@ -156,11 +170,13 @@ def _svd_gradient(node: Any, ds: X, du: X, dv: X) -> Any:
     return (dx if dv is None else dx + adjoint_of(_svd_side(s, v, dv, u)),)
 
 
-@op("Svd", "input: T -> s: T, u: T, v: T", _svd_shape, _svd_gradient, **LAPACK)
+@lapack_op("Svd", "input: T -> s: T, u: T, v: T", _svd_shape, _svd_gradient)
 def _svd(x: X, *, compute_uv: Any = True, full_matrices: bool = False) -> Any:
     finite = lapack.all_finite(x)
-    with failing_as("the decomposition did not converge"):
-        found: Any = np.linalg.svd(np.where(finite, x, 0), full_matrices, compute_uv)
+    if lapack.is_single(x) and finite:
+        u, s, vh = lapack.checked("gesdd", x, compute_uv=compute_uv, full_matrices=full_matrices)
+        return (s, u, lapack.hermitian(vh)) if compute_uv else (s, 0, 0)
+    found: Any = np.linalg.svd(np.where(finite, x, 0), full_matrices, compute_uv)
     s = np.where(finite[..., 0], found.S if compute_uv else found, np.nan)
     if not compute_uv:
         return s, 0, 0
@@ -179,12 +195,11 @@ def _eigh_gradient(node: Any, de: X, dv: X) -> Any:
     return (lower_part(dx + adjoint_of(dx), 0.5),)  # only the lower triangle is read
 
 
-@op("SelfAdjointEigV2", "input: T -> e: T, v: T", _values_and_vectors, _eigh_gradient, **LAPACK)
+@lapack_op("SelfAdjointEigV2", "input: T -> e: T, v: T", _values_and_vectors, _eigh_gradient, _NO_EIGENVALUES)
 def _eigh(x: X, *, compute_v: bool = True) -> Any:
     if not np.isfinite(np.tril(x)).all():
         raise Fault(_NO_EIGENVALUES)
-    with failing_as(_NO_EIGENVALUES):
-        return np.linalg.eigh(x) if compute_v else (np.linalg.eigvalsh(x), 0)
+    return np.linalg.eigh(x) if compute_v else (np.linalg.eigvalsh(x), 0)
 
 
 def _eig_gradient(node: Any, de: X, dv: X) -> Any:
@@ -198,10 +213,11 @@ def _eig_gradient(node: Any, de: X, dv: X) -> Any:
     return (as_type(raw.MatrixSolve(v, product(middle, v, False, True), adjoint=True), x.dtype),)
 
 
-@op("Eig", "input: T -> e: Tout, v: Tout", _values_and_vectors, _eig_gradient, Tout=dtypes.COMPLEX, **LAPACK)
+@lapack_op(
+    "Eig", "input: T -> e: Tout, v: Tout", _values_and_vectors, _eig_gradient, _NO_EIGENVALUES, Tout=dtypes.COMPLEX
+)
 def _eig(x: X, *, Tout: DType, compute_v: bool = True) -> Any:
-    with failing_as(_NO_EIGENVALUES):
-        return np.linalg.eig(x) if compute_v else (np.linalg.eigvals(x), 0)
+    return np.linalg.eig(x) if compute_v else (np.linalg.eigvals(x), 0)
 
 
 def _batch_shape(x: X) -> Any:
@@ -216,7 +232,7 @@ def _determinant_gradient(node: Any, dy: X) -> Any:
     return _times_inverse(dy * conj(node.outputs[0]), node.inputs[0])
 
 
-@op("MatrixDeterminant", "input: T -> output: T", _batch_shape, _determinant_gradient, **LAPACK)
+@lapack_op("MatrixDeterminant", "input: T -> output: T", _batch_shape, _determinant_gradient)
 def _determinant(x: X) -> X:
     return np.linalg.det(x)
 
@@ -229,12 +245,11 @@ def _log_determinant_gradient(node: Any, d_sign: X, d_log: X) -> Any:
     return _times_inverse(d_log, x)
 
 
-@op(
+@lapack_op(
     "LogMatrixDeterminant",
     "input: T -> sign: T, log_abs_determinant: T",
     lambda x: (_batch_shape(x),) * 2,
     _log_determinant_gradient,
-    **LAPACK,
 )
 def _log_determinant(x: X) -> Any:
     return np.linalg.slogdet(x)

@@ -65,9 +65,11 @@ def _unpack(packed: X, band: Band, shape: Any, elsewhere: X) -> X:
     *batch, rows, columns = shape
     longest = packed.shape[-1]
     i, j = a.expand(a.iota(rows), 1), a.iota(columns)
-    k, place = j - i, a.minimum(i, j)
+    k = j - i
     if band.axes:
-        place = place + band.start(k, rows, columns, longest) + (band.high - k) * longest
+        place = a.minimum(i, j) + band.start(k, rows, columns, longest) + (band.high - k) * longest
+    else:  # each column holds one element at most
+        place = a.expand(j - max(band.low, 0), 0)
     flat = a.reshape(packed, (*batch, math.prod(band.axes) * longest))
     return a.select((k >= band.low) & (k <= band.high), a.take(flat, place, len(batch)), elsewhere)
 

@@ -12,19 +12,27 @@ from headrace.core.registry import raw
 from headrace.core.shapes import Shape
 from headrace.ops.declare import X, dimensions, integers, known, need_rank, op, shape_of, where
 from headrace.ops.matrices import as_type, extent, fit_tail, real_part
+from headrace.runtime.threads import thread_count
 
+_WORTH_THREADS = 1 << 16
 _REALS = frozenset({dtypes.float32, dtypes.float64})
 SUFFIXES = {1: "", 2: "2D", 3: "3D"}
 
 
-def _transform(name: str, rank: int, x: X, lengths: Any, shape: Any) -> X:
+@functools.cache
+def _function(name: str) -> Any:
     from scipy import fft
 
+    return getattr(fft, name)
+
+
+def _transform(name: str, rank: int, x: X, lengths: Any, shape: Any) -> X:
     if x.size == 0 or 0 in shape:
         return np.zeros(shape)
+    workers = thread_count() if x.size >= _WORTH_THREADS else 1
     if rank == 1:
-        return getattr(fft, name)(x, lengths and lengths[0])
-    return getattr(fft, name + "n")(x, lengths, range(-rank, 0))
+        return _function(name)(x, lengths and lengths[0], workers=workers)
+    return _function(name + "n")(x, lengths, range(-rank, 0), workers=workers)
 
 
 def _complex_shape(rank: int, x: X) -> Shape:

@@ -2,16 +2,21 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import inspect
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from headrace.core import dtypes
 from headrace.core.errors import Fault
-from headrace.ops.declare import X
+from headrace.core.registry import REQUIRED
+from headrace.ops.declare import Body, X, op
 
-LAPACK: dict[str, Any] = {"T": dtypes.INEXACT, "host": True, "widen": True}
+# On matrices with this many elements, the BLAS starts threads that cost more than they gain: they spin, against
+# each other and against headrace's own.
+_TOO_SMALL_FOR_THREADS = range(1 << 10, 1 << 20)
 
 
 @functools.cache
@@ -21,16 +26,76 @@ def routine(name: str, dtype: Any) -> Any:
     return (linalg.get_blas_funcs if name == "trsm" else linalg.get_lapack_funcs)(name, dtype=dtype)
 
 
-@contextlib.contextmanager
-def failing_as(problem: str) -> Iterator[None]:
-    try:
-        yield
-    except np.linalg.LinAlgError:
-        raise Fault(problem) from None
+class _OneThread:
+    """Limits the BLAS libraries for as long as any caller is inside."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    @functools.cached_property
+    def _libraries(self) -> Any:
+        from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
+
+        routine("trsm", np.float32)  # SciPy brings a BLAS of its own
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = self._libraries.limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+_one_thread = _OneThread()
+
+
+def lapack_op(
+    name: str, signature: str, shape: Any, gradient: Any, failure: str = "LAPACK did not converge", **options: Any
+) -> Callable[[Body], Body]:
+    """Like `op`, for a body that calls LAPACK. `failure` says what a LinAlgError from it means."""
+
+    def register(body: Any) -> Any:
+        def run(x: X, *others: X, **attrs: Any) -> Any:
+            try:
+                if x.shape[-1] * x.shape[-2] not in _TOO_SMALL_FOR_THREADS:
+                    return body(x, *others, **attrs)
+                with _one_thread:
+                    return body(x, *others, **attrs)
+            except np.linalg.LinAlgError:
+                raise Fault(failure) from None
+
+        parameters = inspect.signature(body).parameters.values()
+        attrs = {
+            p.name: REQUIRED if p.default is p.empty else p.default for p in parameters if p.kind is p.KEYWORD_ONLY
+        }
+        op(name, signature, shape, gradient, attrs=attrs, host=True, widen=True, **{"T": dtypes.INEXACT} | options)(run)
+        return body
+
+    return register
+
+
+def checked(name: str, x: X, *others: X, **options: Any) -> Any:
+    """The results of a routine on one matrix, which is quicker than NumPy and keeps single precision."""
+    *results, failed = routine(name, x.dtype)(x, *others, **options)
+    if failed:
+        raise np.linalg.LinAlgError
+    return results
+
+
+def is_single(*operands: X) -> bool:
+    return all(x.ndim == 2 and x.size for x in operands)
 
 
 def each_matrix(function: Callable[..., X], shape: Any, *operands: X) -> X:
     """An array of `shape`, from one call for each matrix of the broadcast batch."""
+    if len(shape) == 2 and 0 not in shape:
+        return function(*operands)
     result = np.empty(shape, operands[0].dtype)
     operands = tuple([np.broadcast_to(x, (*shape[:-2], *x.shape[-2:])) for x in operands])
     for index in np.ndindex(*shape[:-2]) if result.size else ():

@@ -11,9 +11,9 @@ from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
 from headrace.ops import lapack
-from headrace.ops.declare import X, conj, need_rank, need_shape, op, unbroadcast, where, zeros_like
+from headrace.ops.declare import X, conj, need_rank, need_shape, unbroadcast, where, zeros_like
 from headrace.ops.diagonals import adjoint_diagonals, outer_diagonals
-from headrace.ops.lapack import LAPACK, failing_as, hermitian
+from headrace.ops.lapack import hermitian, lapack_op
 from headrace.ops.matrices import (
     adjoint_of,
     as_type,
@@ -38,10 +38,9 @@ def _inverse_gradient(node: Any, dy: X) -> Any:
     return (adjoint_of(dx) if node.attrs["adjoint"] else dx,)
 
 
-@op("MatrixInverse", "input: T -> output: T", square_shape, _inverse_gradient, **LAPACK)
+@lapack_op("MatrixInverse", "input: T -> output: T", square_shape, _inverse_gradient, _SINGULAR)
 def _inverse(x: X, *, adjoint: bool = False) -> X:
-    with failing_as(_SINGULAR):
-        return np.linalg.inv(hermitian(x) if adjoint else x)
+    return np.linalg.inv(hermitian(x) if adjoint else x)
 
 
 def _solution_shape(matrix_shape: Any, rhs: X, batches: Any = shapes.merge) -> Shape:
@@ -59,16 +58,16 @@ def _system_gradient(solve: Any, part_read: Any, node: Any, dx: X) -> Any:
     return lambda: unbroadcast(part_read(-product(left, right, False, True)), matrix), lambda: unbroadcast(d_rhs, rhs)
 
 
-@op(
+@lapack_op(
     "MatrixSolve",
     _SYSTEM,
     lambda matrix, rhs, **_: _solution_shape(square_shape(matrix), rhs),
     lambda node, dx: _system_gradient(raw.MatrixSolve, lambda dense: dense, node, dx),
-    **LAPACK,
+    _SINGULAR,
 )
 def _solve(matrix: X, rhs: X, *, adjoint: bool = False) -> X:
-    with failing_as(_SINGULAR):
-        return np.linalg.solve(hermitian(matrix) if adjoint else matrix, rhs)
+    matrix = hermitian(matrix) if adjoint else matrix
+    return lapack.checked("gesv", matrix, rhs)[2] if lapack.is_single(matrix, rhs) else np.linalg.solve(matrix, rhs)
 
 
 def _triangular_gradient(node: Any, dx: X) -> Any:
@@ -77,12 +76,11 @@ def _triangular_gradient(node: Any, dx: X) -> Any:
     return _system_gradient(solve, lower_part if lower else upper_part, node, dx)
 
 
-@op(
+@lapack_op(
     "MatrixTriangularSolve",
     _SYSTEM,
     lambda matrix, rhs, **_: _solution_shape(square_shape(matrix), rhs, shapes.broadcast),
     _triangular_gradient,
-    **LAPACK,
 )
 def _triangular_solve(matrix: X, rhs: X, *, lower: bool = True, adjoint: bool = False) -> X:
     return lapack.solve_triangular(matrix, rhs, lower, adjoint)
@@ -108,11 +106,11 @@ def _banded_gradient(node: Any, dx: X) -> Any:
     return _system_gradient(functools.partial(raw.BandedTriangularSolve, lower=lower), bands_of, node, dx)
 
 
-@op("BandedTriangularSolve", _SYSTEM, _banded_shape, _banded_gradient, **LAPACK)
+@lapack_op("BandedTriangularSolve", _SYSTEM, _banded_shape, _banded_gradient)
 def _banded_solve(bands: X, rhs: X, *, lower: bool = True, adjoint: bool = False) -> X:
     def solve(stored: X, b: X) -> X:
         x, singular = lapack.routine("tbtrs", b.dtype)(stored, b, uplo="LU"[lower], trans="TN"[adjoint])
-        return np.nan if singular else x
+        return np.full_like(x, np.nan) if singular else x
 
     of_transpose = bands[..., ::-1, :]  # in LAPACK's storage
     return lapack.each_matrix(solve, _banded_shape(bands, rhs), of_transpose.conj() if adjoint else of_transpose, rhs)
@@ -151,12 +149,11 @@ def _least_squares_gradient(node: Any, dx: X) -> Any:
     return own - product(d_rhs, x, False, True), d_rhs, -shrinking if fast else None
 
 
-@op(
+@lapack_op(
     "MatrixSolveLs",
     "matrix: T, rhs: T, l2_regularizer: float64 -> output: T",
     _least_squares_shape,
     _least_squares_gradient,
-    **LAPACK,
 )
 def _least_squares(matrix: X, rhs: X, regularizer: X, *, fast: bool = True) -> X:
     def solve_normal(gram: X, b: X) -> X:
@@ -187,7 +184,7 @@ def _tridiagonal_gradient(node: Any, dx: X) -> Any:
     return lambda: -raw.ConcatV2(outer_diagonals(d_rhs, node.outputs[0]), -2), d_rhs
 
 
-@op("TridiagonalSolve", "diagonals: T, rhs: T -> output: T", _tridiagonal_shape, _tridiagonal_gradient, **LAPACK)
+@lapack_op("TridiagonalSolve", "diagonals: T, rhs: T -> output: T", _tridiagonal_shape, _tridiagonal_gradient)
 def _tridiagonal_solve(diagonals: X, rhs: X, *, partial_pivoting: bool = True, perturb_singular: bool = False) -> X:
     """Solves the whole batch as one long system. Those that would spoil their neighbours are set aside."""
     if rhs.size == 0:
@@ -223,11 +220,11 @@ def _matrix_function(name: str, x: X) -> X:
 
     def apply(matrix: X) -> X:
         if not np.isfinite(matrix).all():
-            return np.nan
+            return np.full_like(matrix, np.nan)
         y = getattr(linalg, name)(matrix.astype(np.result_type(matrix, np.float64)))
-        return y if x.dtype.kind == "c" else y.real if np.allclose(y.imag, 0, atol=1e-7 * abs(y).max()) else np.nan
+        return y if x.dtype.kind == "c" else np.where(np.allclose(y.imag, 0, atol=1e-7 * abs(y).max()), y.real, np.nan)
 
-    with warnings.catch_warnings(action="ignore"), failing_as("the Schur decomposition did not converge"):
+    with warnings.catch_warnings(action="ignore"):
         return lapack.each_matrix(apply, x.shape, x)
 
 
@@ -235,10 +232,6 @@ for _name, _function, _types in (
     ("MatrixSquareRoot", "sqrtm", dtypes.INEXACT),
     ("MatrixLogarithm", "logm", dtypes.COMPLEX),
 ):
-    op(
-        _name,
-        "input: T -> output: T",
-        square_shape,
-        functools.partial(_function_gradient, _name),
-        **LAPACK | {"T": _types},
-    )(functools.partial(_matrix_function, _function))
+    lapack_op(_name, "input: T -> output: T", square_shape, functools.partial(_function_gradient, _name), T=_types)(
+        functools.partial(_matrix_function, _function)
+    )

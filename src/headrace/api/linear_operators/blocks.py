@@ -55,7 +55,7 @@ class _Blocks(OfSeveral):
     def _divide(self, rhs: Any, adjoint: bool) -> Any:
         if not self._splits_up():
             return super()._divide(rhs, adjoint)
-        pieces = shaping.split(rhs, self._sizes(True), -2)
+        pieces = list(shaping.split(rhs, self._sizes(True), -2))
         for index in range(len(pieces))[:: -1 if adjoint else 1]:
             row = self._row(index, adjoint)
             own = row.pop(index)

@@ -1,6 +1,13 @@
 """tf.summary."""
 
 NAMES = {
+    "compat.v1.io": {"formats.events": "tf_record_iterator"},
+    "compat.v1.python_io": {"formats.events": "tf_record_iterator"},
+    "compat.v1.summary": {
+        "api.summary.file_writer": "FileWriter FileWriterCache",
+        "formats.schemas": "Event SessionLog Summary SummaryDescription TaggedRunMetadata",
+    },
+    "python.lib.io.tf_record": {"formats.events": "tf_record_iterator"},
     "compat.v1.train": {"formats.events": "summary_iterator"},
     "python.summary.summary_iterator": {"formats.events": "summary_iterator"},
     "summary": {
