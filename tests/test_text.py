@@ -57,6 +57,13 @@ def test_a_rewrite_that_names_no_group_is_refused():
         tf.strings.regex_replace("abc", "b", r"\1")
 
 
+@pytest.mark.parametrize("keys", [[0, 7], [-1, 2**40]])
+def test_integer_keys_near_and_far(keys):
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ["a", "b"], tf.int64), "?")
+    assert listed(table[[*keys, 8, -2, WHOLE_RANGE, -WHOLE_RANGE]]) == [b"a", b"b", *[b"?"] * 4]
+    assert table[keys[1]] == b"b"
+
+
 def table_from(path, data, *columns):
     path.write_bytes(data)
     columns = columns or (tf.lookup.TextFileIndex.WHOLE_LINE, tf.lookup.TextFileIndex.LINE_NUMBER)

@@ -122,6 +122,8 @@ def regex_replace(draw):
         ("^.", ""),
     ):
         yield dict(input=WORDS, pattern=given(pattern), rewrite=given(rewrite))
+    for pattern in r"\s+", r"\W", "[,-3]+", ", ", r"[é]":
+        yield dict(input=WORDS, pattern=given(pattern), rewrite=given("<>"))
     yield dict(input=WORDS, pattern=given(","), rewrite=given(";"), replace_global=False)
     yield Bad(input=WORDS, pattern=given("(a"), rewrite=given(""))
     yield BadOnlyHere(input=WORDS, pattern=given("a"), rewrite=given(r"\1"))

@@ -87,11 +87,16 @@ class StaticTable(Table):
     """Filled once."""
 
     filled = False
+    _rows: X = None  # where the keys are small integers, each one's row in `_listed`, or -1
 
     def find(self, keys: X, default: X) -> X:
         if not self.filled:
             raise Fault("the table is not initialized", running=FailedPreconditionError)
-        return super().find(keys, default)
+        if self._rows is None or default.ndim:
+            return super().find(keys, default)
+        self.check_types(keys, default)
+        rows = self._rows.take(keys + np.int64(1), mode="clip")
+        return np.where(rows < 0, default, self._listed[rows])
 
     def insert(self, keys: X, values: X = None) -> None:
         raise Fault("a static table cannot be changed")
@@ -107,6 +112,10 @@ class StaticTable(Table):
                 raise Fault(problem, running=FailedPreconditionError)
         if self.filled and entries != self.entries:
             raise Fault("the table is already initialized with other entries", running=FailedPreconditionError)
+        if keys.dtype.kind == "i" and entries and keys.min() >= 0 and keys.max() < 16 * len(entries) + 1024:
+            rows = np.full(int(keys.max()) + 3, -1)  # with a miss at each end
+            rows[keys.ravel() + np.int64(1)] = np.arange(keys.size)
+            self._listed, self._rows = values.ravel(), rows
         self.entries, self.filled = entries, True
 
 

@@ -328,11 +328,20 @@ def regex(pattern: bytes) -> Any:
 
 
 @functools.lru_cache(256)
-def _ascii_set(pattern: bytes) -> bytes | None:
-    """If the pattern is one bracketed set, the ASCII characters in it. Such text needs no search."""
-    if not re.fullmatch(rb"\[\^?(\\[^Q]|\[:\w+:\]|\[(?!:)|[^\\\[\]])+\]", pattern):
+def _shortcut(pattern: bytes, rewrite: bytes) -> Callable[[bytes], bytes] | None:
+    """For a literal or one set of characters, what replaces every match in ASCII text in a single call."""
+    if b"\\" in rewrite:
         return None
-    return bytes([code for code in range(128) if regex(pattern).fullmatch(bytes([code]))])
+    if re.fullmatch(rb"[^\\.^$*+?{}\[\]|()]+", pattern):
+        return operator.methodcaller("replace", pattern, rewrite)
+    if not re.fullmatch(rb"(\[\^?(\\[^Q]|\[:\w+:\]|\[(?!:)|[^\\\[\]])+\]|\\[dswDSW])\+?", pattern):
+        return None
+    members, repeats = bytes([code for code in range(128) if regex(pattern).fullmatch(bytes([code]))]), pattern[-1:] == b"+"
+    if not (rewrite and members):
+        return operator.methodcaller("translate", None, members)
+    if len(rewrite) == 1 and not repeats:
+        return operator.methodcaller("translate", bytes.maketrans(members, rewrite * len(members)))
+    return functools.partial(re.compile(b"[%s]" % re.escape(members) + b"+" * repeats).sub, rewrite)
 
 
 def _rewrite_parts(rewrite: bytes, groups: int) -> list[bytes | int]:
@@ -349,12 +358,11 @@ def _rewrite_parts(rewrite: bytes, groups: int) -> list[bytes | int]:
 
 def _replace(x: X, pattern: bytes, rewrite: bytes, everywhere: bool) -> X:
     search, parts = regex(pattern).search, _rewrite_parts(rewrite, regex(pattern).groups)
-    members = _ascii_set(pattern) if everywhere and len(rewrite) <= 1 else None
-    table = bytes.maketrans(members, rewrite * len(members)) if members and rewrite else None
+    shortcut = _shortcut(pattern, rewrite) if everywhere else None
 
     def replaced(text: bytes) -> bytes:
-        if members is not None and text.isascii():
-            return text.translate(table) if rewrite else text.translate(None, members)
+        if shortcut and text.isascii():
+            return shortcut(text)
         pieces, position, last_end = [], 0, -1
         while match := search(text, position):
             start, end = match.span()
