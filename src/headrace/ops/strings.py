@@ -79,7 +79,8 @@ def _as_string(
     if kind == "b":
         return each((b"false", b"true").__getitem__, x)
     letter = "s" if kind == "O" else "d" if kind in "iu" else "g" if shortest else "e" if scientific else "f"
-    field = f"%{fill.strip()}{width if width > 0 else ''}{f'.{precision}' if precision >= 0 and kind != 'O' else ''}{letter}".encode()
+    digits = f".{precision}" if precision >= 0 and kind != "O" else ""
+    field = f"%{fill.strip()}{width if width > 0 else ''}{digits}{letter}".encode()
     if kind == "c":
         return each(lambda z: b"(%s,%s)" % (field % z.real, field % z.imag), x)
     return each(field.__mod__, x)
@@ -336,7 +337,10 @@ def _shortcut(pattern: bytes, rewrite: bytes) -> Callable[[bytes], bytes] | None
         return operator.methodcaller("replace", pattern, rewrite)
     if not re.fullmatch(rb"(\[\^?(\\[^Q]|\[:\w+:\]|\[(?!:)|[^\\\[\]])+\]|\\[dswDSW])\+?", pattern):
         return None
-    members, repeats = bytes([code for code in range(128) if regex(pattern).fullmatch(bytes([code]))]), pattern[-1:] == b"+"
+    members, repeats = (
+        bytes([code for code in range(128) if regex(pattern).fullmatch(bytes([code]))]),
+        pattern[-1:] == b"+",
+    )
     if not (rewrite and members):
         return operator.methodcaller("translate", None, members)
     if len(rewrite) == 1 and not repeats:
