@@ -1,5 +1,6 @@
 """Builds the `tensorflow` package from the manifest. Nothing is imported until a name is used."""
 
+import functools
 import importlib
 import importlib.machinery
 import os
@@ -22,6 +23,22 @@ def definitions(namespace: str) -> dict[str, tuple[str, str]]:
     return {parts[0]: (f"headrace.{module}", parts[-1]) for module, parts in entries}
 
 
+@functools.cache
+def _dispatching_paths() -> dict[tuple[str, str], str]:
+    """The public name of each definition that also takes composite tensors."""
+    paths = {path: path.rpartition(".") for path in importlib.import_module("headrace.api.dispatch").RAGGED}
+    tables = {namespace: definitions(namespace) for namespace in {parts[0] for parts in paths.values()}}
+    return {tables[namespace][name]: path for path, (namespace, _, name) in paths.items() if name in tables[namespace]}
+
+
+def _public(value: Any, definition: tuple[str, str]) -> Any:
+    """What the namespace hands out for a definition."""
+    if not isinstance(value, types.FunctionType):
+        return value
+    dispatch, path = importlib.import_module("headrace.api.dispatch"), _dispatching_paths().get(definition)
+    return dispatch.dispatching(value, path) if path else dispatch.wrappers.get(value, value)
+
+
 def _child(namespace: str, name: str) -> str:
     return f"{namespace}.{name}" if namespace else name
 
@@ -40,7 +57,7 @@ class _Namespace:
             module, own_name = self._definitions[name]
             if not name.startswith("__"):
                 importlib.import_module("headrace.api")
-            value = getattr(importlib.import_module(module), own_name)
+            value = _public(getattr(importlib.import_module(module), own_name), (module, own_name))
         elif path in _PACKAGES or path in manifest.KERAS:
             value = importlib.import_module(f"{ROOT}.{path}")
         elif name == "__all__":

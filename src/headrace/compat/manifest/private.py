@@ -34,7 +34,10 @@ NAMES = {
     "python.framework.tensor_util": {"core.static_values": "constant_value"},
     "python.framework.type_spec": {"core.specs": "BatchableTypeSpec TypeSpec type_spec_from_value"},
     "python.module.module": {"api.module": "Module"},
-    "python.ops.linalg.sparse.sparse_csr_matrix_ops": {},  # Keras imports it at start
+    "python.ops.linalg.sparse.sparse_csr_matrix_ops": {
+        "api.sparse.products": """csr_sparse_matrix_to_sparse_tensor sparse_matrix_sparse_mat_mul
+            sparse_tensor_to_csr_sparse_matrix""",
+    },
     "python.ops.math_ops": {"api.arithmetic": "is_nan"},
     "python.ops.ragged.ragged_tensor": {"api.ragged": "RaggedTensor RaggedTensorSpec"},
     "python.ops.ragged.row_partition": {"api.ragged.partition": "RowPartition RowPartitionSpec"},

@@ -1,0 +1,183 @@
+"""Ops that take the rows of sparse tensors as sets, as features to cross, or as sequences."""
+
+from typing import Any
+
+import numpy as np
+
+from headrace.core import dtypes
+from headrace.core.dtypes import DType
+from headrace.core.errors import Fault
+from headrace.ops.declare import X, dimensions, op
+from headrace.ops.hashing import fingerprints
+from headrace.ops.ragged import MOST_ELEMENTS, offsets_in, splits_of
+from headrace.ops.sparse import check_inside, check_ordered, entries_shape, row_major_order
+
+_MEMBERS = frozenset(getattr(dtypes, name) for name in "int8 int16 int32 int64 uint8 uint16 string".split())
+_CROSSED = "output_indices: int64, output_values: {}, output_shape: int64"
+_MULTIPLIER = np.uint64(0xC6A4A7935BD1E995)
+
+
+def _set_shape(*parts: X, **_: Any) -> Any:
+    ranks = {entries_shape(*parts[start : start + 3])[1] for start in (0, 3)} - {None}
+    if len(ranks) > 1 or min(ranks, default=2) < 2:
+        raise Fault(f"the sets must have one rank from 2 up, not {sorted(ranks)}")
+    rank = ranks.pop() if ranks else None
+    return (None, rank), (None,), (rank,)
+
+
+@op(
+    "SparseToSparseSetOperation",
+    "set1_indices: int64, set1_values: T, set1_shape: int64, set2_indices: int64, set2_values: T, set2_shape: int64"
+    " -> result_indices: int64, result_values: T, result_shape: int64",
+    _set_shape,
+    T=_MEMBERS,
+    host=True,
+    partial=True,
+)
+def _set_operation(
+    a_at: X, a: X, a_shape: X, b_at: X, b: X, b_shape: X, *, set_operation: str, validate_indices: bool = True
+) -> Any:
+    if (a_shape[:-1] != b_shape[:-1]).any():
+        raise Fault(f"the shapes {a_shape.tolist()} and {b_shape.tolist()} may differ only in the last axis")
+    for indices, shape in ((a_at, a_shape), (b_at, b_shape)):
+        check_inside(indices, shape)
+        if validate_indices:
+            check_ordered(indices)
+    members, codes = np.unique(np.concatenate([a, b]), return_inverse=True)
+    pairs = np.column_stack([np.concatenate([a_at, b_at])[:, :-1], codes])
+    pairs, which = np.unique(pairs, axis=0, return_inverse=True)
+    in_a, in_b = (np.bincount(part, minlength=len(pairs)) > 0 for part in np.split(which.reshape(-1), [len(a)]))
+    choices = {"a-b": in_a & ~in_b, "b-a": in_b & ~in_a, "intersection": in_a & in_b, "union": in_a | in_b}
+    if set_operation not in choices:
+        raise Fault(f"set_operation must be one of {', '.join(choices)}, not {set_operation!r}")
+    pairs = pairs[choices[set_operation]]
+    sizes = np.unique(pairs[:, :-1], axis=0, return_counts=True)[1]
+    indices = np.column_stack([pairs[:, :-1], offsets_in(splits_of(sizes))])
+    return indices, members[pairs[:, -1]], np.append(a_shape[:-1], sizes.max(initial=0))
+
+
+def _cross_shape(indices: list[X], values: list[X], shapes: list[X], dense: list[X], *_: X, **__: Any) -> Any:
+    if len(values) != len(indices) or any(
+        entries_shape(*parts)[1] not in (2, None) for parts in zip(indices, values, shapes)
+    ):
+        raise Fault("each sparse input must be a matrix")
+    if any(x.shape is not None and len(x.shape) != 2 for x in dense):
+        raise Fault("each dense input must be a matrix")
+    return (None, 2), (None,), (2,)
+
+
+def _crossed(indices: list[X], values: list[X], shapes: list[X], dense: list[X]) -> tuple[X, list[Any], X]:
+    """The indices and the shape of the result, and for each input its values and the one that each entry takes."""
+    counts = {int(shape[0]) for shape in shapes} | {len(x) for x in dense}
+    if len(counts) > 1 or not 0 <= min(counts) <= MOST_ELEMENTS:
+        raise Fault(f"the inputs must have one number of rows, not {sorted(counts)}")
+    count, columns = counts.pop(), []
+    for at, found in zip(indices, values):
+        check_inside(at[:, :1], [count])
+        columns.append((found[np.argsort(at[:, 0], kind="stable")], np.bincount(at[:, 0], minlength=count)))
+    columns += [(x.reshape(-1), np.full(count, x.shape[1])) for x in dense]
+    sizes = np.prod([lengths for _, lengths in columns], 0, np.float64)
+    if sizes.sum() > MOST_ELEMENTS:
+        raise Fault("the cross has too many elements")
+    sizes = sizes.astype(np.int64)
+    rows, offsets = np.repeat(np.arange(count), sizes), offsets_in(splits_of(sizes))
+    rest, chosen = offsets, []
+    for found, lengths in reversed(columns):
+        rest, place = np.divmod(rest, lengths[rows])
+        chosen.append((found, splits_of(lengths)[rows] + place))
+    return np.column_stack([rows, offsets]), chosen[::-1], np.array([count, sizes.max(initial=0)])
+
+
+def _joined(chosen: list[Any], separator: bytes) -> X:
+    texts = [(x if x.dtype.hasobject else x.astype("S").astype(object))[places] for x, places in chosen]
+    return np.fromiter(map(separator.join, zip(*texts)), object, len(texts[0]))
+
+
+def _hashed(chosen: list[Any], key: int, buckets: int) -> X:
+    def mix(x: X) -> X:
+        return x ^ (x >> np.uint64(47))
+
+    state = np.full(len(chosen[0][1]), key % 2**64, np.uint64)
+    for x, places in chosen:
+        feature = (fingerprints(x) if x.dtype.hasobject else x.astype(np.uint64))[places]
+        state = (state ^ _MULTIPLIER ^ (mix(feature * _MULTIPLIER) * _MULTIPLIER)) * _MULTIPLIER
+        state = mix(mix(state) * _MULTIPLIER)
+    return (state % np.uint64(buckets or 2**63 - 1)).astype(np.int64)
+
+
+_CROSS_INPUTS = "indices: N*int64, values: *sparse_types, shapes: N*int64, dense_inputs: *dense_types"
+
+
+@op(
+    "SparseCross",
+    f"{_CROSS_INPUTS} -> {_CROSSED.format('out_type')}",
+    _cross_shape,
+    out_type=frozenset({dtypes.int64, dtypes.string}),
+    host=True,
+    partial=True,
+)
+def _cross(
+    *parts: Any, hashed_output: bool, num_buckets: int, hash_key: int, out_type: DType, internal_type: Any
+) -> Any:
+    if num_buckets < 0 or hashed_output != (out_type is dtypes.int64):
+        raise Fault("num_buckets must not be negative, and out_type must be int64 just if the output is hashed")
+    indices, chosen, shape = _crossed(*parts)
+    return indices, _hashed(chosen, hash_key, num_buckets) if hashed_output else _joined(chosen, b"_X_"), shape
+
+
+@op(
+    "SparseCrossV2",
+    f"{_CROSS_INPUTS}, sep: string -> {_CROSSED.format('string')}",
+    _cross_shape,
+    host=True,
+    partial=True,
+)
+def _cross_with_separator(indices: list[X], values: list[X], shapes: list[X], dense: list[X], separator: X) -> Any:
+    at, chosen, shape = _crossed(indices, values, shapes, dense)
+    return at, _joined(chosen, separator.item()), shape
+
+
+def _distance_shape(*parts: Any, normalize: bool) -> Any:
+    ours, theirs = parts[2], parts[5]
+    if ours is None or theirs is None:
+        return None
+    if len(dimensions(ours)) != len(dimensions(theirs)) or len(ours) < 2:
+        raise Fault(f"the shapes {ours} and {theirs} must have one rank from 2 up")
+    for indices, values in (parts[:2], parts[3:5]):
+        entries_shape(indices, values, np.empty(len(ours)))
+    return tuple(None if None in pair else max(pair) for pair in zip(ours[:-1], theirs[:-1]))
+
+
+def _sequences(indices: X, values: X, shape: Any) -> dict[tuple[int, ...], X]:
+    check_inside(indices, shape)
+    order = row_major_order(indices)
+    rows, starts = np.unique(indices[order, :-1], axis=0, return_index=True)
+    return dict(zip(map(tuple, rows.tolist()), np.split(values[order], starts[1:])))
+
+
+def _levenshtein(a: X, b: X) -> int:
+    """Fills the table a row at a time; insertions are a running minimum."""
+    steps = np.arange(len(b) + 1)
+    costs = steps
+    for row, differs in enumerate(a[:, None] != b, 1):
+        best = np.concatenate([[row], np.minimum(costs[1:] + 1, costs[:-1] + differs)])
+        costs = np.minimum.accumulate(best - steps) + steps
+    return int(costs[-1])
+
+
+@op(
+    "EditDistance",
+    "hypothesis_indices: int64, hypothesis_values: T, hypothesis_shape: int64!,"
+    " truth_indices: int64, truth_values: T, truth_shape: int64! -> output: float32",
+    _distance_shape,
+    host=True,
+    partial=True,
+)
+def _edit_distance(a_at: X, a: X, a_shape: Any, b_at: X, b: X, b_shape: Any, *, normalize: bool = True) -> X:
+    guesses, truths = _sequences(a_at, a, a_shape), _sequences(b_at, b, b_shape)
+    distances = np.zeros(np.maximum(a_shape, b_shape)[:-1], np.float32)
+    for row in guesses.keys() | truths.keys():
+        truth = truths.get(row, b[:0])
+        edits = _levenshtein(guesses.get(row, a[:0]), truth)
+        distances[row] = edits if not normalize else edits / len(truth) if len(truth) else np.inf
+    return distances
