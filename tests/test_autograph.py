@@ -1,5 +1,7 @@
 """Each function must give on tensors, traced, what plain Python gives on numbers."""
 
+import copy
+
 import pytest
 import tensorflow as tf
 
@@ -156,3 +158,85 @@ def test_source_that_changed_after_import_is_not_used(run_python, tmp_path):
         print(int(tf.function(model.f)(tf.constant(1))))
     """)
     assert done.stdout == "2\n"
+
+
+def test_assignment_in_a_loop_test():
+    def doubling(x):
+        while (z := x + 1) < 10:
+            if z == 5:
+                x += 1
+                continue
+            x = z * 2
+        return x + z
+
+    assert int(tf.function(doubling)(tf.constant(1))) == doubling(1)
+
+
+def test_next_with_a_default():
+    numbers = tf.data.Dataset.range(1)
+
+    @tf.function
+    def two():
+        iterator, missing = iter(numbers), tf.constant(-1, tf.int64)
+        return next(iterator, missing), next(iterator, missing)
+
+    assert list(map(int, two())) == [0, -1]
+
+
+def test_to_graph_converts_callees_only_if_recursive(capsys):
+    def outer(n):
+        return early_returns(n) if n > 0 else n
+
+    def run(recursive):
+        return tf.function(tf.autograph.to_graph(outer, recursive), autograph=False)(tf.constant(8))
+
+    tf.autograph.set_verbosity(1, alsologtostdout=True)
+    try:
+        assert int(run(True)) == 4
+    finally:
+        tf.autograph.set_verbosity(0)
+    assert "Converted" in capsys.readouterr().out
+    with pytest.raises(tf.errors.OperatorNotAllowedInGraphError):
+        run(False)
+    with pytest.raises(NotImplementedError):
+        tf.function(outer, experimental_autograph_options=tf.autograph.experimental.Feature.LISTS)
+
+
+def test_an_object_gives_its_own_trace_type():
+    class ByClass(tf.types.experimental.TraceType):
+        def __init__(self, value):
+            self.value = value
+
+        def is_subtype_of(self, other):
+            return self == other
+
+        def most_specific_common_supertype(self, others):
+            return None
+
+        def placeholder_value(self, placeholder_context):
+            return self.value
+
+        def __eq__(self, other):
+            return type(other.value) is type(self.value)
+
+        def __hash__(self):
+            return 0
+
+    class Fruit:
+        weight = 3
+
+        def __tf_tracing_type__(self, context):
+            return ByClass(self)
+
+    weigh = tf.function(lambda fruit: fruit.weight * 2)
+    assert [int(weigh(Fruit())) for _ in range(2)] == [6, 6]
+    assert weigh.experimental_get_tracing_count() == 1
+
+
+def test_a_trace_runs_with_other_captures_and_a_copy_has_no_traces():
+    scale = tf.constant(2.0)
+    times = tf.function(lambda x: x * scale)
+    trace = times.get_concrete_function(tf.TensorSpec([]))
+    assert float(trace.inference_fn.call_with_captures([tf.constant(3.0)], {}, [tf.constant(5.0)])) == 15
+    assert copy.deepcopy(times).experimental_get_tracing_count() == 0
+    assert "Mul" in times.experimental_get_compiler_ir(scale)()

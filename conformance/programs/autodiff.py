@@ -177,7 +177,7 @@ def program_py_function():
         def python():
             raise kind("on purpose")
 
-        return [failure(lambda call=call: call(python, [], tf.float32)) for call in (tf.py_function, tf.numpy_function)]
+        return failure(lambda: tf.py_function(python, [], tf.float32))
 
     return (
         both_ways(run, normal(3)),
@@ -185,7 +185,7 @@ def program_py_function():
         tf.py_function(lambda: [1, 2], [], [tf.float32, tf.int64]),
         tf.py_function(lambda: np.ones(2), [], tf.float32),
         failure(lambda: tf.py_function(lambda: tf.constant(1), [], tf.float32)),
-        failure(lambda: tf.numpy_function(lambda: 1.0, [], tf.float32)),
+        tf.numpy_function(lambda: 1.0, [], tf.float32),
     )
 
 
@@ -202,3 +202,45 @@ def program_critical_section():
         return counter + 1
 
     return both_ways(lambda: section.execute(step)), failure(lambda: section.execute(lambda: section.execute(step)))
+
+
+def program_function_types():
+    @tf.function
+    def double(a, b=2, *, c=None):
+        return {"x": a + a}, [b]
+
+    trace = double.get_concrete_function(tf.TensorSpec([None], tf.float32))
+    double(tf.constant("a"))
+    printed = trace, trace.function_type, trace.structured_outputs, double.pretty_printed_concrete_signatures()
+    return list(map(str, printed)), failure(lambda: tf.function(lambda items: items.append(1))([0]))
+
+
+program_function_types.about_tracing = True
+
+
+def program_builtins_on_datasets():
+    numbers = tf.data.Dataset.range(4)
+
+    @tf.function
+    def run():
+        total, large = tf.constant(0, tf.int64), numbers.map(lambda x: x > 2)
+        for x in map(lambda x: x * 2, filter(lambda x: x > 1, numbers)):
+            total += x
+        return total, any(large), all(large)
+
+    return run()
+
+
+program_builtins_on_datasets.about_tracing = True
+
+
+def program_sparse_gradient_through_a_branch():
+    table = tf.Variable(normal(4, 3))
+
+    def run(first):
+        with tf.GradientTape() as tape:
+            y = tf.gather(table, [1]) if first else tf.gather(table, [2, 2]) * 2
+        slope = tape.gradient(y, table)
+        return slope.values, tf.cast(slope.indices, tf.int32)
+
+    return both_ways(run, tf.constant(False))

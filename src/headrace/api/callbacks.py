@@ -68,6 +68,11 @@ def numpy_function(
         return _decorator(numpy_function, func, Tout, stateful, name)
     types = [dtypes.as_dtype(dtype) for dtype in nest.flatten(Tout)]
 
+    if state.graph is None:
+        result = func(*[convert_to_tensor(x).numpy() for x in inp])
+        outputs = list(map(convert_to_tensor, _results(result, result is not None)))
+        return outputs if len(outputs) > 1 else outputs[0] if outputs else None
+
     def call(arrays: list[Any]) -> list[Any]:
         with context.eager_mode():
             result = _call(func, *[x[()] if x.dtype == object and not x.ndim else x.copy() for x in arrays])
@@ -78,7 +83,7 @@ def numpy_function(
         return [x._value for x in results]
 
     outputs = raw.PyFunc(list(inp), token=call, Tout=types, name=name)
-    return outputs if isinstance(Tout, list | tuple) and len(Tout) != 1 else outputs[0] if outputs else None
+    return outputs if isinstance(Tout, list | tuple) else outputs[0]
 
 
 class _Recording(Handle):

@@ -131,7 +131,14 @@ class TensorArray(CompositeTensor):
         return result
 
     def gather(self, indices: Any, name: str | None = None) -> Any:
-        return raw.GatherV2(self.stack(), indices, 0, name=name)
+        if self._infer_shape:
+            return raw.GatherV2(self.stack(), indices, 0, name=name)
+        indices = convert_to_tensor(indices)
+        rows = TensorArray(self.dtype, creation.size(indices), element_shape=self._element_dims)
+        count = rows.size()
+        return while_loop(
+            lambda i, _: i < count, lambda i, rows: (i + 1, rows.write(i, self.read(indices[i]))), (0, rows)
+        )[1].stack()
 
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
         indices, value = convert_to_tensor(indices), convert_to_tensor(value, self.dtype)
@@ -171,6 +178,18 @@ class TensorArraySpec(TypeSpec):
             infer_shape,
             TensorShape(_size),
         )
+
+    @staticmethod
+    def from_value(value: TensorArray) -> "TensorArraySpec":
+        if not isinstance(value, TensorArray):
+            raise TypeError(f"from_value takes a TensorArray, not {type(value).__name__}")
+        return value._type_spec
+
+    def is_compatible_with(self, other: Any) -> bool:
+        """Whether the elements' dtypes and shapes, and whether the size is dynamic, can be the same."""
+        other = other._type_spec if isinstance(other, TensorArray) else other
+        same_kind = isinstance(other, TensorArraySpec) and self._parts[1:3] == other._parts[1:3]
+        return same_kind and self._parts[0].is_compatible_with(other._parts[0])
 
     @property
     def value_type(self) -> type:

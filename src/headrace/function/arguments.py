@@ -73,6 +73,8 @@ class Arguments:
             return type(self.forms[-1])
         if hasattr(kind, "_with_handle"):
             return self._variable(value)
+        if hasattr(kind, "__tf_tracing_type__"):
+            return value.__tf_tracing_type__(None)
         if (children := nest.children(value)) is not None:
             return (kind, tuple(sorted(value)) if hasattr(value, "keys") else None, *map(self._walk, children))
         return _ObjectKey(value)
@@ -125,6 +127,8 @@ class Placeholders:
             placeholder = placeholder_for(self._graph, spec, name)
             self.params += tensors_in(placeholder)
             return placeholder
+        if hasattr(type(value), "__tf_tracing_type__"):
+            return value.__tf_tracing_type__(None).placeholder_value(None)
         if type(value) in _BY_VALUE or (children := nest.children(value)) is None:
             return value
         count = len(self.params)

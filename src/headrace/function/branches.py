@@ -10,7 +10,7 @@ from headrace.compiler.ir import NotCompilable
 from headrace.core import dtypes, errors, nest, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
-from headrace.core.graph import FuncGraph, Graph, Subgraph, subgraphs
+from headrace.core.graph import FuncGraph, Graph, Operation, Subgraph, subgraphs
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
@@ -102,17 +102,12 @@ def _gradient(node: Any, *incoming: X) -> list[Any]:
     for graph, each in zip(graphs, found):
         with graph.as_default():
             results.append(
-                [
-                    zero_gradient(forward.inputs[wanted[n] + 1]) if each[n] is None else convert_to_tensor(each[n])
-                    for n in connected
-                ]
+                [zero_gradient(forward.inputs[wanted[n] + 1]) if each[n] is None else each[n] for n in connected]
             )
     forward.attrs = forward.attrs | _with_branches(
         forward.attrs, [Subgraph(b.graph, b.inputs, o) for b, o in zip(branches, outputs)]
     )
-    gradients = (
-        add_branching_op(node.inputs[0], graphs, results, is_case="branches" in forward.attrs) if connected else []
-    )
+    gradients = join_branches(node.inputs[0], graphs, results, is_case="branches" in forward.attrs) if connected else []
     by_position = {wanted[n] + 1: gradient for n, gradient in zip(connected, gradients)}
     return [by_position.get(position) for position in range(len(node.inputs))]
 
@@ -148,7 +143,7 @@ def _in_common_form(value: Any, *, dense: bool) -> Any:
 
 
 def join_branches(
-    choice: X, graphs: list[Graph], results: list[Any], *, is_case: bool = False, names: Sequence[str] = ()
+    choice: X, graphs: Sequence[Graph], results: list[Any], *, is_case: bool = False, names: Sequence[str] = ()
 ) -> Any:
     """The value of whichever traced branch `choice` picks. `names` name the items of the results for errors."""
     leaves = []
@@ -162,7 +157,11 @@ def join_branches(
         with graph.as_default():
             leaves.append([as_graph_value(leaf) for leaf in nest.flatten(result)])
     labels = [repr(name) for name, item in zip(names, results[0]) for _ in nest.flatten(item)] if names else None
-    for position in range(len(leaves[0])):
+    for position, given in enumerate(zip(*map(nest.flatten, results))):
+        for graph, each, leaf in zip(graphs, leaves, given):
+            if isinstance(leaf, Operation) and not any(other is None for other in given):
+                with graph.as_default():
+                    each[position] = convert_to_tensor(True)  # which says that the op has run
         slices = [each[position] for each in leaves if type(each[position]) is IndexedSlices]
         if slices and (len(slices) < len(leaves) or len({x.indices.dtype for x in slices}) > 1):
             for graph, each in zip(graphs, leaves):

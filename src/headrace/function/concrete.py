@@ -48,8 +48,8 @@ class TracedFunction:
         self._pack = _packer(self.output_specs)
         self._splits: dict[tuple[bool, ...], _Split] = {}
 
-    def call(self, tensors: Sequence[Any]) -> Any:
-        inputs = [*tensors, *self.captured_inputs]
+    def call(self, tensors: Sequence[Any], captures: Sequence[Any] | None = None) -> Any:
+        inputs = [*tensors, *(self.captured_inputs if captures is None else captures)]
         if state.graph is None and not state.tapes:
             return self._pack(_run(self.subgraph, inputs))
         for variable in self.graph.variables.values():

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import threading
 import types
 import weakref
@@ -13,13 +14,15 @@ from headrace.core import context, errors, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import Graph
+from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
 from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
-from headrace.core.tensor import SymbolicTensor, is_tensor
+from headrace.core.tensor import EagerTensor, SymbolicTensor, is_tensor
 from headrace.function import arguments
 from headrace.function.arguments import Arguments, Form, Placeholders
 from headrace.function.concrete import TracedFunction
-from headrace.function.tracing import spec_of
+from headrace.function.signatures import AtomicFunction, FunctionType, TypedCallable
+from headrace.function.tracing import as_graph_value, spec_of, tensors_in, with_tensors
 
 _MAX_REMEMBERED_CALLS = 4096
 _run_eagerly = False
@@ -82,7 +85,7 @@ def _fitted(specs: Any, value: Any, name: str) -> Any:
         ) from None
 
 
-class ConcreteFunction(TracedFunction):
+class ConcreteFunction(TracedFunction, TypedCallable):
     """One trace of a tf.function, which takes the same arguments."""
 
     __module__ = "tensorflow.python.eager.polymorphic_function.concrete_function"
@@ -91,6 +94,7 @@ class ConcreteFunction(TracedFunction):
         self, function: "Function", args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]
     ) -> None:
         self._parameters, self._key, self.forms = function._parameters, call.key, forms
+        self._given_names = [leaf.name for leaf in nest.flatten((args, kwargs)) if isinstance(leaf, TensorSpec)]
         graph = Graph(self._parameters.name, state.graph)
         placeholders = Placeholders(graph, forms)
         with graph.as_default(), context.overridden(autograph=function._autograph):
@@ -99,15 +103,29 @@ class ConcreteFunction(TracedFunction):
             self.structured_input_signature = nest.map_structure(_described, (args, kwargs))
             for param, value in zip(placeholders.params, call.tensors):
                 param.op.attrs["_first_value"] = value  # for variables that take their first value from it
+            leaves = list(map(id, nest.flatten((args, kwargs))))
             try:
-                result = function._converted()(*args, **kwargs)
+                result = nest.map_structure(as_graph_value, function._converted()(*args, **kwargs))
             finally:
                 for param in placeholders.params:
                     del param.op.attrs["_first_value"]
+            if leaves != list(map(id, nest.flatten((args, kwargs)))):
+                problem = f"{graph.name}() changes a list or dict that it is given, which the caller would not see"
+                raise ValueError(errors.describe(problem, errors.user_site(), "change a copy, and return that"))
+            result = with_tensors(result, [raw.Identity(y) for y in tensors_in(result)])
         super().__init__(graph, placeholders.params, result)
+        vars(graph).update(
+            inputs=self.inputs,
+            outputs=self.outputs,
+            structured_outputs=self.structured_outputs,
+            structured_input_signature=self.structured_input_signature,
+        )
         self.name = graph.name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.call_with(self.checked_arguments(args, kwargs))
+
+    def checked_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         """Python values that the trace is fixed to may be left out."""
         traced_args, traced_kwargs = self.structured_input_signature
         names = [self._parameters.name_of(position) for position in range(len(traced_args))]
@@ -127,7 +145,7 @@ class ConcreteFunction(TracedFunction):
         call = Arguments(tuple([values[name] for name in names]), {name: values[name] for name in traced_kwargs})
         if call.key != self._key:
             raise TypeError(f"{self.name}() was traced for other Python values: {self.structured_input_signature}")
-        return self.call_with(call)
+        return call
 
     def call_with(self, call: Arguments) -> Any:
         for variable in call.variables:
@@ -150,17 +168,30 @@ class ConcreteFunction(TracedFunction):
     def output_dtypes(self) -> Any:
         return nest.map_structure(lambda spec: getattr(spec, "dtype", None), self.output_specs)
 
+    @property
+    def function_type(self) -> FunctionType:
+        def as_given(leaf: Any) -> Any:
+            is_renamed = isinstance(leaf, TensorSpec) and leaf.name not in self._given_names
+            return TensorSpec(leaf.shape, leaf.dtype) if is_renamed else leaf
+
+        args, kwargs = nest.map_structure(as_given, self.structured_input_signature)
+        positional = {self._parameters.name_of(position): arg for position, arg in enumerate(args)}
+        kinds = dict.fromkeys(positional, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        kinds |= dict.fromkeys(kwargs, inspect.Parameter.KEYWORD_ONLY)
+        return FunctionType.of_trace(kinds, positional | kwargs, self.output_specs, self.captured_inputs)
+
+    @property
+    def inference_fn(self) -> AtomicFunction:
+        return AtomicFunction(self)
+
     def pretty_printed_signature(self, verbose: bool = True) -> str:
-        args, kwargs = self.structured_input_signature
-        lines = [f"  {self._parameters.name_of(i)} (POSITIONAL_OR_KEYWORD): {arg}" for i, arg in enumerate(args)]
-        lines += [f"  {name} (KEYWORD_ONLY): {arg}" for name, arg in kwargs.items()]
-        captures = [f"  {id(x)}: {spec_of(x)}" for x in self.captured_inputs] or ["  None"]
-        return "\n".join(
-            ["Input Parameters:", *lines, "Output Type:", f"  {self.output_specs}", "Captures:", *captures]
-        )
+        return repr(self.function_type) if verbose else str(self.function_type)
+
+    def __str__(self) -> str:
+        return f"ConcreteFunction {self.function_type!r}"
 
     def __repr__(self) -> str:
-        return f"<ConcreteFunction {self.name}{self.structured_input_signature[0]} -> {self.output_specs}>"
+        return f"<ConcreteFunction {self.function_type} at 0x{id(self):X}>"
 
 
 def _described(value: Any) -> Any:
@@ -169,7 +200,7 @@ def _described(value: Any) -> Any:
     return value._type_spec if isinstance(value, CompositeTensor) else value
 
 
-class Function:
+class Function(TypedCallable):
     """A Python function that runs as compiled graphs."""
 
     __module__ = "tensorflow.python.eager.polymorphic_function.polymorphic_function"
@@ -309,7 +340,28 @@ class Function:
         return self._trace_count
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
-        return "\n".join(repr(trace) for traces in self._traces.values() for trace in traces)
+        return "\n\n".join(trace.pretty_printed_signature(verbose) for trace in self._list_all_concrete_functions())
+
+    @property
+    def function_type(self) -> FunctionType:
+        return FunctionType.from_callable(self.python_function)
+
+    def experimental_get_compiler_ir(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        """A function from a stage's name to the text of the program for these arguments."""
+        from headrace.function.compiler_ir import compiler_ir
+
+        trace = self.get_concrete_function(*args, **kwargs)
+        given = Arguments(*self._parameters.bind(args, kwargs)).tensors if self.input_signature is None else []
+        inputs = [x if type(x) is EagerTensor else param for x, param in zip(given, trace.inputs)]
+        count = len(trace.inputs) - len(trace.captured_inputs)
+        return compiler_ir(trace.subgraph, [*inputs, *trace.inputs[len(inputs) : count], *trace.captured_inputs])
+
+    def __reduce__(self) -> Any:
+        """A copy has no traces. A function that decorates a module's own is pickled by its name."""
+        name = getattr(self, "__qualname__", "")
+        if getattr(sys.modules.get(self.__module__), name, None) is self:
+            return name
+        return Function, (self.python_function, self.input_signature, self._autograph, self._reduce_retracing)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """Each instance has traces of its own, which do not keep it alive."""
@@ -345,6 +397,9 @@ class _BoundFunction(Function):
 
     __slots__ = ("_owner",)
 
+    def __reduce__(self) -> Any:
+        return getattr, (self._owner, self.name)
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self
 
@@ -364,7 +419,9 @@ def function(
 ) -> Any:
     """Traces `func` into a graph and compiles that. Every function is compiled, whatever `jit_compile` says."""
     if experimental_autograph_options:
-        raise NotImplementedError("AutoGraph's optional features are not implemented")
+        from headrace.function.autograph.public import check_features
+
+        check_features(experimental_autograph_options)
 
     def decorate(python_function: Callable[..., Any]) -> Function:
         return Function(

@@ -51,11 +51,11 @@ def randint(low: Any, high: Any = None, size: Any = None, dtype: Any = dtypes.in
     """Uniform integers from `low` up to `high`, or from 0 up to `low`."""
     if as_dtype(dtype) not in dtypes.INDICES:
         raise ValueError(f"dtype must be int32 or int64, not {dtype}")
-    return draws.uniform(_shape(size), *((0, low) if high is None else (low, high)), as_dtype(dtype))
+    low, high = (0, low) if high is None else (low, high)
+    return draws.uniform(_shape(size), low, high, as_dtype(dtype))
 
 
 def poisson(lam: Any = 1.0, size: Any = None) -> X:
     """Poisson counts of mean `lam`."""
     rates = asarray(lam, float) if size is None else raw.BroadcastTo(asarray(lam, float), _shape(size))
-    first, second = (part or 0 for part in draws.get_seed(None))
-    return raw.RandomPoissonV2(asarray([], dtypes.int32), rates, dtype=dtypes.int64, seed=first, seed2=second)
+    return draws.draw(raw.RandomPoissonV2, None, asarray([], dtypes.int32), rates, dtype=dtypes.int64)

@@ -43,5 +43,9 @@ NAMES = {
     },
     "experimental.numpy.random": {"api.tnp.random": "poisson rand randint randn random seed standard_normal uniform"},
     "python.ops.numpy_ops.np_config": {"api.tnp.behavior": "enable_numpy_behavior=experimental_enable_numpy_behavior"},
+    "types.experimental": {
+        "function.signatures": """AtomicFunction Callable=TypedCallable FunctionType SupportsTracingProtocol TensorLike
+            TraceType""",
+    },
     "test": {"autodiff.checking": "compute_gradient"},
 }

@@ -43,6 +43,11 @@ def writes(nodes: Iterable[ast.AST]) -> set[str]:
     return {name for name in found if name}
 
 
+def binds(node: ast.AST) -> bool:
+    """Whether an expression assigns a name, which it could not do from inside a lambda."""
+    return any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node))
+
+
 def _is_path(node: ast.AST) -> bool:
     if isinstance(node, ast.Subscript):
         return isinstance(node.slice, ast.Constant | ast.Name) and _is_path(node.value)

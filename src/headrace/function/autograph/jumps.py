@@ -1,10 +1,11 @@
 """Replaces break, continue and early return with flags, since a traced branch cannot jump."""
 
 import ast
+import copy
 import itertools
 from typing import Any
 
-from headrace.function.autograph.analysis import SCOPES, in_scope, statement_lists
+from headrace.function.autograph.analysis import SCOPES, binds, in_scope, statement_lists
 
 RETURNED, RESULT = "returned_ag__", "result_ag__"
 
@@ -107,7 +108,7 @@ class Jumps:
 
     def _loop(self, node: ast.While | ast.For) -> tuple[list[ast.stmt], set[str]]:
         number = next(self._numbers)
-        broke, continued = f"broke_{number}_ag__", f"continued_{number}_ag__"
+        broke, continued, holds = (f"{role}_{number}_ag__" for role in ("broke", "continued", "holds"))
         self._loops.append((broke, continued))
         node.body, flags = self._block(node.body)
         self._loops.pop()
@@ -117,4 +118,9 @@ class Jumps:
             self.guards[node] = _none_of(stops, node)
         otherwise, later = self._skippable(node.orelse, stops)
         node.orelse = []
-        return [*[_assign(broke, False, node)] * (broke in flags), node, *otherwise], stops - {broke} | later
+        before = [_assign(broke, False, node)] * (broke in flags)
+        if isinstance(node, ast.While) and binds(node.test):  # a traced test can give the body nothing
+            before.append(_assign(holds, copy.deepcopy(node.test), node))
+            node.body += self._skippable([_assign(holds, node.test, node)], stops)[0]
+            node.test = located(ast.Name(holds, ast.Load()), node)
+        return [*before, node, *otherwise], stops - {broke} | later

@@ -247,6 +247,9 @@ def while_statement(guard: Block | None, places: Places, options: Block | None, 
 def for_statement(items: Any, guard: Block | None, places: Places, options: Block | None, body: Block) -> None:
     if _is_traced(items):
         _over_tensor(convert_to_tensor(items), guard, places, options, body)
+    elif state.graph is not None and hasattr(items, "ragged_rank") and is_tensor(items):
+        rows = raw.Range(0, raw.Cast(items.nrows(), DstT=dtypes.int32), 1)
+        _over_tensor(rows, guard, places, options, lambda index: body(items[index]))
     elif state.graph is not None and hasattr(items, "element_spec") and hasattr(items, "__iter__"):
         _over_iterator(iter(items), guard, places, options, body)
     else:
@@ -328,19 +331,41 @@ _ON_DATASETS: dict[Any, Block] = {
     builtins.len: _length,
     builtins.enumerate: lambda dataset, start=0: dataset.enumerate(start),
     builtins.zip: lambda *datasets: type(datasets[0]).zip(datasets),
+    builtins.any: lambda dataset: dataset.reduce(False, raw.LogicalOr),
+    builtins.all: lambda dataset: dataset.reduce(True, raw.LogicalAnd),
 }
+_OVER_DATASETS: dict[Any, Block] = {
+    builtins.map: lambda function, first, *rest: type(first).zip((first, *rest)).map(function),
+    builtins.filter: lambda function, dataset: dataset.filter(function),
+}
+
+
+def _is_dataset(value: Any) -> bool:
+    return isinstance(value, CompositeTensor) and hasattr(value, "cardinality")
+
+
+def _next_or(iterator: Any, default: Any) -> Any:
+    item = iterator.get_next_as_optional()
+    return branches.cond(item.has_value(), item.get_value, lambda: default)
 
 
 def _builtin(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if state.graph is not None and args:
         if function in _ON_TENSORS and not kwargs and (any(map(_is_traced, args)) or hasattr(args[0], "_flow")):
             return _ON_TENSORS[function](*args)
-        if function in _ON_DATASETS and isinstance(args[0], CompositeTensor) and hasattr(args[0], "cardinality"):
+        if function in _ON_DATASETS and _is_dataset(args[0]):
             return _ON_DATASETS[function](*args, **kwargs)
+        if function in _OVER_DATASETS and len(args) > 1 and _is_dataset(args[1]):
+            return _OVER_DATASETS[function](*args)
+        if function is next and len(args) == 2 and hasattr(args[0], "get_next_as_optional"):
+            return _next_or(*args)
     return function(*args, **kwargs)
 
 
-_BUILTINS = {id(function): functools.partial(_builtin, function) for function in (*_ON_TENSORS, *_ON_DATASETS)}
+_BUILTINS = {
+    id(function): functools.partial(_builtin, function)
+    for function in (*_ON_TENSORS, *_ON_DATASETS, *_OVER_DATASETS, next)
+}
 
 
 def plain_callee(function: Any) -> Any:

@@ -23,11 +23,6 @@ def _load(name: str) -> ast.expr:
     return ast.Name(name, ast.Load())
 
 
-def _binds(node: ast.AST) -> bool:
-    """Whether an expression assigns a name, which it could not do from inside a lambda."""
-    return any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node))
-
-
 def is_generator(node: ast.FunctionDef | ast.Lambda) -> bool:
     body = node.body if isinstance(node.body, list) else [node.body]
     return any(isinstance(inner, ast.Yield | ast.YieldFrom) for inner in analysis.in_scope(body))
@@ -157,7 +152,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.visit(located(ast.Pass() if node.value is None else ast.Assign([node.target], node.value), node))
 
     def visit_Assert(self, node: ast.Assert) -> Any:
-        if not __debug__ or (node.msg and _binds(node.msg)):
+        if not __debug__ or (node.msg and analysis.binds(node.msg)):
             return node
         return located(
             ast.Expr(_operator("assert_statement", self.visit(node.test), _later(node.msg and self.visit(node.msg)))),
@@ -187,11 +182,15 @@ class _Rewriter(ast.NodeTransformer):
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         self.generic_visit(node)
         name = "logical_and" if isinstance(node.op, ast.And) else "logical_or"
-        return node if _binds(node) else located(_operator(name, node.values[0], *map(_later, node.values[1:])), node)
+        return (
+            node
+            if analysis.binds(node)
+            else located(_operator(name, node.values[0], *map(_later, node.values[1:])), node)
+        )
 
     def visit_Compare(self, node: ast.Compare) -> Any:
         self.generic_visit(node)
-        if len(node.ops) == 1 or _binds(node):
+        if len(node.ops) == 1 or analysis.binds(node):
             return node
         pair = ast.arguments([], [ast.arg("a"), ast.arg("b")], None, [], [], None, [])
         tests = [ast.Lambda(pair, ast.Compare(_load("a"), [op], [_load("b")])) for op in node.ops]
@@ -207,6 +206,6 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         return (
             node
-            if _binds(node)
+            if analysis.binds(node)
             else located(_operator("if_expression", node.test, _later(node.body), _later(node.orelse)), node)
         )
