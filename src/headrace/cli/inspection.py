@@ -28,11 +28,12 @@ def _form(info: Any) -> str:
     return f"{dtype_from_enum(info.dtype).name} {TensorShape(shape_from_proto(info.tensor_shape))}"
 
 
-def _needed(graph_def: Any, roots: Iterable[str]) -> list[Any]:
-    """The nodes that these need, with those of the functions that they call."""
-    nodes = {node.name: node for node in graph_def.node}
+def _needed(graph_def: Any, signature: Any) -> list[Any]:
+    """The nodes that a signature runs, with those of the functions that they call."""
+    fed = {port(info.name)[0] for info in signature.inputs.values()}
+    nodes = {node.name: node for node in graph_def.node if node.name not in fed}
     functions = {function.signature.name: function for function in graph_def.library.function}
-    found, pending = [], list(roots)
+    found, pending = [], [info.name for info in signature.outputs.values()]
     while pending:
         if (node := nodes.pop(port(pending.pop())[0], None)) is not None:
             found.append(node)
@@ -65,7 +66,7 @@ def _meta_graph(meta_graph: Any) -> None:
         for side, infos in ("input", signature.inputs), ("output", signature.outputs):
             for name in sorted(infos):
                 print(f"  {side} {name}: {_form(infos[name])}")
-        if lacking := _lacking(graph_def, _needed(graph_def, [each.name for each in signature.outputs.values()])):
+        if lacking := _lacking(graph_def, _needed(graph_def, signature)):
             print(f"  may not run: it needs {lacking}")
     _ops(graph_def)
 

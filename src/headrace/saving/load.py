@@ -194,7 +194,7 @@ def _give_state(node: Any, name: str, save: Any, restore: Any) -> None:
 
     def take(restored: Mapping[str, Any]) -> Any:
         listed = [restored.get(key, restored.get(key.removeprefix(name))) for key in names]
-        return restore(listed) if isinstance(restore, RestoredFunction) else restore.call(listed)
+        return restore(*listed)
 
     with context.eager_mode():
         names = list(tensors())

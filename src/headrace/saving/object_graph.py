@@ -56,13 +56,13 @@ class ObjectGraph:
     def key(self, number: int, name: str) -> str:
         return f"{self.paths[number]}/.ATTRIBUTES/{_escaped(name)}"
 
-    def tensors(self, *, group_tables: bool = True) -> dict[str, Any]:
+    def tensors(self) -> dict[str, Any]:
         """What a checkpoint holds: every object's tensors, and the graph itself."""
         graph, tensors = schemas.TrackableObjectGraph(), {}
         for number, node in enumerate(self.nodes):
             attributes = {}
             for name, tensor in state_of(node).items():
-                group = TABLE if group_tables and name.startswith("-") else ""
+                group = TABLE if name.startswith("-") else ""
                 tensors[self.key(number, group + name)] = tensor
                 attributes[group or name] = self.key(number, group or name)
             full_name = node._shared_name if is_variable(node) else ""

@@ -11,6 +11,7 @@ import numpy as np
 
 from headrace.api import config
 from headrace.core import context, dtypes, nest
+from headrace.core.registry import raw
 from headrace.core.specs import TensorSpec
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor, is_variable
@@ -18,10 +19,11 @@ from headrace.core.trackable import FOR_SAVED_MODEL, Asset, Trackable, Trackable
 from headrace.formats import files, graphs, schemas
 from headrace.formats.tensors import shape_to_proto
 from headrace.function.polymorphic import ConcreteFunction, Function, function
+from headrace.function.tracing import with_tensors
 from headrace.saving import custom_gradients, model_files, structures
 from headrace.saving.checkpoint import write_tensors
 from headrace.saving.functions import _SignatureMap
-from headrace.saving.object_graph import GRAPH_KEY, OWN_TENSORS, VARIABLE_VALUE, ObjectGraph, has_state, plain_variable
+from headrace.saving.object_graph import GRAPH_KEY, TABLE, VARIABLE_VALUE, ObjectGraph, has_state, plain_variable
 from headrace.saving.options import SaveOptions
 from headrace.saving.serving_graph import ServingGraph
 from headrace.saving.signatures import signature_map
@@ -34,7 +36,8 @@ _IDENTIFIERS = {
     object: "_generic_user_object",
 }
 _CREATE, _INITIALIZE, _DESTROY = "_create_resource", "_initialize", "_destroy_resource"
-_SAVE, _RESTORE = "_serialize_to_tensors", "_restore_from_tensors"
+_SAVE, _RESTORE = "_save_table", "_restore_table"
+_TABLE_PARTS = ("-keys", "-values")
 
 
 def _traced(method: Any, *specs: Any, returns: bool = True) -> Function:
@@ -53,12 +56,28 @@ def _methods(node: Any) -> dict[str, Any]:
         found = {
             name: _traced(getattr(node, name), returns=name == _CREATE) for name in (_CREATE, _INITIALIZE, _DESTROY)
         }
-    if has_state(node) and not is_variable(node):
-        with context.eager_mode():
-            specs = {name: TensorSpec(None, x.dtype) for name, x in node._serialize_to_tensors().items()}
-        found[_SAVE] = _traced(node._serialize_to_tensors)
-        found[_RESTORE] = _traced(node._restore_from_tensors, specs, returns=False)
+        if has_state(node):
+            found |= _table_methods(node)
     return found
+
+
+def _table_methods(table: Any) -> dict[str, Any]:
+    """The functions that put a table's entries into a checkpoint under a given key, and take them back."""
+    state = table._serialize_to_tensors()
+    if tuple(state) != _TABLE_PARTS:
+        raise NotImplementedError(f"Only a table's state can go into a SavedModel, not a {type(table).__name__}'s")
+
+    def save_table(key: Any) -> list[dict[str, Any]]:
+        tensors = table._serialize_to_tensors()
+        return [{"name": raw.StringJoin([key, part]), "slice_spec": "", "tensor": tensors[part]} for part in tensors]
+
+    def restore_table(*tensors: Any) -> None:
+        table._restore_from_tensors(dict(zip(_TABLE_PARTS, tensors)))
+
+    return {
+        _SAVE: _traced(save_table, TensorSpec((), dtypes.string)),
+        _RESTORE: _traced(restore_table, *[TensorSpec(None, tensor.dtype) for tensor in state.values()]),
+    }
 
 
 def _is_random_stream(tensor: Any) -> bool:
@@ -144,7 +163,7 @@ class _Exporter:
             if all(name.isidentifier() for name in node.structured_input_signature[1]):
                 saved.function_spec.CopyFrom(schemas.FunctionSpec(**structures.encode_function_spec(_parameters(node))))
         elif _SAVE in edges:
-            pair = proto.saveable_objects[OWN_TENSORS]
+            pair = proto.saveable_objects[TABLE]
             pair.save_function, pair.restore_function = edges[_SAVE], edges[_RESTORE]
 
     def _bound_input(self, tensor: Any, trace: Any) -> int:
@@ -212,19 +231,17 @@ class _Exporter:
             value = graph.nodes.add("ReadVariableOp", f"{handle}/Read/ReadVariableOp", [handle], dtype=dtype)
             tensors[key(number, VARIABLE_VALUE)] = value, dtype["type"]
         for number, trace in others.items():
-            values = zip(sorted(trace.output_specs.items()), graph.call(*self._callee(trace)))
-            tensors |= {key(number, name): (value, spec.dtype) for (name, spec), value in values}
+            signature, bound = self._callee(trace)
+            results = graph.call(signature, [graph.nodes.constant(np.array(b"", object)), *bound])
+            for part, spec, entry in zip(_TABLE_PARTS, trace.output_specs, with_tensors(trace.output_specs, results)):
+                tensors[key(number, TABLE + part)] = entry["tensor"], spec["tensor"].dtype
         restored, steps = graph.restored(tensors), []
         for number, dtype in variables.items():
             inputs = [self._nodes[number], restored[key(number, VARIABLE_VALUE)]]
             steps.append("^" + graph.nodes.add("AssignVariableOp", "assign", inputs, dtype=dtype))
-        for number, trace in others.items():
+        for number in others:
             signature, bound = self._callee(self._method(number, _RESTORE))
-            steps.append(
-                graph.call(signature, [*(restored[key(number, name)] for name in sorted(trace.output_specs)), *bound])[
-                    -1
-                ]
-            )
+            steps += graph.call(signature, [*(restored[key(number, TABLE + part)] for part in _TABLE_PARTS), *bound])
         self._meta_graph.saver_def.restore_op_name = graph.nodes.add("NoOp", "restore", steps)
 
     def add_aliases(self, aliases: Any) -> None:
@@ -265,7 +282,7 @@ def save(obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions
     exporter = _Exporter(obj, signatures, meta_graph, options)
     exporter.add_aliases(options.function_aliases or {})
     exporter.add_serving_graph()
-    tensors = exporter.objects.tensors(group_tables=False)
+    tensors = exporter.objects.tensors()
     if not options.experimental_skip_saver:
         exporter.add_saver(tensors[GRAPH_KEY])
     with model_files.replacing_folder(export_dir) as folder:
