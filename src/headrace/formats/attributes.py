@@ -12,6 +12,8 @@ from headrace.formats.tensors import array_to_proto, dtype_from_enum, make_ndarr
 
 # Records use the argument names of tf.raw_ops. These attributes have another name in files.
 _NAMES_IN_FILES = {("Squeeze", "axis"): "squeeze_dims"}
+# Attributes that hold floats, though neither their default nor their value need be one.
+_FLOATS = frozenset({"boundaries", "max", "min", "pooling_ratio", "unigrams"})
 _KINDS: list[tuple[Any, str]] = [
     (bool, "b"),
     (int, "i"),
@@ -37,7 +39,7 @@ def _kind(op_def: OpDef, name: str, items: Any) -> str:
     """The field of AttrValue for these values. A default settles whether 1 is a number or a flag."""
     default = op_def.attrs.get(name)
     samples = [*(default if isinstance(default, tuple | list) else [default]), *items]
-    if any(isinstance(sample, float) for sample in samples):
+    if name in _FLOATS or any(isinstance(sample, float) for sample in samples):
         return "f"
     for sample in samples:
         for python_type, kind in _KINDS:

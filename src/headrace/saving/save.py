@@ -75,8 +75,10 @@ def _table_methods(table: Any) -> dict[str, Any]:
         table._restore_from_tensors(dict(zip(_TABLE_PARTS, tensors)))
 
     return {
-        _SAVE: _traced(save_table, TensorSpec((), dtypes.string)),
-        _RESTORE: _traced(restore_table, *[TensorSpec(None, tensor.dtype) for tensor in state.values()]),
+        _SAVE: _traced(save_table, TensorSpec((), dtypes.string)).get_concrete_function(),
+        _RESTORE: _traced(
+            restore_table, *[TensorSpec(None, tensor.dtype) for tensor in state.values()]
+        ).get_concrete_function(),
     }
 
 
@@ -195,7 +197,8 @@ class _Exporter:
         return self._names[trace]
 
     def _method(self, number: int, name: str) -> Any:
-        return self.objects.nodes[self.objects.edges[number][name]].get_concrete_function()
+        method = self.objects.nodes[self.objects.edges[number][name]]
+        return method.get_concrete_function() if isinstance(method, Function) else method
 
     def _definition(self, trace: Any) -> Any:
         return next(
