@@ -49,6 +49,10 @@ def _inspect(options: argparse.Namespace) -> None:
 def main() -> None:
     if sys.argv[1:2] == ["run"] and sys.argv[2:] not in ([], ["-h"], ["--help"]):
         _run(sys.argv[2:])
+    if sys.argv[1:2] == ["saved-model"]:
+        from headrace.cli import saved_model
+
+        return saved_model.main(sys.argv[2:])
     parser = argparse.ArgumentParser("headrace", description="TensorFlow programs on headrace's compiler.")
     parser.add_argument("--version", action="version", version=f"headrace {importlib.metadata.version('headrace')}")
     commands = parser.add_subparsers(dest="command", required=True)
@@ -61,6 +65,7 @@ def main() -> None:
     inspect = commands.add_parser("inspect", help="show a saved file's signatures, variables and ops")
     inspect.add_argument("path", help="a SavedModel, a checkpoint or its folder, a GraphDef or a MetaGraphDef")
     inspect.set_defaults(action=_inspect)
+    commands.add_parser("saved-model", help="show or run a SavedModel, with the flags of saved_model_cli")
     timing = commands.add_parser("profile", help="run a script and show the time that each kernel takes")
     profile.add_arguments(timing)
     timing.set_defaults(action=profile.profile)

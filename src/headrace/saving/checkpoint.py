@@ -136,14 +136,14 @@ class PythonState(Trackable, abc.ABC):
         """The state as a string."""
 
     @abc.abstractmethod
-    def deserialize(self, string_value: str) -> None:
+    def deserialize(self, string_value: bytes) -> None:
         """Takes the state from a string."""
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
         return {"py_state": convert_to_tensor(self.serialize(), dtypes.string)}
 
     def _restore_from_tensors(self, tensors: dict[str, Any]) -> None:
-        self.deserialize(tensors["py_state"].numpy().decode(errors="surrogateescape"))
+        self.deserialize(tensors["py_state"].numpy())
 
 
 def load_checkpoint(ckpt_dir_or_file: Any) -> bundles.CheckpointReader:

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import pathlib
 import shutil
 import sys
 from collections.abc import Iterator
@@ -64,9 +65,11 @@ def read_meta_graphs(export_dir: Any) -> Any:
 
 
 def asset_path(export_dir: Any, filename: str) -> str:
-    if os.path.isabs(filename) or ".." in filename.replace("\\", "/").split("/"):
-        raise ValueError(f"the asset {filename!r} lies outside the model's folder")
+    """Where an asset is. Links may lead out of the folder only to where that of the main file does."""
     path = files.join(export_dir, ASSETS_DIRECTORY, filename)
+    homes = os.path.realpath(export_dir), os.path.dirname(os.path.realpath(graph_path(export_dir) or export_dir))
+    if ".." in filename.split("/") or not any(map(pathlib.Path(os.path.realpath(path)).is_relative_to, homes)):
+        raise ValueError(f"the asset {filename!r} lies outside the model's folder")
     return path if "://" in path else os.path.abspath(path)
 
 

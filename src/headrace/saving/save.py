@@ -71,8 +71,9 @@ def _table_methods(table: Any) -> dict[str, Any]:
         tensors = table._serialize_to_tensors()
         return [{"name": raw.StringJoin([key, part]), "slice_spec": "", "tensor": tensors[part]} for part in tensors]
 
-    def restore_table(*tensors: Any) -> None:
+    def restore_table(*tensors: Any) -> int:
         table._restore_from_tensors(dict(zip(_TABLE_PARTS, tensors)))
+        return 1  # TensorFlow waits for a result
 
     return {
         _SAVE: _traced(save_table, TensorSpec((), dtypes.string)).get_concrete_function(),
@@ -191,7 +192,7 @@ class _Exporter:
             saved = schemas.SavedConcreteFunction(
                 bound_inputs=bound,
                 canonicalized_input_signature=structures.encode(trace.structured_input_signature),
-                output_signature=structures.encode(trace.output_specs),
+                output_signature=structures.encode(_output_specs(trace)),
             )
             self._saved.concrete_functions[name].CopyFrom(saved)
         return self._names[trace]
@@ -261,6 +262,13 @@ def _parameters(trace: Any) -> inspect.Signature:
         [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
         + [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in kwargs]
     )
+
+
+def _output_specs(trace: Any) -> Any:
+    """The tensors in a dict of results are named by their keys."""
+    if type(specs := trace.output_specs) is not dict:
+        return specs
+    return {key: TensorSpec.from_spec(spec, key) if type(spec) is TensorSpec else spec for key, spec in specs.items()}
 
 
 def _can_be_saved(trace: Any) -> bool:
