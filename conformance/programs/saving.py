@@ -1,6 +1,7 @@
 """Checkpoints, SavedModels and GraphDefs within one program. interchange.py takes files between the two sides."""
 
 import os
+import threading
 
 import numpy as np
 import tensorflow as tf
@@ -151,3 +152,37 @@ def program_tensor_protos():
     cases += [(3, tf.uint8, [2, 2]), ([],), ([1, 2], None, [3]), (np.uint64(2**63),)]
     protos = [tf.make_tensor_proto(*case) for case in cases]
     return [(proto.SerializeToString().hex(), repr(tf.make_ndarray(proto))) for proto in protos]
+
+
+def program_moving_average():
+    v, step = tf.Variable([1.0, 2.0], name="v"), tf.Variable(0)
+    averages = [tf.train.ExponentialMovingAverage(0.9), tf.train.ExponentialMovingAverage(0.9, step)]
+
+    @tf.function
+    def train():
+        v.assign(v * 2)
+        step.assign_add(1)
+        for average in averages:
+            average.apply([v])
+
+    for average in averages:
+        average.apply([v])
+    for _ in range(3):
+        train()
+    return [average.average(v).numpy() for average in averages], averages[0].average(step)
+
+
+def program_coordinator():
+    def run(error):
+        coordinator = tf.train.Coordinator()
+
+        def fail():
+            with coordinator.stop_on_exception():
+                raise error
+
+        threads = [threading.Thread(target=target) for target in (coordinator.wait_for_stop, fail)]
+        for thread in threads:
+            thread.start()
+        return outcome(coordinator.join, threads), coordinator.should_stop(), coordinator.joined
+
+    return run(KeyError()), run(tf.errors.OutOfRangeError(None, None, "end"))

@@ -13,6 +13,8 @@ from headrace.saving import checkpoint_state, model_files
 from headrace.saving.conditionals import MERGES, SWITCHES
 from headrace.saving.importing import implements, port
 
+_ONLY_FOR_SAVING = ("MergeV2Checkpoints", "ShardedFilename")
+
 
 def _variables(prefix: str) -> None:
     reader = bundles.CheckpointReader(prefix)
@@ -46,7 +48,8 @@ def _needed(graph_def: Any, signature: Any) -> list[Any]:
 
 def _lacking(graph_def: Any, nodes: Iterable[Any]) -> str:
     known = {*SWITCHES, *MERGES, *(function.signature.name for function in graph_def.library.function)}
-    return ", ".join(sorted(name for name in {node.op for node in nodes} - known if not implements(name)))
+    lacking = sorted(name for name in {node.op for node in nodes} - known if not implements(name))
+    return ", ".join(name + " (not needed to load)" * (name in _ONLY_FOR_SAVING) for name in lacking)
 
 
 def _ops(graph_def: Any) -> None:

@@ -18,15 +18,12 @@ from headrace.core import dtypes, errors
 from headrace.core.dtypes import DType
 from headrace.core.storage import aligned_empty
 from headrace.formats import files, schemas, sorted_tables
+from headrace.formats.records import masked
 from headrace.formats.tensors import dtype_from_enum, shape_from_proto, shape_to_proto
 
 Array = np.ndarray[Any, Any]
 Extents = Sequence[tuple[int, int]]  # for each axis a start and a length, which is -1 for the whole axis
 _CHUNK = 1 << 20  # checksummed while it is still in cache
-
-
-def masked(crc: int) -> int:
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
 
 
 def data_path(prefix: str, shard: int, count: int) -> str:

@@ -11,6 +11,7 @@ _SAVED_MODEL = {
     "saving.save": "save",
 }
 _TRAIN = {
+    "api.training": "Coordinator ExponentialMovingAverage",
     "saving.checkpoint": "Checkpoint CheckpointOptions list_variables load_checkpoint load_variable",
     "saving.checkpoint_state": "CheckpointManager checkpoints_iterator get_checkpoint_state latest_checkpoint",
 }
