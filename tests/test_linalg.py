@@ -240,7 +240,7 @@ def test_operators_pass_through_functions_with_unknown_sizes():
         return type(spec)(kind, tf.nest.map_structure(blurred, specs), fixed)
 
     x = real(4, 4)
-    for operator, matrix in operators(lambda *shape: real(*shape)):
+    for operator, matrix in operators(real):
         use = tf.function(
             lambda op: (op.solve(x), op.to_dense(), op.determinant(), op.H),
             [blurred(operator._type_spec)],
@@ -250,6 +250,13 @@ def test_operators_pass_through_functions_with_unknown_sizes():
         expected = np.linalg.solve(matrix, x), matrix, np.linalg.det(matrix), adjoint(matrix)
         for got, want in zip([*tensors, returned.to_dense()], expected):
             close(got, want, err_msg=operator.name)
+
+
+def test_slicing_an_operator_slices_its_batch():
+    scale = L.LinearOperatorScaledIdentity(4, real(3, 2))
+    for operator, matrix in operators(real):
+        sliced = L.LinearOperatorComposition([scale, operator])[1:, None, 0]
+        close(sliced.to_dense(), (real(3, 2)[..., None, None] * matrix)[1:, None, 0], err_msg=operator.name)
 
 
 def test_oblong_operators():

@@ -32,14 +32,10 @@ def _named(function: Function, kind: str, rank: int, doc: str) -> Function:
     return function
 
 
-def _as_complex(value: Any) -> Any:
-    is_double = isinstance(value, np.ndarray) and value.dtype == np.complex128
-    return convert_to_tensor(value, dtype_hint=None if is_double else dtypes.complex64)
-
-
 def _complex_transform(kind: str, rank: int) -> Function:
     def transform(input: Any, name: str | None = None) -> Any:
-        return getattr(raw, kind.upper() + SUFFIXES[rank])(_as_complex(input), name=name)
+        x = convert_to_tensor(input, dtype_hint=dtypes.complex64)
+        return getattr(raw, kind.upper() + SUFFIXES[rank])(x, name=name)
 
     return _named(transform, kind, rank, "The Fourier transform" if kind == "fft" else "The inverse Fourier transform")
 

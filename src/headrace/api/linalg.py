@@ -232,8 +232,8 @@ def norm(
     )
     if not allowed:
         raise ValueError(f"ord={ord!r} is no {'matrix' if of_matrices else 'vector'} norm")
-    if of_matrices and axis[0] == axis[1]:
-        raise ValueError(f"A matrix norm needs two different axes, not {axis}")
+    if isinstance(axis, tuple | list) and (len(axis) > 2 or len(set(axis)) < len(axis)):
+        raise ValueError(f"axis must be one axis or two different ones, not {axis}")
     sizes = arithmetic.abs(x)
     if of_matrices and ord == 2:
         result = reductions.reduce_sum(_spectral_norm(x, axis), axis, bool(keepdims))

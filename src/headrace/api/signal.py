@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace.api import creation, shaping
 from headrace.api.fourier import as_size, dct, irfft, rfft
-from headrace.core import dtypes
+from headrace.core import dtypes, errors
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
@@ -72,7 +72,7 @@ def vorbis_window(window_length: Any, dtype: Any = dtypes.float32, name: str | N
 def _step(frame_step: Any) -> Any:
     step = as_size(frame_step)
     if type(step) is int and step < 1:
-        raise ValueError(f"frame_step must be positive, but is {step}")
+        raise errors.InvalidArgumentError(None, None, f"frame_step must be positive, but is {step}")
     return step
 
 

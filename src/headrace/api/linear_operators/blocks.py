@@ -96,9 +96,8 @@ class LinearOperatorBlockDiag(_Blocks, OfIndependent):
         name: str | None = None,
     ) -> None:
         operators = list(operators)
-        square = sum(block.shape[-2] or 0 for block in operators) == sum(block.shape[-1] or 0 for block in operators)
-        if is_square is not None and not all(block.is_square is not False for block in operators):
-            is_square = is_square and square  # the default does not rule out oblong blocks
+        if is_square and any(block.is_square is False for block in operators):
+            is_square = None  # the default, which does not rule out oblong blocks
         self._set_up(operators, (is_non_singular, is_self_adjoint, is_positive_definite, is_square), name, "_ds_")
 
     def _grid(self) -> dict[tuple[int, int], Any]:

@@ -9,7 +9,7 @@ from headrace.api import arithmetic, creation, linalg, shaping
 from headrace.api.decompositions import complex_type
 from headrace.api.linear_operators.base import Hint, check, rows_of
 from headrace.api.linear_operators.simple import Normal
-from headrace.api.linear_operators.structured import Layout, Structured, common_dtype, held, joined
+from headrace.api.linear_operators.structured import Layout, Structured, common_dtype, held, joined, parts
 from headrace.core import dtypes, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -18,7 +18,7 @@ from headrace.ops.matrices import as_type, extent, fit_tail, with_tail
 
 
 class _Circulant(Normal):
-    _parts = ("spectrum",)
+    _parts = property(lambda self: {"spectrum": self.block_depth})
     block_depth: int
     spectrum = property(lambda self: self._spectrum)
     block_shape = property(lambda self: self._spectrum.shape[-self.block_depth :])
@@ -46,10 +46,10 @@ class _Circulant(Normal):
         return shaping.reshape(blocks, with_tail(blocks, self.block_depth, rows_of(self)))
 
     def _eigvals(self) -> Any:
-        return self._flat(as_type(self._spectrum, complex_type(self.dtype)))
+        return self._flat(convert_to_tensor(self._spectrum))
 
     def _filter(self, x: Any, response: Any, adjoint: bool) -> Any:
-        response = (arithmetic.conj(response) if adjoint else response)[..., None, :]
+        response = as_type(arithmetic.conj(response) if adjoint else response, complex_type(self.dtype))[..., None, :]
         signals, response = (
             shaping.reshape(rows, with_tail(rows, 1, *self._block_sizes()))
             for rows in (linalg.matrix_transpose(x), response)
@@ -158,7 +158,7 @@ class LinearOperatorCirculant3D(_Circulant):
 class LinearOperatorToeplitz(Structured):
     """A matrix that is constant along each diagonal, given by its first column and its first row."""
 
-    _parts = ("col", "row")
+    _parts = parts(col=1, row=1)
     col = property(lambda self: self._col)
     row = property(lambda self: self._row)
 

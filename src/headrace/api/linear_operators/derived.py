@@ -8,14 +8,14 @@ from typing import Any
 from headrace.api import arithmetic, decompositions, linalg, shaping, solvers
 from headrace.api.linear_operators.base import Hint, LinearOperator, columns_of, rows_of, settle
 from headrace.api.linear_operators.simple import LinearOperatorDiag, LinearOperatorIdentity
-from headrace.api.linear_operators.structured import Layout, Structured, all_of, common_dtype, held
+from headrace.api.linear_operators.structured import Layout, Structured, all_of, common_dtype, held, parts
 from headrace.core import shapes
 from headrace.core.registry import raw
 from headrace.ops.matrices import as_type, extent, identity_matrix, with_common_batch, with_tail
 
 
 class _OfOne(Structured):
-    _parts = ("operator",)
+    _parts = parts(operator=2)
     operator = property(lambda self: self._operator)
     _operator: Any
 
@@ -112,7 +112,7 @@ class LinearOperatorInversion(_OfOne):
 class OfSeveral(Structured):
     """An operator with a list of others, whose determinants multiply if all are square."""
 
-    _parts = ("operators",)
+    _parts = parts(operators=2)
     operators = property(lambda self: self._operators)
     _operators: list[Any]
 
@@ -278,7 +278,7 @@ class LinearOperatorKronecker(OfIndependent):
 class LinearOperatorLowRankUpdate(Structured):
     """`base_operator + u @ diag(diag_update) @ v.H`, solved by Woodbury's identity."""
 
-    _parts = ("base_operator", "u", "diag_update", "v")
+    _parts = parts(base_operator=2, u=2, diag_update=1, v=2)
     base_operator = property(lambda self: self._base_operator)
     u = property(lambda self: self._u)
     v = property(lambda self: self._u if self._v is None else self._v)

@@ -6,7 +6,7 @@ import numpy as np
 
 from headrace.api import arithmetic, creation, linalg, solvers
 from headrace.api.linear_operators.base import Hint, check, rows_of
-from headrace.api.linear_operators.structured import Layout, Structured, held
+from headrace.api.linear_operators.structured import Layout, Structured, held, parts
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -19,7 +19,7 @@ from headrace.ops.matrices import as_type, extent, with_common_batch
 class LinearOperatorFullMatrix(Structured):
     """A dense matrix."""
 
-    _parts = ("matrix",)
+    _parts = parts(matrix=2)
     matrix = property(lambda self: self._matrix)
 
     def __init__(
@@ -62,7 +62,7 @@ class WithEigenvalues(Structured):
 class LinearOperatorLowerTriangular(WithEigenvalues):
     """The lower triangle of a square matrix."""
 
-    _parts = ("tril",)
+    _parts = parts(tril=2)
     tril = property(lambda self: self._tril)
 
     def __init__(
@@ -156,7 +156,7 @@ class _Diagonal(Normal):
 class LinearOperatorDiag(_Diagonal):
     """A diagonal matrix."""
 
-    _parts = ("diag",)
+    _parts = parts(diag=1)
     diag = property(lambda self: self._diag)
 
     def __init__(
@@ -207,7 +207,7 @@ class _OfGivenSize(Structured):
 class LinearOperatorScaledIdentity(_OfGivenSize, _Diagonal):
     """A multiple of the identity matrix."""
 
-    _parts = ("num_rows", "multiplier")
+    _parts = parts(num_rows=None, multiplier=0)
     multiplier = property(lambda self: self._multiplier)
 
     def __init__(
@@ -249,6 +249,9 @@ class _Constant(_OfGivenSize):
         self._num_columns = self._num_rows if num_columns is None else _sizes(num_columns, "num_columns", 0)
         self._batch_shape = _sizes([] if batch_shape is None else batch_shape, "batch_shape", 1)
 
+    def _sliced_arguments(self, batch: Any, key: tuple[Any, ...]) -> dict[str, Any]:
+        return self._arguments() | {"batch_shape": creation.shape(creation.zeros(batch, dtypes.bool)[key])}
+
     def _layout(self) -> Layout:
         return [(creation.zeros(self._batch_shape, dtypes.bool), 0)], self._num_rows, self._num_columns
 
@@ -256,7 +259,7 @@ class _Constant(_OfGivenSize):
 class LinearOperatorIdentity(_Constant, _Diagonal):
     """The identity matrix."""
 
-    _parts = ("num_rows", "batch_shape")
+    _parts = parts(num_rows=None, batch_shape=None)
 
     def __init__(
         self,
@@ -295,7 +298,7 @@ class LinearOperatorIdentity(_Constant, _Diagonal):
 class LinearOperatorZeros(_Constant):
     """A matrix of zeros."""
 
-    _parts = ("num_rows", "num_columns", "batch_shape")
+    _parts = parts(num_rows=None, num_columns=None, batch_shape=None)
 
     def __init__(
         self,
@@ -340,7 +343,7 @@ class LinearOperatorZeros(_Constant):
 class LinearOperatorHouseholder(Normal):
     """The reflection in the plane that is orthogonal to a vector."""
 
-    _parts = ("reflection_axis",)
+    _parts = parts(reflection_axis=1)
     reflection_axis = property(lambda self: self._reflection_axis)
 
     def __init__(
@@ -389,7 +392,7 @@ class LinearOperatorHouseholder(Normal):
 class LinearOperatorPermutation(Structured):
     """The matrix that takes row `perm[i]` of its argument to row `i`."""
 
-    _parts = ("perm",)
+    _parts = parts(perm=1)
     perm = property(lambda self: self._perm)
 
     def __init__(
@@ -430,7 +433,7 @@ class LinearOperatorPermutation(Structured):
 class LinearOperatorTridiag(Structured):
     """A tridiagonal matrix, in any of the formats of `tf.linalg.tridiagonal_solve`."""
 
-    _parts = ("diagonals",)
+    _parts = property(lambda self: {"diagonals": 1 if self._diagonals_format == "sequence" else 2})
     diagonals = property(lambda self: self._diagonals)
     diagonals_format = property(lambda self: self._diagonals_format)
 

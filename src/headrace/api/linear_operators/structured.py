@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import types
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -27,21 +28,26 @@ def held(value: Any, name: str, rank: int, dtype: Any = None) -> Any:
     return x
 
 
+def parts(**own_axes: int | None) -> Any:
+    """The arguments that hold tensors or operators, each with its number of axes after the batch, if it has a batch."""
+    return types.MappingProxyType(own_axes)
+
+
 def all_of(operators: Sequence[Any], hint: str) -> Hint:
     return all(getattr(operator, hint) for operator in operators) or None
 
 
-def common_dtype(parts: Sequence[Any]) -> Any:
-    found = {part.dtype for part in parts}
+def common_dtype(items: Sequence[Any]) -> Any:
+    found = {item.dtype for item in items}
     if len(found) != 1:
         problem = f"An operator needs parts of one dtype, but got {sorted(dtype.name for dtype in found)}"
         raise (TypeError if found else ValueError)(problem)
     return found.pop()
 
 
-def joined(parts: Sequence[Any], axis: int, own_axes: int = 2) -> Any:
+def joined(items: Sequence[Any], axis: int, own_axes: int = 2) -> Any:
     """Concatenates matrices or vectors whose batches broadcast."""
-    return shaping.concat(with_common_batch(*[(part, own_axes) for part in parts]), axis)
+    return shaping.concat(with_common_batch(*[(item, own_axes) for item in items]), axis)
 
 
 _signature = functools.cache(inspect.signature)
@@ -60,17 +66,17 @@ class OperatorSpec(TypeSpec):
         return self._kind, self._specs, self._fixed
 
     def _to_components(self, value: Any) -> Any:
-        parts = {name: value._part(name) for name in self._specs}
-        return nest.map_structure(lambda part: convert_to_tensor(part) if is_variable(part) else part, parts)
+        found = {name: value._part(name) for name in self._specs}
+        return nest.map_structure(lambda part: convert_to_tensor(part) if is_variable(part) else part, found)
 
     def _from_components(self, components: Any) -> Any:
         return self._kind(**components, **self._fixed)
 
 
 class Structured(LinearOperator, CompositeTensor):
-    """A subclass keeps each argument that `_parts` names in an attribute with an underscore before that name."""
+    """An operator that can be made again from its arguments. It keeps a part `x` in its attribute `_x`."""
 
-    _parts: tuple[str, ...] = ()
+    _parts: Any
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         operator = super().__new__(cls)
@@ -91,9 +97,32 @@ class Structured(LinearOperator, CompositeTensor):
 
         return plain(getattr(self, f"_{name}"))
 
+    def _arguments(self) -> dict[str, Any]:
+        return self.parameters | self._hints() | {name: self._part(name) for name in self._parts}
+
+    def _sliced_arguments(self, batch: Any, key: tuple[Any, ...]) -> dict[str, Any]:
+        def sliced(own_axes: int | None, part: Any) -> Any:
+            if part is None or own_axes is None:
+                return part
+            if isinstance(part, Structured):
+                return type(part)(**part._sliced_arguments(batch, key))
+            own_shape = creation.shape(part)[creation.rank(part) - own_axes :]
+            return raw.BroadcastTo(part, shaping.concat([batch, own_shape], 0))[(*key, *[slice(None)] * own_axes)]
+
+        arguments = self._arguments()
+        for name, own_axes in self._parts.items():
+            arguments[name] = nest.map_structure(functools.partial(sliced, own_axes), arguments[name])
+        return arguments
+
+    def __getitem__(self, key: Any) -> Any:
+        """The operator for part of the batch."""
+        key = key if isinstance(key, tuple) else (key,)
+        key = key if any(item is ... for item in key) else (*key, ...)
+        return type(self)(**self._sliced_arguments(self.batch_shape_tensor(), key))
+
     @property
     def _type_spec(self) -> TypeSpec:
-        arguments = self.parameters | self._hints() | {name: self._part(name) for name in self._parts}
+        arguments = self._arguments()
         arguments.pop("name", None)
         specs = {
             name: nest.map_structure(type_spec_from_value, arguments.pop(name))
