@@ -89,6 +89,10 @@ class _Wrapper:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._how(self._function, *args, **kwargs)
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._function)
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         if instance is None or not hasattr(self._function, "__get__"):
             return self
