@@ -120,6 +120,14 @@ def test_accurate_jpeg_decoding_equals_pillows():
     np.testing.assert_array_equal(tf.io.decode_jpeg(data, dct_method="INTEGER_ACCURATE"), Image.open(io.BytesIO(data)))
 
 
+def test_a_cut_jpeg_is_recovered_only_on_request():
+    data = tf.io.encode_jpeg((noise(64, 16, 3) * 255).astype(np.uint8)).numpy()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="damaged"):
+        tf.io.decode_jpeg(data[:-200])
+    recovered = tf.io.decode_jpeg(data[:-200], try_recover_truncated=True)
+    np.testing.assert_array_equal(recovered[:24], tf.io.decode_jpeg(data)[:24])
+
+
 def test_a_huge_image_is_refused_before_it_is_decoded():
     data = bytearray(tf.io.encode_png(tf.zeros([1, 1, 3], tf.uint8)).numpy())
     data[16:24] = struct.pack(">II", 10**6, 10**6)

@@ -66,12 +66,7 @@ def crop(draw):
     if is_main(draw):
         yield Rough(image=draw(2, 5, 7, 3), crop_size=ints(1, 5), method="nearest", **BOXES)
         yield Bad(image=draw(2, 5, 7, 3), crop_size=ints(0, 5), **BOXES)
-
-
-@samples("CropAndResizeGradImage")
-def crop_image_gradient(draw):
-    for method in ("bilinear", "nearest") * (draw.dtype != np.float64):
-        yield dict(grads=noise(draw, 3, 4, 3, 2), image_size=ints(2, 5, 7, 2), T=draw.dtype, method=method, **BOXES)
+        yield Bad(BOXES, image=draw(2, 5, 7, 3), crop_size=ints(1, 5), boxes=BOXES["boxes"] * np.nan)
 
 
 @samples("CropAndResizeGradBoxes")

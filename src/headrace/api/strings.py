@@ -123,7 +123,7 @@ def join(inputs: Any, separator: str = "", name: str | None = None) -> Any:
     inputs = list(inputs)
     ragged = [x for x in inputs if isinstance(x, RaggedTensor)]
     if not ragged:
-        return raw.StringJoin(inputs, separator=separator, name=name)
+        return raw.StringJoin(inputs or [""], separator=separator, name=name)
     # Adding strings broadcasts them, and checks that the rows agree.
     total = inputs[0]
     for x in inputs[1:]:

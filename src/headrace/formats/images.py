@@ -75,7 +75,10 @@ def _jpeg(
     acceptable_fraction: float = 1.0,
     dct_method: str = "",
 ) -> Array:
-    """Pillow cannot pair the fast transform with smooth upsampling, which is TensorFlow's default."""
+    """Pillow cannot pair the fast transform with smooth upsampling, which is TensorFlow's default.
+
+    As in TensorFlow, a recovered image counts as whole, so every `acceptable_fraction` is met.
+    """
     import simplejpeg
 
     channels = channels or min(image.layers, 3)
@@ -86,7 +89,7 @@ def _jpeg(
     try:
         pixels = simplejpeg.decode_jpeg(data, space, **options)
     except ValueError as error:
-        if "Premature end of JPEG file" in str(error) and not (try_recover_truncated and acceptable_fraction < 1):
+        if "Premature end of JPEG file" in str(error) and not try_recover_truncated:
             raise
         pixels = simplejpeg.decode_jpeg(data, space, strict=False, **options)
     if space == "CMYK":

@@ -38,7 +38,7 @@ def _decode(contents: X, channels: int, dtype: DType, **options: Any) -> X:
     frames = images.decode(contents[()], channels, wide=dtype is not dtypes.uint8, **options)
     if dtype is dtypes.float32:
         return frames * np.float32(1 / np.iinfo(frames.dtype).max)
-    return frames if frames.dtype == dtype.numpy else frames.astype(np.uint16) * 257
+    return frames if frames.dtype == dtype.numpy else frames.astype(np.uint16) << 8
 
 
 def _still(contents: X, *, channels: int = 0, dtype: DType = dtypes.uint8, **jpeg: Any) -> X:

@@ -57,6 +57,7 @@ def _crop_grid(shape: Any, boxes: X, owners: X, size: Any) -> tuple[X, X, X, X]:
         owners,
         lambda index: Fault(f"box index {index} names no image of the batch", running=OutOfRangeError),
     )
+    a.require(abs(boxes) < np.inf, a.constant(0, a.INT64), lambda _: Fault("the boxes must be finite"))
     rows, columns = (_crop_positions(boxes, axis, shape[axis + 1], size[axis]) for axis in (0, 1))
     inside = _within(rows, shape[1]) & _within(columns, shape[2])
     return a.reshape(owners, (owners.shape[0], 1, 1)), rows, columns, _per_pixel(inside)

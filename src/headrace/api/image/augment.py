@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace.api import creation, random
 from headrace.api.image import colour
-from headrace.api.image.geometry import as_image, sizes
+from headrace.api.image.geometry import flipped, sizes
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -31,13 +31,13 @@ def _quality(uniform: Uniform, seed: Any, least: int, most: int) -> Any:
     return uniform([], minval=least, maxval=most, dtype=dtypes.int32, seed=seed)
 
 
-def _flipped(uniform: Uniform, seed: Any, image: Any, axis: int) -> Any:
+def _maybe_flipped(uniform: Uniform, seed: Any, image: Any, axis: int) -> Any:
     x = convert_to_tensor(image)
-    if x.ndim is not None and as_image(x).ndim == 4:
+    if x.ndim == 4:
         flip = raw.Reshape(uniform(sizes(x)[:1], seed=seed) > 0.5, [-1, 1, 1, 1])
     else:
         flip = uniform([], seed=seed) < 0.5
-    return raw.SelectV2(flip, raw.ReverseV2(x, [axis]), x)
+    return raw.SelectV2(flip, flipped(x, axis), x)
 
 
 def _cropped(uniform: Uniform, seed: Any, value: Any, size: Any, name: str | None) -> Any:
@@ -101,22 +101,22 @@ def stateless_random_jpeg_quality(image: Any, min_jpeg_quality: int, max_jpeg_qu
 
 def random_flip_left_right(image: Any, seed: int | None = None) -> Any:
     """Mirrors each image along its width, half of the time."""
-    return _flipped(random.uniform, seed, image, -2)
+    return _maybe_flipped(random.uniform, seed, image, -2)
 
 
 def stateless_random_flip_left_right(image: Any, seed: Any) -> Any:
     """Mirrors each image along its width, half of the time."""
-    return _flipped(random.stateless_uniform, seed, image, -2)
+    return _maybe_flipped(random.stateless_uniform, seed, image, -2)
 
 
 def random_flip_up_down(image: Any, seed: int | None = None) -> Any:
     """Mirrors each image along its height, half of the time."""
-    return _flipped(random.uniform, seed, image, -3)
+    return _maybe_flipped(random.uniform, seed, image, -3)
 
 
 def stateless_random_flip_up_down(image: Any, seed: Any) -> Any:
     """Mirrors each image along its height, half of the time."""
-    return _flipped(random.stateless_uniform, seed, image, -3)
+    return _maybe_flipped(random.stateless_uniform, seed, image, -3)
 
 
 def random_crop(value: Any, size: Any, seed: int | None = None, name: str | None = None) -> Any:

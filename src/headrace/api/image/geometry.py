@@ -203,14 +203,19 @@ def central_crop(image: Any, central_fraction: Any) -> Any:
     return _crop(x, top, left, extents[0] - 2 * top, extents[1] - 2 * left)
 
 
+def flipped(image: Any, axis: int) -> Any:
+    x = convert_to_tensor(image)
+    return raw.ReverseV2(x if x.ndim is None else as_image(x), [axis])
+
+
 def flip_left_right(image: Any) -> Any:
     """The image mirrored along its width."""
-    return raw.ReverseV2(as_image(image), [-2])
+    return flipped(image, -2)
 
 
 def flip_up_down(image: Any) -> Any:
     """The image mirrored along its height."""
-    return raw.ReverseV2(as_image(image), [-3])
+    return flipped(image, -3)
 
 
 def transpose(image: Any, name: str | None = None) -> Any:

@@ -69,7 +69,10 @@ def psnr(a: Any, b: Any, max_val: Any, name: str | None = None) -> Any:
 
 def _per_image(change: Any, x: Any) -> Any:
     """Applies a function of one batch axis to images with any number of them."""
-    x = raw.EnsureShape(x, shape=[None] * 3) if x.ndim is None else x
+    if x.ndim is None:
+        shape = creation.shape(x)
+        y = change(raw.Reshape(x, [-1, shape[-3], shape[-2], shape[-1]]))
+        return raw.Reshape(y, raw.ConcatV2([shape[:-3], creation.shape(y)[1:]], 0))
     y = change(raw.Reshape(x, [-1, *sizes(x)[-3:]]))
     return raw.Reshape(y, [*sizes(x)[:-3], *sizes(y)[1:]])
 
