@@ -238,6 +238,7 @@ def program_mixed_precision():
         )
         # The first steps overflow float16, so they are skipped and the scale falls.
         optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1), 2.0**21)
+        optimizer.build(model.trainable_variables)
         model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         x, y = normal(8, 6, 6, 2), np.arange(8) % 3
         losses = [float(model.train_on_batch(x, y)) for _ in range(8)]

@@ -78,12 +78,6 @@ def _learned(true_classes: X, stream: X, *, range_max: int, **_: Any) -> Distrib
     return _weighted(counts)
 
 
-def _own_stream(name: str, attrs: dict[str, Any]) -> X:
-    """A stream that no other op shares, even without seeds."""
-    stream = random.new_stream(attrs["seed"], attrs["seed2"])
-    return stream if state.graph is not None else random.eager_streams.setdefault((name, *attrs.values()), stream)
-
-
 def _sampled_shape(true_classes: X, stream: X, *, num_true: int, num_sampled: int, **attrs: Any) -> Any:
     classes = attrs.get("range_max", num_sampled)
     if min(num_true, num_sampled, classes) < 1:
@@ -133,7 +127,7 @@ for _name, _distribution, _attrs in _declarations:
         _sampled_shape,
         attrs=dict.fromkeys(["num_true", "num_sampled", "unique"], REQUIRED) | _attrs | {"seed": 0, "seed2": 0},
         host=True,
-        **random.STATEFUL | ({"hidden": _own_stream} if _distribution is _learned else {}),
+        **random.STATEFUL | ({"hidden": random.own_stream} if _distribution is _learned else {}),
     )(functools.partial(_sample, _distribution))
 
 

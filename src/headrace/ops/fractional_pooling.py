@@ -10,6 +10,7 @@ from headrace.compiler import arrays as a
 from headrace.core import dtypes
 from headrace.core.errors import Fault, UnimplementedError
 from headrace.core.registry import REQUIRED, raw
+from headrace.core.storage import VariableStorage
 from headrace.ops import random
 from headrace.ops.declare import X, dimensions, integers, need_rank, need_shape, op, shape_of
 
@@ -35,7 +36,7 @@ def _grid_lines(extent: int, count: int, stream: X, pseudo_random: bool) -> X:
     if not wide_cells:
         return np.arange(count + 1) * narrow
     if not pseudo_random:
-        widths = random.shuffled(*random.reserve(stream, count), narrow + (np.arange(count) < wide_cells))
+        widths = random.shuffled(*random.reserve(stream, math.ceil(count / 4)), narrow + (np.arange(count) < wide_cells))
         return np.append(0, np.cumsum(widths))
     ratio = extent / count
     limit = min((narrow + 2) / ratio - 1, (extent + 1 - narrow) / ratio - (count - 1))
@@ -65,8 +66,8 @@ def _gathered(x: X, places: X) -> X:
 
 
 def _pool(largest: bool, x: X, stream: X, **attrs: Any) -> Any:
-    if attrs["deterministic"] and (attrs["seed"] or attrs["seed2"]):
-        stream = random.new_stream(attrs["seed"], attrs["seed2"])._value
+    if attrs["deterministic"]:  # the op's own stream never moves on
+        stream = VariableStorage(dtypes.uint64, (3,), stream.read())
     counts = _pooled_shape(x, stream, **attrs)[0][1:3]
     lines = [_grid_lines(*sizes, stream, attrs["pseudo_random"]) for sizes in zip(x.shape[1:], counts)]
     places, counted = _cells(x.shape, lines[0], lines[1], attrs["overlapping"])
@@ -93,7 +94,7 @@ for _kind in ("Max", "Avg"):
         T=_TYPES,
         host=True,
         stateful=True,
-        hidden=random.stream_for,
+        hidden=lambda name, attrs: (random.own_stream if attrs["deterministic"] else random.stream_for)(name, attrs),
     )(functools.partial(_pool, _kind == "Max"))
 
 

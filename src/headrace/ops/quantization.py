@@ -239,8 +239,9 @@ def _quantize(x: X, low: X, high: X, **attrs: Any) -> Any:
     low = np.minimum(low, 0)
     high = np.maximum(np.maximum(high, low + narrowest), 0)
     if attrs["mode"] != "SCALED":
+        mode = "MIN_COMBINED" if attrs["T"] is dtypes.quint8 else attrs["mode"]  # as TensorFlow does for this dtype
         return (
-            _stored(_to_steps(x, _along(low, x, axis), _along(high, x, axis), dtype, attrs["mode"]), dtype),
+            _stored(_to_steps(x, _along(low, x, axis), _along(high, x, axis), dtype, mode), dtype),
             low,
             high,
         )

@@ -315,6 +315,12 @@ def stream_for(name: str, attrs: dict[str, Any]) -> EagerTensor:
     )
 
 
+def own_stream(name: str, attrs: dict[str, Any]) -> EagerTensor:
+    """A stream that no other op shares, even without seeds."""
+    stream = new_stream(attrs["seed"], attrs["seed2"])
+    return stream if state.graph is not None else eager_streams.setdefault((name, *attrs.values()), stream)
+
+
 def reserve(stream: X, blocks: Any) -> tuple[X, X]:
     """The stream's key and counter. It moves on by `blocks`."""
     before = []
