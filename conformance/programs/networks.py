@@ -100,7 +100,9 @@ def program_losses():
     return [
         differentiated(lambda x: nn.weighted_cross_entropy_with_logits(tf.transpose(labels), x * 9, 2.5), x),
         differentiated(lambda x: nn.log_poisson_loss(tf.transpose(labels) * 3, x, True), x),
-        differentiated(lambda x: [nn.l2_loss(x), nn.crelu(x, 0), nn.scale_regularization_loss(x)], x),
+        differentiated(
+            lambda x: [nn.l2_loss(x), nn.crelu(x, 0), nn.zero_fraction(nn.relu(x)), nn.scale_regularization_loss(x)], x
+        ),
         differentiated(lambda x: nn.compute_average_loss(x, [1.0, 0.0, 2.0]), x),
         differentiated(lambda x: list(nn.isotonic_regression(x, False, 0)), x),
         nn.compute_average_loss([1.0, 2.0], global_batch_size=8),
@@ -205,7 +207,7 @@ def program_quantization():
             found += [packed[1:], q.dequantize(*packed, mode)]
     packed = q.quantize(x, [-1.0, -2.0, 0.0], [1.0, 3.0, 2.0], tf.qint8, "SCALED", narrow_range=True, axis=-2)
     found += [q.dequantize(*packed, "SCALED", axis=0, narrow_range=True)]
-    parts = [q.quantize(x, -limit, limit + 1, tf.quint8, "MIN_FIRST") for limit in (1.3, 3.1)]
+    parts = [q.quantize(x, -limit, limit + 1, tf.quint8, "MIN_FIRST") for limit in (1.3, 2.9)]
     found += [q.dequantize(*q.quantized_concat(0, *map(list, zip(*parts))), "MIN_FIRST")]
     low, high = -abs(normal(4)), abs(normal(4)) + 1
     return [

@@ -44,9 +44,19 @@ def key_counter_and_algorithm(draw):
 @samples("StatelessMultinomial")
 def categories(draw):
     yield dict(logits=draw(3, 11), num_samples=np.int32(7), **SEED)
+    yield dict(logits=draw(1, 13), num_samples=np.int32(40), **SEED)
     yield dict(logits=draw(2, 1), num_samples=np.int32(2), output_dtype="int32", **SEED)
     yield Bad(logits=draw(3), num_samples=np.int32(1), **SEED)
     yield Bad(logits=draw(3, 2), num_samples=np.int32(-1), **SEED)
+
+
+@samples("RandomIndexShuffle")
+def index_shuffle(draw):
+    yield dict(index=draw.array([0, 3, 9]), seed=ints(1, 2, 3), max_index=draw.array(9))
+    yield dict(
+        index=draw.array([0, 3]), seed=ints([1, 2, 3], [4, -5, 6]), max_index=draw.array([70000, 10**9]), rounds=8
+    )
+    yield Bad(index=draw.array(10), seed=ints(1, 2, 3), max_index=draw.array(9))
 
 
 # These draw from the reference's distributions, but not its values; tests/test_random.py checks the distributions.
@@ -80,12 +90,6 @@ def truncated(draw):
     given = dict(shape=ints(4, 2), means=draw(2), stddevs=draw(2, low=1), **SEED)
     yield Departs(minvals=draw.array(-1), maxvals=draw.array([0.5, np.inf]), **given)
     yield Bad(minvals=draw.array(1), maxvals=draw.array(0), **given)
-
-
-@samples("RandomIndexShuffle")
-def index_shuffle(draw):
-    yield Departs(index=draw.array([0, 3, 9]), seed=ints(1, 2, 3), max_index=draw.array(9))
-    yield Bad(index=draw.array(10), seed=ints(1, 2, 3), max_index=draw.array(9))
 
 
 @samples("AllCandidateSampler")

@@ -8,7 +8,9 @@ from headrace.api.random import draw, generator_of
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
-from headrace.ops import distributions  # noqa: F401
+from headrace.ops import distributions, permutations  # noqa: F401
+
+_FIRST_SEED = 498247692  # with which TensorFlow's graphs complete a seed of two
 
 
 def _index_type(dtype: Any) -> Any:
@@ -107,4 +109,6 @@ def random_index_shuffle(index: Any, seed: Any, max_index: Any, rounds: int = 4,
 def index_shuffle(index: Any, seed: Any, max_index: Any) -> Any:
     """Where a permutation of [0, max_index], chosen by two integers, sends `index`."""
     seed = convert_to_tensor(seed)
-    return random_index_shuffle(index, shaping.pad(seed, [[0, 0]] * (seed.ndim - 1) + [[1, 0]]), max_index)
+    return random_index_shuffle(
+        index, shaping.pad(seed, [[0, 0]] * (seed.ndim - 1) + [[1, 0]], constant_values=_FIRST_SEED), max_index
+    )

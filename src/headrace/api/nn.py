@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from headrace.api import arithmetic, creation, indexing, random, shaping
+from headrace.api import arithmetic, creation, indexing, random, reductions, shaping
 from headrace.api.raw_ops import raw_op
 from headrace.core import dtypes, errors
 from headrace.core.convert import convert_to_tensor
@@ -133,6 +133,12 @@ def general_dropout(
 ) -> Any:
     """Dropout that draws from `uniform_sampler(shape=..., dtype=...)`."""
     return _dropout(x, rate, noise_shape, uniform_sampler)
+
+
+def zero_fraction(value: Any, name: str | None = None) -> Any:
+    """The share of the elements that are zero."""
+    x = convert_to_tensor(value)
+    return reductions.reduce_mean(arithmetic.cast(raw.Equal(x, raw.ZerosLike(x)), dtypes.float32), name=name)
 
 
 def isotonic_regression(inputs: Any, decreasing: bool = True, axis: int = -1) -> Any:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes
-from headrace.core.context import state
 from headrace.core.errors import Fault, NotFoundError
 from headrace.core.registry import REQUIRED
 from headrace.ops import random

@@ -1,4 +1,4 @@
-"""Random draws from categorical, gamma, Poisson, binomial and truncated normal distributions, and permutations."""
+"""Random draws from categorical, gamma, Poisson, binomial and truncated normal distributions."""
 
 import functools
 import math
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from headrace.compiler import arrays as a
-from headrace.compiler.primitives import philox_blocks
 from headrace.compiler.sizes import ceil_divide
 from headrace.core import dtypes, shapes
 from headrace.core.dtypes import FLOATS, INDICES, REALS, DType
@@ -26,10 +25,12 @@ from headrace.ops.declare import (
     unbroadcast,
     where,
 )
-from headrace.ops.random import GENERATOR, RESERVED_PER_VALUE, STATEFUL, WORDS
+from headrace.ops.random import GENERATOR, RESERVED_PER_VALUE, STATEFUL
+from headrace.runtime.eager import LARGE
 
 _SEEDS = {"seed": 0, "seed2": 0}
 _WHOLE_OR_FLOAT = FLOATS | INDICES
+_FEW_SAMPLES = 16  # up to here, counting the smaller totals is quicker than bisection
 _LARGEST_RATE = 1e18  # counts must fit in int64
 
 # Categories
@@ -44,12 +45,14 @@ def _categories_shape(logits: X, count: Any, *_: X, **__: Any) -> Any:
 
 
 def _categories(key: X, counter: X, logits: X, count: Any) -> X:
-    """Finds uniform values among the running totals of the probabilities, by bisection."""
+    """Finds uniform values among the running totals of the probabilities."""
     (batch, classes), logits = logits.shape, a.cast(logits, a.FLOAT64)
     finite = abs(logits) < math.inf
     largest = a.reduce(a.select(finite, logits, -math.inf), "maximum", [1], keepdims=True)
     totals = a.scan(a.select(finite, a.exp(logits - largest), 0), "add", 1)
     targets = random.uniform(key, counter, (batch, count), dtypes.float64) * a.narrow(totals, 1, classes - 1, 1)
+    if count <= _FEW_SAMPLES:
+        return a.reduce(a.cast(a.expand(totals, 1) <= a.expand(targets, 2), a.INT32), "add", [2])
     flat, starts = a.reshape(totals, (batch * classes,)), a.positions((batch, count), 0) * classes
     passed = a.full((batch, count), 0, a.INT64)
     for bit in reversed(range(int(classes).bit_length())):
@@ -58,7 +61,12 @@ def _categories(key: X, counter: X, logits: X, count: Any) -> X:
     return passed
 
 
-_CATEGORIES: dict[str, Any] = {"T": REALS, "output_dtype": INDICES, "partial": True}
+def _always_compiled(*_: Any, **__: Any) -> int:
+    """The many small steps take NumPy longer than a kernel, whatever the size."""
+    return LARGE
+
+
+_CATEGORIES: dict[str, Any] = {"T": REALS, "output_dtype": INDICES, "partial": True, "work": _always_compiled}
 
 
 @op(
@@ -167,7 +175,10 @@ def _gamma_slope(alpha: X, sample: X) -> X:
     alpha, sample = alpha.astype(np.float64), sample.astype(np.float64)
     step = 1e-3 * np.minimum(alpha, np.sqrt(alpha))
     lower, upper = (
-        sum(weight * (tail(alpha + n * step, sample) - tail(alpha - n * step, sample)) for n, weight in [(1, 8), (2, -1)])
+        sum(
+            weight * (tail(alpha + n * step, sample) - tail(alpha - n * step, sample))
+            for n, weight in [(1, 8), (2, -1)]
+        )
         for tail in (special.gammainc, special.gammaincc)
     )
     density = np.exp(special.xlogy(alpha - 1, sample) - sample - special.gammaln(alpha))
@@ -289,44 +300,3 @@ def _truncated_by_rows(shape: Any, *inputs: X, **_: Any) -> X:
     return _drawn(
         _truncated, *random.reserve(stream, math.prod(shape) * RESERVED_PER_VALUE), shape[::-1], *parameters
     ).T
-
-
-# Permutations
-
-
-def _index_shuffle_shape(index: X, seed: X, largest: X, *, rounds: int) -> Any:
-    if rounds < 4 or rounds % 2:
-        raise Fault(f"rounds must be even and at least 4, not {rounds}")
-    need_rank(seed, 1, "seed", or_more=True)
-    if shapes.differ(seed.shape[-1], 3):
-        raise Fault(f"seed must have three numbers along its last axis, but has shape {seed.shape}")
-    return shapes.broadcast(broadcast_shape(index, largest), seed.shape[:-1])
-
-
-@op(
-    "RandomIndexShuffle",
-    "index: dtype, seed: Tseed, max_index: dtype -> output: dtype",
-    _index_shuffle_shape,
-    dtype=WORDS,
-    Tseed=WORDS,
-    host=True,
-)
-def _index_shuffle(index: X, seed: X, largest: X, *, rounds: int = 4) -> X:
-    """A Feistel network permutes numbers of enough bits, and is applied again until the result is in range."""
-    if ((index < 0) | (index > largest)).any():
-        raise Fault("each index must be in [0, max_index]")
-    words = np.moveaxis(seed.astype(np.uint64), -1, 0)
-    parts = np.broadcast_arrays(index, largest, words[0] << 32 ^ words[1], words[2] << 32)
-    places, limits, first_key, second_key = (part.astype(np.uint64).ravel() for part in parts)
-    half_bits = np.clip((np.frexp(limits.astype(np.float64))[1] + 1) // 2, 2, 32).astype(np.uint64)
-    waiting = np.arange(len(places))
-    while len(waiting):
-        bits = half_bits[waiting]
-        mask = (1 << bits) - 1
-        left, right = places[waiting] >> bits, places[waiting] & mask
-        for turn in range(rounds):
-            noise = philox_blocks(turn, right ^ second_key[waiting], first_key[waiting])[:, 0]
-            left, right = right, left ^ (noise & mask)
-        places[waiting] = left << bits | right
-        waiting = waiting[places[waiting] > limits[waiting]]
-    return places.reshape(parts[0].shape)

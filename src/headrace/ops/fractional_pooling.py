@@ -36,7 +36,9 @@ def _grid_lines(extent: int, count: int, stream: X, pseudo_random: bool) -> X:
     if not wide_cells:
         return np.arange(count + 1) * narrow
     if not pseudo_random:
-        widths = random.shuffled(*random.reserve(stream, math.ceil(count / 4)), narrow + (np.arange(count) < wide_cells))
+        widths = random.shuffled(
+            *random.reserve(stream, math.ceil(count / 4)), narrow + (np.arange(count) < wide_cells)
+        )
         return np.append(0, np.cumsum(widths))
     ratio = extent / count
     limit = min((narrow + 2) / ratio - 1, (extent + 1 - narrow) / ratio - (count - 1))

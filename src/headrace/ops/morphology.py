@@ -37,7 +37,9 @@ def _cell_numbers(axes: list[Axis]) -> X:
 
 
 def _at_maximum(cells: X, inside: X) -> X:
-    return inside & (a.equal(cells, a.reduce(cells, "maximum", _CELLS, keepdims=True)) | a.not_equal(cells, cells))
+    return inside & (
+        a.equal(cells, a.reduce(cells, "maximum", _CELLS, keepdims=True, cells=True)) | a.not_equal(cells, cells)
+    )
 
 
 # Dilation
@@ -72,7 +74,7 @@ _DILATION_ATTRS = {"strides": REQUIRED, "rates": REQUIRED, "padding": REQUIRED}
     **_OPTIONS,
 )
 def _dilation(x: X, kernel: X, **attrs: Any) -> X:
-    return a.reduce(_raised(x, kernel, _dilation_axes(x, kernel, attrs)), "maximum", _CELLS)
+    return a.reduce(_raised(x, kernel, _dilation_axes(x, kernel, attrs)), "maximum", _CELLS, cells=True)
 
 
 def _dilation_backprop_shape(by_input: bool, x: X, kernel: X, dy: X, **attrs: Any) -> Any:
@@ -83,7 +85,7 @@ def _dilation_backprop_shape(by_input: bool, x: X, kernel: X, dy: X, **attrs: An
 def _dilation_backprop(by_input: bool, x: X, kernel: X, dy: X, **attrs: Any) -> X:
     axes = _dilation_axes(x, kernel, attrs)
     numbers, tied = _cell_numbers(axes), _at_maximum(_raised(x, kernel, axes), _inside(x, axes))
-    first = a.reduce(a.select(tied, numbers, numbers.size), "minimum", _CELLS, keepdims=True)
+    first = a.reduce(a.select(tied, numbers, numbers.size), "minimum", _CELLS, keepdims=True, cells=True)
     shares = a.select(a.equal(numbers, first), a.reshape(dy, (*dy.shape, 1, 1)), 0)
     return sum_patches(shares, axes) if by_input else a.move_axis(a.reduce(shares, "add", [0, 1, 2]), 0, 2)
 
@@ -129,8 +131,10 @@ def _max_pool_with_argmax(x: X, **attrs: Any) -> Any:
     axes, count = _pool_axes(x, attrs), math.prod(x.shape[1:])
     cells = patches(x, axes, identity_of("maximum", x.dtype))
     places = patches(a.reshape(a.iota(count), (1, *x.shape[1:])), axes, count)
-    first = a.reduce(a.select(_at_maximum(cells, places < count), places, count), "minimum", _CELLS)
-    return a.reduce(cells, "maximum", _CELLS), first + _image_starts(x) if attrs["include_batch_in_index"] else first
+    first = a.reduce(a.select(_at_maximum(cells, places < count), places, count), "minimum", _CELLS, cells=True)
+    return a.reduce(cells, "maximum", _CELLS, cells=True), first + _image_starts(x) if attrs[
+        "include_batch_in_index"
+    ] else first
 
 
 def _routing_shape(to_input: bool, x: X, gradient: X, positions: X, **attrs: Any) -> Any:

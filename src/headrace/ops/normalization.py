@@ -164,11 +164,18 @@ def _nearby_sums(x: X, radius: int) -> X:
         return x
     radius = min(radius, x.shape[3])
     padded = a.pad(x, (0, 0, 0, radius), (*x.shape[:3], x.shape[3] + 2 * radius))
-    return a.reduce(a.windows(padded, 3, 2 * radius + 1), "add", [4])
+    return a.reduce(a.windows(padded, 3, 2 * radius + 1), "add", [4], cells=True)
 
 
 def _lrn_base(x: X, attrs: dict[str, Any]) -> X:
     return _nearby_sums(x * x, attrs["depth_radius"]) * attrs["alpha"] + attrs["bias"]
+
+
+def _inverse_power(base: X, beta: float) -> X:
+    if beta in (0.5, 0.75):
+        root = a.sqrt(base)
+        return 1 / (root if beta == 0.5 else root * a.sqrt(root))
+    return a.power(base, np.float32(-beta))
 
 
 def _lrn_gradient(node: Any, dy: X) -> Any:
@@ -180,11 +187,11 @@ _options = {"T": _UP_TO_SINGLE, "attrs": _LRN_ATTRS, "widen": True, "partial": T
 
 @op("LRN", "input: T -> output: T", _lrn_shape, _lrn_gradient, **_options)
 def _lrn(x: X, **attrs: Any) -> X:
-    return x * a.power(_lrn_base(x, attrs), np.float32(-attrs["beta"]))
+    return x * _inverse_power(_lrn_base(x, attrs), attrs["beta"])
 
 
 @op("LRNGrad", "input_grads: T, input_image: T, output_image: T -> output: T", _lrn_shape, **_options)
 def _lrn_grad(dy: X, x: X, y: X, **attrs: Any) -> X:
     base = _lrn_base(x, attrs)
     through_base = x * _nearby_sums(dy * y / base, attrs["depth_radius"]) * (2 * attrs["alpha"] * attrs["beta"])
-    return dy * a.power(base, np.float32(-attrs["beta"])) - through_base
+    return dy * _inverse_power(base, attrs["beta"]) - through_base

@@ -24,6 +24,7 @@ _SEED_KEY = 0x02461E29_3EC8F720  # the key under which a stateless seed is scram
 RESERVED_PER_VALUE = 256  # counters that a stateful op skips for each value that it draws
 _SMALLEST_RADIUS_INPUT = 1e-7
 _TRUNCATION = 2.0
+_FEW = 128
 
 # Each sampler maps a key, a counter and a shape to values.
 
@@ -75,18 +76,25 @@ def _truncated_normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
     wide = dtype is dtypes.float64
     group = 2 if wide else 4
     groups = ceil_divide(math.prod(shape), group)
-    values, filled = np.empty((groups, group), np.float64 if wide else np.float32), np.zeros(groups, np.intp)
-    waiting, step = np.arange(groups), 0
-    while len(waiting):
-        low = counter[0] + (waiting * (group * RESERVED_PER_VALUE // 4) + step).astype(np.uint64)
+    starts = counter[0] + np.arange(groups, dtype=np.uint64) * np.uint64(group * RESERVED_PER_VALUE // 4)
+
+    def candidates(rows: Any, first: int, blocks: int) -> X:
+        low = (starts[rows, None] + np.arange(first, first + blocks, dtype=np.uint64)).ravel()
         words = philox_blocks(int(key), low, counter[1] + (low < counter[0]).astype(np.uint64))
-        uniforms = _unit_interval(words.reshape(-1, 2, 2) if wide else words, dtype if wide else dtypes.float32)
-        for drawn in _box_muller(uniforms.reshape(len(waiting), -1, 2)).reshape(len(waiting), -1).T:
-            accepted = (abs(drawn) < _TRUNCATION) & (filled[waiting] < group)
-            rows = waiting[accepted]
-            values[rows, filled[rows]] = drawn[accepted]
-            filled[rows] += 1
-        waiting, step = waiting[filled[waiting] < group], step + 1
+        uniforms = _unit_interval(words.reshape(-1, 2) if wide else words, dtype if wide else dtypes.float32)
+        return _box_muller(uniforms.reshape(-1, 2)).reshape(-1, blocks * group)
+
+    drawn = candidates(slice(None), 0, 3 if groups < _FEW else 1)  # few groups are cheaper to finish in one pass
+    values, waiting = drawn[:, :group].copy(), np.unique(np.flatnonzero(abs(drawn[:, :group]) >= _TRUNCATION) // group)
+    drawn = drawn[waiting]
+    while len(waiting):
+        accepted = abs(drawn) < _TRUNCATION
+        ranks = np.cumsum(accepted, 1, dtype=np.int16)
+        done = ranks[:, -1] >= group
+        values[waiting[done]] = drawn[accepted & (ranks <= group) & done[:, None]].reshape(-1, group)
+        waiting, drawn = waiting[~done], drawn[~done]
+        if len(waiting):
+            drawn = np.hstack([drawn, candidates(waiting, drawn.shape[1] // group, 1)])
     return values.ravel()[: math.prod(shape)].reshape(shape)
 
 
@@ -109,14 +117,22 @@ def uniform_integers(key: X, counter: X, shape: Any, low: X, high: X) -> X:
 
 
 def shuffled(key: X, counter: X, x: X) -> X:
+    """The result of a Fisher-Yates shuffle, without making its swaps one by one."""
     count = len(x) if x.ndim else 0
     if count < 2:
         return x
-    order = list(range(count))
-    partners = np.arange(count - 1) + random_words(key, counter, count - 1, False) % np.arange(count, 1, -1)
-    for position, partner in enumerate(partners.tolist()):
-        order[position], order[partner] = order[partner], order[position]
-    return x[order]
+    steps = np.arange(count)
+    partners = steps + random_words(key, counter, count, False) % (count - steps)
+    # Step i swaps rows i and partners[i]. Sorted by partner, the steps that write to one position lie together.
+    targets, writers = np.divmod(np.sort(partners * count + steps), count)
+    repeated = targets[1:] == targets[:-1]
+    last = np.append(~repeated, True)
+    moved = steps.copy()  # the row that each step moves out of its own position
+    moved[targets[last]] = writers[last]
+    while not np.array_equal(earlier := moved[moved], moved):
+        moved = earlier
+    partners[writers[1:][repeated]] = moved[writers[:-1][repeated]]
+    return x[partners]
 
 
 # Stateless ops

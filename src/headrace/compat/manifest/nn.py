@@ -9,7 +9,7 @@ NAMES = {
         "api.distributions": "random_index_shuffle",
     },
     "compat.v1.nn": {"api.normalization": "fused_batch_norm"},
-    "math": {"api.nn": "log_softmax softmax"},
+    "math": {"api.nn": "log_softmax softmax zero_fraction"},
     "nn": {
         "api.blocks": "depth_to_space space_to_batch space_to_depth with_space_to_batch",
         "api.convolution": """atrous_conv2d atrous_conv2d_transpose avg_pool avg_pool1d avg_pool2d avg_pool3d conv1d
@@ -23,7 +23,7 @@ NAMES = {
         "api.losses": """l2_loss log_poisson_loss sigmoid_cross_entropy_with_logits softmax_cross_entropy_with_logits
             sparse_softmax_cross_entropy_with_logits weighted_cross_entropy_with_logits""",
         "api.nn": """bias_add crelu dropout elu gelu leaky_relu log_softmax relu relu6 selu silu softmax swish=silu
-            isotonic_regression""",
+            isotonic_regression zero_fraction""",
         "api.normalization": """batch_norm_with_global_normalization batch_normalization local_response_normalization
             lrn=local_response_normalization moments normalize_moments sufficient_statistics weighted_moments""",
     },
