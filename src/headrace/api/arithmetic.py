@@ -12,7 +12,6 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor
-from headrace.core.tensor import is_tensor
 
 Function = Callable[..., Any]
 
@@ -191,7 +190,7 @@ def log_sigmoid(x: Any, name: str | None = None) -> Any:
 
 def add_n(inputs: Any, name: str | None = None) -> Any:
     """The sum of a list of tensors of one shape."""
-    inputs = list(inputs) if isinstance(inputs, Iterable) and not is_tensor(inputs) else []
+    inputs = list(inputs) if isinstance(inputs, Iterable) else []
     if not inputs:
         raise ValueError("inputs must be a list of at least one tensor")
     return raw.AddN([convert_to_tensor(x) for x in inputs], name=name)

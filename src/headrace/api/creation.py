@@ -1,6 +1,5 @@
 """Making tensors, and asking for their shapes."""
 
-import builtins
 import math
 from typing import Any
 
@@ -11,6 +10,7 @@ from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor, to_eager
 from headrace.core.dtypes import as_dtype
 from headrace.core.registry import raw
+from headrace.core.static_values import constant_value
 from headrace.core.tensor import EagerTensor, SymbolicTensor, is_tensor
 
 newaxis = None
@@ -44,8 +44,13 @@ def as_shape_tensor(shape: Any) -> Any:
     """A shape given as a number, a sequence or a tensor, as an integer vector."""
     if isinstance(shape, list | tuple) and not shape:
         return convert_to_tensor([], dtypes.int32)
-    if isinstance(shape, list | tuple) and len({item.dtype for item in shape if is_tensor(item)}) > 1:
-        shape = [raw.Cast(item, DstT=dtypes.int64) for item in shape]
+    kinds = (
+        {item.dtype for item in shape if type(item) is not int and is_tensor(item)}
+        if isinstance(shape, list | tuple)
+        else set()
+    )
+    if len(kinds) > 1 or not kinds <= dtypes.INDICES:
+        shape = [raw.Cast(item, DstT=dtypes.int64 if dtypes.int64 in kinds else dtypes.int32) for item in shape]
     tensor = convert_to_tensor(shape)
     tensor = raw.Cast(tensor, DstT=dtypes.int32) if tensor._dims == (0,) else tensor
     return raw.Reshape(tensor, [1]) if tensor._dims == () else tensor
@@ -99,10 +104,10 @@ def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int
     )
     if start.dtype.is_integer:
         start, stop = start / 1, stop / 1
-    places = raw.Reshape(
-        range(raw.Cast(num, DstT=dtypes.int32)),
-        [-1 if n == axis % start.ndim else 1 for n in builtins.range(start.ndim)],
-    )
+    if not convert_to_tensor(num).dtype.is_integer:
+        raise TypeError(f"num must be an integer, not {num!r}")
+    along = raw.Equal(range(rank(start)), axis % rank(start))
+    places = raw.Reshape(range(raw.Cast(num, DstT=dtypes.int32)), raw.SelectV2(along, -1, 1))
     steps = raw.Maximum(raw.Cast(num, DstT=dtypes.int32) - 1, 1)
     values = start + (stop - start) / raw.Cast(steps, DstT=start.dtype) * raw.Cast(places, DstT=start.dtype)
     return raw.SelectV2(raw.Equal(places, steps), stop, values, name=name)
@@ -152,7 +157,9 @@ def timestamp(name: str | None = None) -> Any:
 
 def size(input: Any, out_type: Any = None, name: str | None = None) -> Any:
     """The number of elements."""
-    return raw.Prod(shape(input, out_type), 0, name=name or "Size")
+    sizes = shape(input, out_type)
+    known = constant_value(sizes)
+    return raw.Prod(sizes, 0, name=name or "Size") if known is None else convert_to_tensor(known.prod(), sizes.dtype)
 
 
 def rank(input: Any, name: str | None = None) -> Any:
@@ -171,6 +178,23 @@ def broadcast_static_shape(shape_x: Any, shape_y: Any) -> shapes.TensorShape:
         return shapes.TensorShape(shapes.broadcast(shapes.as_shape(shape_x), shapes.as_shape(shape_y)))
     except errors.Fault as fault:
         raise ValueError(fault.problem) from None
+
+
+# The ops that TensorFlow sees through. Libraries take a known value to mean that Python can use the tensor.
+_TRANSPARENT = frozenset("Range Cast ConcatV2 Pack Unpack Split Fill Equal GreaterEqual StopGradient Identity".split())
+
+
+def _is_plain(tensor: Any) -> bool:
+    if type(tensor) is not SymbolicTensor or tensor.op.type in ("Const", "Shape", "Size", "Rank"):
+        return True
+    if tensor.op.type == "Placeholder":
+        return _is_plain(tensor.op.attrs.get("_outside"))
+    return tensor.op.type in _TRANSPARENT and all(map(_is_plain, tensor.op.inputs))
+
+
+def get_static_value(tensor: Any, partial: bool = False) -> Any:
+    """The value of a tensor that is eager or is built from constants and shapes without arithmetic; else None."""
+    return constant_value(tensor, partial) if partial or _is_plain(tensor) else None
 
 
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Any:

@@ -2,12 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from headrace.api import creation, shaping
 from headrace.api.operators import same_type
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
+from headrace.core.tensor import is_tensor
 
 
 class Unique(NamedTuple):
@@ -33,7 +36,7 @@ class TopKV2(NamedTuple):
 
 def slice(input_: Any, begin: Any, size: Any, name: str | None = None) -> Any:
     """The block of `size` from `begin`. A size of -1 reaches to the end."""
-    return raw.Slice(input_, *same_type(creation.as_shape_tensor(begin), size), name=name)
+    return raw.Slice(input_, begin if is_tensor(size) else creation.as_shape_tensor(begin), size, name=name)
 
 
 def strided_slice(
@@ -93,6 +96,9 @@ def gather_nd(
     """The slices of `params` at the coordinates along the last axis of `indices`."""
     indices = convert_to_tensor(indices)
     if batch_dims:
+        params = convert_to_tensor(params)
+        batch = params.shape[:batch_dims]
+        indices = shaping.ensure_shape(indices, batch + indices.shape[batch_dims:])
         indices = with_batch_coordinates(indices, batch_dims)
     return raw.GatherNd(params, indices, bad_indices_policy=bad_indices_policy, name=name)
 
@@ -161,6 +167,8 @@ def one_hot(
     on, off = (
         dtype.numpy.type(default) if value is None else value for value, default in ((on_value, 1), (off_value, 0))
     )
+    if getattr(indices, "dtype", None) in (np.int16, np.uint16, np.uint32, np.uint64) and not is_tensor(indices):
+        indices = indices.astype(np.int64)
     return raw.OneHot(
         indices,
         depth,
@@ -175,6 +183,8 @@ def sequence_mask(lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool, na
     """Marks the first `lengths[...]` of `maxlen` positions."""
     lengths = convert_to_tensor(lengths)
     limit = raw.Maximum(raw.Max(raw.Reshape(lengths, [-1]), 0), 0) if maxlen is None else convert_to_tensor(maxlen)
+    if limit.ndim:
+        raise ValueError(f"maxlen must be a scalar, but has shape {limit.shape}")
     return raw.Cast(
         creation.range(limit) < raw.Cast(raw.ExpandDims(lengths, -1), DstT=limit.dtype), DstT=dtype, name=name
     )

@@ -17,11 +17,14 @@ def _axes(x: Any, axis: Any) -> Any:
 
 
 def _reduction(op_name: str, what: str, public: str = "") -> Callable[..., Any]:
-    call = getattr(raw, op_name)
+    call, hint = getattr(raw, op_name), dtypes.bool if op_name in ("All", "Any") else None
 
     def reduce(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
-        x = convert_to_tensor(input_tensor)
-        return call(x, _axes(x, axis), keep_dims=bool(keepdims), name=name)
+        x = convert_to_tensor(input_tensor, dtype_hint=hint)
+        y = call(x, _axes(x, axis), keep_dims=bool(keepdims), name=name)
+        if y._dims is None and axis is None and not keepdims:
+            y.set_shape(())
+        return y
 
     reduce.__name__ = reduce.__qualname__ = f"reduce_{public or op_name.lower()}"
     reduce.__doc__ = f"{what} over the given axes, or over all."
@@ -156,7 +159,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
 def global_norm(t_list: Any, name: str | None = None) -> Any:
     """The length of all the tensors' elements taken together."""
     values = [convert_to_tensor(t.values if isinstance(t, IndexedSlices) else t) for t in t_list if t is not None]
-    return raw.Sqrt(raw.AddN([reduce_sum(x * x) for x in values]), name=name)
+    return raw.Sqrt(raw.AddN([reduce_sum(x * x) for x in values] or [0.0]), name=name)
 
 
 def clip_by_global_norm(

@@ -9,6 +9,7 @@ from headrace.api.reductions import clip_by_value, reduce_max, unsorted_segment_
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
+from headrace.core.static_values import constant_value
 from headrace.core.tensor import is_tensor
 
 
@@ -131,4 +132,9 @@ def dynamic_partition(data: Any, partitions: Any, num_partitions: int, name: str
 
 def dynamic_stitch(indices: Any, data: Any, name: str | None = None) -> Any:
     """One tensor with the rows of each `data[n]` at `indices[n]`. Later rows replace earlier ones."""
-    return raw.DynamicStitch(indices, data, name=name)
+    merged = raw.DynamicStitch(indices, data, name=name)
+    if merged.ndim and merged._dims[0] is None:
+        known = [constant_value(x) for x in merged.op.inputs[: len(indices)]]
+        if all(x is not None for x in known):
+            merged.set_shape([max(x.max(initial=-1) for x in known) + 1, *merged._dims[1:]])
+    return merged

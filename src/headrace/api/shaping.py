@@ -167,11 +167,13 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None =
         count = reshape(counts, [])
         wide = broadcast_to(expand_dims(x, axis + 1), concat([shape[: axis + 1], [count], shape[axis + 1 :]], 0))
         return reshape(wide, concat([shape[:axis], [shape[axis] * count], shape[axis + 1 :]], 0), name)
+    counts.shape.with_rank_at_most(1).assert_is_compatible_with(x.shape[axis : axis + 1])
     counts = broadcast_to(counts, shape[axis : axis + 1])
     total = raw.Sum(counts, 0)
     debugging.assert_non_negative(counts, "repeats must not be negative")
     starts = raw.UnsortedSegmentSum(raw.OnesLike(counts), raw.Cumsum(counts, 0), total + 1)
-    return raw.GatherV2(x, raw.Cumsum(starts[:-1], 0), axis, name=name)
+    whole = raw.Reshape(x, shape)  # so that the gradient is a tensor, not IndexedSlices
+    return raw.GatherV2(whole, raw.Cumsum(starts[:-1], 0), axis, name=name)
 
 
 def meshgrid(*args: Any, **kwargs: Any) -> list[Any]:

@@ -102,8 +102,34 @@ class Dimension:
     def __repr__(self) -> str:
         return f"Dimension({self.value})"
 
+    def __str__(self) -> str:
+        return "?" if self.value is None else str(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
     def is_compatible_with(self, other: Any) -> bool:
         return not differ(self.value, Dimension(other).value)
+
+    def assert_is_compatible_with(self, other: Any) -> None:
+        if not self.is_compatible_with(other):
+            raise ValueError(f"Dimensions {self} and {other} are not compatible")
+
+    def merge_with(self, other: Any) -> "Dimension":
+        self.assert_is_compatible_with(other)
+        return Dimension(other if self.value is None else self)
+
+    def _combine(self, operation: Any, other: Any) -> Any:
+        size = Dimension(other).value
+        return None if self.value is None or size is None else operation(self.value, size)
+
+
+for _name in ("lt", "le", "gt", "ge"):
+    setattr(Dimension, f"__{_name}__", functools.partialmethod(Dimension._combine, getattr(operator, _name)))
+for _name in ("add", "sub", "mul", "floordiv", "mod"):
+    _apply = getattr(operator, _name)
+    setattr(Dimension, f"__{_name}__", lambda x, y, apply=_apply: Dimension(x._combine(apply, y)))
+    setattr(Dimension, f"__r{_name}__", lambda x, y, apply=_apply: apply(Dimension(y), x))
 
 
 def as_shape(value: Any) -> Shape:

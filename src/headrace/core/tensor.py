@@ -93,6 +93,25 @@ class Tensor(Operators, TensorLike):
     __slots__ = ("__dict__", "__weakref__", "dtype")
     dtype: DType
     _contents: Contents | None
+    is_packed = False
+    OVERLOADABLE_OPERATORS = frozenset(
+        [
+            f"__{side}{name}__"
+            for name in "add sub mul div truediv floordiv mod pow matmul and or xor".split()
+            for side in ("", "r")
+        ]
+        + [f"__{name}__" for name in "lt le gt ge eq ne getitem invert neg abs".split()]
+    )
+
+    @property
+    def name(self) -> str:
+        raise AttributeError("Only a tensor of a graph has a name, and this one is eager")
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """The value of a graph's tensor in a session."""
+        if session is None or type(self) is EagerTensor:
+            raise NotImplementedError("eval needs a tensor of a graph and a session; an eager tensor has .numpy()")
+        return session.run(self, feed_dict)
 
     @property
     def ndim(self) -> int | None:
@@ -136,7 +155,25 @@ class EagerTensor(Tensor):
     def _array(self) -> np.ndarray[Any, Any]:
         if isinstance(self._value, Handle):
             raise errors.InvalidArgumentError(None, None, f"A {self.dtype.name} tensor has no NumPy value")
-        return self._value
+        return self._value[self.dtype.name] if self.dtype.is_quantized else self._value
+
+    def _item(self) -> Any:
+        if self._array().size != 1:
+            raise TypeError(f"A tensor of shape {self._dims} is not one number")
+        return self._array().item()
+
+    def cpu(self) -> "EagerTensor":
+        return self
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """A capsule with a copy, since the consumer may write to it."""
+        return self._array().copy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array().__dlpack_device__()
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return self.__array__(copy=False).data
 
     def numpy(self) -> Any:
         """A copy of the value, as a NumPy array or scalar."""
@@ -154,13 +191,13 @@ class EagerTensor(Tensor):
         return bool(self._array())
 
     def __int__(self) -> int:
-        return int(self._array().item())
+        return int(self._item())
 
     def __float__(self) -> float:
-        return float(self._array().item())
+        return float(self._item())
 
     def __complex__(self) -> complex:
-        return complex(self._array().item())
+        return complex(self._item())
 
     def __index__(self) -> int:
         return operator.index(self._array())
@@ -173,7 +210,7 @@ class EagerTensor(Tensor):
     def _text(self, show: Any) -> str:
         if isinstance(self._value, Handle):
             return f"<{type(self._value).__name__}>"
-        value = self._value[()]
+        value = self._array()[()]
         text = str(value) if isinstance(value, np.generic) else show(value)
         return "\n" + text if "\n" in text else text
 
@@ -187,7 +224,10 @@ class EagerTensor(Tensor):
         return format(self.numpy(), spec) if self.dtype.is_numpy_compatible else str(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EagerTensor, (self._array(), self.dtype)
+        return EagerTensor, (
+            self._array().view(self.dtype.numpy) if self.dtype.is_quantized else self._array(),
+            self.dtype,
+        )
 
 
 class SymbolicTensor(Tensor):

@@ -138,7 +138,14 @@ def _rank(x: X) -> X:
     return a.constant(len(x.shape), a.INT32)
 
 
-@op("BroadcastArgs", "s0: T!, s1: T! -> r0: T", lambda s0, s1: (len(_broadcast(s0, s1)),), T=INDICES, exact=True)
+@op(
+    "BroadcastArgs",
+    "s0: T!, s1: T! -> r0: T",
+    lambda s0, s1: (None if s0 is None or s1 is None else len(_broadcast(s0, s1)),),
+    T=INDICES,
+    exact=True,
+    partial=True,
+)
 def _broadcast_args(s0: list[Any], s1: list[Any]) -> X:
     return a.constant(_broadcast(s0, s1), a.INT64)
 

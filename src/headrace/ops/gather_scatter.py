@@ -39,6 +39,11 @@ def _gather_axes(rank: int, indices_rank: int, axis: Any, batch_dims: int) -> tu
 
 
 def gather_shape(params: X, indices: X, axis: Any = 0, *, batch_dims: int = 0) -> Shape:
+    if params.shape is None or indices.shape is None:
+        return None
+    if integer(axis, "axis") is None:
+        kept = -batch_dims if batch_dims < 0 else len(indices.shape) - batch_dims
+        return (None,) * (len(params.shape) - 1 + kept)
     axis, batch = _gather_axes(len(params.shape), len(indices.shape), axis, batch_dims)
     if not shapes.compatible(params.shape[:batch], indices.shape[:batch]):
         raise Fault(f"params {params.shape} and indices {indices.shape} differ in their {batch} batch dimensions")
@@ -80,6 +85,7 @@ def gather_work(params: X, indices: X, axis: Any = 0, *, batch_dims: int = 0) ->
     Tindices=INDICES | {dtypes.int16},
     Taxis=INDICES,
     exact=True,
+    partial=True,
     work=gather_work,
 )
 def gather(params: X, indices: X, axis: Any = 0, *, batch_dims: int = 0) -> X:
@@ -120,12 +126,18 @@ def _as_rows(x: X, indices: X, policy: str) -> tuple[X, X]:
     return a.reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:])), rows
 
 
+def _blank(x: X) -> Any:
+    return b"" if x.dtype == object else 0
+
+
 def _policy(node: Any) -> dict[str, str]:
     return {"bad_indices_policy": node.attrs["bad_indices_policy"]}
 
 
 def _gather_nd_gradient(node: Any, dy: X) -> Any:
     params, indices = node.inputs
+    if indices._dims is not None and indices._dims[1:] == (1,) and node.attrs["bad_indices_policy"] != "IGNORE":
+        return (rows_gradient(dy, indices, shape_of(params)),)
     return (raw.ScatterNd(indices, dy, shape_of(params, indices.dtype), **_policy(node)),)
 
 
@@ -134,7 +146,7 @@ def _gather_nd_gradient(node: Any, dy: X) -> Any:
     "params: Tparams, indices: Tindices -> output: Tparams",
     gather_nd_shape,
     _gather_nd_gradient,
-    Tindices=INDICES,
+    Tindices=INDICES | {dtypes.int16},
     exact=True,
 )
 def _gather_nd(params: X, indices: X, *, bad_indices_policy: str = "") -> X:
@@ -142,7 +154,7 @@ def _gather_nd(params: X, indices: X, *, bad_indices_policy: str = "") -> X:
     found = a.take(table, rows)
     if bad_indices_policy != "IGNORE":
         return found
-    blank = a.constant(b"" if found.dtype == object else 0, found.dtype)
+    blank = a.constant(_blank(found), found.dtype)
     return a.select(a.reshape(rows >= 0, rows.shape + (1,) * (table.ndim - 1)), found, blank)
 
 
@@ -161,7 +173,10 @@ def scatter_nd(
 
 
 def scatter_nd_shape(x: X, indices: X, updates: X, **policy: str) -> Shape:
-    need_shape(updates, gather_nd_shape(x, indices, **policy), f"with indices {indices.shape} into {x.shape}, updates")
+    if x.shape is not None and indices.shape is not None:
+        need_shape(
+            updates, gather_nd_shape(x, indices, **policy), f"with indices {indices.shape} into {x.shape}, updates"
+        )
     return x.shape
 
 
@@ -191,13 +206,20 @@ SCATTERS = {
 for _name, (_combiner, _types) in SCATTERS.items():
     _signature = "tensor: T, indices: Tindices, updates: T -> output: T"
     _backward: Any = functools.partial(_scatter_gradient, _combiner)
-    op(f"TensorScatter{_name}", _signature, scatter_nd_shape, _backward, T=_types, Tindices=INDICES, exact=True)(
-        functools.partial(scatter_nd, _combiner)
-    )
+    op(
+        f"TensorScatter{_name}",
+        _signature,
+        scatter_nd_shape,
+        _backward,
+        T=_types,
+        Tindices=INDICES,
+        exact=True,
+        partial=True,
+    )(functools.partial(scatter_nd, _combiner))
 
 
 def _scatter_nd_shape(indices: X, updates: X, shape: Any, **policy: str) -> Shape:
-    return scatter_nd_shape(Traced(dimensions(shape)), indices, updates, **policy)
+    return scatter_nd_shape(Traced(None if shape is None else dimensions(shape)), indices, updates, **policy)
 
 
 @op(
@@ -205,12 +227,13 @@ def _scatter_nd_shape(indices: X, updates: X, shape: Any, **policy: str) -> Shap
     "indices: Tindices, updates: T, shape: Tindices! -> output: T",
     _scatter_nd_shape,
     lambda node, dy: (None, raw.GatherNd(dy, node.inputs[0], **_policy(node))),
-    T=NUMBERS | {dtypes.bool},
+    T=NUMBERS | {dtypes.bool, dtypes.string},
     Tindices=INDICES,
+    partial=True,
     exact=True,
 )
 def _scatter_nd(indices: X, updates: X, shape: list[Any], *, bad_indices_policy: str = "") -> X:
-    combiner, zeros = "or" if updates.dtype == a.BOOL else "add", a.full(shape, 0, updates.dtype)
+    combiner, zeros = "or" if updates.dtype == a.BOOL else "add", a.full(shape, _blank(updates), updates.dtype)
     return scatter_nd(combiner, zeros, indices, updates, bad_indices_policy=bad_indices_policy)
 
 
@@ -263,7 +286,13 @@ for _name, _combiner, _types, _backward in [
     ("Min", "minimum", REALS, segment_extreme_gradient),
 ]:
     _signature = "data: T, segment_ids: Tindices, num_segments: Tnumsegments! -> output: T"
-    _options = {"T": _types, "Tindices": INDICES, "Tnumsegments": INDICES, "exact": True, "partial": True}
+    _options = {
+        "T": _types,
+        "Tindices": INDICES | {dtypes.int16},
+        "Tnumsegments": INDICES,
+        "exact": True,
+        "partial": True,
+    }
     op(f"UnsortedSegment{_name}", _signature, lambda *args, T: _segment_shape(*args), _backward, **_options)(
         functools.partial(_segment, _combiner)
     )

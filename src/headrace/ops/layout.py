@@ -242,6 +242,9 @@ def _split_sizes(extent: Any, sizes: list[Any]) -> list[Any]:
 
 
 def _split_v_shape(x: X, sizes: Any, axis: Any, *, num_split: int) -> list[Shape]:
+    if x.shape is None or integer(axis, "axis") is None:
+        return [_rank_alone(x, None)] * num_split
+    sizes = [None] * num_split if sizes is None else sizes
     axis = normalize_axis(int(integer(axis, "axis")), len(x.shape))
     return [
         a.replaced(x.shape, axis, size)
@@ -258,7 +261,8 @@ def _joined(node: Any, gradients: Any, axis: X) -> X:
     "value: T, size_splits: Tlen!, axis: int32! -> output: num_split*T",
     _split_v_shape,
     lambda node, *dys: (_joined(node, dys, node.inputs[2]),),
-    Tlen=INDICES,
+    Tlen=INDICES | {dtypes.int8},
+    partial=True,
     **_VIEW,
 )
 def _split_v(x: X, sizes: list[Any], axis: Any, *, num_split: int) -> list[X]:
@@ -275,7 +279,8 @@ def _equal_sizes(x: X, axis: Any, count: int) -> list[Any]:
 
 
 def _split_shape(axis: Any, x: X, *, num_split: int) -> list[Shape]:
-    return _split_v_shape(x, _equal_sizes(x, axis, num_split), axis, num_split=num_split)
+    placed = x.shape is not None and integer(axis, "axis") is not None
+    return _split_v_shape(x, _equal_sizes(x, axis, num_split) if placed else None, axis, num_split=num_split)
 
 
 @op(
@@ -283,13 +288,22 @@ def _split_shape(axis: Any, x: X, *, num_split: int) -> list[Shape]:
     "axis: int32!, value: T -> output: num_split*T",
     _split_shape,
     lambda node, *dys: (None, _joined(node, dys, node.inputs[0])),
+    partial=True,
     **_VIEW,
 )
 def _split(axis: Any, x: X, *, num_split: int) -> list[X]:
     return _split_v(x, _equal_sizes(x, axis, num_split), axis, num_split=num_split)
 
 
+def _rank_alone(x: X, per_axis: Any) -> Shape:
+    """What is known of a result when either its input's rank or its list of one entry for each axis is unknown."""
+    known_one = per_axis if x.shape is None else x.shape
+    return (None,) * len(known_one) if isinstance(known_one, list | tuple) else None
+
+
 def _tile_shape(x: X, multiples: Any) -> Shape:
+    if x.shape is None or multiples is None:
+        return _rank_alone(x, multiples)
     counts = dimensions(integers(multiples, "multiples", len(x.shape)), "multiples") or ()
     return dimensions([shapes.product(pair) for pair in zip(x.shape, counts)])
 
@@ -301,7 +315,13 @@ def _tile_gradient(node: Any, dy: X) -> Any:
 
 
 @op(
-    "Tile", "input: T, multiples: Tmultiples! -> output: T", _tile_shape, _tile_gradient, Tmultiples=INDICES, exact=True
+    "Tile",
+    "input: T, multiples: Tmultiples! -> output: T",
+    _tile_shape,
+    _tile_gradient,
+    Tmultiples=INDICES,
+    exact=True,
+    partial=True,
 )
 def _tile(x: X, multiples: list[Any]) -> X:
     spaced = a.reshape(x, [size for extent in x.shape for size in (1, extent)])
@@ -312,6 +332,8 @@ def _tile(x: X, multiples: list[Any]) -> X:
 def pad_shape(x: X, paddings: Any, fill: X = None) -> Shape:
     if fill is not None:
         need_rank(fill, 0, "constant_values")
+    if x.shape is None or paddings is None:
+        return _rank_alone(x, paddings)
     if type(paddings) is not list or len(paddings) != len(x.shape):
         raise Fault(f"paddings {paddings} must have one pair for each axis of shape {x.shape}")
     pairs = [dimensions(integers(pair, "each padding", 2), "paddings") or () for pair in paddings]
@@ -327,7 +349,15 @@ def _pad_gradient(node: Any, dy: X) -> Any:
     return inside, None, *[lambda: raw.Sum(dy, axes) - raw.Sum(inside, axes)] * len(fill)
 
 
-@op("Pad", "input: T, paddings: Tpaddings! -> output: T", pad_shape, _pad_gradient, Tpaddings=INDICES, exact=True)
+@op(
+    "Pad",
+    "input: T, paddings: Tpaddings! -> output: T",
+    pad_shape,
+    _pad_gradient,
+    Tpaddings=INDICES,
+    exact=True,
+    partial=True,
+)
 @op(
     "PadV2",
     "input: T, paddings: Tpaddings!, constant_values: T -> output: T",
@@ -335,6 +365,7 @@ def _pad_gradient(node: Any, dy: X) -> Any:
     _pad_gradient,
     Tpaddings=INDICES,
     exact=True,
+    partial=True,
 )
 def _pad(x: X, paddings: list[Any], fill: X = None) -> X:
     return a.pad(x, [before for before, _ in paddings], pad_shape(x, paddings) or (), 0 if fill is None else fill)

@@ -127,9 +127,13 @@ for _name, _combiner in {"All": "and", "Any": "or"}.items():
 
 
 def _position_shape(x: X, axis: Any, *, output_type: DType) -> Shape:
+    if x.shape is None or integer(axis, "axis") is None:
+        return x.shape and (None,) * (len(x.shape) - 1)
     axis = normalize_axis(int(integer(axis, "axis")), len(x.shape))
     if x.shape[axis] == 0:
         raise Fault(f"axis {axis} of shape {x.shape} is empty")
+    if output_type.size < 4 and (x.shape[axis] or 0) > output_type.max + 1:
+        raise Fault(f"{output_type.name} cannot hold every position along axis {axis} of shape {x.shape}")
     return a.replaced(x.shape, axis)
 
 
@@ -147,7 +151,14 @@ def _position(combiner: str, x: X, axis: Any, *, output_type: DType = dtypes.int
 
 for _name, _combiner in {"ArgMax": "maximum", "ArgMin": "minimum"}.items():
     _signature = "input: T, dimension: Tidx! -> output: output_type"
-    _options = {"T": REALS | {dtypes.bool}, "Tidx": INDICES, "output_type": INDICES, "widen": True, "exact": True}
+    _options = {
+        "T": REALS | {dtypes.bool},
+        "Tidx": INDICES | {dtypes.int16},
+        "widen": True,
+        "exact": True,
+        "partial": True,
+    }
+    _options["output_type"] = INDICES | {dtypes.int16, dtypes.uint16}
     op(_name, _signature, _position_shape, **_options)(functools.partial(_position, _combiner))
 
 

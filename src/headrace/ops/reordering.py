@@ -7,7 +7,7 @@ from headrace.core.dtypes import INDICES, NUMBERS
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape, is_known, normalize_axis
-from headrace.ops.declare import X, integers, need_rank, need_shape, op
+from headrace.ops.declare import X, integers, need_rank, need_shape, no_work, op
 from headrace.ops.dispatch import Traced
 from headrace.ops.layout import pad_shape
 
@@ -87,6 +87,7 @@ def _roll_shape(x: X, shifts: X, axes: Any) -> Shape:
     lambda node, dy: (raw.Roll(dy, -node.inputs[1], node.inputs[2]),),
     Tshift=INDICES,
     Taxis=INDICES,
+    work=no_work,
     exact=True,
     partial=True,
 )
@@ -94,7 +95,11 @@ def _roll(x: X, shifts: X, axes: Any) -> X:
     shifts = a.cast(a.reshape(shifts, (shifts.size,)), a.INT64)
     for number, axis in enumerate(axes if type(axes) is list else [axes]):
         axis, extent = int(axis) % x.ndim, x.shape[axis]
-        if extent:
+        shift = a.elements(shifts)[number]
+        if extent and isinstance(shift, int):
+            kept = extent - shift % extent
+            x = a.concat([a.narrow(x, axis, kept, extent - kept), a.narrow(x, axis, 0, kept)], axis)
+        elif extent:
             sources = a.iota(extent) - a.pick(shifts, 0, number) % extent
             x = a.take(x, a.select(sources < 0, sources + extent, sources), axis)
     return x

@@ -1,6 +1,7 @@
 """Finding and ranking elements."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from headrace.core.dtypes import INDICES, NUMBERS, REALS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import normalize_axis
+from headrace.ops import ranking
 from headrace.ops.declare import X, integer, need_rank, need_shape, op, shape_of
 
 
@@ -39,13 +41,11 @@ def _unique_shape(counted: bool, x: X, axis: Any = (), *, out_idx: DType) -> Any
 def _unique(counted: bool, x: X, axis: Any = (), *, out_idx: DType = dtypes.int32) -> Any:
     """Values keep the order of their first appearance."""
     along = integer(axis, "axis") if axis else 0
-    _, firsts, groups = np.unique(x, return_index=True, return_inverse=True, equal_nan=False)
+    firsts, places = ranking.distinct(x.ravel())
     if x.ndim > 1:
-        slices = np.moveaxis(groups.reshape(x.shape), along, 0)
-        _, firsts, groups = np.unique(slices, return_index=True, return_inverse=True, axis=0)
-    order = np.argsort(firsts)
-    places = np.argsort(order)[groups.ravel()]
-    return np.take(x, firsts[order], along), places, *([np.bincount(places)] if counted else [])
+        slices = np.moveaxis(places.reshape(x.shape), along, 0)
+        firsts, places = ranking.distinct(np.unique(slices, return_inverse=True, axis=0)[1].ravel())
+    return np.take(x, firsts, along), places, *([np.bincount(places)] if counted else [])
 
 
 for _name, _counted in {"Unique": False, "UniqueWithCounts": True}.items():
@@ -182,10 +182,9 @@ def _top_k_gradient(node: Any, dy: X, _: X) -> Any:
     partial=True,
 )
 def _top_k(x: X, k: Any, *, sorted: bool = True, index_type: DType = dtypes.int32) -> Any:
-    """NaN ranks above every number, and the first of equal values comes first."""
-    ascending = np.argsort(x[..., ::-1], kind="stable")
-    indices = x.shape[-1] - 1 - ascending[..., ::-1][..., : integer(k, "k")]
-    return np.take_along_axis(x, indices, -1), indices
+    shape, rows = (*x.shape[:-1], integer(k, "k")), x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    indices = ranking.highest(rows, shape[-1])
+    return rows.take(indices + np.arange(len(rows))[:, None] * x.shape[-1]).reshape(shape), indices.reshape(shape)
 
 
 def _in_top_k_shape(predictions: X, targets: X, k: X) -> shapes.Shape:

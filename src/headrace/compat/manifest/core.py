@@ -14,7 +14,6 @@ NAMES = {
         "core.indexed_slices": "IndexedSlices IndexedSlicesSpec",
         "core.shapes": "TensorShape",
         "core.specs": "TensorSpec TypeSpec type_spec_from_value",
-        "core.static_values": "get_static_value=constant_value",
         "core.tensor": "Tensor is_symbolic_tensor is_tensor",
         "function.branches": "cond switch_case",
         "function.loops": "while_loop",

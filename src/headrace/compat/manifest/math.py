@@ -10,7 +10,7 @@ NAMES = {
         "api.logs": "get_logger",
         "api.build": "__version__ __git_version__=GIT_VERSION __compiler_version__=COMPILER_VERSION",
         "api.creation": """broadcast_dynamic_shape broadcast_static_shape constant eye fill linspace newaxis ones
-            ones_like range rank shape shape_n size timestamp zeros zeros_like""",
+            get_static_value ones_like range rank shape shape_n size timestamp zeros zeros_like""",
         "api.debugging": "Assert assert_equal assert_greater assert_less print",
         "api.indexing": """argsort boolean_mask gather gather_nd one_hot scatter_nd sequence_mask slice sort
             strided_slice tensor_scatter_nd_add tensor_scatter_nd_max tensor_scatter_nd_min tensor_scatter_nd_sub
