@@ -131,7 +131,7 @@ def test_ranking_is_stable_and_puts_nan_highest(kind, shape):
     x = values_to_rank(kind, shape)
     keys = [[(value != value, 0 if value != value else value) for value in row] for row in x.tolist()]
     down = np.array([sorted(range(shape[1]), key=row.__getitem__, reverse=True) for row in keys])
-    for k in (0, 1, 2, 20, shape[1]):
+    for k in (0, 1, 2, 5, 20, shape[1] - 1, shape[1]):
         values, indices = tf.math.top_k(x, k)
         assert_array_equal(indices, down[:, :k])
         assert_array_equal(values, np.take_along_axis(x, down[:, :k], 1))

@@ -38,7 +38,7 @@ def _descending(rows: Array, k: int) -> Array:
         packed.partition(k)
         packed = packed[:, :k].copy()
     packed.sort()
-    return packed.astype(np.uint32)
+    return packed[:, :k].astype(np.uint32)
 
 
 def _among_candidates(rows: Array, k: int, groups: int) -> Array:

@@ -12,7 +12,7 @@ from headrace.core.dtypes import INDICES, NUMBERS, REALS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
-from headrace.ops.declare import X, dimensions, filled, integer, need_rank, need_shape, op, shape_of
+from headrace.ops.declare import X, dimensions, filled, integer, need_rank, need_shape, no_work, op, shape_of
 from headrace.ops.gather_scatter import scatter_rows, segment_extreme_gradient, segment_product_gradient
 
 _COUNTABLE = INDICES | {dtypes.float32, dtypes.float64}
@@ -97,6 +97,7 @@ def _bincount(values: X, size: Any, weights: X) -> X:
     _row_bins_shape,
     T=_COUNTABLE,
     Tidx=INDICES,
+    work=no_work,
     exact=True,
     partial=True,
 )
