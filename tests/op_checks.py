@@ -27,7 +27,7 @@ def split_arguments(op_name, arguments):
 def compiled(function, *tensors):
     """Calls the function as compiled code, even where it would stay on NumPy until it is hot."""
     concrete = tf.function(function, autograph=False).get_concrete_function(*tensors)
-    executor_for(concrete.subgraph).cold_calls = 0
+    executor_for(concrete.subgraph).cold_seconds = 0
     return concrete(*tensors)
 
 

@@ -24,6 +24,14 @@ FUNCTIONS = {
     "sin": (np.sin, 1e8),
     "cos": (np.cos, 1e8),
     "sigmoid": (scipy.special.expit, 80),
+    "tan": (np.tan, 1e8),
+    "sinh": (np.sinh, 89),
+    "cosh": (np.cosh, 89),
+    "asinh": (np.arcsinh, 1e30),
+    "atan": (np.arctan, 1e30),
+    "asin": (np.arcsin, 1),
+    "acos": (np.arccos, 1),
+    "atanh": (np.arctanh, 0.9999),
 }
 
 
@@ -114,6 +122,13 @@ def test_kept_work_follows_its_variables():
 def test_long_sums_stay_accurate(axes):
     x = normal(2001, 301, 3) + 100
     np.testing.assert_allclose(tf.reduce_sum(x, axes), x.sum(axes, np.float64), rtol=2e-7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_float_remainders_are_exact(dtype):
+    x, y = ((normal(5000) * 10 ** RNG.uniform(-3, 6, 5000)).astype(dtype) for _ in range(2))
+    x[:100] = y[:100] * np.arange(100, dtype=dtype)
+    np.testing.assert_array_equal(compiled(tf.math.floormod, tf.constant(x), tf.constant(y)), x % y)
 
 
 def test_integer_division_never_traps():

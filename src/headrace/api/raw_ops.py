@@ -6,7 +6,11 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from headrace.core.registry import OPS, REQUIRED, raw
+from headrace.core.registry import OPS, REQUIRED, Arg, raw
+
+
+def _count(arg: Arg, attrs: dict[str, Any]) -> int:
+    return attrs[arg.count_attr] if arg.count_attr else len(attrs[arg.type_attr])
 
 
 @functools.cache
@@ -26,7 +30,12 @@ def raw_op(op_name: str) -> Callable[..., Any]:
     def function(**given: Any) -> Any:
         signature.bind(**given)
         result = call(*[given.pop(name) for name in inputs], **given)
-        return result if several is None else several(*result)
+        if several is None:
+            return result
+        flat, counts = iter(result), op_def.attrs | given
+        return several(
+            *[[next(flat) for _ in range(_count(arg, counts))] if arg.is_list else next(flat) for arg in op_def.outputs]
+        )
 
     function.__name__ = function.__qualname__ = op_name
     function.__signature__ = signature  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """The primitives. Each has a NumPy form here, and a generated form in the targets."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -205,16 +206,22 @@ def _contract(a: Array, b: Array, batch: int, summed: int) -> Array:
 PHILOX_MULTIPLIERS, PHILOX_KEY_STEPS, PHILOX_ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
 
 
+_MULTIPLIERS, _LOW_WORD, _WORD = (np.array(x, np.uint64) for x in (PHILOX_MULTIPLIERS, 0xFFFFFFFF, 32))
+
+
 def philox_blocks(key: int, low: Array, high: Array) -> Array:
     """Philox 4x32 of the counters with these uint64 halves: four uint32 for each."""
-    mask, shift = np.uint64(0xFFFFFFFF), np.uint64(32)
-    words, keys = [low & mask, low >> shift, high & mask, high >> shift], [key & 0xFFFFFFFF, key >> 32]
-    for _ in range(PHILOX_ROUNDS):
-        first, second = words[0] * np.uint64(PHILOX_MULTIPLIERS[0]), words[2] * np.uint64(PHILOX_MULTIPLIERS[1])
-        mixed = (second >> shift) ^ words[1] ^ np.uint64(keys[0]), (first >> shift) ^ words[3] ^ np.uint64(keys[1])
-        words = [mixed[0], second & mask, mixed[1], first & mask]
-        keys = [(part + step) & 0xFFFFFFFF for part, step in zip(keys, PHILOX_KEY_STEPS)]
-    return np.stack(words, -1).astype(np.uint32)
+    state = np.stack([low, high], -1).astype("<u8", copy=False)  # words 0 and 1, then 2 and 3
+    for keys in _round_keys(key):
+        products = (state & _LOW_WORD) * _MULTIPLIERS
+        state = (state >> _WORD) ^ keys ^ products.view("<u4")[..., ::-1].copy().view("<u8")
+    return state.view("<u4")
+
+
+@functools.lru_cache(64)
+def _round_keys(key: int) -> list[Array]:
+    halves = np.array([key & 0xFFFFFFFF, key >> 32], np.uint64)
+    return list((halves + np.outer(np.arange(PHILOX_ROUNDS), PHILOX_KEY_STEPS).astype(np.uint64)) & _LOW_WORD)
 
 
 def _philox(key: Array, counter: Array, count: int) -> Array:

@@ -198,7 +198,12 @@ def _declare(names: tuple[str, str, str], spatial: int, attrs: dict[str, Any], d
         ),
     ]
     for name, (inputs, rule, body, cost, gradient) in zip(names, declarations):
-        options = {"T": dtypes.FLOATS, "widen": True, "partial": True, "work": cost}
+        options = {
+            "T": dtypes.FLOATS | ({dtypes.int32} if name == "Conv2D" else set()),
+            "widen": True,
+            "partial": True,
+            "work": cost,
+        }
         op(name, f"{inputs} -> output: T", rule, gradient, attrs=attrs, **options)(body)  # type: ignore[arg-type]
 
 

@@ -157,18 +157,18 @@ def caller(op_def: OpDef) -> Callable[..., Any]:
     """The op as a function of positional inputs and keyword attributes."""
     single = len(op_def.outputs) == 1 and not op_def.outputs[0].is_list
 
-    repeatable = not (op_def.reenters or op_def.hidden or op_def.host or any(name[0] == "_" for name in op_def.attrs))
+    repeatable = not (op_def.reenters or any(name[0] == "_" for name in op_def.attrs))
     recipes = Recipes(op_def) if repeatable and op_def.inputs else None
 
     def call(*args: Any, name: str | None = None, **given: Any) -> Any:
         key = None
+        if op_def.hidden is not None and len(args) < len(op_def.inputs):
+            args = (*args, op_def.hidden(op_def.name, _attributes(op_def, given)))
         if recipes is not None and state.graph is None and not OBSERVERS:
             key, found = recipes.key(args, given)
             if key is not None and (outputs := recipes.follow(key, found)) is not None:
                 return outputs[0] if single else outputs if op_def.outputs else None
         attrs = _attributes(op_def, given) if given or op_def.attrs else {}
-        if op_def.hidden is not None and len(args) < len(op_def.inputs):
-            args = (*args, op_def.hidden(op_def.name, attrs))
         try:
             inputs = _inputs(op_def, args, attrs)
         except Fault as fault:

@@ -50,7 +50,7 @@ class Recipes:
                 array = value._value
                 if type(array) is np.ndarray:
                     key += (value.dtype.name, array.shape, array.tobytes() if static else None)
-                elif type(array) is VariableStorage:
+                elif type(array) is VariableStorage and array.array is not None:
                     key += (array.dtype.name, array.array.shape, array.declared)
                 else:
                     return None, inputs

@@ -22,7 +22,8 @@ def _held(variable: X, dtype: Any = None) -> X:
     contents = variable.contents()
     if contents and dtype is not None and contents[0] is not dtypes.as_dtype(dtype):
         raise Fault(f"the variable is {contents[0].name}, not {dtypes.as_dtype(dtype).name}")
-    return Traced(contents and contents[1]) if type(variable) is Traced else variable.read()
+    unread = type(variable) is Traced or getattr(variable, "array", ...) is None
+    return Traced(contents and contents[1]) if unread else variable.read()
 
 
 def variable_shape(handle: X) -> X:

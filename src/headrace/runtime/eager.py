@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,12 +13,13 @@ from headrace.core.context import state
 from headrace.core.dtypes import DType
 from headrace.core.registry import OpDef
 from headrace.runtime.bodies import host_arguments, run_body, run_checked_body
-from headrace.runtime.executor import Executor, Instruction
+from headrace.runtime.executor import COLD_SECONDS, Executor, Instruction
 from headrace.targets.host import numpy_function
 
 # Elements, or their equivalent in arithmetic, from which an op is compiled.
 LARGE = 1 << 15
 LARGE_FOR_ONE_CALL = 1 << 18  # where NumPy does the whole op in one call
+_NATIVE_CALL_SECONDS = 6e-6
 
 Runner = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -58,18 +60,48 @@ def runner(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_type
     args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
     if _is_large(op_def, inputs, args, options):
         return _executor(op_def, tuple(attrs.items()), len(inputs), len(out_types))
-    if not op_def.host and all(type(value) is np.ndarray for value in inputs):
-        try:
-            function = numpy_function(_traced(op_def, inputs, attrs, out_types))
-        except NotCompilable:
-            pass
-        else:
-            return lambda values: state.quiet.run(function, *values)
-    return lambda values: run_checked_body(op_def, host_arguments(op_def, values, attrs), options, out_types)
+    try:
+        function = numpy_function(_traced(op_def, inputs, attrs, out_types))
+
+        def on_numpy(values: Sequence[Any]) -> Sequence[Any]:
+            return state.quiet.run(function, *values)
+
+    except NotCompilable:
+
+        def on_numpy(values: Sequence[Any]) -> Sequence[Any]:
+            return run_checked_body(op_def, host_arguments(op_def, values, attrs), options, out_types)
+
+    exact = op_def.exact or not any(
+        dtype.is_floating for dtype in (*out_types, *attrs.values()) if type(dtype) is DType
+    )
+    if exact and not op_def.host and not op_def.traced:
+        return _Warming(on_numpy, _executor(op_def, tuple(attrs.items()), len(inputs), len(out_types)))
+    return on_numpy
+
+
+class _Warming:
+    """Runs an op on NumPy until that has proved slower than a native call, and has taken a while in all."""
+
+    def __init__(self, on_numpy: Runner, compiled: Runner) -> None:
+        self.run: Runner = self._timed
+        self._on_numpy, self._compiled, self._seconds = on_numpy, compiled, 0.0
+
+    def __call__(self, values: Sequence[Any]) -> Sequence[Any]:
+        return self.run(values)
+
+    def _timed(self, values: Sequence[Any]) -> Sequence[Any]:
+        began = time.perf_counter()
+        results = self._on_numpy(values)
+        seconds = time.perf_counter() - began
+        self._seconds += seconds
+        if seconds < _NATIVE_CALL_SECONDS or self._seconds > COLD_SECONDS:
+            self.run = self._on_numpy if seconds < _NATIVE_CALL_SECONDS else self._compiled
+        return results
 
 
 def _traced(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_types: Sequence[DType]) -> Program:
-    if not all(dtype.is_numpy_compatible for dtype in out_types) or any(x.dtype.kind not in "biuf" for x in inputs):
+    plain = all(type(x) is np.ndarray and x.dtype.kind in "biuf" for x in inputs)
+    if op_def.host or not plain or not all(dtype.is_numpy_compatible for dtype in out_types):
         raise NotCompilable("only plain numbers are worth it")
     program = Program()
     with program.building():

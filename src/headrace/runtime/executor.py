@@ -16,7 +16,8 @@ from headrace.runtime.bodies import run_on_host
 if TYPE_CHECKING:
     from headrace.runtime.regions import Region
 
-_COLD_CALLS = 1000  # a graph whose results are the same on NumPy is compiled after this many calls
+# Work whose results are the same on NumPy is compiled once it has taken this long there.
+COLD_SECONDS = 0.004
 
 
 class Instruction(NamedTuple):
@@ -41,7 +42,7 @@ class Executor:
                 self.last_use[slot] = position
         for slot in outputs:
             self.last_use[slot] = len(code)
-        self.cold_calls = 0
+        self.cold_seconds = 0.0  # how long it may yet run on NumPy, op by op
         self.fixed: set[int] = set()  # slots that hold the same variable in every call
         self.steady: set[int] = set()  # those of them that no op here changes
         self.regions: dict[int, Region] = {}
@@ -49,11 +50,12 @@ class Executor:
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         slots = [*inputs, *self._blank]
         position, end = 0, len(self.code)
-        if self.cold_calls:
-            self.cold_calls -= 1
+        if self.cold_seconds > 0:
+            began = time.perf_counter()
             for position in range(end):
                 self.run_on_host(position, slots)
             position = end
+            self.cold_seconds -= time.perf_counter() - began
         try:
             while position < end:
                 position = (self.regions.get(position) or self._region(position)).run(slots)
@@ -124,8 +126,8 @@ def executor_for(function: Subgraph) -> Executor:
             }
             executor.steady = executor.fixed - {slots[id(x)] for x in _maybe_written(function)}
         if _same_bits_on_numpy(function):
-            executor.cold_calls = math.ceil(_COLD_CALLS / max(1, len(code) / 4))
+            executor.cold_seconds = COLD_SECONDS * (1 + len(code) / 16)
         if settings.optimizer["disable_meta_optimizer"]:
-            executor.cold_calls = -1  # which never counts down to zero
+            executor.cold_seconds = math.inf
         executor = function.cache.setdefault(Executor, executor)
     return executor

@@ -231,7 +231,21 @@ class Emitter(Code):
         contiguous = self.vector_loop is None or same(index.stride(self.vector_loop), 1)
         return self.address(array, index) if contiguous else self._addresses(array, index)
 
+    def _load_spaced(self, array: Any, index: Index, stride: int) -> Vector:
+        """Loads the whole stretch that the lanes lie in and picks them out, which is cheaper than a gather."""
+        lanes, lowest = self.lanes, min(0, stride * (self.lanes - 1))
+        places = [lane * stride - lowest for lane in range(lanes)]
+        self.lanes = 1 << max(places).bit_length()
+        enabled = self.mask or vectors.constant(self, True, BOOL, lanes)
+        order = [places.index(place) if place in places else lanes for place in range(self.lanes)]
+        mask = enabled.shuffle(order, enabled.like(False))
+        stretch = self.load_vector(self.address(array, index + lowest), array.dtype, mask)
+        self.lanes = lanes
+        return stretch.shuffle(places)
+
     def _load(self, array: Any, index: Index, bounds: Sequence[Bound]) -> Vector:
+        if self.vector_loop and not bounds and is_spaced(array.dtype, stride := index.stride(self.vector_loop)):
+            return self._load_spaced(array, index, stride)
         if self.vector_loop in index.loops:
             return self.load_vector(self._location(array, index), array.dtype, self._inside(bounds, self.mask))
         # One element for all lanes. Where it is out of bounds, the array's first stands in.
@@ -281,6 +295,10 @@ class Emitter(Code):
         if op in ("cast", "bitcast"):
             return vectors.cast(args[0], dtype) if op == "cast" else args[0].bits_as(dtype)
         return OPERATIONS[op](*args)
+
+
+def is_spaced(dtype: NumpyType, stride: Any) -> bool:
+    return type(stride) is int and stride in (-1, 2, 3, 4) and dtype.itemsize >= 4
 
 
 def operation_cost(expression: Expr) -> float:

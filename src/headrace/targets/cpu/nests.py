@@ -12,7 +12,7 @@ from headrace.compiler.primitives import accumulator_type, identity_of
 from headrace.compiler.sizes import Size, exact_quotient, hint, same
 from headrace.targets.cpu import vectors
 from headrace.targets.cpu.code import Operand
-from headrace.targets.cpu.emitter import OPERATIONS, Emitter, Kernel, Partition, Span, operation_cost
+from headrace.targets.cpu.emitter import OPERATIONS, Emitter, Kernel, Partition, Span, is_spaced, operation_cost
 from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.vectors import Vector, memory_type
 
@@ -88,7 +88,9 @@ class _Scheduler:
             return cycles
         lanes, extent = _lanes_for(vector, self.machine), hint(vector.extent)
         turned = self._transposed_loads(vector, self._transposing_loop(vector))
-        loads = [e.leaf[1] for e in self.expressions if e.op == "load" and e not in turned]
+        strided = [e for e in self.expressions if e.op == "load" and e not in turned]
+        spaced = [e for e in strided if not e.leaf[2] and is_spaced(e.dtype, e.leaf[1].stride(vector))]
+        loads, cycles = [e.leaf[1] for e in strided if e not in spaced], cycles + 4 * len(spaced)
         writes = [store.index for store in self.nest.stores]
         for penalty, indices in ((2, loads), (4, writes)):
             cycles += penalty * lanes * sum(vector in i.loops and not same(i.stride(vector), 1) for i in indices)

@@ -9,7 +9,16 @@ import numpy as np
 
 from headrace.compiler.arrays import FLOAT32, FLOAT64, INT64
 from headrace.compiler.ir import NumpyType
-from headrace.targets.cpu.vectors import BASIC, Vector, cast, integer_like, mangled, scalar_type
+from headrace.targets.cpu.vectors import (
+    BASIC,
+    Vector,
+    cast,
+    divide_integers,
+    floored_remainder,
+    integer_like,
+    mangled,
+    scalar_type,
+)
 
 # ln 2 and pi / 2 as sums, whose leading parts have so few bits that their multiples are exact.
 _LN2 = {4: (0.693359375, math.log(2) - 0.693359375), 8: (0.6931471803691238, 1.9082149292705877e-10)}
@@ -149,8 +158,9 @@ def _sine(x: Vector, name: str) -> Vector:
     square, terms = r * r, range(1, 6 if x.dtype == FLOAT32 else 10)
     sine = (r * square).fused(_polynomial(square, [(-1) ** k / math.factorial(2 * k + 1) for k in terms]), r)
     cosine = square.fused(_polynomial(square, [(-1) ** k / math.factorial(2 * k) for k in terms]), 1)
-    result = (quarter & 1).equal(0).select(sine, cosine)
-    result = (quarter & 2).equal(0).select(result, -result)
+    even = (quarter & 1).equal(0)
+    result = even.select(sine, cosine)
+    result = result / even.select(cosine, -sine) if name == "tan" else (quarter & 2).equal(0).select(result, -result)
     return _unless_any(abs(x) > 1e6, result, lambda: _from_c_library(name, x))
 
 
@@ -183,6 +193,70 @@ def power(x: Vector, y: Vector) -> Vector:
     return (y.equal(0) | x.equal(1) | (x.equal(-1) & abs(y).equal(math.inf))).select(1, result)
 
 
+def _sinh(x: Vector) -> Vector:
+    grown = expm1(abs(x) * 0.5)  # of half the argument, so that it overflows no sooner than the result
+    half_sinh = (grown + grown / (grown + 1)) * 0.5
+    return (
+        abs(x).equal(math.inf).select(x, (half_sinh * ((grown + 1) + x.like(1) / (grown + 1))).intrinsic("copysign", x))
+    )
+
+
+def _cosh(x: Vector) -> Vector:
+    root = exp(abs(x) * 0.5)
+    return root * 0.5 * root + x.like(0.5) / (root * root)
+
+
+def _asinh(x: Vector) -> Vector:
+    size = abs(x)
+    moderate = size + size * size / ((size * size + 1).intrinsic("sqrt") + 1)
+    return _log1p_unless_huge(moderate, size).intrinsic("copysign", x)
+
+
+def _acosh(x: Vector) -> Vector:
+    return (x < 1).select(math.nan, _log1p_unless_huge((x - 1) + ((x - 1) * (x + 1)).intrinsic("sqrt"), x))
+
+
+def _log1p_unless_huge(moderate: Vector, size: Vector) -> Vector:
+    """`log1p(moderate)`, or `log(2 * size)` where the two are equal and the first would overflow."""
+    huge = size > 1e9
+    return log1p(huge.select(size, moderate)) + huge.select(size.like(math.log(2)), 0)
+
+
+def _atanh(x: Vector) -> Vector:
+    return (log1p(abs(x) * 2 / (x.like(1) - abs(x))) * 0.5).intrinsic("copysign", x)
+
+
+def _atan_over_x(square: float) -> float:
+    return math.atan(math.sqrt(square)) / math.sqrt(square)
+
+
+def _atan2(y: Vector, x: Vector) -> Vector:
+    if x.dtype != FLOAT32:
+        return _from_c_library("atan2", y, x)
+    steep = abs(y) > abs(x)
+    small, large = steep.select(abs(x), abs(y)), steep.select(abs(y), abs(x))
+    ratio = large.equal(0).select(large, small.equal(large).select(1, small / large))
+    angle = ratio * _polynomial(ratio * ratio, _fit(_atan_over_x, 0.0, 1.0, 9))
+    angle = steep.select(x.like(math.pi / 2) - angle, angle)
+    angle = (x.bits_as(integer_like(x.dtype)) < 0).select(x.like(math.pi) - angle, angle)
+    return (x.is_nan() | y.is_nan()).select(math.nan, angle.intrinsic("copysign", y))
+
+
+def _other_side(x: Vector) -> Vector:
+    return ((x.like(1) - x) * (x + 1)).intrinsic("sqrt")
+
+
+def fmod(x: Vector, y: Vector) -> Vector:
+    """Exact with one fused multiply-add, unless the quotient is too large to be a whole number exactly."""
+    if not x.is_float:
+        return divide_integers(x, y)[1]
+    quotient = (abs(x) / abs(y)).intrinsic("floor")
+    rest = quotient.intrinsic("fma", -abs(y), abs(x))
+    rest = (rest < 0).select((quotient - 1).intrinsic("fma", -abs(y), abs(x)), rest)
+    awkward = ~(quotient < 2.0 ** (np.finfo(x.dtype).nmant - 1)) | abs(y).equal(math.inf)
+    return _unless_any(awkward, rest.intrinsic("copysign", x), lambda: _from_c_library("fmod", x, y))
+
+
 def _from_c_library(name: str, *args: Vector) -> Vector:
     """Calls the C library's function on each lane."""
     x, code, scalar = args[0], args[0].code, scalar_type(args[0].dtype)
@@ -194,9 +268,13 @@ def _from_c_library(name: str, *args: Vector) -> Vector:
     return Vector(code, lane.following[0], x.dtype, x.lanes)
 
 
-_RARE = ("tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh")
 TRANSCENDENTAL: dict[str, Any] = {
     **{"exp": exp, "expm1": expm1, "log": log, "log1p": log1p, "tanh": tanh, "erf": erf, "erfc": erfc, "power": power},
-    **{name: functools.partial(_sine, name=name) for name in ("sin", "cos")},
-    **{name: functools.partial(_from_c_library, name) for name in _RARE},
+    **{name: functools.partial(_sine, name=name) for name in ("sin", "cos", "tan")},
+    **{"sinh": _sinh, "cosh": _cosh, "asinh": _asinh, "acosh": _acosh, "atanh": _atanh, "atan2": _atan2},
+    "atan": lambda x: _atan2(x, x.like(1)),
+    "asin": lambda x: _atan2(x, _other_side(x)),
+    "acos": lambda x: _atan2(_other_side(x), x),
+    "fmod": fmod,
+    "mod": lambda x, y: floored_remainder(fmod(x, y), y),
 }

@@ -231,7 +231,7 @@ def _extreme(a: Vector, b: Vector, largest: bool) -> Vector:
     return b.is_nan().select(b, result) if a.is_float and (b.number is None or b.number != b.number) else result
 
 
-def _divide_integers(a: Vector, b: Vector) -> tuple[Vector, Vector]:
+def divide_integers(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     """The truncated quotient and its remainder, without the two divisions that trap."""
     if b.number is not None and b.number > 0:
         quotient = a / b
@@ -242,22 +242,18 @@ def _divide_integers(a: Vector, b: Vector) -> tuple[Vector, Vector]:
     return quotient, a - quotient * b
 
 
-def _fmod(a: Vector, b: Vector) -> Vector:
-    return a.binary(b, "frem", "") if a.is_float else _divide_integers(a, b)[1]
-
-
 def _rounded_up(rest: Vector, b: Vector) -> Vector:
     """Where truncating a quotient differs from flooring it."""
     return rest.not_equal(0) & ((rest < 0) ^ (b < 0))
 
 
 def _floor_divide(a: Vector, b: Vector) -> Vector:
-    quotient, rest = _divide_integers(a, b)
+    quotient, rest = divide_integers(a, b)
     return _rounded_up(rest, b).select(quotient - 1, quotient)
 
 
-def _mod(a: Vector, b: Vector) -> Vector:
-    rest = _fmod(a, b)
+def floored_remainder(rest: Vector, b: Vector) -> Vector:
+    """From the remainder with the dividend's sign, that with the divisor's."""
     return _rounded_up(rest, b).select(rest + b, rest)
 
 
@@ -267,7 +263,7 @@ def _shift_count(count: Vector) -> Vector:
 
 BASIC: dict[str, Any] = {
     **{"add": Vector.__add__, "subtract": Vector.__sub__, "multiply": Vector.__mul__, "divide": Vector.__truediv__},
-    **{"negative": Vector.__neg__, "abs": Vector.__abs__, "floor_divide": _floor_divide, "mod": _mod, "fmod": _fmod},
+    **{"negative": Vector.__neg__, "abs": Vector.__abs__, "floor_divide": _floor_divide},
     **{"less": Vector.__lt__, "less_equal": Vector.__le__, "equal": Vector.equal, "not_equal": Vector.not_equal},
     **{"and": Vector.__and__, "or": Vector.__or__, "xor": Vector.__xor__, "not": Vector.__invert__},
     "select": Vector.select,
