@@ -235,11 +235,12 @@ class Emitter(Code):
         """Loads the whole stretch that the lanes lie in and picks them out, which is cheaper than a gather."""
         lanes, lowest = self.lanes, min(0, stride * (self.lanes - 1))
         places = [lane * stride - lowest for lane in range(lanes)]
+        first = self.address(array, index + lowest)
         self.lanes = 1 << max(places).bit_length()
         enabled = self.mask or vectors.constant(self, True, BOOL, lanes)
         order = [places.index(place) if place in places else lanes for place in range(self.lanes)]
         mask = enabled.shuffle(order, enabled.like(False))
-        stretch = self.load_vector(self.address(array, index + lowest), array.dtype, mask)
+        stretch = self.load_vector(first, array.dtype, mask)
         self.lanes = lanes
         return stretch.shuffle(places)
 

@@ -223,8 +223,8 @@ class _Scheduler:
         while total.lanes > 1:
             half = total.lanes // 2
             total = OPERATIONS[store.combiner or ""](total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
-        code.lanes = 1
-        code.store_vector(code.address(array, index), vectors.cast(total, array.dtype))
+        place, code.lanes = code.address(array, index), 1
+        code.store_vector(place, vectors.cast(total, array.dtype))
         code.lanes = self.lanes
 
     def _open_blocks(self, spans: Sequence[Span]) -> list[Vector]:

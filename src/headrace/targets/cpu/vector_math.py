@@ -194,11 +194,10 @@ def power(x: Vector, y: Vector) -> Vector:
 
 
 def _sinh(x: Vector) -> Vector:
-    grown = expm1(abs(x) * 0.5)  # of half the argument, so that it overflows no sooner than the result
+    """From half the argument, so that nothing overflows sooner than the result."""
+    grown = expm1(_clamp(abs(x), 0, 120 if x.dtype == FLOAT32 else 800) * 0.5)
     half_sinh = (grown + grown / (grown + 1)) * 0.5
-    return (
-        abs(x).equal(math.inf).select(x, (half_sinh * ((grown + 1) + x.like(1) / (grown + 1))).intrinsic("copysign", x))
-    )
+    return (half_sinh * ((grown + 1) + x.like(1) / (grown + 1))).intrinsic("copysign", x)
 
 
 def _cosh(x: Vector) -> Vector:
@@ -218,7 +217,7 @@ def _acosh(x: Vector) -> Vector:
 
 def _log1p_unless_huge(moderate: Vector, size: Vector) -> Vector:
     """`log1p(moderate)`, or `log(2 * size)` where the two are equal and the first would overflow."""
-    huge = size > 1e9
+    huge = size > 1e18
     return log1p(huge.select(size, moderate)) + huge.select(size.like(math.log(2)), 0)
 
 
