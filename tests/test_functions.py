@@ -185,3 +185,27 @@ def test_a_long_chain_compiles():
         return x
 
     assert compiled(chain, tf.zeros(100)).numpy().tolist() == [2] * 100
+
+
+def test_making_a_variable_under_init_scope_traces_again():
+    made = []
+
+    @tf.function
+    def step():
+        first = not made
+        if first:
+            with tf.init_scope():
+                made.append(tf.Variable(2.0))
+        return made[0] * (1.0 if first else 10.0)
+
+    assert [float(step()), float(step())] == [20.0, 20.0]
+
+
+def test_a_traced_list_of_results_can_be_changed():
+    @tf.function
+    def bump(x):
+        parts = tf.split(x, 2)
+        parts[0] += 1
+        return tf.concat(parts, 0)
+
+    assert bump(tf.range(4)).numpy().tolist() == [1, 2, 2, 3]

@@ -304,15 +304,12 @@ class Function(TypedCallable):
         created: list[Any] = []
 
         def note(create: Callable[..., Any], **options: Any) -> Any:
-            if state.graph is not None:
-                if self._trace_count > 1:
-                    problem = f"{self.name}() makes a new tf.Variable each time that it is traced"
-                    raise ValueError(
-                        errors.describe(
-                            problem, errors.user_site(), "make it outside the function, or only on the first call"
-                        )
-                    )
+            if self._trace_count == 1:
                 created.append(options)
+            elif state.graph is not None:
+                problem = f"{self.name}() makes a new tf.Variable each time that it is traced"
+                remedy = "make it outside the function, or only on the first call"
+                raise ValueError(errors.describe(problem, errors.user_site(), remedy))
             return create(**options)
 
         with context.overridden(variable_creators=(*state.variable_creators, note)):

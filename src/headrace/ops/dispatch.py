@@ -124,7 +124,7 @@ def _trace(graph: Graph, op_def: OpDef, inputs: list[Any], attrs: dict[str, Any]
     op = graph.add(op_def, captured, attrs, name)
     for dtype, result in zip(out_types, results, strict=True):
         op.add_output(dtype, *((result.shape, result.held) if type(result) is Traced else (result,)))
-    return op.outputs
+    return list(op.outputs)
 
 
 def execute(op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str | None = None) -> list[Any]:
