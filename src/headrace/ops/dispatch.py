@@ -124,7 +124,7 @@ def _trace(graph: Graph, op_def: OpDef, inputs: list[Any], attrs: dict[str, Any]
     op = graph.add(op_def, captured, attrs, name)
     for dtype, result in zip(out_types, results, strict=True):
         op.add_output(dtype, *((result.shape, result.held) if type(result) is Traced else (result,)))
-    return list(op.outputs)
+    return op.outputs  # tapes keep this very list, which grows when a gradient asks a loop or branch for more
 
 
 def execute(op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str | None = None) -> list[Any]:
@@ -143,7 +143,7 @@ def execute(op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str |
             tape.record(op_def.gradient, inputs, outputs, attrs)
     for observe in OBSERVERS:
         observe(op_def, inputs, outputs)
-    return outputs
+    return list(outputs)
 
 
 def values_of(tensors: Sequence[Any]) -> list[Any]:
