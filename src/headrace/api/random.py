@@ -68,7 +68,10 @@ def draw(op: Callable[..., Any], seed: int | None, *inputs: Any, **attrs: Any) -
 
 def generator_of(seed: Any, alg: Any) -> tuple[Any, ...]:
     """The key, counter and algorithm that stateless ops take."""
-    return (*raw.StatelessRandomGetKeyCounter(seed), algorithm_number(alg))
+    if algorithm_number(alg) != Algorithm.THREEFRY.value:
+        return (*raw.StatelessRandomGetKeyCounter(seed), algorithm_number(alg))
+    key = raw.Bitcast(raw.Cast(seed, DstT=dtypes.uint32), type=dtypes.uint64)
+    return raw.Reshape(key, [1]), convert_to_tensor([0], dtypes.uint64), Algorithm.THREEFRY.value
 
 
 def _bounds(minval: Any, maxval: Any, dtype: Any) -> tuple[Any, Any]:

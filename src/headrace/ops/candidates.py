@@ -65,6 +65,8 @@ def _fixed(true_classes: X, stream: X, *, range_max: int, vocab_file: str, unigr
     weights = weights[attrs["shard"] :: attrs["num_shards"]]
     if len(weights) != range_max:
         raise Fault(f"range_max is {range_max}, but there are {len(weights)} weights")
+    if attrs["unique"] and np.count_nonzero(weights) < attrs["num_sampled"]:
+        raise Fault(f"too few weights are above zero to give {attrs['num_sampled']} unique candidates")
     return _weighted(weights)
 
 

@@ -275,7 +275,7 @@ def _stateful_binomial(
 ) -> X:
     reserved = 50 * (math.prod(shape) + 3 * np.broadcast(counts, probs).size)
     state = random.read_and_skip(variable, algorithm, np.uint64(reserved)).view(np.uint64)
-    return _drawn(_binomial, state[2], state[:2], shape, counts, probs)
+    return _drawn(_binomial, state[0], state[1:], shape, counts, probs)
 
 
 def _by_rows_shape(shape: Any, *parameters: X, **_: Any) -> Any:

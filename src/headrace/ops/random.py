@@ -14,26 +14,42 @@ from headrace.compiler.sizes import ceil_divide
 from headrace.core import dtypes, shapes
 from headrace.core.context import state
 from headrace.core.dtypes import FLOATS, INDICES, DType
-from headrace.core.errors import Fault, UnimplementedError
+from headrace.core.errors import Fault
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor
 from headrace.ops.declare import X, dimensions, need_rank, need_shape, op, same_shape, scalar_shape
 
-_PHILOX, _AUTOMATIC = 1, 3
+_PHILOX, _THREEFRY, _AUTOMATIC = 1, 2, 3
 _SEED_KEY = 0x02461E29_3EC8F720  # the key under which a stateless seed is scrambled
 RESERVED_PER_VALUE = 256  # counters that a stateful op skips for each value that it draws
 _SMALLEST_RADIUS_INPUT = 1e-7
 _TRUNCATION = 2.0
 _FEW = 128
 
-# Each sampler maps a key, a counter and a shape to values.
+# Each sampler maps a key, a counter and a shape to values. A counter is two uint64 for Philox, one for ThreeFry.
+
+
+def _threefry(key: X, counters: X) -> X:
+    """Two random uint32 for each counter: ThreeFry 2x32 with 20 rounds (Salmon et al., 2011)."""
+    keys = [a.cast(part, a.UINT32) for part in (key, key >> 32)]
+    keys.append(keys[0] ^ keys[1] ^ 0x1BD11BDA)
+    x, y = a.cast(counters, a.UINT32) + keys[0], a.cast(counters >> 32, a.UINT32) + keys[1]
+    for turn in range(1, 6):
+        for bits in (13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24):
+            x = x + y
+            y = ((y << bits) | (y >> (32 - bits))) ^ x
+        x, y = x + keys[turn % 3], y + keys[(turn + 1) % 3] + turn
+    return a.stack([x, y], counters.ndim)
 
 
 def random_words(key: X, counter: X, count: Any, wide: bool) -> X:
     """`count` random uint32; if `wide`, as many pairs of them."""
     total = count * (2 if wide else 1)
     blocks = ceil_divide(total, 4)
-    words = a.narrow(a.reshape(a.philox(key, counter, blocks), (4 * blocks,)), 0, 0, total)
+    words = (
+        a.philox(key, counter, blocks) if counter.size == 2 else _threefry(key, counter + a.iota(2 * blocks, a.UINT64))
+    )
+    words = a.narrow(a.reshape(words, (4 * blocks,)), 0, 0, total)
     return a.reshape(words, (count, 2)) if wide else words
 
 
@@ -80,7 +96,10 @@ def _truncated_normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
 
     def candidates(rows: Any, first: int, blocks: int) -> X:
         low = (starts[rows, None] + np.arange(first, first + blocks, dtype=np.uint64)).ravel()
-        words = philox_blocks(int(key), low, counter[1] + (low < counter[0]).astype(np.uint64))
+        if counter.size == 2:
+            words = philox_blocks(int(key), low, counter[1] + (low < counter[0]).astype(np.uint64))
+        else:
+            words = _threefry(key, (2 * low - counter)[:, None] + np.arange(2, dtype=np.uint64))
         uniforms = _unit_interval(words.reshape(-1, 2) if wide else words, dtype if wide else dtypes.float32)
         return _box_muller(uniforms.reshape(-1, 2)).reshape(-1, blocks * group)
 
@@ -180,13 +199,13 @@ def _key_counter_and_algorithm(seed: X) -> Any:
 
 def check_generator(key: X, counter: X, algorithm: Any) -> None:
     need_shape(key, (1,), "key")
-    need_shape(counter, (2,), "counter")
-    check_algorithm(algorithm)
+    need_shape(counter, (_counter_size(algorithm),), "counter")
 
 
-def check_algorithm(algorithm: Any) -> None:
-    if algorithm not in (_PHILOX, _AUTOMATIC, None):
-        raise Fault(f"algorithm {algorithm} is not implemented; Philox is", running=UnimplementedError)
+def _counter_size(algorithm: Any) -> int | None:
+    if algorithm not in (_PHILOX, _THREEFRY, _AUTOMATIC, None):
+        raise Fault(f"{algorithm} is not the number of an algorithm")
+    return algorithm and (1 if algorithm == _THREEFRY else 2)
 
 
 def values_shape(shape: Any, *bounds: X, **_: Any) -> Any:
@@ -382,14 +401,13 @@ def _shuffle(x: X, stream: X, *, seed: int = 0, seed2: int = 0) -> X:
     return shuffled(*reserve(stream, ceil_divide(max(len(x) - 1, 0), 4)), x) if x.ndim else x
 
 
-# A Generator's state is a variable of int64: the two halves of its counter, then its key.
+# A Generator's state is a variable of int64: its counter, then its key.
 
 
 def check_state(variable: X, algorithm: Any) -> None:
-    check_algorithm(algorithm)
-    dtype, shape = variable.contents() or (dtypes.int64, None)
-    if dtype is not dtypes.int64 or not shapes.compatible(shape, (3,)):
-        raise Fault(f"a generator's state must be three int64, not {dtype.name} of shape {shape}")
+    (dtype, shape), size = variable.contents() or (dtypes.int64, None), _counter_size(algorithm)
+    if dtype is not dtypes.int64 or not shapes.compatible(shape, (size and size + 1,)):
+        raise Fault(f"{dtype.name} of shape {shape} is not a state of algorithm {algorithm}")
 
 
 def _skip_shape(variable: X, algorithm: Any, delta: X) -> Any:
@@ -411,9 +429,9 @@ def read_and_skip(variable: X, algorithm: Any, delta: X) -> X:
 
     def advance(state: X) -> X:
         before.append(state)
-        words, step, place = a.bitcast(state, a.UINT64), delta * RESERVED_PER_VALUE, a.iota(3)
+        words, step, place = a.bitcast(state, a.UINT64), delta * RESERVED_PER_VALUE, a.iota(state.size)
         carry = a.cast(a.narrow(words, 0, 0, 1) + step < step, a.UINT64)
-        return a.bitcast(words + a.select(place < 1, step, a.select(place < 2, carry, 0)), a.INT64)
+        return a.bitcast(words + a.select(place < 1, step, a.select(place < state.size - 1, carry, 0)), a.INT64)
 
     variable.update(advance)
-    return before[0]
+    return a.pad(before[0], (0,), (3,))
