@@ -36,6 +36,11 @@ UNARY = _names(
         fresnel_cos fresnel_sin spence""",
     nn="elu gelu leaky_relu relu relu6 selu silu softsign",
 )
+# These take ragged tensors by themselves.
+UNARY_ON_STRINGS = _names(
+    strings="""as_string length lower regex_full_match regex_replace strip substr to_hash_bucket to_hash_bucket_fast
+        to_hash_bucket_strong to_number unicode_script unicode_transcode upper"""
+)
 BINARY = _names(
     top="realdiv truncatediv truncatemod",
     bitwise="bitwise_and bitwise_or bitwise_xor left_shift right_shift",

@@ -1,6 +1,6 @@
 """Type specifications, and tensors that are made of several tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,10 @@ class TypeSpec:
     def _serialize(self) -> tuple[Any, ...]:
         """The arguments that make this spec again."""
         raise NotImplementedError
+
+    @classmethod
+    def _deserialize(cls, serialization: Any) -> Any:
+        return cls(*serialization)
 
     @property
     def _component_specs(self) -> Any:
@@ -47,7 +51,7 @@ class TypeSpec:
             parts = _common(parts, other._serialize()) if type(other) is type(self) else _NO_MATCH
             if parts is _NO_MATCH:
                 return None
-        return type(self)(*parts)
+        return self._deserialize(parts)
 
     def most_specific_compatible_type(self, other: Any) -> Any:
         common = self.most_specific_common_supertype([other])
@@ -59,7 +63,7 @@ class TypeSpec:
         return isinstance(other, TypeSpec) and type(other) is type(self) and other._serialize() == self._serialize()
 
     def __hash__(self) -> int:
-        return hash((type(self), *(part for part in self._serialize() if not isinstance(part, tuple | list | dict))))
+        return hash((type(self), *(part for part in self._serialize() if not isinstance(part, tuple | list | Mapping))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._serialize()
@@ -97,7 +101,7 @@ _NO_MATCH: Any = object()
 def _children(a: Any, b: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(a, tuple | list) and isinstance(b, tuple | list) and len(a) == len(b):
         return list(zip(a, b))
-    if isinstance(a, dict) and isinstance(b, dict) and a.keys() == b.keys():
+    if isinstance(a, Mapping) and isinstance(b, Mapping) and a.keys() == b.keys():
         return [(a[key], b[key]) for key in a]
     return None
 
@@ -120,8 +124,8 @@ def _common(a: Any, b: Any) -> Any:
     parts = [_common(x, y) for x, y in pairs]
     if any(part is _NO_MATCH for part in parts):
         return _NO_MATCH
-    if isinstance(a, dict):
-        return dict(zip(a, parts))
+    if isinstance(a, Mapping):
+        return type(a)(zip(a, parts))  # type: ignore[call-arg]
     return type(a)(*parts) if hasattr(a, "_fields") else type(a)(parts)
 
 

@@ -41,6 +41,22 @@ def row_major_order(indices: X) -> X:
     return np.lexsort(indices.T[::-1]) if indices.size else np.arange(len(indices))
 
 
+def stack_entries(elements: Any) -> list[X]:
+    """The parts of a batch, from the parts of each sparse tensor in it."""
+    indices, values, sizes = zip(*elements)
+    rows = np.repeat(np.arange(len(values)), [len(each) for each in values])
+    shape = np.concatenate([[len(values)], np.max(sizes, 0)]).astype(np.int64)
+    return [np.column_stack([rows, np.concatenate(indices)]), np.concatenate(values), shape]
+
+
+def unstack_entries(indices: X, values: X, shape: X) -> list[list[X]]:
+    """The parts of each row."""
+    order = np.argsort(indices[:, 0], kind="stable")
+    bounds = np.searchsorted(indices[order, 0], np.arange(shape[0] + 1)).tolist()
+    inner, values = np.ascontiguousarray(indices[order, 1:]), values[order]
+    return [[inner[start:limit], values[start:limit], shape[1:]] for start, limit in zip(bounds, bounds[1:])]
+
+
 def _to_dense_shape(indices: X, shape: Any, values: X, default: X, **_: Any) -> shapes.Shape:
     need_rank(default, 0, "default_value")
     if len(indices.shape or ()) > 2 or len(values.shape or ()) > 1:

@@ -180,10 +180,12 @@ def stack(values: Any, axis: int = 0, name: str | None = None) -> Any:
     axis = positive_axis(axis, None if rank is None else rank + 1)
     if rank == 0:
         return shaping.stack(parts)
-    if axis == rank:
-        return concat([expand_dims(x, axis) for x in _equally_deep(parts, rank - 1)], axis)
-    dense = not any(isinstance(x, RaggedTensor) for x in parts)
-    return _stack(_equally_deep(parts, max(axis, rank - 1 if dense and rank else 0)), axis)
+    if rank == 1 and axis == 0:
+        return assemble(join(parts), [by_lengths(raw.Pack([extent(x, 0, dtypes.int32) for x in parts]))])
+    depth = max(len(partitions_of(x)) for x in parts)
+    if rank is not None and axis >= max(rank - 1, depth + 1):
+        return map_flat_values(shaping.stack, _equally_deep(parts, 0), axis - depth)
+    return _stack(_equally_deep(parts, max(axis, rank - 1 if rank and not depth else 0)), axis)
 
 
 def concat(values: Any, axis: Any, name: str | None = None) -> Any:

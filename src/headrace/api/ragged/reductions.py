@@ -1,12 +1,11 @@
 """Reductions, running totals and products of ragged tensors."""
 
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from headrace.api import arithmetic, creation, linalg, reductions
+from headrace.api import arithmetic, creation, linalg, nn, reductions
 from headrace.api.parts import cast, count_to, positive_axis, require, take
 from headrace.api.ragged import arrays
 from headrace.api.ragged.conversions import coordinates
@@ -174,20 +173,20 @@ def log_softmax(logits: RaggedTensor, axis: Any = None, name: str | None = None)
     return _softmax(logits, axis, True)
 
 
-def _dropout(name: str, x: RaggedTensor, noise_shape: Any, **arguments: Any) -> RaggedTensor:
+def _dropout(function: Function, x: RaggedTensor, noise_shape: Any, **arguments: Any) -> RaggedTensor:
     if noise_shape is not None:
         raise ValueError("Dropout on a ragged tensor takes no noise_shape")
-    return x.with_flat_values(getattr(importlib.import_module("headrace.api.nn"), name)(x.flat_values, **arguments))
+    return x.with_flat_values(function(x.flat_values, **arguments))
 
 
 def dropout(x: RaggedTensor, rate: Any, noise_shape: Any = None, seed: Any = None, name: Any = None) -> RaggedTensor:
-    return _dropout("dropout", x, noise_shape, rate=rate, seed=seed)
+    return _dropout(nn.dropout, x, noise_shape, rate=rate, seed=seed)
 
 
 def stateless_dropout(
     x: RaggedTensor, rate: Any, seed: Any, rng_alg: Any = None, noise_shape: Any = None, name: Any = None
 ) -> RaggedTensor:
-    return _dropout("stateless_dropout", x, noise_shape, rate=rate, seed=seed, rng_alg=rng_alg)
+    return _dropout(nn.stateless_dropout, x, noise_shape, rate=rate, seed=seed, rng_alg=rng_alg)
 
 
 def add_n(inputs: Any, name: str | None = None) -> RaggedTensor:

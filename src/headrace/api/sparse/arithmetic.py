@@ -7,7 +7,7 @@ from headrace.api import creation
 from headrace.api.operators import absolute
 from headrace.api.parts import cast, count_to, extent, join, places_of, require, take, with_shape
 from headrace.api.sparse.layout import retain
-from headrace.api.sparse.tensor import SparseTensor, SparseTensorValue, as_sparse, shaped, to_dense
+from headrace.api.sparse.tensor import SparseTensor, SparseTensorValue, as_sparse, map_values, shaped, to_dense
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.dtypes import int64
@@ -42,10 +42,13 @@ def _on_union(combine: Callable[..., Any], a: Any, b: Any) -> SparseTensor:
 
 
 def add(a: Any, b: Any, threshold: Any = 0) -> Any:
-    """The sum: sparse if both are, without the entries smaller than `threshold`; else dense."""
+    """The sum: sparse if both are, without the sums of two entries smaller than `threshold`; else dense."""
     if is_sparse(a) and is_sparse(b):
         total = _on_union(raw.AddV2, a, b)
-        return total if constant_value(threshold) == 0 else retain(total, ~(absolute(total.values) < threshold))
+        if constant_value(threshold) == 0:
+            return total
+        in_both = _on_union(raw.Mul, *(map_values(raw.OnesLike, as_sparse(x)) for x in (a, b))).values
+        return retain(total, raw.Equal(in_both, 0) | ~(absolute(total.values) < threshold))
     if not is_sparse(a) and not is_sparse(b):
         raise TypeError("At least one of a and b must be a SparseTensor")
     sparse, dense = (as_sparse(a), b) if is_sparse(a) else (as_sparse(b), a)

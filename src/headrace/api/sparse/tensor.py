@@ -15,6 +15,7 @@ from headrace.core.shapes import TensorShape
 from headrace.core.specs import BatchableTypeSpec, CompositeTensor, TensorSpec
 from headrace.core.static_values import static_argument
 from headrace.core.tensor import EagerTensor, Tensor, TensorLike
+from headrace.ops.sparse import stack_entries, unstack_entries
 
 
 class SparseTensorValue(NamedTuple):
@@ -180,17 +181,10 @@ class SparseTensorSpec(BatchableTypeSpec):
         return SparseTensorSpec(self.shape[1:], self.dtype)
 
     def _stack_arrays(self, elements: Sequence[Sequence[Any]]) -> list[Any]:
-        indices, values, sizes = zip(*elements)
-        rows = np.repeat(np.arange(len(values)), [len(each) for each in values])
-        shape = np.concatenate([[len(values)], np.max(sizes, 0)]).astype(np.int64)
-        return [np.column_stack([rows, np.concatenate(indices)]), np.concatenate(values), shape]
+        return stack_entries(elements)
 
     def _unstack_arrays(self, arrays: Sequence[Any]) -> list[list[Any]]:
-        indices, values, shape = arrays
-        order = np.argsort(indices[:, 0], kind="stable")
-        bounds = np.searchsorted(indices[order, 0], np.arange(shape[0] + 1)).tolist()
-        inner, values = np.ascontiguousarray(indices[order, 1:]), values[order]
-        return [[inner[start:limit], values[start:limit], shape[1:]] for start, limit in zip(bounds, bounds[1:])]
+        return unstack_entries(*arrays)
 
 
 def to_dense(sp_input: Any, default_value: Any = None, validate_indices: bool = True, name: str | None = None) -> Any:

@@ -10,7 +10,15 @@ NAMES = {
         "api.sparse.layout": "sparse_merge=merge sparse_to_dense",
         "api.sparse.tensor": "SparseTensorValue convert_to_tensor_or_sparse_tensor sparse_placeholder=placeholder",
     },
-    "experimental": {"api.ragged": "RowPartition", "api.ragged.dynamic_shape": "DynamicRaggedShape"},
+    "experimental": {
+        "api.ragged": "RowPartition",
+        "api.ragged.dynamic_shape": "DynamicRaggedShape",
+        "api.extension_dispatch": """dispatch_for_api dispatch_for_binary_elementwise_apis
+            dispatch_for_binary_elementwise_assert_apis dispatch_for_unary_elementwise_apis unregister_dispatch_for""",
+        "api.extension_types": "BatchableExtensionType ExtensionType ExtensionTypeBatchEncoder ExtensionTypeSpec",
+    },
+    "experimental.extension_type": {"api.extension_types": "as_dict"},
+    "io": {"api.sparse.serialization": "deserialize_many_sparse serialize_many_sparse serialize_sparse"},
     "ragged": {
         "api.ragged": "constant map_flat_values",
         "api.ragged.arrays": "range row_splits_to_segment_ids segment_ids_to_row_splits stack stack_dynamic_partitions",
