@@ -106,7 +106,7 @@ def test_rank_and_pseudo_inverse():
     close(L.pinv(x), np.linalg.pinv(x, 1e-10))
 
 
-@pytest.mark.parametrize("batch, size", [((), 4), ((7,), 3), ((2,), 40)])
+@pytest.mark.parametrize("batch, size", [((), 4), ((3, 7), 3), ((2,), 40)])
 def test_solvers(draw, batch, size):
     x, rhs = draw(*batch, size, size) + 4 * np.eye(size), draw(*batch, size, 2)
     factors, three = L.lu(x), np.triu(np.tril(x, 1), -1)

@@ -139,7 +139,7 @@ def solve(draw):
 
 @samples("MatrixTriangularSolve", "BandedTriangularSolve")
 def triangular_solve(draw):
-    for lower, adjoint, batch in (True, False, 5), (True, True, 2), (False, False, 2), (False, True, 5):
+    for lower, adjoint, batch in (True, False, 17), (True, True, 2), (False, False, 2), (False, True, 17):
         matrix = draw(batch, 2 + adjoint, 4, low=1, high=2) if "Banded" in draw.op_name else dominant(draw, batch, 4, 4)
         yield dict(matrix=matrix, rhs=draw(4, 2), lower=lower, adjoint=adjoint)
     yield Bad(matrix=draw(3, 3), rhs=draw(2, 2))

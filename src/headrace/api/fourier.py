@@ -173,6 +173,7 @@ def dct(
     if n is not None and constant_value(n) is not None and constant_value(n) < 1:
         raise ValueError(f"n must be positive, but is {n}")
     x = convert_to_tensor(input)
+    x.shape.with_rank_at_least(1)
     x = x if n is None else fit_tail(x, as_size(n))
     if type == 1 and x.shape[-1] in (0, 1):
         raise ValueError("A cosine transform of type 1 needs at least two samples")

@@ -246,7 +246,7 @@ def norm(
         scale = raw.SelectV2((scale > 0) & raw.IsFinite(scale), scale, 1)
         relative = (sizes if x.dtype.is_complex or ord not in ("euclidean", "fro", 2) else x) / scale
         power = 2 if isinstance(ord, str) else ord
-        total = reductions.reduce_sum(relative**power, axis, True)
+        total = reductions.reduce_sum(raw.Square(relative) if power == 2 else relative**power, axis, True)
         result = reductions.reduce_sum(
             (raw.Sqrt(total) if power == 2 else total ** (1 / power)) * scale, axis, bool(keepdims)
         )

@@ -64,19 +64,10 @@ def _lu_gradient(node: Any, dlu: X, _: X) -> Any:
     output_idx_type=dtypes.INDICES,
 )
 def _lu(x: X, *, output_idx_type: DType = dtypes.int32) -> Any:
-    if x.size == 0:
-        return x, np.zeros(x.shape[:-1])
-    lu, swaps = (np.array(part) for part in zip(*[lapack.routine("getrf", x.dtype)(m)[:2] for m in _flat(x)]))
+    lu, order = lapack.lu(x)
     if not (abs(lu.diagonal(0, -2, -1)) > 0).all():
         raise Fault("the input is not invertible")
-    order, matrices = np.tile(np.arange(x.shape[-1]), (len(lu), 1)), np.arange(len(lu))
-    for row, others in enumerate(swaps.T):
-        order[:, row], order[matrices, others] = order[matrices, others], order[:, row].copy()
-    return lu.reshape(x.shape), order.reshape(x.shape[:-1])
-
-
-def _flat(x: X) -> X:
-    return x.reshape(-1, *x.shape[-2:])
+    return lu, order
 
 
 def _thin(basis: X, gradient: X, count: Any, full_matrices: bool) -> tuple[X, X]:
@@ -197,7 +188,7 @@ def _eigh_gradient(node: Any, de: X, dv: X) -> Any:
 
 @lapack_op("SelfAdjointEigV2", "input: T -> e: T, v: T", _values_and_vectors, _eigh_gradient, _NO_EIGENVALUES)
 def _eigh(x: X, *, compute_v: bool = True) -> Any:
-    if not np.isfinite(np.tril(x)).all():
+    if not (np.isfinite(x).all() or np.isfinite(np.tril(x)).all()):
         raise Fault(_NO_EIGENVALUES)
     return np.linalg.eigh(x) if compute_v else (np.linalg.eigvalsh(x), 0)
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import math
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -112,6 +113,11 @@ def hermitian(x: X) -> X:
     return x.conj().swapaxes(-1, -2)
 
 
+def _is_many_small(batch: Any, size: int) -> bool:
+    """Whether a loop over the rows of all matrices at once beats a loop over the matrices."""
+    return size <= 16 and math.prod(batch) > 4 * size
+
+
 def cholesky(x: X) -> X:
     """The lower factors, which hold NaN for a matrix that is not positive definite."""
 
@@ -129,11 +135,33 @@ def solve_triangular(matrix: X, rhs: X, lower: bool, adjoint: bool) -> X:
     if adjoint:
         matrix, lower = hermitian(matrix), not lower
     size, shape = rhs.shape[-2], np.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2]) + rhs.shape[-2:]
-    if np.prod(shape[:-2]) <= size or size > 16:
+    if not _is_many_small(shape[:-2], size):
         trsm = routine("trsm", rhs.dtype)  # on the transposes, which are in Fortran's order
         return each_matrix(lambda m, b: trsm(1.0, m.T, b.T, side=1, lower=not lower).T, shape, matrix, rhs)
-    result = np.empty(shape, rhs.dtype)  # many small systems: one row of all of them at a time
+    result = np.empty(shape, rhs.dtype)
     for i in range(size) if lower else reversed(range(size)):
         row, done = slice(i, i + 1), slice(i) if lower else slice(i + 1, None)
         result[..., row, :] = (rhs[..., row, :] - matrix[..., row, done] @ result[..., done, :]) / matrix[..., row, row]
     return result
+
+
+def lu(x: X) -> tuple[X, X]:
+    """Both factors in one matrix, and the order of the rows, by partial pivoting."""
+    size, count = x.shape[-1], math.prod(x.shape[:-2])
+    packed, order = x.reshape(count, size, size).copy(), np.empty((count, size), np.int64)
+    if not size or _is_many_small(x.shape[:-2], size):
+        order[:], matrices = np.arange(size), np.arange(count)
+        for k in range(size - 1):
+            best = k + abs(packed[:, k:, k]).argmax(1)
+            for rows in packed, order:
+                rows[:, k], rows[matrices, best] = rows[matrices, best], rows[:, k].copy()
+            packed[:, k + 1 :, k] /= packed[:, k, k, None]
+            packed[:, k + 1 :, k + 1 :] -= packed[:, k + 1 :, k, None] * packed[:, None, k, k + 1 :]
+    else:
+        for index in range(count):
+            packed[index], swaps, _ = routine("getrf", x.dtype)(packed[index])
+            places = list(range(size))
+            for row, other in enumerate(swaps.tolist()):
+                places[row], places[other] = places[other], places[row]
+            order[index] = places
+    return packed.reshape(x.shape), order.reshape(x.shape[:-1])

@@ -186,11 +186,21 @@ def _tridiagonal_gradient(node: Any, dx: X) -> Any:
 
 @lapack_op("TridiagonalSolve", "diagonals: T, rhs: T -> output: T", _tridiagonal_shape, _tridiagonal_gradient)
 def _tridiagonal_solve(diagonals: X, rhs: X, *, partial_pivoting: bool = True, perturb_singular: bool = False) -> X:
-    """Solves the whole batch as one long system. Those that would spoil their neighbours are set aside."""
+    """Solves the whole batch as one long system."""
     if rhs.size == 0:
         return rhs
     diagonals = diagonals.copy()
     diagonals[..., 0, -1] = diagonals[..., 2, 0] = 0
+    if rhs[..., 0].size > 1 and not perturb_singular:
+        above, main, below = np.moveaxis(diagonals, -2, 0).reshape(3, -1)
+        *_, x, singular = lapack.routine("gtsv", rhs.dtype)(below[1:], main, above[:-1], rhs.reshape(len(main), -1))
+        if not singular and np.isfinite(x).all():
+            return x.reshape(rhs.shape)
+    return _solve_apart(diagonals, rhs, perturb_singular)
+
+
+def _solve_apart(diagonals: X, rhs: X, perturb_singular: bool) -> X:
+    """Sets aside the singular and non-finite systems, which would spoil their neighbours."""
     valid, valid_columns = lapack.all_finite(diagonals), np.isfinite(rhs).all(-2, keepdims=True)
     joined = np.moveaxis(np.where(valid, diagonals, 0), -2, 0).reshape(3, -1)
     above, main, below = np.concatenate(
@@ -218,14 +228,14 @@ def _function_gradient(op_name: str, node: Any, dy: X) -> Any:
 def _matrix_function(name: str, x: X) -> X:
     from scipy import linalg
 
-    def apply(matrix: X) -> X:
-        if not np.isfinite(matrix).all():
-            return np.full_like(matrix, np.nan)
-        y = getattr(linalg, name)(matrix.astype(np.result_type(matrix, np.float64)))
-        return y if x.dtype.kind == "c" else np.where(np.allclose(y.imag, 0, atol=1e-7 * abs(y).max()), y.real, np.nan)
-
+    if x.size == 0:
+        return x
+    valid = lapack.all_finite(x)
     with warnings.catch_warnings(action="ignore"):
-        return lapack.each_matrix(apply, x.shape, x)
+        y = getattr(linalg, name)(np.where(valid, x, np.eye(x.shape[-1])))  # in double precision
+    if x.dtype.kind != "c":
+        valid &= (abs(y.imag) <= 1e-7 * abs(y).max((-2, -1), keepdims=True)).all((-2, -1), keepdims=True)
+    return np.where(valid, y if x.dtype.kind == "c" else y.real, np.nan)
 
 
 for _name, _function, _types in (
