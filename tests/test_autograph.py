@@ -172,6 +172,18 @@ def test_assignment_in_a_loop_test():
     assert int(tf.function(doubling)(tf.constant(1))) == doubling(1)
 
 
+def test_a_name_that_an_inner_scope_binds_is_not_carried():
+    @tf.function
+    def run(n):
+        for i in tf.range(n):
+            x = tf.range(i)
+            n += tf.reduce_sum(x)
+        return [x for x in [n]], (lambda x: x)(n)
+
+    assert int(run(tf.constant(0))[1]) == 0
+    assert int(run(tf.constant(4))[1]) == 8
+
+
 def test_next_with_a_default():
     numbers = tf.data.Dataset.range(1)
 

@@ -212,7 +212,11 @@ def program_function_types():
     trace = double.get_concrete_function(tf.TensorSpec([None], tf.float32))
     double(tf.constant("a"))
     printed = trace, trace.function_type, trace.structured_outputs, double.pretty_printed_concrete_signatures()
-    return list(map(str, printed)), failure(lambda: tf.function(lambda items: items.append(1))([0]))
+    return (
+        list(map(str, printed)),
+        failure(lambda: trace(tf.constant([1]))),
+        failure(lambda: tf.function(lambda items: items.append(1))([0])),
+    )
 
 
 program_function_types.about_tracing = True
@@ -244,3 +248,25 @@ def program_sparse_gradient_through_a_branch():
         return slope.values, tf.cast(slope.indices, tf.int32)
 
     return both_ways(run, tf.constant(False))
+
+
+def program_map_over_composites():
+    rows = tf.ragged.constant([[1, 2, 3], [], [4, 5]])
+
+    def run(rows):
+        total = 0
+        for row in rows:
+            total += tf.reduce_sum(row)
+        ranges = tf.map_fn(tf.range, tf.constant([2, 0, 3]), fn_output_signature=tf.RaggedTensorSpec([None], tf.int32))
+        eyes = tf.map_fn(tf.sparse.eye, tf.constant([2, 3]), fn_output_signature=tf.SparseTensorSpec([None, None]))
+        return (
+            total,
+            tf.map_fn(tf.reduce_sum, rows, fn_output_signature=tf.int32),
+            tf.map_fn(lambda row: row * 2, rows).to_tensor(),
+            tf.map_fn(lambda block: block[:, :1], tf.stack([rows, rows * 2])).to_tensor(),
+            ranges.to_tensor(),
+            tf.sparse.to_dense(eyes),
+            tf.map_fn(tf.sparse.reduce_sum, eyes, fn_output_signature=tf.float32),
+        )
+
+    return both_ways(run, rows)

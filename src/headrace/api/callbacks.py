@@ -69,7 +69,7 @@ def numpy_function(
     types = [dtypes.as_dtype(dtype) for dtype in nest.flatten(Tout)]
 
     if state.graph is None:
-        result = func(*[convert_to_tensor(x).numpy() for x in inp])
+        result = func(*map(np.array, inp))
         outputs = list(map(convert_to_tensor, _results(result, result is not None)))
         return outputs if len(outputs) > 1 else outputs[0] if outputs else None
 

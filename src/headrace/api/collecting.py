@@ -1,11 +1,12 @@
 """Takes rows from dense, ragged and sparse tensors, and stacks rows of each kind that a loop makes."""
 
-import importlib
 from typing import Any
 
 from headrace.api import creation, shaping
+from headrace.api.ragged.tensor import RaggedTensor
 from headrace.api.tensor_array import TensorArray
-from headrace.core import dtypes, errors
+from headrace.core import dtypes, errors, shapes
+from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor, TensorSpec
@@ -48,14 +49,34 @@ class _Dense:
         spec = self._spec
         return TensorArray(spec.dtype, self._count, infer_shape=self._infer_shape, element_shape=spec.shape)
 
-    def write(self, store: Any, index: Any, row: Any) -> Any:
+    def _dense(self, row: Any) -> Any:
         if isinstance(row, CompositeTensor) and not hasattr(row, "__tf_tensor__"):
             problem = f"fn returned a {type(row).__name__}, but the output signature is for a dense tensor"
             raise ValueError(errors.describe(problem, errors.user_site(), "pass its spec as fn_output_signature"))
-        return store.write(index, row)
+        return convert_to_tensor(row, dtype_hint=self._spec.dtype)
+
+    def write(self, store: Any, index: Any, row: Any) -> Any:
+        return store.write(index, self._dense(row))
 
     def stack(self, store: Any) -> Any:
         return store.stack()
+
+
+class _Listed(_Dense):
+    """Eagerly, a Python list is the quickest store."""
+
+    def empty(self) -> Any:
+        return [None] * self._count
+
+    def write(self, store: Any, index: Any, row: Any) -> Any:
+        spec, row = self._spec, self._dense(row)
+        if row.dtype is not spec.dtype or not shapes.compatible(spec.shape._dims, row._dims):
+            return super().write(super().empty(), index, row)  # which explains what is wrong
+        store[index] = row
+        return store
+
+    def stack(self, store: Any) -> Any:
+        return raw.Pack(store)
 
 
 class _Ragged(_Dense):
@@ -85,8 +106,7 @@ class _Ragged(_Dense):
             values.set_shape([None] + self._inner)
         for level in lengths:
             level.set_shape([None])
-        ragged = importlib.import_module("tensorflow").RaggedTensor
-        return ragged.from_nested_row_lengths(values, lengths, validate=False)
+        return RaggedTensor.from_nested_row_lengths(values, lengths, validate=False)
 
 
 class _Sparse(_Dense):
@@ -106,7 +126,7 @@ class _Sparse(_Dense):
 
 def collector_for(spec: Any, count: Any, infer_shape: bool) -> _Dense:
     if isinstance(spec, TensorSpec):
-        return _Dense(spec, count, infer_shape)
+        return (_Listed if state.graph is None and count else _Dense)(spec, count, infer_shape)
     if not _is_ragged(spec) and "Sparse" not in type(spec).__name__:
         raise NotImplementedError(f"tf.map_fn cannot stack results of type {spec}")
     return (_Ragged if _is_ragged(spec) else _Sparse)(spec, count, infer_shape)

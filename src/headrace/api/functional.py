@@ -15,7 +15,7 @@ from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from headrace.function.autograph.conversion import converted
 from headrace.function.loops import while_loop
-from headrace.function.tracing import tensors_in, with_tensors
+from headrace.function.tracing import as_graph_value, tensors_in, with_tensors
 from headrace.function.vectorize import vectorize
 
 
@@ -58,6 +58,13 @@ def _user_function(function: Callable[..., Any]) -> Callable[..., Any]:
     return converted(function) if state.autograph and state.graph is not None else function
 
 
+def _loop(start: int, count: Any, turn: Callable[[Any, Any], Any], carried: Any) -> Any:
+    """Replaces `carried` with `turn(index, carried)` for each index from `start` up to `count`."""
+    if state.graph is None:
+        return functools.reduce(lambda carried, index: turn(index, carried), range(start, count), carried)
+    return while_loop(lambda index, _: index < count, lambda i, carried: (i + 1, turn(i, carried)), (start, carried))[1]
+
+
 def _finished(result: Any, back_prop: bool) -> Any:
     return result if back_prop else with_tensors(result, [raw.StopGradient(x) for x in tensors_in(result)])
 
@@ -85,9 +92,9 @@ def map_fn(
         results = fn(row(index))
         nest.assert_same_structure(signature, results, check_types=False)
         parts = zip(collectors, stores, nest.flatten(results))
-        return index + 1, [collector.write(store, index, result) for collector, store, result in parts]
+        return [collector.write(store, index, result) for collector, store, result in parts]
 
-    stores = while_loop(lambda index, _: index < count, turn, (0, [collector.empty() for collector in collectors]))[1]
+    stores = _loop(0, count, turn, [collector.empty() for collector in collectors])
     stacks = [collector.stack(store) for collector, store in zip(collectors, stores)]
     return _finished(nest.pack_sequence_as(signature, stacks), back_prop)
 
@@ -119,21 +126,27 @@ def _fold(
     if initializer is None and isinstance(count, int) and not count:
         raise ValueError("elems has no rows, so an initializer is needed")
     first = row(end) if initializer is None else nest.map_structure(convert_to_tensor, initializer)
-    arrays = [
-        TensorArray(x.dtype, count, infer_shape=infer_shape, element_shape=x.shape if infer_shape else None)
-        for x in nest.flatten(first)
-        if infer_shape is not None
+    kept = [] if infer_shape is None else nest.flatten(first)
+    collectors = [
+        collector_for(TensorSpec(x.shape if infer_shape else None, x.dtype), count, bool(infer_shape)) for x in kept
     ]
-    if initializer is None:
-        arrays = [array.write(end, x) for array, x in zip(arrays, nest.flatten(first))]
 
-    def turn(step: Any, total: Any, arrays: list[TensorArray]) -> Any:
+    def written(stores: list[Any], index: Any, total: Any) -> list[Any]:
+        return [
+            collector.write(store, index, x) for collector, store, x in zip(collectors, stores, nest.flatten(total))
+        ]
+
+    def turn(step: Any, carried: Any) -> Any:
         index = end - step if reverse else step
-        total = fn(total, row(index))
-        return step + 1, total, [array.write(index, x) for array, x in zip(arrays, nest.flatten(total))]
+        total = fn(carried[0], row(index))
+        nest.assert_same_structure(first, total, check_types=False)
+        return total, written(carried[1], index, total)
 
-    _, last, arrays = while_loop(lambda step, *_: step < count, turn, (int(initializer is None), first, arrays))
-    return last, nest.pack_sequence_as(first, [array.stack() for array in arrays]) if arrays else None
+    stores = [collector.empty() for collector in collectors]
+    stores = written(stores, end, first) if initializer is None else stores
+    last, stores = _loop(int(initializer is None), count, turn, (first, stores))
+    stacks = [collector.stack(store) for collector, store in zip(collectors, stores)]
+    return nest.map_structure(as_graph_value, last), nest.pack_sequence_as(first, stacks) if stacks else None
 
 
 def scan(

@@ -98,7 +98,8 @@ class ForwardAccumulator:
         targets = [watchable(item, "differentiate") for item in nest.flatten(primals)]
         if traced := [y for y in targets if type(y) is SymbolicTensor and id(y) not in self._tangents]:
             with context.overridden(tapes=self._outer):
-                found = _push_forward(self._traced._records, self._sources, self._directions, traced)
+                records = [Record(*entry) for entry in self._traced._records]
+                found = _push_forward(records, self._sources, self._directions, traced)
             for target, tangent in zip(traced, found):
                 if tangent is not None:
                     self._keep(target, tangent)

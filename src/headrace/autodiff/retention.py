@@ -4,7 +4,6 @@ A tape refers to a large eager tensor through its *twin*, which has the tensor's
 gets its value only when a recorded op's gradient reads that. Tracing the gradient once shows what it reads.
 """
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,19 +34,22 @@ def new_twin(tensor: EagerTensor) -> EagerTensor:
     return vars(tensor).setdefault("_twin", EagerTensor(_Forgotten(tensor._value), tensor.dtype))
 
 
-def lean_record(gradient: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], attrs: Any) -> Record:
-    """A record over twins, of which those that its gradient reads have their values."""
+def as_twins(gradient: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], attrs: Any) -> Any:
+    """An op's inputs and outputs as twins, of which those that its gradient reads have their values."""
     tensors = [*inputs, *outputs]
-    twins = [getattr(x, "_twin", x) for x in tensors]
-    if all(map(operator.is_, twins, tensors)):
-        return Record(gradient, inputs, outputs, attrs)
+    for x in tensors:
+        if hasattr(x, "_twin"):
+            break
+    else:
+        return inputs, outputs
+    twins = list(map(twin_of, tensors))
     waiting = [i for i, twin in enumerate(twins) if twin is not tensors[i] and type(twin._value) is _Forgotten]
     if waiting:
         reads = _reads(gradient, tensors, len(inputs), attrs)
         for position in waiting:
             if reads[position]:
                 twins[position]._value = tensors[position]._value
-    return Record(gradient, twins[: len(inputs)], twins[len(inputs) :], attrs)
+    return twins[: len(inputs)], twins[len(inputs) :]
 
 
 def _reads(gradient: Callable[..., Any], tensors: list[Any], count: int, attrs: Any) -> list[bool]:

@@ -2,19 +2,20 @@
 
 import contextlib
 import enum
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numpy import ndarray
 
 from headrace.autodiff.backprop import Record, backpropagate, is_differentiable, zero_gradient
-from headrace.autodiff.retention import LARGE, lean_record, new_twin, twin_of
+from headrace.autodiff.retention import LARGE, as_twins, new_twin, twin_of
 from headrace.core import context, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
-from headrace.core.tensor import SymbolicTensor, Tensor, is_variable
+from headrace.core.tensor import EagerTensor, SymbolicTensor, Tensor, is_variable
 from headrace.ops.declare import shape_of
 
 
@@ -51,10 +52,11 @@ def seed_for(target: Any, given: Any) -> Any:
     return raw.OnesLike(target) if given is None else convert_to_tensor(given, dtype_hint=target.dtype)
 
 
-def _handed_over(records: list[Record]) -> Iterator[Record]:
-    """Empties the list, so that each record's tensors are freed once the walk back has passed it."""
-    yield from records
-    records.clear()
+def _records_in(entries: list[Any], *, once: bool) -> Iterator[Record]:
+    """With `once`, empties the list, so that each op's tensors are freed when the walk back has passed it."""
+    yield from itertools.starmap(Record, entries)
+    if once:
+        entries.clear()
 
 
 class GradientTape:
@@ -68,7 +70,7 @@ class GradientTape:
         self._clear()
 
     def _clear(self) -> None:
-        self._records: list[Record] = []
+        self._records: list[tuple[Any, ...]] = []  # the arguments of each Record, which is slower to make
         self._watched: dict[int, Any] = {}  # holding each tensor keeps its id from being used again
         self._variables: dict[int, Any] = {}
         self._has_twins = False
@@ -110,20 +112,25 @@ class GradientTape:
 
     def record(self, gradient: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], attrs: Any) -> None:
         watched = self._watched
-        if watched.keys().isdisjoint(map(id, map(twin_of, inputs) if self._has_twins else inputs)) and (
-            state.graph is None or not any(map(self.watches, inputs))
-        ):
-            return
-        for output in outputs:
+        for x in inputs:  # this runs for every op, and a plain loop is the quickest test
+            if id(x) in watched:
+                break
+        else:
+            if not ((self._has_twins or state.graph is not None) and any(map(self.watches, inputs))):
+                return
+        for y in outputs:
             # Other tapes may know the tensor itself by now, so only a lone tape makes twins.
             if (
-                type(value := getattr(output, "_value", None)) is ndarray
-                and value.size >= LARGE
+                type(y) is EagerTensor
+                and type(y._value) is ndarray
+                and y._value.size >= LARGE
                 and len(state.tapes) == 1
             ):
-                output, self._has_twins = new_twin(output), True
-            watched[id(output)] = output
-        self._records.append((lean_record if self._has_twins else Record)(gradient, inputs, outputs, attrs))
+                y, self._has_twins = new_twin(y), True
+            watched[id(y)] = y
+        if self._has_twins:
+            inputs, outputs = as_twins(gradient, inputs, outputs, attrs)
+        self._records.append((gradient, inputs, outputs, attrs))
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -199,7 +206,7 @@ class GradientTape:
             self._records, self._watched, self._used = [], {}, True
 
         def pull(*seeds: Any) -> list[Any]:
-            found = backpropagate(_handed_over(records) if once else records, targets, seeds, live)
+            found = backpropagate(_records_in(records, once=once), targets, seeds, live)
             return list(map(dict(zip(map(id, live), found)).get, map(id, sources)))
 
         return pull

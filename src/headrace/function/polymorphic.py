@@ -141,6 +141,10 @@ class ConcreteFunction(TracedFunction, TypedCallable):
             raise TypeError(
                 f"{self.name}() takes the arguments {', '.join(specs)}, but got {len(args)} and {list(kwargs)}"
             )
+        for name, value in given.items():
+            if type(value) is EagerTensor and isinstance(specs[name], TensorSpec) and value.dtype != specs[name].dtype:
+                problem = f"{self.name}() was traced for {specs[name].dtype.name} {name}, not {value.dtype.name}"
+                raise errors.InvalidArgumentError(None, None, errors.describe(problem, errors.user_site()))
         values = {name: _fitted(spec, given[name], name) if name in given else spec for name, spec in specs.items()}
         call = Arguments(tuple([values[name] for name in names]), {name: values[name] for name in traced_kwargs})
         if call.key != self._key:

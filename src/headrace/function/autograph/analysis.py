@@ -17,13 +17,27 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def reads(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names that the nodes take from the scope that they are in."""
     found = set()
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+    for node in nodes:
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
             found.add(node.id)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             found.add(node.target.id)
+        found |= reads(ast.iter_child_nodes(node)) - _own_names(node)
     return found
+
+
+def _own_names(node: ast.AST) -> set[str]:
+    """The names that a function or a comprehension binds for itself, and does not also read from outside."""
+    if isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+        return writes([loop.target for loop in node.generators]) - reads([node.generators[0].iter])
+    if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        return set()
+    body = node.body if isinstance(node.body, list) else []
+    shared = {name for inner in in_scope(body) if isinstance(inner, ast.Nonlocal) for name in inner.names}
+    own = {arg.arg for arg in ast.iter_child_nodes(node.args) if isinstance(arg, ast.arg)} | writes(body)
+    return own - shared - reads([node.args, *getattr(node, "decorator_list", ())])
 
 
 def writes(nodes: Iterable[ast.AST]) -> set[str]:
@@ -69,11 +83,9 @@ def read_by_closures(body: Sequence[ast.stmt]) -> set[str]:
     found = set()
     for node in in_scope(body):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            shared = {name for inner in in_scope(node.body) if isinstance(inner, ast.Nonlocal) for name in inner.names}
-            own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)} | writes(node.body)
-            found |= reads([node]) - (own - shared)
+            found |= reads([node])
         elif isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
-            found |= reads([node.value]) - {arg.arg for arg in ast.walk(node.value.args) if isinstance(arg, ast.arg)}
+            found |= reads([node.value])
     return found
 
 

@@ -18,6 +18,7 @@ from headrace.function import branches, loops
 from headrace.function.autograph.conversion import converted
 from headrace.function.autograph.jumps import RESULT
 from headrace.function.tracing import as_graph_value, tensors_in, with_tensors
+from headrace.ops.lists import encoded
 
 UNDEFINED: Any = type("Undefined", (), {"__repr__": lambda self: "<undefined>"})()
 Block = Callable[..., Any]
@@ -88,10 +89,12 @@ def _stand_in(value: Any) -> Any:
     """Zeros in the form of a value from another graph, for a path on which it is never read."""
 
     def blank(x: Any) -> Any:
-        return raw.Fill(
-            [size or 0 for size in x._dims or ()],
-            convert_to_tensor("" if x.dtype is dtypes.string else x.dtype.numpy.type(0)),
-        )
+        if x.dtype is dtypes.variant and x._contents:
+            return raw.TensorListReserve(encoded(x._contents[1]), 0, element_dtype=x._contents[0])
+        zero = convert_to_tensor("" if x.dtype is dtypes.string else x.dtype.numpy.type(0))
+        zeros = raw.Fill([size or 0 for size in x._dims or ()], zero)
+        zeros._dims = x._dims  # a size that is unknown there must stay so, for a loop to carry both
+        return zeros
 
     def leaf(item: Any) -> Any:
         return (
@@ -204,7 +207,8 @@ def _traced_loop(places: Places, options: Block | None, extra: Any, test: Block,
         before |= {name: _stand_in(value) for name, value in probed.items()}
         names += probed
     outline = [extra, *[before[name] for name in names]]
-    labels = [name for name, value in zip(["the loop's counter", *names], outline) for _ in nest.flatten(value)]
+    shown = ["the loop's counter", *["the return value" if name == RESULT else name for name in names]]
+    labels = [name for name, value in zip(shown, outline) for _ in nest.flatten(value)]
 
     def enter(flat: list[Any]) -> Any:
         carried, *values = nest.pack_sequence_as(outline, flat)
