@@ -45,6 +45,11 @@ def test_split_at_white_space_follows_python():
     assert listed(tf.strings.split(lines, maxsplit=1)) == [line.split(None, 1) for line in lines]
 
 
+def test_ngrams_too_wide_to_pad_are_refused():
+    with pytest.raises(tf.errors.ResourceExhaustedError, match="too much padding"):
+        tf.strings.ngrams(["a"], 10**6, pad_values="x")
+
+
 def test_code_points_and_offsets():
     points, offsets = tf.strings.unicode_decode_with_offsets(["aé😀z", b"\xffb"], "UTF-8")
     assert listed(points) == [[97, 0xE9, 0x1F600, 122], [0xFFFD, 98]]

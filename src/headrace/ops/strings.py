@@ -13,12 +13,13 @@ import numpy as np
 
 from headrace.core import dtypes, shapes
 from headrace.core.dtypes import INDICES, DType
-from headrace.core.errors import Fault
+from headrace.core.errors import Fault, ResourceExhaustedError
 from headrace.core.shapes import Shape
 from headrace.ops.declare import X, axes_of, broadcast_shape, dimensions, integer, need_rank, op, same_shape
 
 HOST: dict[str, Any] = {"host": True, "partial": True}
 _LONGEST_FIELD = 1 << 20
+_MOST_PADDING = 1 << 30
 _CHARACTER = re.compile(rb"[\x80-\xbf]*[^\x80-\xbf][\x80-\xbf]*|.+", re.DOTALL)
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
@@ -208,10 +209,13 @@ def _ngrams(
 ) -> Any:
     join, left, right = as_bytes(separator).join, [as_bytes(left_pad)], [as_bytes(right_pad)]
 
+    pads = [width - 1 if pad_width < 0 else min(pad_width, width - 1) for width in ngram_widths]
+    if sum(width * pad for width, pad in zip(ngram_widths, pads)) * len(splits) > _MOST_PADDING:
+        raise Fault(f"n-grams of widths {list(ngram_widths)} need too much padding", running=ResourceExhaustedError)
+
     def of_row(row: list[bytes]) -> list[bytes]:
         found: list[bytes] = []
-        for width in ngram_widths:
-            pad = width - 1 if pad_width < 0 else min(pad_width, width - 1)
+        for width, pad in zip(ngram_widths, pads):
             padded = left * pad + row + right * pad
             found += [join(padded[start : start + width]) for start in range(len(padded) - width + 1)]
         if preserve_short_sequences and row and not found:
