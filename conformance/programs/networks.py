@@ -85,7 +85,7 @@ def program_normalization():
 
     return [
         [
-            [fused(x, vector, mode), differentiated(lambda x, s, mode=mode: slope(x, s, mode), x, vector)]
+            [fused(x, vector, mode), differentiated(lambda x, s, mode=mode: slope(x, s, mode), x, vector + 0)]
             for mode in (True, False)
         ],
         differentiated(lambda x: nn.weighted_moments(x, [0, 2], abs(vector)), x),
@@ -240,7 +240,6 @@ def program_mixed_precision():
         )
         # The first steps overflow float16, so they are skipped and the scale falls.
         optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1), 2.0**21)
-        optimizer.build(model.trainable_variables)
         model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         x, y = normal(8, 6, 6, 2), np.arange(8) % 3
         losses = [float(model.train_on_batch(x, y)) for _ in range(8)]
