@@ -147,3 +147,14 @@ class TestTheTestCase(tf.test.TestCase):
             tf.print(PAIR)
             assert session.run({"a": PAIR})["a"].tolist() == [1, 2]
         assert captured.contents() == "[1 2]\n"
+
+
+def test_graph_defs_are_compared_node_by_node():
+    def graph_def(function):
+        return tf.function(function).get_concrete_function(PAIR).graph.as_graph_def()
+
+    shuffled = graph_def(lambda x: x + 1)
+    shuffled.node.reverse()
+    tf.test.assert_equal_graph_def(graph_def(lambda x: x + 1), shuffled)
+    with pytest.raises(AssertionError, match="differ"):
+        tf.test.assert_equal_graph_def(graph_def(lambda x: x + 2), shuffled)

@@ -226,3 +226,32 @@ def test_static_values_stop_at_arithmetic():
 
     look(tf.ones([2, 3]))
     assert seen == [6, 2, None, None]
+
+
+def test_a_range_of_floats_stops_before_its_limit():
+    assert [len(tf.range(*bounds)) for bounds in [(0.1, 1.1, 0.1), (0.0, 0.3, 0.1), (1.0, 0.0, -0.2)]] == [10, 3, 5]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, ids: tf.roll(x, [2, ids[0]], [0, 1]),
+        lambda x, ids: tf.pad(x, [[1, 1], [1, 0]], "REFLECT"),
+        lambda x, ids: tf.reverse_sequence(x, ids, 1),
+        lambda x, ids: tf.searchsorted(tf.cumsum(x * x, 1), x),
+        lambda x, ids: tf.math.bincount(ids, x[:, 0], tf.size(x), tf.size(x)),
+        lambda x, ids: tf.histogram_fixed_width(x, [-1.0, 1.0], tf.size(ids)),
+        lambda x, ids: tf.math.unsorted_segment_mean(x, ids, tf.size(x)),
+        lambda x, ids: tf.unravel_index(ids, tf.shape(x)),
+    ],
+)
+def test_one_trace_serves_changing_sizes(function):
+    traced = tf.function(
+        lambda x, ids: function(tf.tanh(x), ids), [tf.TensorSpec([None, None]), tf.TensorSpec([None], tf.int32)]
+    )
+    for rows, columns in [(3, 4), (4, 6), (5, 7), (6, 9), (2, 17), (9, 2)]:
+        x, ids = (
+            tf.constant(RNG.normal(size=(rows, columns)), tf.float32),
+            tf.constant(RNG.integers(0, columns, rows), tf.int32),
+        )
+        assert_allclose(traced(x, ids), function(tf.tanh(x), ids), rtol=1e-5, atol=1e-6)

@@ -220,3 +220,20 @@ def select_rows(draw):
     for shape in [(), (3,), (3, 4)]:
         yield dict(condition=np.asarray(draw.rng.random(shape) < 0.5), x=draw(3, 4), y=draw(3, 4))
     yield Bad(condition=np.ones(4, bool), x=draw(3, 4), y=draw(3, 4))
+
+
+simple(
+    "Concat",
+    lambda d: dict(concat_dim=np.int32(-1), values=[d(2, 3), d(2, 1)]),
+    lambda d: Bad(concat_dim=np.int32(0), values=[d(2, 3), d(2, 1)]),
+)
+simple(
+    "Gather", lambda d: dict(params=d(4, 3), indices=ints([3, 0], [0, 1])), lambda d: Bad(params=d(2), indices=ints(2))
+)
+simple("ConjugateTranspose", lambda d: dict(x=d(2, 3, 4), perm=ints(2, 0, 1)))
+simple("DeepCopy", lambda d: dict(x=d(3)))
+simple(
+    "LinSpace",
+    lambda d: dict(start=d(), stop=d(low=4, high=9), num=np.int32(7)),
+    lambda d: Bad(start=d(), stop=d(), num=np.int32(0)),
+)

@@ -98,10 +98,8 @@ def range(start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Any:
     """`num` evenly spaced values from `start` to `stop`, both included, along a new axis."""
     start = convert_to_tensor(start)
-    both = raw.BroadcastArgs(shape(start), shape(stop))
-    start, stop = (
-        raw.ExpandDims(raw.BroadcastTo(convert_to_tensor(x, start.dtype), both), axis) for x in (start, stop)
-    )
+    stop = convert_to_tensor(stop, start.dtype)
+    start, stop = (raw.ExpandDims(x + raw.ZerosLike(other), axis) for x, other in ((start, stop), (stop, start)))
     if start.dtype.is_integer:
         start, stop = start / 1, stop / 1
     if not convert_to_tensor(num).dtype.is_integer:

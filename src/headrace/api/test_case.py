@@ -86,6 +86,9 @@ class _CheckedThread(threading.Thread):
 class TestCase(absltest.TestCase):
     """A unittest case with seeded random numbers, and with assertions that take tensors and structures."""
 
+    def __init__(self, methodName: str = "runTest") -> None:
+        super().__init__(methodName)
+
     def setUp(self) -> None:
         super().setUp()
         for seed in (random.seed, np.random.seed, set_seed):
@@ -228,9 +231,17 @@ class TestCase(absltest.TestCase):
             actual.startswith(expected_start), f"{actual!r} does not start with {expected_start!r}. {msg or ''}"
         )
 
-    def assertProtoEquals(self, expected_message_maybe_ascii: Any, validate_message: Any, msg: Any = None) -> None:
+    def assertProtoEquals(
+        self,
+        expected_message_maybe_ascii: Any,
+        validate_message: Any,
+        msg: Any = None,
+        relative_tolerance: float | None = None,
+    ) -> None:
         from google.protobuf import text_format
 
+        if relative_tolerance is not None:
+            raise NotImplementedError("Messages can only be compared exactly")
         expected = expected_message_maybe_ascii
         if isinstance(expected, str | bytes):
             expected = text_format.Parse(expected, type(validate_message)())

@@ -1,16 +1,12 @@
-"""tf.test: numerical gradients, benchmarks and helpers for test files."""
+"""tf.test: helpers for test files."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from headrace.autodiff.tape import GradientTape
 from headrace.core import nest
-from headrace.core.convert import convert_to_tensor
-from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor
 from headrace.core.tensor import is_tensor
 
@@ -28,52 +24,6 @@ def evaluated(tensors: Any) -> Any:
     return nest.map_structure(value, tensors)
 
 
-def _reals(x: Any) -> Any:
-    """A flat copy, with each complex number as its two parts."""
-    flat = np.array(convert_to_tensor(x)).reshape(-1)
-    return flat.view(flat.real.dtype) if flat.dtype.kind == "c" else flat
-
-
-def _like(reals: Any, x: Any) -> Any:
-    return convert_to_tensor(reals.view(x.dtype.numpy).reshape(x.shape))
-
-
-def _nudged(reals: Any, place: int, step: float) -> Any:
-    moved = reals.copy()
-    moved[place] += step
-    return moved
-
-
-def _jacobians(f: Callable[[Any], Any], x: Any, delta: float) -> tuple[Any, Any]:
-    with GradientTape(persistent=True) as tape:
-        tape.watch(x)
-        y = convert_to_tensor(f(x))
-    point, blank = _reals(x), np.zeros_like(_reals(y))
-    derived, measured = np.zeros((2, blank.size, point.size), point.dtype)
-    for row in range(blank.size):
-        derived[row] = _reals(tape.gradient(y, x, _like(_nudged(blank, row, 1), y), "zero"))
-    for column in range(point.size):
-        above, below = (_reals(f(_like(_nudged(point, column, step), x))) for step in (delta, -delta))
-        measured[:, column] = (above - below) / (2 * delta)
-    return derived, measured
-
-
-def compute_gradient(f: Callable[..., Any], x: Any, delta: float | None = None) -> tuple[Any, Any]:
-    """For each argument, the Jacobian from the tape and the one from central differences: outputs by inputs."""
-    if not isinstance(x, list | tuple):
-        raise ValueError(f"x must be a list or tuple of arguments for f, not {type(x).__name__}")
-    args = [convert_to_tensor(arg) for arg in x]
-
-    def with_argument(place: int, value: Any) -> Any:
-        return f(*args[:place], value, *args[place + 1 :])
-
-    pairs = [
-        _jacobians(functools.partial(with_argument, n), raw.Identity(arg), delta or 1 / 1024)
-        for n, arg in enumerate(args)
-    ]
-    return tuple([derived for derived, _ in pairs]), tuple([measured for _, measured in pairs])
-
-
 def disable_with_predicate(pred: Callable[[], bool], skip_message: str) -> Callable[..., Any]:
     """Decorates a test method so that it is skipped when `pred()` holds."""
 
@@ -88,6 +38,23 @@ def disable_with_predicate(pred: Callable[[], bool], skip_message: str) -> Calla
         return run
 
     return decorate
+
+
+def assert_equal_graph_def(expected: Any, actual: Any) -> None:
+    """Raises AssertionError unless two GraphDefs have the same nodes, in whatever order."""
+
+    def by_name(graph_def: Any) -> dict[str, Any]:
+        if not hasattr(graph_def, "node"):
+            raise TypeError(f"Expected a GraphDef, not {type(graph_def).__name__}")
+        nodes = {node.name: copy.deepcopy(node) for node in graph_def.node}
+        for node in nodes.values():
+            node.input[:] = sorted(node.input, key=lambda name: name if name.startswith("^") else "")
+        return nodes
+
+    first, second = by_name(expected), by_name(actual)
+    for name in sorted(first.keys() | second.keys()):
+        if first.get(name) != second.get(name):
+            raise AssertionError(f"The graphs differ at the node {name!r}: {first.get(name)} is not {second.get(name)}")
 
 
 def main(argv: list[str] | None = None) -> None:

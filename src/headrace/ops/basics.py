@@ -194,17 +194,19 @@ op("ZerosLike", "x: T -> y: T", like, **_FREE)(lambda x: variants.zeros_like(x))
 op("OnesLike", "x: T -> y: T", same_shape, T=NUMBERS | {dtypes.bool}, **_FREE)(lambda x: a.full(x.shape, 1, x.dtype))
 
 
-def _range_length(start: Any, limit: Any, delta: Any) -> Any:
+def _range_length(start: Any, limit: Any, delta: Any, dtype: DType) -> Any:
+    """Floats are divided in their own precision, in which 0.1 goes ten times from 0.1 to 1.1."""
     start, limit, delta = map(functools.partial(integer, name="each of start, limit and delta"), (start, limit, delta))
     if start is None or limit is None or delta is None:
         return None
     if delta == 0 or (start > limit if delta > 0 else start < limit):
         raise Fault(f"steps of {delta} never lead from {start} to {limit}")
-    length = (
-        abs((limit - start) / delta)
-        if isinstance(delta, float)
-        else (abs(limit - start) + abs(delta) - 1) // abs(delta)
-    )
+    if isinstance(delta, float):
+        rounded = dtype.numpy.type
+        with np.errstate(all="ignore"):
+            length = abs(float((rounded(limit) - rounded(start)) / rounded(delta)))
+    else:
+        length = (abs(limit - start) + abs(delta) - 1) // abs(delta)
     if not length < 2**56:
         raise Fault(f"the range from {start} to {limit} in steps of {delta} is too long")
     return math.ceil(length) if isinstance(length, float) else length
@@ -213,7 +215,7 @@ def _range_length(start: Any, limit: Any, delta: Any) -> Any:
 @op(
     "Range",
     "start: Tidx!, limit: Tidx!, delta: Tidx! -> output: Tidx",
-    lambda *bounds, **_: (_range_length(*bounds),),
+    lambda start, limit, delta, *, Tidx: (_range_length(start, limit, delta, Tidx),),
     Tidx=INDICES | dtypes.FLOATS,
     exact=True,
     partial=True,
@@ -221,5 +223,5 @@ def _range_length(start: Any, limit: Any, delta: Any) -> Any:
 )
 def _range(start: Any, limit: Any, delta: Any, *, Tidx: DType) -> X:
     dtype = np.dtype(np.float32) if Tidx in dtypes.HALVES else Tidx.numpy
-    steps = a.cast(a.iota(_range_length(start, limit, delta)), dtype)
+    steps = a.cast(a.iota(_range_length(start, limit, delta, Tidx)), dtype)
     return steps * a.constant(integer(delta, "delta"), dtype) + a.constant(integer(start, "start"), dtype)

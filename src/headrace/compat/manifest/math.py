@@ -7,6 +7,7 @@ NAMES = {
             multiply negative not_equal pow realdiv round scalar_mul sigmoid sign sin sinh sqrt square subtract tan
             tanh truncatediv truncatemod saturate_cast""",
         "api.devices": "DeviceSpec",
+        "data.elements": "NoneTensorSpec",
         "api.logs": "get_logger",
         "api.build": "__version__ __git_version__=GIT_VERSION __compiler_version__=COMPILER_VERSION",
         "api.creation": """broadcast_dynamic_shape broadcast_static_shape constant eye fill linspace newaxis ones
@@ -96,7 +97,7 @@ NAMES = {
     "test": {
         "api.devices": "gpu_device_name is_gpu_available",
         "api.test_case": "TestCase",
-        "api.testing": "compute_gradient disable_with_predicate main",
+        "api.testing": "assert_equal_graph_def disable_with_predicate main",
         "api.build": """is_built_with_cuda is_built_with_gpu_support is_built_with_rocm is_built_with_xla
             is_cpu_target_available""",
     },
