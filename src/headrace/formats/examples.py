@@ -104,7 +104,7 @@ def _joined_column(features: list[bytes], dtype: Any) -> Column:
     _need(b"" not in features)
     merged = _joining()["Feature"].FromString(marker.join([*features, b""]))
     # Other kinds of list, or numbers that are not packed, show as further or unknown fields.
-    _need(len(merged.ListFields()) == 1 and _is_all_known(getattr(merged, kind)))
+    _need(len(merged.ListFields()) == 1 and _is_all_known(merged) and _is_all_known(getattr(merged, kind)))
     pieces = _objects(getattr(merged, kind).pieces)
     marked = _equal(pieces, _MARKER)
     ends = np.flatnonzero(marked)
