@@ -96,6 +96,18 @@ def test_random_pipelines_match_plain_python_and_resume_anywhere(seed):
 
 
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
+IDS = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a", "bb"], [1, 2]), 0)
+FEATURES = {"n": tf.io.VarLenFeature(tf.int64), "x": tf.io.FixedLenFeature([], tf.float32, 2.0)}
+RECORDS = [
+    tf.train.Example(features={"feature": {"n": {"int64_list": {"value": range(count)}}}}).SerializeToString()
+    for count in (2, 0, 3)
+]
+
+
+def words_of(n):
+    return tf.strings.split(tf.gather(["a bb c", "", " bb"], n % 3))
+
+
 ON_WHOLE_RUNS = [
     lambda x, n: (tf.cast(n, tf.float32) / 7 + tf.tanh(x) * [1.0, 2.0, 3.0], tf.constant("same")),
     lambda x, n: (tf.reshape(x, [-1])[1::2], x[..., None, 0], tf.transpose(x), tf.reverse(x, [0])),
@@ -108,6 +120,8 @@ ON_WHOLE_RUNS = [
     lambda x, n: (tf.one_hot(n % 4, 4), tf.gather(TABLE, n % 4), tf.gather(x, [2, 0], axis=1), tf.shape(x) + n),
     lambda x, n: (tf.reduce_max(x), tf.argmax(x, 1), tf.where(n > 9, x, 0.0), tf.squeeze(tf.expand_dims(x, 0), 0)),
     lambda x, n: tf.strings.to_number(tf.strings.as_string(n)),
+    lambda x, n: (n, words_of(n), tf.strings.length(words_of(n)) + 1, IDS.lookup(words_of(n))),
+    lambda x, n: tf.nest.flatten(tf.io.parse_single_example(tf.gather(RECORDS, n % 3), FEATURES), True),
 ]
 
 

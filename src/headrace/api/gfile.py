@@ -16,9 +16,12 @@ class GFile:
         self._access = mode.replace("b", "")
         if self._access not in ("r", "w", "a", "r+", "w+", "a+"):
             raise errors.InvalidArgumentError(None, None, f"The mode must be r, w, a, r+, w+ or a+, not {mode!r}")
-        self.name, self.mode = os.fspath(name), mode
+        self._name, self._mode = os.fspath(name), mode
         self._reader: Any = None
         self._writer: Any = None
+
+    name = property(lambda self: self._name)
+    mode = property(lambda self: self._mode)
 
     def _refuse(self, use: str) -> Exception:
         return errors.PermissionDeniedError(None, None, f"{self.name} has mode {self.mode!r}, so it cannot be {use}")

@@ -16,6 +16,7 @@ from headrace.core.specs import TensorSpec
 from headrace.core.static_values import constant_value
 from headrace.core.tensor import is_tensor
 from headrace.data.elements import batched_spec, int64, layout_of, leading_sizes, trace_scalar, unbatched_spec
+from headrace.data.reader import Source
 
 _KEY = TensorSpec((), dtypes.int64)
 
@@ -206,3 +207,17 @@ def bucket_by_sequence_length(
         return window.padded_batch(size, shapes, padding_values, drop_remainder)
 
     return self.group_by_window(bucket_of, batch_of, window_size_func=lambda bucket: raw.GatherV2(sizes, bucket, 0))
+
+
+def _batch_sizes(source: Source) -> set[int]:
+    name, args = source.recipe[:2] or ("", ())
+    if name in ("BatchDatasetV2", "PaddedBatchDatasetV2", "DenseToSparseBatchDataset", "RebatchDatasetV2"):
+        return set(args[1].ravel().tolist())
+    inputs = [] if name == "UnbatchDataset" else [x for x in nest.flatten(args) if isinstance(x, Source)]
+    return set().union(*map(_batch_sizes, inputs)) or {-1}
+
+
+def compute_batch_size(dataset: Any) -> Any:
+    """The size of the batches, but for a last short one; -1 if that is not known."""
+    sizes = leading_sizes(dataset.element_spec) or _batch_sizes(dataset._handle._value)
+    return int64(min(sizes) if len(sizes) == 1 else -1)

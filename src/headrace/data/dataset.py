@@ -264,7 +264,8 @@ class DatasetV2(CompositeTensor, Trackable):
             raise ValueError("A synchronous map cannot have num_parallel_calls")
         traced = trace(map_func, self.element_spec)
         if num_parallel_calls is None:
-            return self._applying("Map", {"f": traced}, result_spec(traced))
+            attrs = {"f": traced.subgraph, "force_synchronous": bool(synchronous)}
+            return self._then("Map", traced.captured_inputs, spec=result_spec(traced), **attrs)
         calls = int64(num_parallel_calls)
         handle = raw.ParallelMapDatasetV2(self._handle, traced.captured_inputs, calls, f=traced.subgraph)
         return self._derived("ParallelMap", handle, result_spec(traced))

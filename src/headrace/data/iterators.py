@@ -15,6 +15,7 @@ from headrace.data.elements import HandleSpec, as_element, element_spec_of, type
 from headrace.function.tracing import tensors_in, with_tensors
 
 _STATE = "ITERATOR_STATE"
+_MOST_TRACED_READS = 10_000
 
 
 class _Handled(CompositeTensor):
@@ -75,6 +76,7 @@ class Iterator(_Handled, Trackable):
     """A position in a dataset, which a checkpoint can save."""
 
     __module__ = "tensorflow.python.data.ops.iterator_ops"
+    _traced_reads = 0
 
     def get_next(self) -> Any:
         """The next element. Raises OutOfRangeError at the end."""
@@ -91,7 +93,7 @@ class Iterator(_Handled, Trackable):
 
     def __next__(self) -> Any:
         if state.graph is not None:
-            return self.get_next()
+            return self._traced_next()
         try:
             arrays = self._handle._value.next()
         except errors.Fault as fault:
@@ -101,6 +103,15 @@ class Iterator(_Handled, Trackable):
         return self._unpack(arrays)
 
     next = __next__
+
+    def _traced_next(self) -> Any:
+        """While tracing there is no last element, so a plain Python loop would never end."""
+        self._traced_reads += 1
+        if self._traced_reads > _MOST_TRACED_READS:
+            problem = "A Python loop over a dataset cannot end while it is traced"
+            fix = "loop with a `for` statement in a function that AutoGraph converts, or use Dataset.reduce"
+            raise errors.OperatorNotAllowedInGraphError(errors.describe(problem, errors.user_site(), fix))
+        return self.get_next()
 
     @property
     def _type_spec(self) -> TypeSpec:

@@ -58,8 +58,11 @@ def padded(shapes: list[list[int]], fills: list[Any], run: Run) -> Element:
     arrays = []
     for column, wanted, fill in zip(zip(*run), shapes, fills):
         batch: Any = np.full([len(column), *_bounding_shape(column, wanted)], fill, fill.dtype)
-        for row, x in enumerate(column):
-            batch[(row, *map(slice, x.shape), ...)] = x
+        if batch.ndim == 2:
+            batch[np.arange(batch.shape[1]) < np.array([[len(x)] for x in column])] = np.concatenate(column)
+        else:
+            for row, x in enumerate(column):
+                batch[(row, *map(slice, x.shape), ...)] = x
         arrays.append(batch)
     return arrays
 

@@ -31,7 +31,9 @@ class Map(Reader):
         self, inner: Reader, f: Subgraph, captured: list[Any], tuning: Tuning, workers: int = 1, filters: bool = False
     ) -> None:
         self.inner, self._function, self._captured, self._filters = inner, f, captured, filters
-        self._vectorise, self._workers, self._watch = tuning.vectorise, workers, Stopwatch()
+        self._vectorise, self._watch = tuning.vectorise, Stopwatch()
+        only_moves_data = all(op.op_def.exact for op in f.operations)  # which more threads would not speed up
+        self._workers = 1 if only_moves_data else workers
         self.pending: list[Any] = []  # futures, runs and failures, in order
         self.singly: Run = None  # rows for which the function failed as a whole
         call = bound(f, captured)
@@ -46,11 +48,11 @@ class Map(Reader):
         if function is None:
             return None
         rows = self.inner.read(function.longest)
-        results = outcome(function, rows.arrays(), self._captured)
+        results = outcome(function, rows, self._captured)
         if isinstance(results, Exception):
             self.singly = rows
             return []
-        return select(rows, np.flatnonzero(results[0])) if self._filters else Rows(results)
+        return select(rows, np.flatnonzero(results.columns[0])) if self._filters else results
 
     def _submit(self) -> None:
         from concurrent.futures import ThreadPoolExecutor

@@ -77,7 +77,7 @@ class Repeat(Reader):
         if run is None:
             if not self.left or self.fruitless:
                 return None
-            self.left, self.fruitless = self.left - 1, True
+            self.left, self.fruitless = self.left - 1, self.left < 0
             self.current.start(())
             return []
         self.fruitless = False

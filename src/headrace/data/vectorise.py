@@ -3,17 +3,19 @@
 It uses the batching rules of tf.vectorized_map, but never loops, reorders a sum or draws random numbers differently.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.core import context, dtypes
+from headrace.core import context
 from headrace.core.graph import Graph, Operation, Subgraph, subgraphs
 from headrace.core.registry import raw
+from headrace.core.static_values import constant_value
 from headrace.core.tensor import EagerTensor
-from headrace.data.runs import fitting
+from headrace.data.runs import Rows, Run, fitting
 from headrace.function.batching import Call, NoRule, rule_for
 from headrace.ops.declare import broadcast_shape, no_work
 from headrace.ops.dispatch import execute
@@ -30,6 +32,14 @@ _ON_EACH = frozenset(
 )
 
 
+class _Value(NamedTuple):
+    """What stands for one of an element's tensors in a whole run."""
+
+    tensor: Any
+    varies: bool  # if so it has a row for each element, unless it has `owners`
+    owners: Any = None  # where the elements' tensors differ in length and are joined: the element of each row
+
+
 def _need(condition: Any) -> None:
     if not condition:
         raise NoRule
@@ -37,15 +47,6 @@ def _need(condition: Any) -> None:
 
 def _on_each(call: Call) -> Any:
     return execute(call.op_def, [call.inputs[0], *call.others()], dict(call.attrs))
-
-
-def _parse(call: Call) -> Any:
-    """Only features of fixed length: padding and sparse indices depend on what else is in the batch."""
-    records, shapes = call.inputs[0], call.attrs["dense_shapes"]
-    _need(not call.attrs["sparse_types"] and not call.attrs["ragged_value_types"])
-    _need(all(None not in shape for shape in (records._dims[1:], *shapes)))
-    results = execute(call.op_def, [raw.Reshape(records, [-1]), *call.others()], dict(call.attrs))
-    return [raw.Reshape(y, [call.count, *records._dims[1:], *shape]) for y, shape in zip(results, shapes)]
 
 
 def _look_up(call: Call) -> Any:
@@ -60,8 +61,8 @@ def _is_fixed_lookup(op: Operation) -> bool:
 
 
 def _exact_rule(op: Operation) -> Any:
-    if op.type in ("ParseExampleV2", "LookupTableFindV2") or op.type in _ON_EACH:
-        return {"ParseExampleV2": _parse, "LookupTableFindV2": _look_up}.get(op.type, _on_each)
+    if op.type == "LookupTableFindV2" or op.type in _ON_EACH:
+        return _on_each if op.type in _ON_EACH else _look_up
     rounds = any(x.dtype.is_floating or x.dtype.is_complex for x in op.inputs) and not op.op_def.exact
     if rounds and op.op_def.shape is not broadcast_shape:
         _need(not op.op_def.host and op.op_def.work in (None, no_work) and not op.type.startswith(_SUMMING))
@@ -69,23 +70,69 @@ def _exact_rule(op: Operation) -> Any:
     return found
 
 
-def _rewritten(op: Operation, inputs: list[Any], varies: list[bool], count: Any) -> tuple[list[Any], bool]:
-    """An op's outputs for a run, and whether they differ from element to element."""
+def _lengths(owners: Any, count: Any) -> Any:
+    return raw.UnsortedSegmentSum(raw.OnesLike(owners), owners, count)[:, None]
+
+
+def _parse(call: Call) -> list[_Value]:
+    """Not for features that are padded, since that depends on what else is in the batch."""
+    records, shapes, sparse = call.inputs[0], call.attrs["dense_shapes"], call.attrs["num_sparse"]
+    _need(not call.attrs["ragged_value_types"] and (records.ndim == 1 or not sparse))
+    _need(all(None not in shape for shape in (records._dims[1:], *shapes)))
+    results = execute(call.op_def, [raw.Reshape(records, [-1]), *call.others()], dict(call.attrs))
+    owners, dense = [indices[:, 0] for indices in results[:sparse]], results[3 * sparse :]
+    return [
+        *[_Value(indices[:, 1:], True, each) for indices, each in zip(results, owners)],
+        *[_Value(values, True, each) for values, each in zip(results[sparse:], owners)],
+        *[_Value(_lengths(each, call.count), True) for each in owners],
+        *[_Value(raw.Reshape(y, [call.count, *records._dims[1:], *shape]), True) for y, shape in zip(dense, shapes)],
+    ]
+
+
+def _split_text(call: Call) -> list[_Value]:
+    _need(call.inputs[0]._dims[1:] == (1,))
+    indices, words, _ = execute(call.op_def, [call.inputs[0][:, 0], *call.others()], dict(call.attrs))
+    owners = indices[:, 0]
+    shapes = raw.PadV2(_lengths(owners, call.count), [[0, 0], [1, 0]], 1)
+    return [_Value(indices * [0, 1], True, owners), _Value(words, True, owners), _Value(shapes, True)]
+
+
+def _on_uneven(op: Operation, inputs: list[_Value]) -> list[_Value]:
+    """An op on vectors of different lengths, which must treat each of their items alone."""
+    first, *others = inputs
+    _need(first.owners is not None and first.tensor.ndim == 1 and not any(x.varies for x in others))
+    if op.type == "Reshape":
+        _need(np.array_equal(constant_value(others[0].tensor), [-1]))
+        return [first]
+    _need(op.type in _ON_EACH or op.type in ("Cast", "Identity", "Equal") or op.op_def.shape is broadcast_shape)
+    _need(op.type in _ON_EACH or all(x.tensor.ndim == 0 for x in others))
+    outputs = execute(op.op_def, [x.tensor for x in inputs], dict(op.attrs))
+    _need(all(y.ndim == 1 for y in outputs))
+    return [_Value(y, True, first.owners) for y in outputs]
+
+
+def _rewritten(op: Operation, inputs: list[_Value], count: Any) -> list[_Value]:
+    """An op's outputs for a run of `count` elements."""
     _need(_is_fixed_lookup(op) or not (op.op_def.stateful or op.has_effects or subgraphs(op.attrs)))
-    _need(all(x.ndim is not None for x in inputs))
-    if not any(varies):
-        return execute(op.op_def, inputs, dict(op.attrs)), False
+    call = Call(op.op_def, op.attrs, [x.tensor for x in inputs], [x.varies for x in inputs], count)
+    _need(all(x.ndim is not None for x in call.inputs))
+    if not any(call.batched):
+        return [_Value(y, False) for y in execute(op.op_def, list(call.inputs), dict(op.attrs))]
+    if any(x.owners is not None for x in inputs):
+        return [_Value(_look_up(call), True, inputs[1].owners)] if _is_fixed_lookup(op) else _on_uneven(op, inputs)
+    if op.type in ("ParseExampleV2", "StringSplitV2"):
+        return _parse(call) if op.type == "ParseExampleV2" else _split_text(call)
     if op.type in ("Shape", "Size", "Rank"):
-        dims, dtype = inputs[0]._dims[1:], op.outputs[0].dtype
+        dims, dtype = call.inputs[0]._dims[1:], op.outputs[0].dtype
         _need(None not in dims)
         value = dims if op.type == "Shape" else math.prod(dims) if op.type == "Size" else len(dims)
-        return [raw.Const(value=np.array(value, dtype.numpy), dtype=dtype)], False
-    result = _exact_rule(op)(Call(op.op_def, op.attrs, inputs, varies, count))
+        return [_Value(raw.Const(value=np.array(value, dtype.numpy), dtype=dtype), False)]
+    result = _exact_rule(op)(call)
     outputs = result if isinstance(result, list) else [result]
     for old, new in zip(op.outputs, outputs):
         if old._dims is not None:
             new.set_shape([None, *old._dims])
-    return outputs, True
+    return [_Value(y, True) for y in outputs]
 
 
 class Vectorised:
@@ -96,26 +143,33 @@ class Vectorised:
         with graph.as_default(), context.overridden(autograph=False):
             inputs = [graph.placeholder(x.dtype, (None, *shape)) for x, shape in zip(function.inputs, shapes)]
             inputs += [graph.placeholder_like(x) for x in function.inputs[len(shapes) :]]
-            values = {id(old): (new, at < len(shapes)) for at, (old, new) in enumerate(zip(function.inputs, inputs))}
+            values = {id(old): _Value(inputs[at], at < len(shapes)) for at, old in enumerate(function.inputs)}
             count = raw.Shape(inputs[0])[0]
             for op in function.operations:
-                found = [values[id(x)] for x in op.inputs]
-                outputs, varies = _rewritten(op, [x for x, _ in found], [is_run for _, is_run in found], count)
-                values.update({id(old): (new, varies) for old, new in zip(op.outputs, outputs)})
-        for x, varies in values.values():
+                values.update(zip(map(id, op.outputs), _rewritten(op, [values[id(x)] for x in op.inputs], count)))
+        for x, varies, _ in values.values():
             if varies:
                 _need(x.ndim)
                 largest = max(largest, math.prod(filter(None, x._dims[1:])) * x.dtype.numpy.itemsize)
-        results = [values[id(y)] for y in function.outputs]
-        _need(results and all(y.dtype not in (dtypes.variant, dtypes.resource) for y, _ in results))
-        self.longest, self._varies = fitting(largest), [varies for _, varies in results]
-        _need(self.longest > 1)
-        self._run = executor_for(Subgraph(graph, inputs, [y for y, _ in results]))
+        self.longest, self._results = fitting(largest), [values[id(y)] for y in function.outputs]
+        _need(self.longest > 1 and self._results and all(y.tensor.dtype.is_numpy_compatible for y in self._results))
+        owners = [y.owners for y in self._results if y.owners is not None]
+        self._run = executor_for(Subgraph(graph, inputs, [y.tensor for y in self._results] + owners))
         self._run.patience = 1
 
-    def __call__(self, arrays: list[Any], captured: list[Any]) -> list[Any]:
-        results = zip(self._run([*arrays, *captured]), self._varies)
-        return [y if varies else y[None].repeat(len(arrays[0]), 0) for y, varies in results]
+    def __call__(self, rows: Rows, captured: list[Any]) -> Run:
+        arrays, count = self._run([*rows.arrays(), *captured]), len(rows)
+        columns = [x if y.varies else x[None].repeat(count, 0) for x, y in zip(arrays, self._results)]
+        if len(arrays) == len(columns):
+            return Rows(columns)
+        owners, parts = iter(arrays[len(columns) :]), []
+        for x, y in zip(columns, self._results):
+            if y.owners is None:
+                parts.append([x[row, ...] for row in range(count)])
+            else:
+                bounds = np.searchsorted(next(owners), np.arange(count + 1)).tolist()
+                parts.append([x[start:stop] for start, stop in itertools.pairwise(bounds)])
+        return list(zip(*parts))
 
 
 def vectorised(function: Subgraph, shapes: tuple[tuple[int, ...], ...]) -> Vectorised | None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from headrace.core.errors import Fault
 
+_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64", "object")))
 _LONGEST_RECORD = 1 << 28  # bytes; a quote that is never closed must not pull a whole file into memory
 
 
@@ -128,7 +129,7 @@ class Table:
         for default in defaults:
             if default.size > 1 or default.ndim > 1:
                 raise Fault(f"each of record_defaults is one value or none, but one has shape {default.shape}")
-            if default.dtype.name not in ("float32", "float64", "int32", "int64", "object"):
+            if default.dtype not in _TYPES:
                 raise Fault(f"columns can be float32, float64, int32, int64 or string; not {default.dtype.name}")
         self.dialect, self._defaults, self._missing, self._chosen = dialect, defaults, {b"", missing}, chosen
 

@@ -15,7 +15,7 @@ import numpy as np
 from headrace.core.errors import Fault
 from headrace.formats import schemas, wire
 
-KINDS = {"object": "bytes_list", "float32": "float_list", "int64": "int64_list"}
+KINDS = {"O": "bytes_list", "f": "float_list", "i": "int64_list"}
 _MARKER = os.urandom(12)
 _WORTH_JOINING = 12  # records
 _LONGEST_JOINED = 4096  # bytes in an average record; longer ones would be copied too often
@@ -39,7 +39,7 @@ def parsed(kind: Any, records: Sequence[bytes]) -> list[Any]:
 
 def column_of(features: Sequence[Any], key: str, dtype: Any) -> Column:
     """The column of some Feature messages, among which None is a missing one."""
-    wanted, parts, counts = KINDS[dtype.name], [np.empty(0, dtype)], []
+    wanted, parts, counts = KINDS[dtype.kind], [], []
     for feature in features:
         kind = feature and feature.WhichOneof("kind")
         if kind is None:
@@ -50,7 +50,9 @@ def column_of(features: Sequence[Any], key: str, dtype: Any) -> Column:
         values = getattr(feature, kind).value
         counts.append(len(values))
         parts.append(np.fromiter(values, dtype, len(values)) if dtype.hasobject else np.array(values, dtype))
-    return Column(np.concatenate(parts), np.array(counts, np.int64))
+    return Column(
+        parts[0] if len(parts) == 1 else np.concatenate([np.empty(0, dtype), *parts]), np.array(counts, np.int64)
+    )
 
 
 def columns_of(maps: Sequence[Any], keys: Sequence[str], dtypes: Sequence[Any]) -> list[Column]:
@@ -99,8 +101,8 @@ def _field(number: int, content: bytes) -> bytes:
 
 
 def _joined_column(features: list[bytes], dtype: Any) -> Column:
-    kind = KINDS[dtype.name]
-    marker = _field(list(KINDS).index(dtype.name) + 1, _field(1, _MARKER))
+    kind = KINDS[dtype.kind]
+    marker = _field(list(KINDS).index(dtype.kind) + 1, _field(1, _MARKER))
     _need(b"" not in features)
     merged = _joining()["Feature"].FromString(marker.join([*features, b""]))
     # Other kinds of list, or numbers that are not packed, show as further or unknown fields.

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import struct
 import zlib
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import google_crc32c
+import numpy as np
 
 from headrace.core import errors
 from headrace.formats import compression, files
@@ -17,7 +19,7 @@ _LENGTH, _CHECKSUM = struct.Struct("<Q"), struct.Struct("<I")
 _HEADER, _FRAME = 12, 16
 
 
-def masked(crc: int) -> int:
+def masked(crc: Any) -> Any:
     """A CRC-32C, rotated and offset as TensorFlow's files store it."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
@@ -36,23 +38,29 @@ def frame(record: bytes) -> bytes:
     return b"".join((_header(len(record)), record, _CHECKSUM.pack(masked_crc(record))))
 
 
+def _first_damaged(data: bytes, records: list[bytes], starts: list[int]) -> int:
+    """The index of the first record whose checksums fail, or their number."""
+    stored = np.ndarray((len(data) - 3,), "<u4", data, strides=(1,))  # the four bytes at each offset
+    bounds = np.array(starts)
+    lengths, kinds = np.unique(bounds[1:] - bounds[:-1] - _FRAME, return_inverse=True)
+    of_lengths = np.frombuffer(b"".join(map(_header, lengths.tolist())), "<u4")[2::3]
+    of_records = masked(np.fromiter(map(google_crc32c.value, records), np.uint32, len(records)))
+    wrong = (stored[bounds[:-1] + 8] != of_lengths[kinds]) | (stored[bounds[1:] - 4] != of_records)
+    return int(wrong.argmax()) if wrong.any() else len(records)
+
+
 def _split(data: bytes) -> tuple[list[bytes], int, int | None]:
     """The whole records, where they end, and the size of the next frame, which is None if that is damaged."""
-    records: list[bytes] = []
-    at, size, length_at, checksum_at = 0, len(data), _LENGTH.unpack_from, _CHECKSUM.unpack_from
-    while at + _HEADER <= size:
-        (length,) = length_at(data, at)
-        end = at + _HEADER + length
-        if not data.startswith(_header(length), at):
-            return records, at, None
-        if end + 4 > size:
-            return records, at, length + _FRAME
-        record = data[at + _HEADER : end]
-        if checksum_at(data, end)[0] != masked_crc(record):
-            return records, at, None
-        records.append(record)
-        at = end + 4
-    return records, at, _HEADER
+    starts, at, size, length_at = [0], 0, len(data), _LENGTH.unpack_from
+    while at + _FRAME <= size and (at := at + _FRAME + length_at(data, at)[0]) <= size:
+        starts.append(at)
+    records = [data[start + _HEADER : end - 4] for start, end in itertools.pairwise(starts)]
+    if records and (good := _first_damaged(data, records, starts)) < len(records):
+        return records[:good], starts[good], None
+    if starts[-1] + _HEADER > size:
+        return records, starts[-1], _HEADER
+    (length,) = length_at(data, starts[-1])
+    return records, starts[-1], length + _FRAME if data.startswith(_header(length), starts[-1]) else None
 
 
 def read_in_bulk(path: Any, compression_type: str | bytes | None = None) -> Iterator[list[bytes]]:

@@ -18,13 +18,15 @@ def _keys(*vectors: X) -> list[str]:
 
 
 def _splits(counts: X, dtype: Any = np.int64) -> X:
-    return np.concatenate([[0], np.maximum(counts, 0).cumsum()]).astype(dtype)
+    splits = np.zeros(len(counts) + 1, dtype)
+    splits[1:] = np.maximum(counts, 0).cumsum()
+    return splits
 
 
 def _places(counts: X) -> tuple[X, X]:
     """For each value, its row and its place there."""
     splits = _splits(counts)
-    rows = np.repeat(np.arange(len(counts)), np.diff(splits))
+    rows = np.arange(len(counts)).repeat(splits[1:] - splits[:-1])
     return rows, np.arange(len(rows)) - splits[rows]
 
 
@@ -52,8 +54,9 @@ def _dense(column: Column, key: str, shape: Sequence[Any], default: X) -> X:
         _need_sizes(counts % size != 0, counts, key, shape)
         return _padded(values, counts // size, shape[1:], default.reshape(()))
     size = math.prod(shape)
-    if (whole := counts == size).all():
+    if set(counts.tolist()) <= {size}:
         return values.reshape(len(counts), *shape)
+    whole = counts == size
     _need_sizes(~whole & ((counts >= 0) | (default.size == 0)), counts, key, shape)
     result = np.empty((len(counts), *shape), values.dtype)
     result[...] = default.reshape(shape)
@@ -71,9 +74,9 @@ def _features(
     dense = [_dense(next(columns), *settings) for settings in zip(_keys(keys[1]), shapes, defaults)]
     ragged = list(columns)
     return [
-        *[np.stack(_places(counts)[single:], 1) for _, counts in sparse],
+        *[np.arange(len(values))[:, None] if single else np.stack(_places(counts), 1) for values, counts in sparse],
         *[values for values, _ in sparse],
-        *[np.array([len(counts), counts.max(initial=0)][single:]) for _, counts in sparse],
+        *[np.array([len(values)] if single else [len(counts), counts.max(initial=0)]) for values, counts in sparse],
         *[x[0, ...] if single else x for x in dense],
         *[values for values, _ in ragged],
         *[_splits(counts, kind.numpy) for (_, counts), kind in zip(ragged, types[2])],

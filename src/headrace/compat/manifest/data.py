@@ -30,6 +30,7 @@ NAMES = {
         "data.storage": "save",
     },
     "experimental": {"data.iterators": "Optional"},
+    "python.data.experimental.ops.distribute": {"data.batching": "compute_batch_size"},
     "io": {
         "api.decoding": """decode_base64 decode_compressed decode_csv decode_json_example decode_proto decode_raw
             encode_base64 encode_proto parse_tensor serialize_tensor""",

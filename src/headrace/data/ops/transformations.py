@@ -41,8 +41,12 @@ def _ahead(source: Source, depth: int) -> Source:
 
 
 @dataset_op("MapDataset", _APPLIES)
-def _map(source: Source, captured: list[X], *, f: Subgraph) -> Source:
-    return Source(lambda tuning: Map(source.open(tuning), f, captured, tuning), source.cardinality)
+def _map(source: Source, captured: list[X], *, f: Subgraph, force_synchronous: bool = False) -> Source:
+    def start(tuning: Tuning) -> Reader:
+        is_free = tuning.vectorise and not (force_synchronous or f.stateful or f.has_effects)
+        return Map(source.open(tuning), f, captured, tuning, _workers(0, tuning) if is_free else 1)
+
+    return Source(start, source.cardinality)
 
 
 @dataset_op("ParallelMapDatasetV2", f"{_APPLIES}, num_parallel_calls: int64")
