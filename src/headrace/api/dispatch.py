@@ -78,6 +78,8 @@ RAGGED = {
     **dict.fromkeys(ASSERTIONS, ("elementwise", "assertion")),
     **{path: (module, path.rpartition(".")[2]) for module, paths in _OWN_VERSIONS.items() for path in paths},
 }
+# These keep zeros, so they work on the values of a sparse tensor.
+_KEEP_ZEROS = frozenset(_names(math="abs bessel_i1e erf negative sign sqrt square tanh"))
 _TAKE_LISTS = frozenset({"concat", "stack", "math.add_n"})
 
 _awake = False
@@ -108,7 +110,7 @@ class Dispatcher:
             return False
         module = RAGGED[self.path][0]
         is_shape = module == "dynamic_shape" and hasattr(value, "row_partitions")
-        is_sparse = self.path == "math.bincount" and hasattr(value, "dense_shape")
+        is_sparse = self.path in (*_KEEP_ZEROS, "math.bincount") and hasattr(value, "_at_entries")
         return is_shape or is_sparse or hasattr(value, "_row_partition")
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -15,6 +15,9 @@ class IndexedSlices(CompositeTensor, TensorLike):
     """Stands for zeros of `dense_shape`, with `values[i]` added to row `indices[i]`."""
 
     __module__ = "tensorflow.python.framework.indexed_slices"
+    values: Any = None
+    indices: Any = None
+    dense_shape: Any = None
 
     def __init__(self, values: Any, indices: Any, dense_shape: Any = None) -> None:
         self.values, self.indices, self.dense_shape = values, indices, dense_shape

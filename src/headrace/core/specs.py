@@ -1,14 +1,21 @@
 """Type specifications, and tensors that are made of several tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace.core import dtypes, shapes
+from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.shapes import TensorShape
 from headrace.core.tensor import Tensor
+
+
+def _nest() -> Any:
+    from headrace.core import nest  # which imports this module
+
+    return nest
 
 
 class TypeSpec:
@@ -16,7 +23,7 @@ class TypeSpec:
 
     __module__ = "tensorflow.python.framework.type_spec"
 
-    value_type: Any  # the class of the values
+    value_type: Any = None  # the class of the values
 
     def _serialize(self) -> tuple[Any, ...]:
         """The arguments that make this spec again."""
@@ -35,6 +42,32 @@ class TypeSpec:
 
     def _from_components(self, components: Any) -> Any:
         raise NotImplementedError
+
+    def flatten(self) -> list[Any]:
+        """The specs of the tensors that a value is made of."""
+        return _nest().flatten(self, True)
+
+    def to_tensors(self, value: Any) -> list[Any]:
+        """The tensors that a value is made of."""
+        return _nest().flatten(self._to_components(value), True)
+
+    def from_tensors(self, tensors: Iterator[Any]) -> Any:
+        """A value made of the next tensors."""
+        return _nest().pack_sequence_as(self, [next(tensors) for _ in self.flatten()], True)
+
+    def cast(self, value: Any, casting_context: Any) -> Any:
+        """`value` as a value of this type."""
+        result = self._from_components(self._to_components(value))
+        if not self.is_compatible_with(result):
+            raise TypeError(f"Cannot cast {type_spec_from_value(result)} to {self}")
+        return result
+
+    def placeholder_value(self, placeholder_context: Any) -> Any:
+        """A value of this type made of placeholders in the context's graph, or else in the current one."""
+        graph: Any = getattr(placeholder_context, "context_graph", None) or state.graph
+        if graph is None:
+            raise RuntimeError("A placeholder needs a graph, but ops are running eagerly")
+        return self.from_tensors(graph.placeholder(part.dtype, part.shape._dims, part.name) for part in self.flatten())
 
     def is_compatible_with(self, spec_or_value: Any) -> bool:
         """Whether some value fits both this spec and the other."""
@@ -133,6 +166,9 @@ class TensorSpec(BatchableTypeSpec):
     """The dtype and the partly known shape of a tensor."""
 
     __module__ = "tensorflow.python.framework.tensor"
+    shape: Any = None
+    dtype: Any = None
+    name: Any = None
 
     def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
         self.shape, self.dtype, self.name = TensorShape(shape), dtypes.as_dtype(dtype), name
@@ -200,9 +236,8 @@ class CompositeTensor:
         raise NotImplementedError
 
     def _consumers(self) -> list[Any]:
-        from headrace.core.nest import flatten
-
-        return list(dict.fromkeys(op for part in flatten(self, True) for op in getattr(part, "consumers", list)()))
+        parts = _nest().flatten(self, True)
+        return list(dict.fromkeys(op for part in parts for op in getattr(part, "consumers", list)()))
 
 
 def type_spec_from_value(value: Any) -> TypeSpec:

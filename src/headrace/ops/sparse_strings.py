@@ -7,8 +7,8 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
+from headrace.formats.arrays import parse_array, serialize_array
 from headrace.ops.declare import X, need_shape, op
-from headrace.ops.decoding import parse_array, serialize_array
 from headrace.ops.ragged import MOST_ELEMENTS
 from headrace.ops.sparse import check_inside, entries_shape, stack_entries, unstack_entries
 

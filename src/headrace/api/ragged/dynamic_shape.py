@@ -67,7 +67,7 @@ class DynamicRaggedShape(CompositeTensor):
     ) -> None:
         if not all(isinstance(rows, RowPartition) for rows in row_partitions):
             raise TypeError("row_partitions must be a sequence of RowPartition")
-        inner = convert_to_tensor(inner_shape, dtype_hint=dtypes.int64)
+        inner = convert_to_tensor(inner_shape, dtype_hint=dtype or dtypes.int64)
         self._dtype = dtypes.as_dtype(dtype or (row_partitions[0] if row_partitions else inner).dtype)
         self._row_partitions = tuple(rows.with_dtype(self._dtype) for rows in row_partitions)
         self._inner_shape = cast(inner, self._dtype)
@@ -151,7 +151,9 @@ class DynamicRaggedShape(CompositeTensor):
             if step != 1 or (0 < start < stop and not all(map(self.is_uniform, range(start, stop)))):
                 raise ValueError("A slice of a ragged shape has step 1, and starts at 0 if it has a ragged axis")
             if start or stop <= 1:
-                return DynamicRaggedShape([], [self[axis] for axis in range(start, stop)], self._dtype)
+                return DynamicRaggedShape(
+                    [], convert_to_tensor([self[axis] for axis in range(start, stop)], self._dtype)
+                )
             if stop > depth:
                 return DynamicRaggedShape(partitions, self._inner_shape[: stop - depth], self._dtype)
             return DynamicRaggedShape.from_row_partitions(partitions[: stop - 1])

@@ -5,10 +5,12 @@ from typing import Any
 
 from headrace.api.ragged.broadcasting import alike, broadcast_flat
 from headrace.api.ragged.tensor import RaggedTensor, assemble, map_flat_values
+from headrace.api.sparse.tensor import SparseTensor, map_values
 
 
 def unary(function: Callable[..., Any], given: dict[str, Any]) -> Any:
-    return map_flat_values(function, **given)
+    sparse = any(isinstance(x, SparseTensor) for x in given.values())
+    return (map_values if sparse else map_flat_values)(function, **given)
 
 
 def _flattened(given: dict[str, Any]) -> tuple[Any, dict[str, Any]]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from headrace.api import creation
-from headrace.api.parts import cast, count_to, extent, largest, places_of, require, take
+from headrace.api.parts import cast, extent, largest, places_of, require, take
 from headrace.api.ragged.tensor import RaggedTensor, deepen, flat_values_of, same_rows
 from headrace.api.sparse.arithmetic import group
 from headrace.api.sparse.tensor import SparseTensor, map_values
@@ -38,7 +38,7 @@ def _entries(x: Any, weights: Any, by_row: bool) -> tuple[Any, Any, Any, Any]:
         require(equal, "the weights must have the shape of the values")
         weights = raw.Reshape(weights, [-1])
     require(values >= 0, "the values to count must not be negative")
-    return cast(raw.Reshape(values, [-1]), int64), weights, rows, count
+    return raw.Reshape(values, [-1]), weights, rows, count
 
 
 def _checked(x: Any, weights: Any, axis: Any, binary_output: bool) -> tuple[Any, Any, Any, Any]:
@@ -64,21 +64,14 @@ def dense_bincount(
     axis: int | None = None,
     binary_output: bool = False,
 ) -> Any:
-    """tf.math.bincount of a ragged or sparse tensor. The zeros that a sparse one leaves out count too."""
+    """tf.math.bincount of a ragged or sparse tensor. The zeros that a sparse one leaves out do not count."""
     values, given, rows, count = _checked(arr, weights, axis, binary_output)
-    has_gaps = isinstance(arr, SparseTensor) and given is None
-    size = raw.Prod(arr.dense_shape, 0) if has_gaps else None
-    needed = largest(values + 1) if size is None else raw.Maximum(largest(values + 1), raw.Minimum(size, 1))
-    width, amounts = _width(needed, minlength, maxlength), creation.ones_like(values, dtype) if given is None else given
+    values = cast(values, int64)
+    width = _width(largest(values + 1), minlength, maxlength)
+    amounts = creation.ones_like(values, dtype) if given is None else given
     ids = raw.SelectV2(values < width, values if rows is None else rows * width + values, -1)
     counts = raw.UnsortedSegmentSum(amounts, ids, width if rows is None else count * width)
     counts = counts if rows is None else raw.Reshape(counts, raw.Pack([count, width]))
-    if size is not None:
-        if rows is None:
-            gaps = size - extent(values)
-        else:
-            gaps = (arr.dense_shape[1] - raw.UnsortedSegmentSum(raw.OnesLike(rows), rows, count))[:, None]
-        counts += cast(gaps * cast(raw.Equal(count_to(width), 0), int64), counts.dtype)
     return raw.Minimum(counts, 1) if binary_output else counts
 
 
@@ -92,11 +85,12 @@ def bincount(
     name: str | None = None,
 ) -> SparseTensor:
     """How often each integer occurs, or the sum of its weights, as a sparse tensor; with `axis=-1`, in each row."""
-    found, weights, rows, count = _checked(values, weights, axis, binary_output)
+    counted, weights, rows, count = _checked(values, weights, axis, binary_output)
+    found = cast(counted, int64)
     width = _width(largest(found + 1), minlength, None) if maxlength is None else cast(maxlength, int64)
     kept = places_of(found < width)
     indices, ids = group(take(raw.Pack([found] if rows is None else [rows, found], axis=1), kept))
-    amounts = raw.OnesLike(kept) if weights is None else take(weights, kept)
+    amounts = creation.ones_like(kept, counted.dtype) if weights is None else take(weights, kept)
     totals = raw.UnsortedSegmentSum(amounts, ids, extent(indices))
     shape = raw.Pack([width] if rows is None else [count, width])
     return SparseTensor(indices, raw.OnesLike(totals) if binary_output else totals, shape)

@@ -12,6 +12,7 @@ NAMES = {
     },
     "experimental": {
         "api.ragged": "RowPartition",
+        "api.ragged.structured": "StructuredTensor",
         "api.ragged.dynamic_shape": "DynamicRaggedShape",
         "api.extension_dispatch": """dispatch_for_api dispatch_for_binary_elementwise_apis
             dispatch_for_binary_elementwise_assert_apis dispatch_for_unary_elementwise_apis unregister_dispatch_for""",
