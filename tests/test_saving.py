@@ -126,6 +126,13 @@ def test_a_custom_gradient_is_saved(tmp_path):
     assert float(tape.gradient(y, x)) == pytest.approx(2 * np.cos(0.6))
 
 
+def test_an_untracked_variable_is_named(tmp_path):
+    module = scaler([2.0, 3.0])
+    del module.scale
+    with pytest.raises(AssertionError, match="uses the variable Variable:0"):
+        tf.saved_model.save(module, tmp_path)
+
+
 def test_functions_outlive_the_loaded_object(tmp_path):
     tf.saved_model.save(scaler([2.0, 3.0]), tmp_path)
     functions = tf.saved_model.load(tmp_path).signatures["serving_default"], tf.saved_model.load(tmp_path).apply

@@ -113,17 +113,17 @@ def program_saved_model_functions():
     model, ones = Model(), tf.ones(2)
     model.scaled.get_concrete_function(ones)
     model.scaled.get_concrete_function(ones, 2, shift={"by": ones})
-    tf.saved_model.save(model, "model")
+    scale = tf.function(lambda x: x * model.v[0])
+    tf.saved_model.save(model, "model", {"serving_default": model.add, "scale": scale.get_concrete_function(ones)})
     loaded = tf.saved_model.load("model")
     serve = loaded.signatures["serving_default"]
-    out = [serve(amounts=ones), serve(ones), loaded.add([1.0, 1.0]), loaded.scaled(ones), loaded.scaled([2.0, 3.0])]
+    out = [loaded.signatures["scale"](tf.ones(5))]
+    out += [serve(amounts=ones), serve(ones), loaded.add([1.0, 1.0]), loaded.scaled(ones), loaded.scaled([2.0, 3.0])]
     out += [tf.function(lambda x: loaded.scaled(x, power=2, shift={"by": x}))(ones), repr(serve.structured_outputs)]
     out += [outcome(loaded.scaled, ones, 3), outcome(loaded.add, tf.ones([2, 2])), outcome(serve)]
     out += [outcome(tf.saved_model.load, "absent"), outcome(tf.saved_model.load, "model", ["gpu"])]
-    outside = tf.Variable(1.0)
-    model.leak = tf.function(lambda: outside + 1, input_signature=[])
     tf.train.Checkpoint(model).restore("model")
-    return out, outcome(tf.saved_model.save, model, "leak"), outcome(tf.saved_model.save, 3, "three")
+    return out, model.v.numpy(), outcome(tf.saved_model.save, 3, "three")
 
 
 program_saved_model_functions.about_tracing = True

@@ -5,13 +5,14 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from headrace.core import context, errors, nest
+from headrace.core import context, errors, nest, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
-from headrace.core.tensor import is_tensor
+from headrace.core.tensor import Tensor, is_tensor
 from headrace.core.trackable import FOR_SAVED_MODEL, AutoTrackable, Trackable, TrackableResource
 from headrace.function.polymorphic import ConcreteFunction, Function, function
 from headrace.function.tracing import spec_of, tensors_in
+from headrace.saving.importing import distrusting_recorded_shapes
 
 _TRACES_SHOWN = 4
 
@@ -24,22 +25,44 @@ class LoadedConcreteFunction(ConcreteFunction):
 
     def __init__(self, describe: Callable[[], Any], keywords: Sequence[str] = (), **known: Any) -> None:
         self._describe, self._keywords = describe, keywords
+        self._wider: dict[Any, ConcreteFunction] = {}
         vars(self).update(known)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or "_describe" not in vars(self):
+        if name.startswith("__") or "_describe" not in vars(self) or "graph" in vars(self):
             raise AttributeError(f"A concrete function has no attribute {name!r}")
-        with context.eager_mode():
-            body, args, kwargs = self._describe()
-            traced = function(body, autograph=False).get_concrete_function(*args, **kwargs)
-        vars(self).update(vars(traced) | vars(self))
-        vars(self).pop("_describe", None)
+        vars(self).update(vars(_traced(*self._describe())) | vars(self))
         return getattr(self, name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if args and not self.structured_input_signature[0] and len(args) <= len(self._keywords):
-            return super().__call__(**dict(zip(self._keywords, args)), **kwargs)
-        return super().__call__(*args, **kwargs)
+        """As in TensorFlow, a signature also takes tensors of other sizes than it was saved for."""
+        positional, specs = self.structured_input_signature
+        if positional or len(args) > len(self._keywords):
+            return super().__call__(*args, **kwargs)
+        kwargs = dict(**dict(zip(self._keywords, args)), **kwargs)
+        wider = {name: _widened(spec, kwargs.get(name)) for name, spec in specs.items()}
+        if all(wider[name] is spec for name, spec in specs.items()):
+            return super().__call__(**kwargs)
+        key = tuple(nest.flatten(wider))
+        if key not in self._wider:
+            with distrusting_recorded_shapes():
+                self._wider[key] = _traced(self._describe()[0], (), wider)
+        return self._wider[key](**kwargs)
+
+
+def _traced(body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> ConcreteFunction:
+    with context.eager_mode():
+        return function(body, autograph=False).get_concrete_function(*args, **kwargs)
+
+
+def _widened(spec: Any, value: Any) -> Any:
+    if (
+        isinstance(spec, TensorSpec)
+        and isinstance(value, Tensor)
+        and not shapes.compatible(spec.shape._dims, value._dims)
+    ):
+        return TensorSpec(shapes.common(spec.shape._dims, value._dims), spec.dtype, spec.name)
+    return spec
 
 
 def _fit(spec: Any, value: Any, convert: bool) -> Any:
@@ -82,6 +105,8 @@ class RestoredFunction(Function):
         return [self._bound(*trace.structured_input_signature) for trace in self.concrete_functions]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.concrete_functions:
+            raise ValueError("There are zero restored functions to call: this one was saved before it had been traced")
         given = self._bound(args, kwargs)
         for convert in (False, True):
             for trace, specs in zip(self.concrete_functions, self._accepted):

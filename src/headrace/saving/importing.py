@@ -3,8 +3,10 @@
 Calls are inlined, and branches and loops are traced again, so loaded code is compiled like any other.
 """
 
+import contextlib
+import contextvars
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +36,19 @@ _HINTS = frozenset(
 )
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _TABLES = ("HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
+
+
+_trust_shapes = contextvars.ContextVar("trust_shapes", default=True)
+
+
+@contextlib.contextmanager
+def distrusting_recorded_shapes() -> Iterator[None]:
+    """For tracing a function with other shapes than it was saved for."""
+    token = _trust_shapes.set(False)
+    try:
+        yield
+    finally:
+        _trust_shapes.reset(token)
 
 
 def port(text: str) -> Port:
@@ -149,7 +164,7 @@ class Scope:
         self.record(node, names, outputs)
 
     def record(self, node: Any, names: Sequence[str], outputs: Sequence[Any]) -> None:
-        for output, dims in zip(outputs, attr(node, "_output_shapes", ())):
+        for output, dims in zip(outputs, attr(node, "_output_shapes", ()) if _trust_shapes.get() else ()):
             _refine(output, dims)
         for index, (name, output) in enumerate(zip(names, outputs)):
             self.values.setdefault((node.name, name), output)

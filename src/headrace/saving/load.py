@@ -166,6 +166,16 @@ class _ObjectLoader:
         known = {"structured_input_signature": (tuple(specs), keyword_specs), "structured_outputs": outputs}
         return LoadedConcreteFunction(describe, keywords, **known)
 
+    def aliases(self) -> dict[str, Any]:
+        """The functions that were saved under an alias."""
+        named, found = self._meta_graph.meta_info_def.function_aliases, {}
+        for node, proto in zip(self.objects, self._saved.nodes):
+            traces = [*proto.function.concrete_functions, proto.bare_concrete_function.concrete_function_name]
+            for name in filter(named.__contains__, traces):
+                if named[name] not in found or isinstance(node, RestoredFunction):
+                    found[named[name]] = node
+        return found
+
     def restore(self, reader: bundles.CheckpointReader) -> None:
         """Walks the model's objects and the checkpoint's together, since their numbers may differ."""
         stored, pairs, seen = saved_nodes(reader), [(0, 0)], set()
@@ -215,6 +225,8 @@ def _load_objects(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any
         for node in loader.objects:
             if isinstance(node, RestoredResource):
                 node._initialize()
+    if options.experimental_load_function_aliases:
+        loader.objects[0].function_aliases = loader.aliases()
     return loader.objects[0]
 
 

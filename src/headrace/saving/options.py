@@ -23,10 +23,6 @@ class LoadOptions:
     experimental_variable_policy: Any = None
     experimental_load_function_aliases: bool = False
 
-    def __post_init__(self) -> None:
-        if self.experimental_load_function_aliases:
-            raise NotImplementedError("Function aliases cannot be loaded")
-
 
 @dataclasses.dataclass
 class SaveOptions:

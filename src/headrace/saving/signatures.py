@@ -7,7 +7,7 @@ from typing import Any
 from headrace.core import nest
 from headrace.core.specs import TensorSpec
 from headrace.core.tensor import is_tensor
-from headrace.core.trackable import FOR_SAVED_MODEL, children_of
+from headrace.core.trackable import FOR_SAVED_MODEL, children_of, is_function
 from headrace.function.polymorphic import ConcreteFunction, Function, function
 from headrace.saving.functions import _SignatureMap
 from headrace.saving.model_files import DEFAULT_SERVING_SIGNATURE_DEF_KEY
@@ -20,12 +20,16 @@ def _only_trace(given: Any) -> Any:
 
 
 def _default(root: Any) -> Any:
-    """What is served when no signature is given: the object's own choice, or its only candidate."""
-    if existing := getattr(root, "signatures", None) or getattr(root, "_default_save_signature", None):
+    """What is served when no signature is given: the object's own choice, or its only function."""
+    if existing := getattr(root, "signatures", None):
         return existing
-    candidates = list(filter(None, map(_only_trace, children_of(root, FOR_SAVED_MODEL).values())))
+    own: Any = getattr(root, "_default_save_signature", None)
+    if own is not None and len(own.input_signature) == len(own._parameters.positional):  # Keras's may not fit
+        return own
+    functions = list(filter(is_function, children_of(root, FOR_SAVED_MODEL).values()))
+    trace = _only_trace(functions[0]) if len(functions) == 1 else None
     try:
-        return _wrapped(candidates[0]) if len(candidates) == 1 else {}
+        return _wrapped(trace) if trace else {}
     except ValueError:
         return {}
 
