@@ -49,7 +49,7 @@ def parsing(path: str) -> Iterator[None]:
 
     try:
         yield
-    except (ValueError, TypeError, LookupError, message.DecodeError, text_format.ParseError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, message.DecodeError, text_format.ParseError) as error:
         raise damaged(path, str(error)[:200]) from None
 
 

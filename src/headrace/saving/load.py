@@ -45,6 +45,10 @@ def _writing_no_file(library: Library) -> Iterator[None]:
         library.refused = before
 
 
+def _parsing_graph(export_dir: Any) -> contextlib.AbstractContextManager[None]:
+    return bundles.parsing(model_files.graph_path(export_dir) or export_dir)
+
+
 def _asset_defs(meta_graph: Any) -> list[Any]:
     older = meta_graph.collection_def[model_files.ASSETS_KEY].any_list.value
     return list(meta_graph.asset_file_def) or [schemas.AssetFileDef.FromString(each.value) for each in older]
@@ -212,7 +216,7 @@ def _give_state(node: Any, name: str, save: Any, restore: Any) -> None:
 
 
 def _load_objects(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
-    with bundles.parsing(model_files.graph_path(export_dir) or ""):
+    with _parsing_graph(export_dir):
         loader = _ObjectLoader(meta_graph, export_dir)
     with _writing_no_file(loader.library):
         if not options.experimental_skip_checkpoint:
@@ -222,9 +226,10 @@ def _load_objects(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any
             unset = [v.name for v in filter(is_variable, loader.objects) if v.handle._value.array is None]
             if unset and not options.allow_partial_checkpoint:
                 raise bundles.damaged(prefix, f"it has no value for {unset[0]}")
-        for node in loader.objects:
-            if isinstance(node, RestoredResource):
-                node._initialize()
+        with _parsing_graph(export_dir):
+            for node in loader.objects:
+                if isinstance(node, RestoredResource):
+                    node._initialize()
     if options.experimental_load_function_aliases:
         loader.objects[0].function_aliases = loader.aliases()
     return loader.objects[0]
@@ -263,7 +268,7 @@ def _graph_signature(graph: GraphFile, signature: Any) -> LoadedConcreteFunction
 def _load_graph(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
     """A TensorFlow 1 model, whose own ops restore its variables and fill its tables."""
     graph, root, collections = GraphFile(meta_graph.graph_def), _UserObject(), meta_graph.collection_def
-    with bundles.parsing(model_files.graph_path(export_dir) or ""):
+    with _parsing_graph(export_dir):
         assets = {each.tensor_info.name: each.filename for each in _asset_defs(meta_graph)}
         graph.fixed = {name: Asset(model_files.asset_path(export_dir, file)) for name, file in assets.items()}
         defs = {
@@ -281,7 +286,7 @@ def _load_graph(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
         starts = starts or list(collections[key].node_list.value)
 
     def run(feeds: Mapping[str, Any], nodes: list[str]) -> None:
-        with _writing_no_file(graph.library):
+        with _writing_no_file(graph.library), _parsing_graph(export_dir):
             function(lambda: graph.evaluate(feeds, [port(name)[0] for name in nodes]), autograph=False)()
 
     saver, prefix = meta_graph.saver_def, model_files.variables_prefix(export_dir)
