@@ -202,16 +202,16 @@ def _give_state(node: Any, name: str, save: Any, restore: Any) -> None:
         vars(node).update(_serialize_to_tensors=save, _restore_from_tensors=restore)
         return
 
+    key = convert_to_tensor("" if name == TABLE else name)
+    names = [entry["name"].numpy().decode() for entry in save(key)]
+
     def tensors() -> dict[str, Any]:
-        listed = save(convert_to_tensor("" if name == TABLE else name))
-        return {entry["name"].numpy().decode(): entry["tensor"] for entry in listed}
+        return {part: entry["tensor"] for part, entry in zip(names, save(key))}
 
     def take(restored: Mapping[str, Any]) -> Any:
-        listed = [restored.get(key, restored.get(key.removeprefix(name))) for key in names]
+        listed = [restored.get(part, restored.get(part.removeprefix(name))) for part in names]
         return restore(*listed)
 
-    with context.eager_mode():
-        names = list(tensors())
     vars(node).update(_serialize_to_tensors=tensors, _restore_from_tensors=take)
 
 

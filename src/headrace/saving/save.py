@@ -118,7 +118,8 @@ class _Exporter:
         self._nodes: dict[int, str] = {}  # for each such object, its tensor in the serving graph
         self._names: dict[Any, str] = {}
         for number, node in enumerate(self.objects.nodes):
-            self._describe_value(number, node, self._saved.nodes.add(children=self.objects.references(number)))
+            children = [each for each in self.objects.references(number) if each["local_name"] not in (_SAVE, _RESTORE)]
+            self._describe_value(number, node, self._saved.nodes.add(children=children))
         for number, node in enumerate(self.objects.nodes):
             self._describe_code(number, node, self._saved.nodes[number])
 
@@ -245,7 +246,8 @@ class _Exporter:
             steps.append("^" + graph.nodes.add("AssignVariableOp", "assign", inputs, dtype=dtype))
         for number in others:
             signature, bound = self._callee(self._method(number, _RESTORE))
-            steps += graph.call(signature, [*(restored[key(number, TABLE + part)] for part in _TABLE_PARTS), *bound])
+            parts = [restored[key(number, TABLE + part)] for part in _TABLE_PARTS]
+            steps.append(graph.call(signature, [*parts, *bound])[-1])
         self._meta_graph.saver_def.restore_op_name = graph.nodes.add("NoOp", "restore", steps)
 
     def add_aliases(self, aliases: Any) -> None:
