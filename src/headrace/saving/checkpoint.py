@@ -17,30 +17,8 @@ from headrace.formats import bundles, files
 from headrace.saving import checkpoint_state
 from headrace.saving.model_files import variables_prefix
 from headrace.saving.object_graph import GRAPH_KEY, ObjectGraph
+from headrace.saving.options import CheckpointOptions
 from headrace.saving.restoration import LoadStatus, Restoration, RestorationByName, saved_nodes
-
-
-class CheckpointOptions:
-    """Options of saving and restoring. There is one device, and every save has finished when it returns."""
-
-    def __init__(
-        self,
-        experimental_io_device: str | None = None,
-        experimental_enable_async_checkpoint: bool = False,
-        experimental_write_callbacks: Any = None,
-        enable_async: bool = False,
-        experimental_skip_slot_variables: bool = False,
-        experimental_sharding_callback: Any = None,
-    ) -> None:
-        if experimental_sharding_callback is not None:
-            raise NotImplementedError("A checkpoint is always written as one shard")
-        self.experimental_io_device = experimental_io_device
-        self.enable_async = self.experimental_enable_async_checkpoint = (
-            enable_async or experimental_enable_async_checkpoint
-        )
-        self.experimental_write_callbacks = experimental_write_callbacks
-        self.experimental_skip_slot_variables = experimental_skip_slot_variables
-        self.experimental_sharding_callback = None
 
 
 def write_tensors(prefix: Any, tensors: dict[str, Any]) -> None:

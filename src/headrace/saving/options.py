@@ -1,4 +1,4 @@
-"""Options of saving and loading a SavedModel. There is one device, so those about devices change nothing."""
+"""Options of saving and loading. There is one device, so those about devices change nothing."""
 
 import dataclasses
 import enum
@@ -11,6 +11,22 @@ class VariablePolicy(enum.Enum):
     NONE = None
     SAVE_VARIABLE_DEVICES = "save_variable_devices"
     EXPAND_DISTRIBUTED_VARIABLES = "expand_distributed_variables"
+
+
+@dataclasses.dataclass
+class CheckpointOptions:
+    """Options of tf.train.Checkpoint. Every save has finished when it returns."""
+
+    experimental_io_device: str | None = None
+    experimental_enable_async_checkpoint: bool = False
+    experimental_write_callbacks: Any = None
+    enable_async: bool = False
+    experimental_skip_slot_variables: bool = False
+    experimental_sharding_callback: Any = None
+
+    def __post_init__(self) -> None:
+        if self.experimental_sharding_callback is not None:
+            raise NotImplementedError("A checkpoint is always written as one shard")
 
 
 @dataclasses.dataclass
