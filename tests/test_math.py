@@ -215,6 +215,7 @@ def test_saturating_casts_never_wrap():
     assert_array_equal(tf.saturate_cast([-5.0, 3.9, 300.0], tf.uint8), [0, 3, 255])
     assert tf.saturate_cast([-1e30, 1e30], tf.int64).numpy().tolist() == [-(2**63), 2**63 - 2**39]
     assert_array_equal(tf.saturate_cast(np.uint64([2**63]), tf.int8), [127])
+    assert_array_equal(tf.saturate_cast(np.int64([-3, 2**40]), tf.float32), [-3, 2**40])
 
 
 def test_static_values_stop_at_arithmetic():
