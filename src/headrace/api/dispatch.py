@@ -60,6 +60,7 @@ _OWN_VERSIONS = {
         top="bitcast concat dynamic_partition expand_dims one_hot rank reverse size split squeeze stack tile",
         debugging="assert_type",
     ),
+    "text": ["print"],
     "selection": _names(top="gather gather_nd where"),
     "dynamic_shape": _names(top="broadcast_dynamic_shape broadcast_to fill ones reshape shape zeros"),
     "reductions": _names(
@@ -80,7 +81,7 @@ RAGGED = {
 }
 # These keep zeros, so they work on the values of a sparse tensor.
 _KEEP_ZEROS = frozenset(_names(math="abs bessel_i1e erf negative sign sqrt square tanh"))
-_TAKE_LISTS = frozenset({"concat", "stack", "math.add_n"})
+_TAKE_LISTS = frozenset({"concat", "stack", "math.add_n", "print"})
 
 _awake = False
 wrappers: dict[Function, Function] = {}  # by the plain function
@@ -110,7 +111,7 @@ class Dispatcher:
             return False
         module = RAGGED[self.path][0]
         is_shape = module == "dynamic_shape" and hasattr(value, "row_partitions")
-        is_sparse = self.path in (*_KEEP_ZEROS, "math.bincount") and hasattr(value, "_at_entries")
+        is_sparse = self.path in (*_KEEP_ZEROS, "math.bincount", "print") and hasattr(value, "_at_entries")
         return is_shape or is_sparse or hasattr(value, "_row_partition")
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -19,7 +19,8 @@ _BUILDING = "_tf_extension_type_building"
 
 def _constructor(fields: dict[str, Any], with_defaults: bool) -> Callable[..., None]:
     """An __init__ that takes each field. One without a default is keyword-only if it follows one with."""
-    parameters, kind = [], inspect.Parameter.POSITIONAL_OR_KEYWORD
+    parameters: list[inspect.Parameter] = []
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     for name, default in fields.items():
         default = default if with_defaults else inspect.Parameter.empty
         if default is inspect.Parameter.empty and any(each.default is not each.empty for each in parameters):
@@ -152,7 +153,11 @@ class ExtensionType(_Record, CompositeTensor):
         members = {"__init__": _constructor(fields, False), **members, "value_type": cls}
         members |= {"__module__": cls.__module__, "__qualname__": f"{cls.__qualname__}.Spec"}
         members |= {"_tf_extension_type_fields": fields, "_annotations": cls._annotations}
-        cls.Spec = _Building(f"{cls.__name__}.Spec", (super(cls, cls).Spec,), members)
+        cls.Spec = _Building(
+            f"{cls.__name__}.Spec",
+            (next(base.Spec for base in cls.__bases__ if issubclass(base, ExtensionType)),),
+            members,
+        )
 
     @classmethod
     def _annotations(cls) -> dict[str, Any]:

@@ -141,7 +141,7 @@ def _distance_shape(*parts: Any, normalize: bool) -> Any:
     ours, theirs = parts[2], parts[5]
     if ours is None or theirs is None:
         return None
-    if len(dimensions(ours)) != len(dimensions(theirs)) or len(ours) < 2:
+    if len(dimensions(ours) or ()) != len(dimensions(theirs) or ()) or len(ours) < 2:
         raise Fault(f"the shapes {ours} and {theirs} must have one rank from 2 up")
     for indices, values in (parts[:2], parts[3:5]):
         entries_shape(indices, values, np.empty(len(ours)))

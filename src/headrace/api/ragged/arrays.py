@@ -151,9 +151,6 @@ def _join_rows(parts: list[Any]) -> Any:
     if not isinstance(parts[0], RaggedTensor):
         return join(parts)
     rows = by_lengths(join([x.row_lengths() for x in parts]))
-    lengths = {x._row_partition.static_uniform_row_length for x in parts}
-    if len(lengths) == 1 and None not in lengths:
-        rows = parts[0]._row_partition._resplit(rows.row_splits())
     return assemble(_join_rows([x.values for x in parts]), [rows])
 
 

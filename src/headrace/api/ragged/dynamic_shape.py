@@ -111,7 +111,7 @@ class DynamicRaggedShape(CompositeTensor):
         for each in lengths[1 : depth + 1]:
             ragged = isinstance(each, tuple)
             partitions.append(
-                RowPartition.from_row_lengths(each, dtype=dtype) if ragged else uniform(each, *count, dtype)
+                RowPartition.from_row_lengths(each, dtype=dtype) if ragged else uniform(each, count[0], dtype)
             )
             count = [sum(each) if ragged else each * count[0]]
         return cls(partitions, convert_to_tensor([*count, *lengths[depth + 1 :]], dtype), dtype, True)
@@ -213,7 +213,7 @@ def _broadcast(x: Any, target: DynamicRaggedShape) -> Any:
     """`x`, stretched to the shape that it and `target` broadcast to."""
     other = zeros(target.with_dtype(splits_dtype(x)) if partitions_of(x) else target, dtypes.bool)
     if not partitions_of(x) and not partitions_of(other):
-        partitions, values, marks = [], x, other
+        partitions, values, marks = partitions_of(x), x, other
     else:
         partitions, (values, marks) = broadcast_flat([x, other])
     return assemble(raw.BroadcastTo(values, raw.BroadcastArgs(raw.Shape(values), raw.Shape(marks))), partitions)

@@ -52,7 +52,7 @@ def constant(
             raise ValueError(f"The scalar {pylist!r} cannot have a ragged rank or an inner shape")
         return creation.constant(pylist, dtype)
     if ragged_rank is None:
-        ragged_rank = max(0 if has_scalars else 1, rank - 1 - len(inner_shape or ()))
+        ragged_rank = max(0, rank - 1 - len(inner_shape or ()))
     if ragged_rank < 0 or (has_scalars and ragged_rank >= rank):
         raise ValueError(f"ragged_rank is {ragged_rank}, but the scalars are nested {rank} deep")
     levels += [[]] * (ragged_rank + 1 + len(inner_shape or ()) - rank)

@@ -209,11 +209,7 @@ class RowPartition(CompositeTensor):
         """The partition of the given rows, and the positions of their values."""
         starts, limits = take(self.row_starts(), rows), take(self.row_limits(), rows)
         splits, positions = raw.RaggedRange(starts, limits, 1, Tsplits=self.dtype)
-        return self._resplit(splits), positions
-
-    def _resplit(self, splits: Any) -> "RowPartition":
-        """Other rows, which have this uniform length if there is one."""
-        return RowPartition(splits, uniform_row_length=self._uniform_row_length, internal=True)
+        return RowPartition(splits, uniform_row_length=self._uniform_row_length, internal=True), positions
 
     @property
     def _type_spec(self) -> "RowPartitionSpec":

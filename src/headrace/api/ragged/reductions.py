@@ -121,7 +121,7 @@ reduce_any = _reduction("reduce_any", lambda groups, x: _count(groups, x) > 0)
 
 
 def _of_floats(reduce: Function) -> Function:
-    def call(input_tensor: RaggedTensor, *args: Any, **kwargs: Any) -> Any:
+    def call(input_tensor: Any, *args: Any, **kwargs: Any) -> Any:
         return reduce(input_tensor / 1 if input_tensor.dtype.is_integer else input_tensor, *args, **kwargs)
 
     return call

@@ -21,7 +21,9 @@ def _entries(x: Any, weights: Any, by_row: bool) -> tuple[Any, Any, Any, Any]:
             raise ValueError(f"The weights must be a {type(x).__name__}, as the values are")
         if isinstance(x, RaggedTensor):
             same_rows([x, weights])
-        weights = weights.flat_values if isinstance(x, RaggedTensor) else map_values(lambda _, w: w, x, weights).values
+        weights = (
+            flat_values_of(weights) if isinstance(x, RaggedTensor) else map_values(lambda _, w: w, x, weights).values
+        )
     x = x if isinstance(x, SparseTensor | RaggedTensor) else convert_to_tensor(x)
     if by_row and x.shape.rank != 1:
         if x.shape.rank not in (2, None):
