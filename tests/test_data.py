@@ -344,3 +344,17 @@ def test_examples_parse_alike_in_bulk_and_singly_even_when_damaged(seed):
 
         read = examples.read_columns if attempt % 3 else examples._joined_columns
         assert outcome(lambda: read(records, keys, dtypes)) == outcome(singly)  # noqa: B023
+
+
+def test_a_python_loop_over_a_traced_dataset_is_refused(monkeypatch):
+    monkeypatch.setattr("headrace.data.iterators._MOST_TRACED_READS", 20)
+    with pytest.raises(tf.errors.OperatorNotAllowedInGraphError, match="cannot end"):
+        tf.function(lambda data: list(data), autograph=False)(Dataset.range(3))
+
+
+def test_the_batch_size_that_keras_asks_for():
+    from tensorflow.python.data.experimental.ops.distribute import compute_batch_size
+
+    batches = Dataset.range(9).batch(4)
+    datasets = batches.map(tf.square), Dataset.zip(batches, batches.rebatch(2)), batches.unbatch()
+    assert [int(compute_batch_size(dataset)) for dataset in datasets] == [4, -1, -1]

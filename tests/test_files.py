@@ -51,6 +51,12 @@ def test_a_failed_write_leaves_the_old_file(folder):
     assert files.read(path) == b"old" and gfile.listdir(folder) == ["kept"]
 
 
+def test_a_file_at_the_root_of_a_scheme():
+    tf.io.write_file("ram://at-the-root", "a")
+    assert gfile.glob("ram://at-the-*") == ["ram://at-the-root"]
+    gfile.remove("ram://at-the-root")
+
+
 def test_an_unknown_scheme_is_named():
     with pytest.raises(tf.errors.UnimplementedError, match="nowhere://"):
         gfile.exists("nowhere://a")

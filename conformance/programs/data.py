@@ -315,6 +315,7 @@ def program_io_decoding():
     return [
         serialized,
         [io.parse_tensor(text, x.dtype) for text, x in zip(serialized, tensors)],
+        io.parse_tensor(b'\x08\x07\x12\x04\x12\x02\x08\x02"\x05\x01\x02abc', tf.string),
         io.decode_raw([["abcd"], ["efgh"]], tf.int16, little_endian=False),
         io.decode_raw(["", ""], tf.int32),
         io.decode_raw(["abc", "a"], tf.uint16, fixed_length=2),

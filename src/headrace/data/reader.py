@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from headrace.core.errors import Fault, OpError
+from headrace.core.errors import Fault, OpError, ResourceExhaustedError
 from headrace.core.tensor import Handle
 from headrace.data.runs import LONGEST, Element, Rows, Run, fitting
 
@@ -184,4 +184,7 @@ class Cursor(Handle):
 
     def next(self) -> Element | None:
         with self.lock:
-            return self.root.inner.next()
+            try:
+                return self.root.inner.next()
+            except MemoryError as error:
+                raise Fault(f"out of memory: {error}", running=ResourceExhaustedError) from None

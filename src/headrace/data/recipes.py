@@ -97,12 +97,14 @@ def make_csv_dataset(
         if not header:
             raise ValueError("Without a header, column_names must be given")
         first, *others = [next(_csv_rows(dialect, path, compression_type), None) for path in paths]
-        if first is None or any(other != first for other in others):
+        if first is None:
+            raise ValueError(f"{paths[0]} has no header: it is empty, or its first row has a stray quote")
+        if any(other != first for other in others):
             raise ValueError(f"Every file must start with the same header: {', '.join(map(os.fsdecode, paths[:5]))}")
         column_names = [name.decode(encoding) for name in first]
     names = list(column_names)
     if repeated := [name for name, count in collections.Counter(names).items() if count > 1]:
-        raise ValueError(f"More than one column is named {repeated[0]!r}")
+        raise ValueError(f"More than one column is named {repeated[0]!r} in {names}; is that row the header?")
     chosen = None if select_columns is None else _column_indices(select_columns, names)
     kept = chosen or range(len(names))
     if label_name is not None and label_name not in [names[at] for at in kept]:
@@ -119,7 +121,8 @@ def make_csv_dataset(
             if len(row) == len(names):
                 sample.append(row)
             elif not ignore_errors:
-                raise ValueError(f"{path}, row {number}: there are {len(row)} fields, but {len(names)} columns")
+                problem = f"{path}, row {number}: there are {len(row)} fields, but the columns are {names}"
+                raise ValueError(errors.describe(problem, None, csv.WIDTH_FIX))
         missing = b"", na_value.encode()
         column_defaults = [_default_of(_inferred_dtype([r[at] for r in sample if r[at] not in missing])) for at in kept]
     if len(column_defaults) != len(kept):

@@ -15,6 +15,7 @@ import numpy as np
 
 from headrace.core.errors import Fault
 
+WIDTH_FIX = "check field_delim, and remove blank lines and any lines above the header"
 _TYPES = frozenset(map(np.dtype, ("float32", "float64", "int32", "int64", "object")))
 _LONGEST_RECORD = 1 << 28  # bytes; a quote that is never closed must not pull a whole file into memory
 
@@ -139,7 +140,8 @@ class Table:
         columns, widths = self.dialect.columns(records)
         needed = self._chosen[-1] + 1 if self._chosen else len(self._defaults)
         if wrong := [width for width in widths if width < needed or (width > needed and not self._chosen)]:
-            raise Fault(f"a record has {wrong[0]} fields, but must have {needed}{' or more' * bool(self._chosen)}")
+            problem = f"a record has {wrong[0]} fields, but must have {needed}{' or more' * bool(self._chosen)}"
+            raise Fault(problem, WIDTH_FIX)
         chosen = self._chosen or range(needed)
         return [self._column(at, columns[at], default) for at, default in zip(chosen, self._defaults)]
 

@@ -60,6 +60,13 @@ def _locate(path: Any) -> tuple[Any, str]:
         raise errors.UnimplementedError(None, None, f"No file system serves {text}: {error}") from None
 
 
+def _split(path: str) -> tuple[str, str]:
+    """A path's folder, which keeps a scheme whole, and its last name."""
+    scheme = _SCHEME.match(path)
+    folder, name = posixpath.split(path[scheme.end() :]) if scheme else os.path.split(path)
+    return scheme[0] + folder if scheme else folder, name
+
+
 def open_file(path: Any, mode: str = "rb") -> IO[bytes]:
     """A buffered binary file."""
     system, name = _locate(path)
@@ -82,7 +89,7 @@ def replacing(path: Any) -> Iterator[IO[bytes]]:
             yield file
         return
     target = os.fsdecode(path) if system else os.path.realpath(name)
-    folder = posixpath.dirname(target) if system else os.path.dirname(target)
+    folder = _split(target)[0]
     partial = join(folder, f".partial-{os.urandom(8).hex()}")
     makedirs(folder)
     try:
@@ -173,7 +180,7 @@ def glob(pattern: Any) -> list[str]:
     pattern = os.fsdecode(pattern)
     if not _WILDCARD.search(pattern):
         return [pattern] if exists(pattern) else []
-    head, last = posixpath.split(pattern.rstrip("/"))
+    head, last = _split(pattern.rstrip("/"))
     # A folder whose own name has brackets is meant literally, if there is one.
     folders = [head] if isdir(head or ".") else [path for path in glob(head) if isdir(path)]
     wanted = re.sub(r"\\(.)|\[\^", lambda found: f"[{found[1]}]" if found[1] else "[!", last)
