@@ -45,6 +45,8 @@ def program_convolutions():
         differentiated(
             lambda x, w: nn.separable_conv2d(x, w, normal(1, 1, 4, 3), [1, 2, 2, 1], "VALID"), image, kernel
         ),
+        nn.conv2d_transpose(image, kernel, [14, 12], 2),
+        nn.max_pool2d(image, [1, 1, 1, 2], [1, 1, 1, 2], "VALID"),
         differentiated(dilated, image, kernel),
         nn.depthwise_conv2d_backprop_input(image.shape, kernel, normal(2, 7, 6, 4), [1, 1, 1, 1], "SAME"),
         nn.depthwise_conv2d_backprop_filter(image, kernel.shape, normal(2, 7, 6, 4), [1, 1, 1, 1], "SAME"),
@@ -183,7 +185,11 @@ def program_generators():
     found = [draw(), draw(), generator.binomial([2], [4.0, 7.0], [0.0, 1.0]), generator.skip(2), generator.key]
     found += [child.normal([2]) for child in [*generator.split(2), random.Generator(generator)]]
     generator.reset_from_key_counter(5, [1, 2])
-    found += [generator.normal([2]), random.create_rng_state([7], "philox"), random.create_rng_state(-1, "threefry")]
+    found += [
+        generator.normal([2]),
+        random.create_rng_state(tf.constant(7), "philox"),
+        random.create_rng_state(-1, "threefry"),
+    ]
     return found, random.split([1, 2], 3), random.fold_in([1, 2], 3), random.fold_in([1, 2], np.int64(3))
 
 

@@ -45,6 +45,11 @@ def bias_add(draw):
     yield Bad(value=draw(2, 3), bias=draw(2))
 
 
+@samples("BiasAddV1")
+def first_bias_add(draw):
+    yield dict(value=draw(2, 3, 5), bias=draw(5))
+
+
 @samples("SoftmaxCrossEntropyWithLogits")
 def dense_loss(draw):
     yield Rough(features=draw(3, 5), labels=draw.array(draw.rng.dirichlet(np.ones(5), 3)))
@@ -115,9 +120,10 @@ def largest_in_windows(x, window, strides, padding):
 
 
 @samples(*[f"MaxPool{size}{part}" for size in ("", "3D") for part in ("", "Grad", "GradGrad")])
+@samples("MaxPoolV2", "MaxPoolGradV2", "MaxPoolGradGradV2")
 @samples(*[f"AvgPool{size}{part}" for size in ("", "3D") for part in ("", "Grad")])
 def pooling(draw):
-    name = draw.op_name
+    name = draw.op_name.removesuffix("V2")
     planar = [
         ((2, 5, 7, 3), (2, 2), (2, 2), "VALID"),
         ((1, 5, 6, 2), (3, 3), (2, 1), "SAME"),
@@ -127,6 +133,8 @@ def pooling(draw):
         [((1, 4, 3, 5, 2), (2, 2, 3), (2, 1, 2), "SAME")] if "3D" in name else planar
     ):
         attrs = dict(ksize=[1, *window, 1], strides=[1, *strides, 1], padding=padding)
+        if name != draw.op_name:
+            attrs |= {key: ints(*attrs[key]) for key in ("ksize", "strides")}
         x = draw(*image)
         y = largest_in_windows(x, window, strides, padding)
         if not name.endswith("Grad"):

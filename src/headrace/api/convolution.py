@@ -164,7 +164,13 @@ def _transposed(spatial: int) -> Callable[..., Any]:
     ) -> Any:
         x, window = convert_to_tensor(input), _Window(spatial, data_format, padding)
         kernel = window.kernel(convert_to_tensor(filters, dtype_hint=x.dtype))
-        sizes = shaping.unstack(creation.as_shape_tensor(output_shape), spatial + 2)
+        wanted = creation.as_shape_tensor(output_shape)
+        sizes = shaping.unstack(wanted, spatial if wanted.shape == [spatial] else spatial + 2)
+        if len(sizes) == spatial:
+            batch, channels = (
+                raw.Cast(size, DstT=wanted.dtype) for size in (creation.shape(x)[0], creation.shape(kernel)[-2])
+            )
+            sizes = [batch, channels, *sizes] if window.first else [batch, *sizes, channels]
         shape = raw.Cast(window.lifted(sizes, 1), DstT="int32")
         transpose = raw.Conv3DBackpropInputV2 if spatial == 3 else raw.Conv2DBackpropInput
         return window.apply(lambda dy: transpose(shape, kernel, dy, name=name, **window.steps(strides, dilations)), x)
@@ -258,6 +264,10 @@ def _pool(
     window = _Window(spatial, data_format, padding)
     pool = getattr(raw, f"{kind}Pool{'3D' if spatial == 3 else ''}")
     attrs = window.attrs | {"ksize": window.per_axis(ksize, "ksize"), "strides": window.per_axis(strides, "strides")}
+    *cells, depth = attrs["ksize"]
+    if kind == "Max" and not window.first and depth > 1 == max(cells) and attrs["strides"] == attrs["ksize"]:
+        shape = creation.shape(x)  # windows across the channels, as in a maxout layer
+        return raw.Max(raw.Reshape(x, shaping.concat([shape[:-1], [shape[-1] // depth, depth]], 0)), -1, name=name)
     return window.apply(lambda image: pool(image, name=name, **attrs), x)
 
 

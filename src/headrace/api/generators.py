@@ -33,9 +33,9 @@ def create_rng_state(seed: Any, alg: Any) -> Any:
     size = _state_size(alg)
     words = [int(seed) >> 64 * place for place in range(size)] if isinstance(seed, int | np.integer) else seed
     words = convert_to_tensor(_signed(words))
-    if words.ndim != 1:
+    if words.ndim not in (0, 1):
         raise ValueError(f"seed must be an integer or a vector, but has shape {words.shape}")
-    return shaping.concat([np.zeros(size, np.int64), words[:size]], 0)[-size:]
+    return shaping.concat([np.zeros(size, np.int64), raw.Reshape(words, [-1])[:size]], 0)[-size:]
 
 
 def _state_of(key: Any, counter: Any, alg: Any) -> Any:

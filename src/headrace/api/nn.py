@@ -10,6 +10,7 @@ from headrace.api.raw_ops import raw_op
 from headrace.core import dtypes, errors
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
+from headrace.core.shapes import TensorShape
 from headrace.ops import activations, isotonic  # noqa: F401
 
 
@@ -104,7 +105,7 @@ def _dropout(x: Any, rate: Any, noise_shape: Any, uniform: Callable[..., Any]) -
         rate = convert_to_tensor(rate, x.dtype)
         rate.shape.assert_has_rank(0)
         kept = x / (1 - rate)
-    if isinstance(noise_shape, list | tuple) or hasattr(noise_shape, "as_list"):
+    if isinstance(noise_shape, list | tuple | TensorShape) and len(noise_shape) == x.ndim:
         noise_shape = [creation.shape(x)[axis] if size is None else size for axis, size in enumerate(noise_shape)]
     return raw.SelectV2(
         uniform(shape=creation.shape(x) if noise_shape is None else noise_shape, dtype=x.dtype) >= rate, kept, 0
