@@ -142,6 +142,14 @@ def test_a_map_with_state_sees_each_change_and_runs_no_further_than_it_is_read()
     assert listed([next(iterator)]) == [([30, 40], [3, 4])] and int(calls) == 4
 
 
+def test_a_function_may_change_its_element_in_place():
+    def add(row):
+        row["a"], row["b"] = row["a"] + 1, row.pop("c")
+        return row
+
+    assert listed(Dataset.from_tensors({"a": 1, "c": 5}).map(add)) == [{"a": 2, "b": 5}]
+
+
 def test_slicing_and_shuffling_copy_nothing():
     x = tf.zeros([300, 50])
     assert np.shares_memory(next(iter(Dataset.from_tensor_slices(x).shuffle(99).skip(3)))._value, x._value)
@@ -317,7 +325,8 @@ def test_examples_parse_alike_in_bulk_and_singly_even_when_damaged(seed):
             "x": {"float_list": {"value": [chance.random()] * chance.randint(0, 3)}},
             "s": {"bytes_list": {"value": [chance.randbytes(chance.randint(0, 200))] * chance.randint(0, 3)}},
         }
-        return tf.train.Example(features={"feature": dict(chance.sample(list(lists.items()), 2))}).SerializeToString()
+        example = tf.train.Example(features={"feature": dict(chance.sample(list(lists.items()), 2))})
+        return example.SerializeToString(deterministic=True)
 
     def outcome(read):
         try:

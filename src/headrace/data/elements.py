@@ -147,10 +147,11 @@ def trace(function: Callable[..., Any], input_spec: Any) -> TracedFunction:
     graph = FuncGraph(getattr(function, "__name__", "element_function"))
     with graph.as_default(), context.overridden(autograph=True):
         element = nest.map_structure(functools.partial(placeholder_for, graph, name="args"), input_spec)
+        inputs = tensors_in(element)  # before the function can change a dict in place
         result = converted(function)(*(element if type(element) is tuple else (element,)))
         result = None if isinstance(result, Operation) else result
         result = as_element(tuple(result) if isinstance(result, list) else result)
-    return TracedFunction(graph, tensors_in(element), result)
+    return TracedFunction(graph, inputs, result)
 
 
 def result_spec(traced: TracedFunction) -> Any:
