@@ -92,3 +92,8 @@ def check(seed, folder, order=1):
 @pytest.mark.parametrize("seed", range(6))
 def test_compiled_equals_eager(seed, tmp_path):
     check(seed, tmp_path)
+
+
+@pytest.mark.parametrize("seed", [5, 20, 28])
+def test_second_derivatives(seed, tmp_path):
+    check(seed, tmp_path, order=2)

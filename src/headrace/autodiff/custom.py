@@ -16,7 +16,7 @@ from headrace.core.tensor import Tensor, is_tensor, is_variable
 
 
 class _VariableWatcher:
-    """Takes the tapes' place while the function runs, and notes only the variables that it reads."""
+    """Stands among the tapes while the function runs, and notes only the variables that it reads."""
 
     persistent = False
 
@@ -30,7 +30,7 @@ class _VariableWatcher:
         return False
 
     def record(self, *_: Any) -> None:
-        """The ops inside have no gradient of their own."""
+        """It keeps no ops."""
 
 
 def _takes_variables(function: Callable[..., Any]) -> bool:
@@ -38,11 +38,12 @@ def _takes_variables(function: Callable[..., Any]) -> bool:
     return any(parameter.name == "variables" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
-def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, recorded: bool = True) -> Any:
+    """With `recorded`, tapes see the ops inside, which a second derivative reaches through the gradient's closure."""
     watcher = _VariableWatcher()
     if state.graph is not None:
         args = nest.map_structure(lambda arg: convert_to_tensor(arg) if isinstance(arg, int | float) else arg, args)
-    with context.overridden(tapes=(watcher,)):
+    with context.overridden(tapes=(*state.tapes, watcher) if recorded else (watcher,)):
         result, own_gradient = function(*args, **kwargs)
     flat_args = nest.flatten(args)
     passed = {id(arg.handle) for arg in flat_args if is_variable(arg)}
@@ -131,7 +132,7 @@ def recompute_grad(f: Callable[..., Any]) -> Callable[..., Any]:
 
             return call(tensors), gradient
 
-        return _call(forward, tuple([leaves[i] for i in places]), {})
+        return _call(forward, tuple([leaves[i] for i in places]), {}, recorded=False)
 
     return _Wrapper(f, with_gradient)
 
@@ -143,6 +144,6 @@ def grad_pass_through(f: Callable[..., Any]) -> Callable[..., Any]:
         def gradient(*upstream: Any, variables: Sequence[Any] = ()) -> Any:
             return (upstream, [None] * len(variables)) if variables else upstream
 
-        return _call(lambda *args: (function(*args, **kwargs), gradient), args, {})
+        return _call(lambda *args: (function(*args, **kwargs), gradient), args, {}, recorded=False)
 
     return _Wrapper(f, with_gradient)
