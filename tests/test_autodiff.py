@@ -228,3 +228,16 @@ def test_py_function_gradient_in_a_loop():
         return [x]
 
     check_gradients(tf.function(run), [normal(3)], order=1)
+
+
+def test_map_fn_over_an_extension_type():
+    class Span(tf.experimental.BatchableExtensionType):
+        start: tf.Tensor
+        stop: tf.Tensor
+
+    def run(spans):
+        moved = tf.map_fn(lambda span: Span(span.stop, span.stop * 2), spans)
+        return tf.map_fn(lambda span: span.stop - span.start, moved, fn_output_signature=tf.int32)
+
+    for call in (run, tf.function(run)):
+        assert call(Span([1, 2], [5, 7])).numpy().tolist() == [5, 7]

@@ -5,7 +5,7 @@ from typing import Any
 from headrace.api import creation, shaping
 from headrace.api.ragged.tensor import RaggedTensor
 from headrace.api.tensor_array import TensorArray
-from headrace.core import dtypes, errors, shapes
+from headrace.core import dtypes, errors, nest, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -17,9 +17,21 @@ def _is_ragged(value: Any) -> bool:
     return hasattr(value, "ragged_rank")
 
 
+def _is_extension(kind: type) -> bool:
+    return hasattr(kind, "_tf_extension_type_fields")
+
+
+def with_rows(batch: Any) -> Any:
+    """A tensor that has as many rows as `batch`, which may be an extension type."""
+    return with_rows(nest.flatten(batch._type_spec._to_components(batch))[0]) if _is_extension(type(batch)) else batch
+
+
 def row_of(batch: Any, index: Any) -> Any:
-    """One row of a ragged or sparse tensor."""
-    if _is_ragged(batch):
+    """One row of a tensor of any kind."""
+    if _is_extension(type(batch)):
+        rows = nest.map_structure(lambda part: row_of(part, index), batch._type_spec._to_components(batch))
+        return batch._type_spec._unbatch()._from_components(rows)
+    if _is_ragged(batch) or isinstance(batch, Tensor):
         return batch[index]
     places = raw.Where(raw.Equal(batch.indices[:, 0], raw.Cast(index, DstT=dtypes.int64)))[:, 0]
     indices, values = (raw.GatherV2(part, places, 0) for part in (batch.indices[:, 1:], batch.values))
@@ -30,6 +42,8 @@ def row_spec(batch: Any) -> Any:
     """The type of results that stack to something like `batch`."""
     if isinstance(batch, Tensor):
         return TensorSpec(None, batch.dtype)
+    if _is_extension(type(batch)):
+        return batch._type_spec._unbatch()
     spec = type(batch._type_spec)
     if _is_ragged(batch):
         return spec(None, batch.dtype, batch.ragged_rank - 1, batch.row_splits.dtype)
@@ -124,9 +138,28 @@ class _Sparse(_Dense):
         return self._spec.value_type(store[0].concat(), store[1].concat(), shape)
 
 
+class _Extension(_Dense):
+    """Collects each field by itself."""
+
+    def empty(self) -> Any:
+        specs = nest.flatten(self._spec._component_specs)
+        self._parts = [collector_for(spec, self._count, self._infer_shape) for spec in specs]
+        return [part.empty() for part in self._parts]
+
+    def write(self, store: Any, index: Any, row: Any) -> Any:
+        fields = nest.flatten(row._type_spec._to_components(row))
+        return [part.write(each, index, field) for part, each, field in zip(self._parts, store, fields, strict=True)]
+
+    def stack(self, store: Any) -> Any:
+        stacks = [part.stack(each) for part, each in zip(self._parts, store)]
+        return self._spec._batch(None)._from_components(nest.pack_sequence_as(self._spec._component_specs, stacks))
+
+
 def collector_for(spec: Any, count: Any, infer_shape: bool) -> _Dense:
     if isinstance(spec, TensorSpec):
         return (_Listed if state.graph is None and count else _Dense)(spec, count, infer_shape)
+    if _is_extension(spec.value_type) and hasattr(spec, "_batch"):
+        return _Extension(spec, count, infer_shape)
     if not _is_ragged(spec) and "Sparse" not in type(spec).__name__:
         raise NotImplementedError(f"tf.map_fn cannot stack results of type {spec}")
     return (_Ragged if _is_ragged(spec) else _Sparse)(spec, count, infer_shape)

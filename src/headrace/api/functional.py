@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.api import creation
-from headrace.api.collecting import collector_for, row_of, row_spec
+from headrace.api.collecting import collector_for, row_of, row_spec, with_rows
 from headrace.api.tensor_array import TensorArray
 from headrace.core import nest
 from headrace.core.context import state
@@ -24,12 +24,13 @@ def _batches(elems: Any) -> list[Any]:
         x if isinstance(x, CompositeTensor) and type(x) is not IndexedSlices else convert_to_tensor(x)
         for x in nest.flatten(elems)
     ]
-    if not found or any(x.shape.rank == 0 for x in found):
+    if not found or any(with_rows(x).shape.rank == 0 for x in found):
         raise ValueError("elems must be tensors of rank 1 or more")
     return found
 
 
 def _count(batches: list[Any]) -> Any:
+    batches = list(map(with_rows, batches))
     lengths = functools.reduce(lambda a, b: a.merge_with(b), [x.shape[:1].with_rank(1) for x in batches])
     if lengths[0] is not None:
         return lengths[0]

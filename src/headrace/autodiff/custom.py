@@ -38,9 +38,17 @@ def _takes_variables(function: Callable[..., Any]) -> bool:
     return any(parameter.name == "variables" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
 
 
+def _as_argument(arg: Any) -> Any:
+    """Reading a variable makes the tapes watch it. One of Keras's has no handle while it casts its value."""
+    if not is_variable(arg):
+        return arg
+    value = convert_to_tensor(arg)
+    return arg if hasattr(arg, "handle") else value
+
+
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, recorded: bool = True) -> Any:
     """With `recorded`, tapes see the ops inside, which a second derivative reaches through the gradient's closure."""
-    watcher = _VariableWatcher()
+    watcher, args = _VariableWatcher(), nest.map_structure(_as_argument, args)
     if state.graph is not None:
         args = nest.map_structure(lambda arg: convert_to_tensor(arg) if isinstance(arg, int | float) else arg, args)
     with context.overridden(tapes=(*state.tapes, watcher) if recorded else (watcher,)):

@@ -244,7 +244,7 @@ class Function(TypedCallable):
             return self.python_function
         from headrace.function.autograph.conversion import converted
 
-        return converted(self.python_function)
+        return converted(self.python_function, requested=True)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if _run_eagerly and state.graph is None:

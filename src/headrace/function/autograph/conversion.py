@@ -7,6 +7,7 @@ import copy
 import functools
 import linecache
 import logging
+import opcode
 import os
 import sysconfig
 import types
@@ -22,6 +23,7 @@ _LIBRARIES = frozenset(
     google optree wrapt _pytest""".split()
 )
 LOG = logging.getLogger("tensorflow.autograph")
+_JUMPS = frozenset(opcode.hasjrel)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _converted_code: weakref.WeakKeyDictionary[types.CodeType, dict[str, Any]] = weakref.WeakKeyDictionary()
 
@@ -39,18 +41,21 @@ def do_not_convert(func: Callable[..., Any] | None = None) -> Any:
     return unconverted
 
 
-def converted(function: Any, *, recursive: bool = True) -> Any:
-    """The callable with its control flow converted, or itself where that is needless or impossible."""
+def converted(function: Any, *, recursive: bool = True, requested: bool = False) -> Any:
+    """The callable with its control flow converted, or itself where that is needless or impossible.
+
+    A library's function is converted only if that is `requested`, by giving it to tf.function itself.
+    """
     kind = type(function)
     if kind is types.FunctionType:
-        return _converted_function(function, recursive)
+        return _converted_function(function, recursive, requested)
     if kind is types.MethodType:
-        inner = converted(function.__func__, recursive=recursive)
+        inner = converted(function.__func__, recursive=recursive, requested=requested)
         return function if inner is function.__func__ else types.MethodType(inner, function.__self__)
     if kind is functools.partial:
         return functools.partial(converted(function.func), *function.args, **function.keywords)
     if hasattr(kind, "_with_function"):
-        return function._with_function(converted)
+        return function._with_function(functools.partial(converted, requested=requested))
     call = (
         None
         if isinstance(function, type)
@@ -61,19 +66,17 @@ def converted(function: Any, *, recursive: bool = True) -> Any:
     return function
 
 
-def _is_library(function: types.FunctionType) -> bool:
-    filename = function.__code__.co_filename
-    standard = filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename
-    return (
-        standard
-        or filename.startswith(errors.PACKAGE_FOLDER)
-        or str(function.__globals__.get("__name__")).split(".")[0] in _LIBRARIES
-    )
+def _is_left_alone(function: types.FunctionType, requested: bool) -> bool:
+    code, package = function.__code__, str(function.__globals__.get("__name__")).split(".")[0]
+    standard = code.co_filename.startswith(_STANDARD_LIBRARY) and "-packages" not in code.co_filename
+    if standard or code.co_filename.startswith(errors.PACKAGE_FOLDER):
+        return True
+    return package in _LIBRARIES and not (requested and _JUMPS.intersection(code.co_code[::2]))
 
 
-def _converted_function(function: types.FunctionType, recursive: bool = True) -> Any:
+def _converted_function(function: types.FunctionType, recursive: bool = True, requested: bool = False) -> Any:
     old = function.__code__
-    if "ag__" in old.co_freevars or _is_library(function):
+    if "ag__" in old.co_freevars or _is_left_alone(function, requested):
         return function
     versions = _converted_code.setdefault(old, {})  # equal code objects may come from different files
     if old.co_filename not in versions:
