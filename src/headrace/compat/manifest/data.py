@@ -14,13 +14,13 @@ NAMES = {
     },
     "data.experimental": {
         "data.dataset": "from_list",
-        "data.experimental": """Counter=counter DatasetInitializer RandomDataset=RandomDatasetV2 Reducer
-            assert_cardinality at bucket_by_sequence_length cardinality choose_from_datasets copy_to_device
-            dense_to_ragged_batch dense_to_sparse_batch enumerate_dataset from_variant get_next_as_optional
-            get_single_element get_structure group_by_reducer group_by_window ignore_errors index_table_from_dataset
-            load map_and_batch pad_to_cardinality parallel_interleave parse_example_dataset prefetch_to_device
-            rejection_resample sample_from_datasets scan shuffle_and_repeat snapshot table_from_dataset take_while
-            to_variant unbatch unique""",
+        "data.experimental": """Counter=counter RandomDataset=RandomDatasetV2 load from_variant to_variant
+            choose_from_datasets sample_from_datasets rejection_resample shuffle_and_repeat parallel_interleave
+            map_and_batch unbatch dense_to_ragged_batch dense_to_sparse_batch bucket_by_sequence_length
+            group_by_window group_by_reducer Reducer scan take_while unique enumerate_dataset ignore_errors
+            parse_example_dataset snapshot copy_to_device prefetch_to_device cardinality assert_cardinality
+            pad_to_cardinality at get_structure get_single_element get_next_as_optional DatasetInitializer
+            table_from_dataset index_table_from_dataset""",
         "data.file_datasets": "CsvDataset=CsvDatasetV2 SqlDataset=SqlDatasetV2 TFRecordWriter",
         "data.iterators": "Optional",
         "data.options": """AutoShardPolicy AutotuneAlgorithm AutotuneOptions DistributeOptions ExternalStatePolicy
