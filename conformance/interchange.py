@@ -113,6 +113,75 @@ def read_session(tf):
         ]
 
 
+def composite_results(tf, lengths, x):
+    ids = tf.range(tf.size(x)) % 3
+    ragged, counts = (tf.RaggedTensor.from_row_lengths(each, lengths) for each in (x, ids))
+    nested = tf.RaggedTensor.from_value_rowids(ragged, tf.constant([0, 2, 2], tf.int64))
+    sparse, dense = ragged.to_sparse(), ragged.to_tensor()
+    sparse = tf.SparseTensor(sparse.indices, sparse.values, [3, 3])
+    others = [tf.sparse.add(sparse, tf.sparse.transpose(sparse)), tf.sparse.concat(1, [sparse, sparse])]
+    others += [tf.sparse.slice(sparse, [1, 0], [2, 2]), tf.sparse.softmax(sparse), sparse * dense, sparse / (dense + 9)]
+    return [
+        *map(tf.sparse.to_dense, others),
+        *(ragged.to_tensor(7.0, shape=shape) for shape in ([None, 2], tf.stack([lengths[2], 4]))),
+        nested.to_tensor(),
+        tf.RaggedTensor.from_row_lengths(
+            tf.RaggedTensor.from_value_rowids(x, ragged.value_rowids()), [1, 2]
+        ).to_tensor(),
+        tf.gather(ragged, [2, 0]).to_tensor(),
+        tf.sparse.add(sparse, dense),
+        tf.sparse.reduce_sum(sparse, 1, True),
+        tf.sparse.reduce_max(sparse, 0),
+        tf.sparse.segment_mean(dense, [0, 2, 1], [0, 0, 2]),
+        tf.sparse.segment_sqrt_n(dense, [0, 2], [1, 1], 3),
+        tf.math.bincount(counts, axis=-1, minlength=3, binary_output=True),
+        tf.math.bincount(counts.to_sparse(), ragged.to_sparse(), axis=-1),
+        tf.matmul(tf.cast(dense[None] * 9, tf.int8), tf.cast(dense[None] * 9, tf.int8), output_type=tf.int32),
+        tf.TensorArray(tf.float32, 5).unstack(x).gather([3, 1]),
+    ]
+
+
+def older_results(tf, x, variable):
+    """Ops that only the reference has under these names."""
+    ops, square, boxes = tf.raw_ops, x[:, None] * x, [[0, 0, 1, 1], [0, 0, 1, 1.1], [2, 2, 3, 3]]
+    example = tf.train.Example(features={"feature": {"a": {"int64_list": {"value": [4, 5]}}}}).SerializeToString()
+    layout = {"sparse_keys": ["a"], "dense_keys": ["b"], "sparse_types": [tf.int64], "dense_shapes": [[]]}
+    return [
+        ops.ParseExample(serialized=[example], names=[], dense_defaults=[x[0]], **layout),
+        ops.ParseSingleExample(serialized=example, num_sparse=1, dense_defaults=[x[0]], **layout),
+        ops.BiasAddV1(value=square, bias=x),
+        ops.BatchMatMul(x=square[None, :2], y=square[None], adj_y=True),
+        ops.InTopK(predictions=square, targets=tf.range(5), k=2),
+        ops.NonMaxSuppressionV2(boxes=boxes, scores=x[:3], max_output_size=3, iou_threshold=0.5),
+        ops.Empty(shape=[2], dtype=tf.float32, init=True),
+        variable.gather_nd([[1]]),
+    ]
+
+
+def write_composite(tf):
+    model = tf.Module()
+    specs = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None])
+    model.call = tf.function(lambda *args: composite_results(tf, *args), input_signature=specs)
+    tf.saved_model.save(model, "model", {})
+
+
+def read_composite(tf):
+    return tf.saved_model.load("model").call([2, 0, 3], values(5))
+
+
+def write_older(tf):
+    model = tf.Module()
+    model.v = tf.Variable([1.0, 2.0])
+    model.call = tf.function(lambda x: tf.nest.flatten(older_results(tf, x, model.v)))
+    model.call.get_concrete_function(tf.TensorSpec([5]))
+    tf.saved_model.save(model, "model", {})
+
+
+def read_older(tf):
+    model = tf.saved_model.load("model")  # the reference frees its variables with it
+    return model.call(values(5))
+
+
 def network(tf, kind):
     layers = tf.keras.layers
     x = tf.keras.Input((), dtype="string") if kind == "text" else tf.keras.Input((6, 4))
@@ -190,7 +259,7 @@ def read_tensors(tf):
     return {name: repr(reader.get_tensor(name)) for name in reader.get_variable_to_shape_map()}
 
 
-CASES = {name: (name, ()) for name in ("tensors", "training", "module", "session")} | {
+CASES = {name: (name, ()) for name in ("tensors", "training", "module", "session", "composite", "older")} | {
     kind: ("keras", (kind,)) for kind in ("dense", "convolution", "recurrent", "attention", "text")
 }
 
@@ -228,7 +297,7 @@ def main(names):
                 results[writer, reader] = {name: written[name] or read[name] for name in names}
     expected, failures = results.pop(("reference", "reference")), 0
     for (writer, reader), found in results.items():
-        for name in names:
+        for name in [name for name in names if (name, writer) != ("older", "headrace")]:
             errors = [each for each in (expected[name], found[name]) if isinstance(each, Exception)]
             problem = errors[0] if errors else differ.difference(found[name], expected[name], 1e-4)
             failures += problem is not None

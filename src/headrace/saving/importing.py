@@ -13,7 +13,7 @@ import numpy as np
 
 from headrace.api.variables import Variable
 from headrace.autodiff.backprop import zero_gradient
-from headrace.core import context, dtypes, errors, shapes
+from headrace.core import context, dtypes, errors, nest, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import FuncGraph, Subgraph
@@ -189,9 +189,15 @@ def _has_record(op_name: str) -> bool:
     return op_name in OPS or op_name in load_all()
 
 
+def _equivalents() -> Mapping[str, Any]:
+    from headrace.saving.equivalents import EQUIVALENTS
+
+    return EQUIVALENTS
+
+
 def implements(op_name: str) -> bool:
     """Whether a node of this op can be loaded."""
-    return op_name in _SPECIAL or _has_record(op_name)
+    return op_name in _SPECIAL or _has_record(op_name) or op_name in _equivalents()
 
 
 def _grouped(op_def: OpDef, node: Any, inputs: list[Any]) -> list[Any]:
@@ -224,9 +230,18 @@ def _given_attributes(library: Library, op_def: OpDef, node: Any) -> dict[str, A
     return given
 
 
+def _apply_equivalent(node: Any, inputs: list[Any]) -> Outputs:
+    if node.op not in _equivalents():
+        raise errors.NotFoundError(None, None, f"headrace does not implement the op {node.op}, of the node {node.name}")
+    args, function = _equivalents()[node.op]
+    result = function(*map(convert_to_tensor, inputs), **{name: attr(node, name) for name in node.attr})
+    groups = [nest.flatten(each) for each in (result if len(args) > 1 else [result])]
+    return [name for arg, group in zip(args, groups) for name in _listed(group, arg)[0]], nest.flatten(groups)
+
+
 def _apply_op(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     if not _has_record(node.op):
-        raise errors.NotFoundError(None, None, f"headrace does not implement the op {node.op}, of the node {node.name}")
+        return _apply_equivalent(node, inputs)
     op_def = OPS[node.op]
     given = _given_attributes(scope.library, op_def, node)
     result = getattr(raw, node.op)(*_grouped(op_def, node, inputs), name=node.name, **given)
@@ -350,13 +365,8 @@ _REFERENCE_UPDATES = {
     **{f"Scatter{name}": f"ResourceScatter{name}" for name in ("Update", "Add", "Sub", "Mul", "Min", "Max")},
 }
 # Ops from before resources, whose successors take the same arguments.
-_BEFORE_RESOURCES = (
-    "HashTable",
-    "InitializeTable",
-    "InitializeTableFromTextFile",
-    "LookupTableFind",
-    "LookupTableSize",
-)
+_BEFORE_RESOURCES = """HashTable InitializeTable InitializeTableFromTextFile LookupTableExport LookupTableFind
+    LookupTableImport LookupTableInsert LookupTableSize MutableHashTable""".split()
 _SPECIAL: dict[str, Callable[[Scope, Any, list[Any]], Outputs]] = {
     "Const": _constant,
     "Identity": _identity,
