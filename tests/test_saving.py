@@ -1,5 +1,6 @@
 """Checkpoints and SavedModels: round trips, damaged files, and saves that are cut short."""
 
+import functools
 import gc
 import os
 import shutil
@@ -319,3 +320,21 @@ def test_the_saved_model_command_shows_and_runs(tmp_path, command):
     )
     assert "[20. 30.]" in command("saved-model", "run", *chosen, "--input_exprs", "x=[10, 10]", "--outdir", tmp_path)
     assert "[40. 90.]" in command("saved-model", "run", *chosen, "--inputs", f"x={tmp_path / 'y.npy'}")
+
+
+def test_ops_without_a_record_are_composed_from_others():
+    """conformance/interchange.py compares the others of their kind with the reference."""
+    x, example = tf.constant([1.0, 2.0, 6.0]), tf.train.Example()
+    example.features.feature["a"].float_list.value.append(4)
+    pair = {"sparse_types": {"list": {}}, "dense_shapes": {"list": {"shape": [{}]}}}
+    by_splits = {"row_partition_types": {"list": {"s": [b"ROW_SPLITS"]}}}
+    for op, inputs, attrs, expected in [
+        ("SparseSegmentMean", [x, [0, 2, 1], [0, 0, 1]], {}, [3.5, 2]),
+        ("RaggedTensorToTensor", [-1, x, 9.0, [0, 1, 3]], by_splits, [[1, 9], [2, 6]]),
+        ("ParseExample", [[example.SerializeToString(), b""], tf.fill([0], ""), "a", 7.0], pair, [4, 7]),
+    ]:
+        names = [f"x{position}" for position in range(len(inputs))]
+        graph_def = schemas.GraphDef(node=[{"name": name, "op": "Placeholder"} for name in names])
+        graph_def.node.add(name="y", op=op, input=names, attr=attrs)
+        run = functools.partial(tf.import_graph_def, graph_def, dict(zip(names, inputs)), ["y:0"])
+        assert_array_equal(tf.function(run)()[0], expected)

@@ -7,9 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from headrace.api import indexing, segments
-from headrace.api.ragged import RaggedTensor
-from headrace.api.sparse import SparseTensor, arithmetic, layout, to_dense
+from headrace.api.ragged import RaggedTensor, selection
+from headrace.api.sparse import SparseTensor, arithmetic, counting, layout, to_dense
 from headrace.core import dtypes, shapes
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
@@ -117,8 +116,10 @@ def _slice(*inputs: Any, **_: Any) -> Any:
 def _counted(values: Any, size: Any, weights: Any, binary_output: bool) -> Any:
     """Weights with no elements stand for ones."""
     if shapes.product(weights._dims) == 0:
-        return segments.bincount(values, None, size, size, weights.dtype, axis=-1, binary_output=binary_output)
-    return segments.bincount(values, values.with_values(weights), size, size, axis=-1, binary_output=binary_output)
+        return counting.dense_bincount(values, None, size, size, weights.dtype, axis=-1, binary_output=binary_output)
+    return counting.dense_bincount(
+        values, values.with_values(weights), size, size, axis=-1, binary_output=binary_output
+    )
 
 
 @_op("SparseBincount")
@@ -163,5 +164,5 @@ def _sparsify(*inputs: Any, **_: Any) -> Any:
 
 @_op("RaggedGather", "output_nested_splits output_dense_values")
 def _gather_rows(*inputs: Any, **_: Any) -> Any:
-    gathered = indexing.gather(_ragged(inputs[-2], inputs[:-2]), inputs[-1])
+    gathered = selection.gather(_ragged(inputs[-2], inputs[:-2]), inputs[-1])
     return list(gathered.nested_row_splits), gathered.flat_values
