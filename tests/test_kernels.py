@@ -173,3 +173,19 @@ def test_the_ir_prints_and_the_verifier_finds_faults():
     program.top.nodes.reverse()
     with pytest.raises(printing.MalformedProgram, match="not defined before"):
         printing.verify(program.top)
+
+
+@pytest.mark.parametrize(("batch", "steps", "features", "units"), [(2, 4, 3, 2), (1, 3, 1, 1), (3, 2, 5, 4), (5, 7, 2, 9)])
+def test_operands_saved_for_a_postponed_product_outlive_each_turn(batch, steps, features, units):
+    x = tf.constant(np.random.default_rng(0).standard_normal((batch, steps, features)), tf.float32)
+    for kind in (tf.keras.layers.LSTM, tf.keras.layers.GRU, tf.keras.layers.SimpleRNN):
+        layer = kind(units)
+        layer.build(x.shape)
+
+        def slopes(layer=layer):
+            with tf.GradientTape() as tape:
+                y = layer(x)
+            return tape.gradient(y, layer.trainable_variables[:2])
+
+        for got, wanted in zip(tf.function(slopes)(), slopes()):
+            np.testing.assert_allclose(got, wanted, atol=1e-5)

@@ -85,6 +85,8 @@ def _equality(compare: Binary, with_none: bool) -> Binary:
     def method(x: Any, y: Any) -> Any:
         if y is None:
             return with_none
+        if isinstance(y, CompositeTensor) and not hasattr(y, "__tf_tensor__"):
+            return NotImplemented
         x, y = convert_to_tensor(x), y if is_tensor(y) else convert_to_tensor(y, x.dtype)
         same_shape = isinstance(y, Tensor) and (x._dims == y._dims or y._dims == ())
         return compare(x, y) if same_shape else compare(x, y, incompatible_shape_error=False)

@@ -121,7 +121,7 @@ class Schedule:
         self._move([(self.buffer(node.outs[i]), self.buffer(node.args[i])) for i in overwritten_operands(node)])
         outs, end = [self.buffer(out) for out in node.outs], Step("label")
         if node.primitive is p.LOOP:
-            (body,), start = node.blocks, Step("label")
+            (body,), start = node.blocks, Step("label", outs)  # carried values live from here, even unset ones
             self._buffers.update(zip(body.params, outs))
             self.steps += [start, Step("unless", outs[:1], target=end)]
             self._add_block(graph.inner[body], outs, list(body.params))

@@ -42,7 +42,9 @@ def _plain_attr(value: Any) -> Any:
         return tuple([_plain_attr(item) for item in value])
     if isinstance(value, TensorShape):
         return value._dims
-    return value.decode() if isinstance(value, bytes) else value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _attributes(op_def: OpDef, given: dict[str, Any]) -> dict[str, Any]:

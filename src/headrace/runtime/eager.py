@@ -12,6 +12,7 @@ from headrace.compiler.ir import NotCompilable, Program
 from headrace.core.context import state
 from headrace.core.dtypes import DType
 from headrace.core.registry import OpDef
+from headrace.runtime.allocator import keep_freed_memory
 from headrace.runtime.bodies import host_arguments, run_body, run_checked_body
 from headrace.runtime.executor import COLD_SECONDS, Executor, Instruction
 from headrace.targets.host import numpy_function
@@ -22,6 +23,8 @@ LARGE_FOR_ONE_CALL = 1 << 18  # where NumPy does the whole op in one call
 _NATIVE_CALL_SECONDS = 6e-6
 
 Runner = Callable[[Sequence[Any]], Sequence[Any]]
+
+keep_freed_memory()
 
 
 @functools.lru_cache(4096)
