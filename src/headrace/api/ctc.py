@@ -7,7 +7,6 @@ from typing import Any
 from headrace.api import creation, indexing, shaping
 from headrace.api.arithmetic import cast
 from headrace.api.sparse import SparseTensor
-from headrace.api.tensor_array import TensorArray
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -64,11 +63,10 @@ def _dense_loss(labels: Any, logits: Any, counts: Any, lengths: Any, blank: Any)
     may_skip = raw.NotEqual(states, _later(states, 2, blank))
     by_class = raw.Transpose(raw.LogSoftmax(logits), [1, 2, 0])
     emitted = raw.Transpose(indexing.gather(by_class, states, batch_dims=1), [2, 0, 1])
-    frames = TensorArray(logits.dtype, creation.shape(emitted)[0]).unstack(emitted)
 
     def advance(time: Any, paths: Any) -> Any:
         ways = [paths, _later(paths, 1, -math.inf), raw.SelectV2(may_skip, _later(paths, 2, -math.inf), -math.inf)]
-        moved = raw.SelectV2(time < lengths[:, None], _log_of_sum(ways) + frames.read(time), paths)
+        moved = raw.SelectV2(time < lengths[:, None], _log_of_sum(ways) + raw.GatherV2(emitted, time, 0), paths)
         return time + 1, shaping.ensure_shape(moved, paths.shape)
 
     start = raw.SelectV2(place > 0, creation.fill([batch, 1], convert_to_tensor(_NEVER, logits.dtype)), 0)
