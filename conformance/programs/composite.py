@@ -5,7 +5,7 @@ python conformance/differ.py conformance/programs/composite.py
 
 import tensorflow as tf
 
-RT, ragged, sparse = tf.RaggedTensor, tf.ragged, tf.sparse
+RT, ops, ragged, sparse = tf.RaggedTensor, tf.raw_ops, tf.ragged, tf.sparse
 
 # Each case is an expression over the tensors of `operands`.
 RAGGED_CLASS = """
@@ -72,7 +72,19 @@ sparse.cross_hashed([i, tf.strings.as_string(d)]); sparse.cross_hashed([i, i], 1
 tf.sets.intersection(tf.cast(d, tf.int64), j); tf.sets.difference(i, j); tf.sets.difference(i, j, False)
 tf.sets.size(j); tf.edit_distance(i, j); tf.edit_distance(j, i, False); tf.io.serialize_sparse(s)
 tf.io.deserialize_many_sparse(tf.io.serialize_many_sparse(s), tf.float32)
+sparse.segment_sum(d, [0, 2], [0, 1], 3, None, True); sparse.segment_mean(d, [0, 2], [1, 1])
+sparse.segment_sqrt_n(d, [0, 2], [1, 1], 3)
+ops.RaggedBincount(splits=r.row_splits, values=[1, 1, 0, 2, 9, 1], size=3, weights=tf.zeros([0], tf.int32))
+ops.SparseBincount(indices=i.indices, values=i.values, dense_shape=i.dense_shape, size=i.values[3], weights=i.values)
+by_row_ids(q)
 """
+
+
+def by_row_ids(x):
+    partitions, kinds = [x.nrows(), *x.nested_value_rowids()], ["FIRST_DIM_SIZE", "VALUE_ROWIDS", "VALUE_ROWIDS"]
+    return ops.RaggedTensorToTensor(
+        shape=-1, values=x.flat_values, default_value=9, row_partition_tensors=partitions, row_partition_types=kinds
+    )
 
 
 def operands():

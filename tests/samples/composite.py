@@ -5,5 +5,7 @@ from samples import HOST_OPS
 HOST_OPS.update(
     """DeserializeManySparse EditDistance RaggedRange SerializeManySparse SerializeSparse SparseCross SparseCrossV2
     SparseFillEmptyRows SparseReorder SparseReshape SparseTensorDenseMatMul SparseToDense
-    SparseToSparseSetOperation""".split()
+    SparseToSparseSetOperation RaggedBincount RaggedGather RaggedTensorToSparse RaggedTensorToTensor
+    SparseBincount SparseSegmentMean SparseSegmentMeanWithNumSegments SparseSegmentSqrtN
+    SparseSegmentSqrtNWithNumSegments SparseSegmentSum SparseSegmentSumWithNumSegments""".split()
 )

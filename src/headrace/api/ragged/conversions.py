@@ -2,17 +2,16 @@
 
 from typing import Any
 
-from headrace.api.parts import blank, cast, count_to, extent, join, places_of, require, take, with_shape
+from headrace.api.parts import blank, cast, count_to, extent, places_of, require, take, with_shape
 from headrace.api.ragged.partition import RowPartition, by_lengths, by_splits
 from headrace.api.ragged.tensor import RaggedTensor, assemble, deepen, nrows_of, partitions_of
-from headrace.api.sparse.tensor import SparseTensor, as_sparse
+from headrace.api.sparse.tensor import SparseTensor, as_sparse, shaped
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
 from headrace.core.static_values import static_argument
 from headrace.core.tensor import is_tensor
-from headrace.ops.declare import shape_of
 
 
 def select_rows(x: Any, rows: Any) -> Any:
@@ -68,50 +67,25 @@ def from_tensor(tensor: Any, lengths: Any, padding: Any, ragged_rank: int, row_s
     return assemble(_shortened(rows, lengths), outer)
 
 
-def _resized(values: Any, sizes: Any, filler: Any) -> Any:
-    """Cuts or widens the axes after the first."""
-    found = shape_of(values, dtypes.int64)
-    wanted = join([found[:1], sizes])
-    kept = raw.Minimum(found, wanted)
-    margins = raw.Pack([kept * 0, wanted - kept], axis=1)
-    inside = raw.Pad(raw.Fill(kept, True), margins)
-    return raw.SelectV2(inside, raw.PadV2(raw.Slice(values, kept * 0, kept), margins, blank(values.dtype)), filler)
-
-
-def _target_shape(x: RaggedTensor, shape: Any) -> tuple[Any, Any]:
-    """The sizes of the dense tensor, and what is known of them."""
-    bounds = x.bounding_shape(out_type=dtypes.int64)
+def _asked_sizes(shape: Any) -> Any:
+    """-1 for each size that follows from the values, or one -1 for all."""
     if shape is None or (isinstance(shape, TensorShape) and shape.rank is None):
-        return bounds, x.shape
-    if not is_tensor(shape):
-        shape = raw.Pack([cast(-1 if size is None else size, dtypes.int64) for size in shape])
-    shape = cast(shape, dtypes.int64)
-    if shape.ndim == 0:
-        return bounds, x.shape
-    asked = static_argument(shape)
-    if asked is not None and x.shape.rank is not None:
-        if len(asked) != x.shape.rank:
-            raise ValueError(f"shape has {len(asked)} sizes, but the ragged tensor has rank {x.shape.rank}")
-        asked = [own if size == -1 else size for size, own in zip(asked, x.shape)]
-    return raw.SelectV2(raw.Equal(shape, -1), bounds, shape), asked if x.shape.rank else None
+        return convert_to_tensor(-1, dtypes.int64)
+    if is_tensor(shape):
+        return shape
+    return raw.Pack([cast(-1 if size is None else size, dtypes.int64) for size in shape])
 
 
 def to_tensor(x: RaggedTensor, default_value: Any, shape: Any) -> Any:
-    """Gathers from the values followed by the default, which stands in wherever a row has ended."""
-    values, depth = x.flat_values, x.ragged_rank
     filler = blank(x.dtype) if default_value is None else convert_to_tensor(default_value, x.dtype)
-    sizes, known = _target_shape(x, shape)
-    if shape is not None and values.ndim != 1:
-        values = _resized(values, sizes[depth + 1 :], filler)
-    dtype = x.row_splits.dtype
-    places = raw.Minimum(count_to(cast(sizes[0], dtype)), x.nrows())
-    for axis, rows in enumerate(partitions_of(x), 1):
-        places = raw.ExpandDims(places, -1)
-        splits = join([rows.row_splits(), rows.row_splits()[-1:]])
-        found = take(splits, places) + count_to(cast(sizes[axis], dtype))
-        places = raw.SelectV2(found < take(splits, places + 1), found, rows.nvals())
-    filler = raw.BroadcastTo(filler, join([[1], shape_of(values)[1:]]))
-    return with_shape(take(join([values, filler]), places), known)
+    asked, known = _asked_sizes(shape), x.shape
+    if asked.ndim and known.rank is not None:
+        asked.shape.assert_is_compatible_with([known.rank])
+        known = [own if size == -1 else size for size, own in zip(static_argument(asked) or [None] * len(known), known)]
+    kinds = ["ROW_SPLITS"] * x.ragged_rank
+    return with_shape(
+        raw.RaggedTensorToTensor(asked, x.flat_values, filler, x.nested_row_splits, row_partition_types=kinds), known
+    )
 
 
 def coordinates(x: RaggedTensor) -> list[Any]:
@@ -124,9 +98,8 @@ def coordinates(x: RaggedTensor) -> list[Any]:
 
 
 def to_sparse(x: RaggedTensor) -> SparseTensor:
-    whole = deepen(x, len(x.shape) - 1)
-    indices = cast(raw.Pack(coordinates(whole), axis=1), dtypes.int64)
-    return SparseTensor(indices, whole.flat_values, x.bounding_shape(out_type=dtypes.int64))
+    indices, values, shape = raw.RaggedTensorToSparse(x.nested_row_splits, x.flat_values)
+    return shaped(indices, values, shape, x.shape)
 
 
 def from_sparse(st_input: Any, row_splits_dtype: Any) -> Any:

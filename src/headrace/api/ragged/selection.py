@@ -6,7 +6,7 @@ from headrace.api import indexing
 from headrace.api.parts import cast, count_to, extent, places_of, positive_axis, require, take
 from headrace.api.ragged.broadcasting import broadcast_flat
 from headrace.api.ragged.conversions import coordinates, masked_rows, select_rows
-from headrace.api.ragged.partition import by_splits, uniform
+from headrace.api.ragged.partition import restored, uniform
 from headrace.api.ragged.tensor import (
     RaggedTensor,
     as_ragged_or_dense,
@@ -44,12 +44,10 @@ def _gather_rows(params: Any, indices: Any) -> Any:
         return assemble(_gather_rows(params, indices.flat_values), partitions_of(indices))
     if not isinstance(params, RaggedTensor):
         return indexing.gather(params, indices)
-    if _rank(indices, "indices") == 0:
-        return select_rows(params, indices[None])[0]
-    if indices.ndim == 1:
-        chosen = select_rows(params, indices)  # whose rows are no longer known to be uniform, as in TensorFlow
-        return assemble(chosen.flat_values, list(map(by_splits, chosen.nested_row_splits)))
-    return _gather_rows(params, deepen(indices, indices.ndim - 1, params.row_splits.dtype))
+    depth = params.ragged_rank + _rank(indices, "indices") - 1
+    *nested, values = raw.RaggedGather(params.nested_row_splits, params.flat_values, indices, OUTPUT_RAGGED_RANK=depth)
+    lengths = [*indices.shape[1:], *[None] * depth]
+    return assemble(values, [restored(splits, length) for splits, length in zip(nested, lengths)])
 
 
 def _gather(params: Any, indices: Any, axis: int, batch_dims: int) -> Any:

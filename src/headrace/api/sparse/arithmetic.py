@@ -153,22 +153,7 @@ def sampled_addmm(
     return indices, alpha * raw.Sum(rows * columns, -1) + beta * values, dense_shape
 
 
-def _by_segment(data: Any, indices: Any, segment_ids: Any, num_segments: Any, power: float) -> Any:
-    """Sums the chosen rows by segment, and divides by this power of their number."""
-    ids, indices = convert_to_tensor(segment_ids), convert_to_tensor(indices)
-    require(ids[:-1] <= ids[1:], "segment_ids must not decrease:", ids)
-    require(ids[:1] >= 0, "segment_ids must not be negative:", ids)
-    count = raw.Maximum(raw.Max(ids, 0), -1) + 1 if num_segments is None else num_segments
-    rows = take(convert_to_tensor(data), indices)
-    total = raw.UnsortedSegmentSum(rows, ids, count)
-    if not power:
-        return total
-    sizes = cast(raw.Maximum(raw.UnsortedSegmentSum(raw.OnesLike(ids), ids, count), 1), total.dtype)
-    sizes = raw.Reshape(sizes, join([[-1], creation.ones([raw.Rank(total) - 1], dtypes.int32)]))
-    return total / (sizes if power == 1 else raw.Sqrt(sizes))
-
-
-def _segment_function(kind: str, power: float, what: str) -> Callable[..., Any]:
+def _segment_function(kind: str, op_name: str, what: str) -> Callable[..., Any]:
     def reduce(
         data: Any,
         indices: Any,
@@ -177,13 +162,18 @@ def _segment_function(kind: str, power: float, what: str) -> Callable[..., Any]:
         name: str | None = None,
         sparse_gradient: bool = False,
     ) -> Any:
-        data = data if sparse_gradient else raw.Reshape(data, creation.shape(data))  # makes the gradient dense
-        return _by_segment(data, indices, segment_ids, num_segments, power)
+        options = {"sparse_gradient": sparse_gradient, "name": name}
+        if num_segments is None:
+            return getattr(raw, op_name)(data, indices, segment_ids, **options)
+        return getattr(raw, f"{op_name}WithNumSegments")(data, indices, segment_ids, num_segments, **options)
 
     reduce.__name__ = reduce.__qualname__ = f"segment_{kind}"
     reduce.__doc__ = f"For each segment, {what} of the rows of `data` at its `indices`."
     return reduce
 
 
-segment_sum, segment_mean = _segment_function("sum", 0, "the sum"), _segment_function("mean", 1, "the mean")
-segment_sqrt_n = _segment_function("sqrt_n", 0.5, "the sum over the square root of the number")
+segment_sum, segment_mean = (
+    _segment_function("sum", "SparseSegmentSum", "the sum"),
+    _segment_function("mean", "SparseSegmentMean", "the mean"),
+)
+segment_sqrt_n = _segment_function("sqrt_n", "SparseSegmentSqrtN", "the sum over the square root of the number")
