@@ -40,7 +40,10 @@ def print(
     outlines = [nest.map_structure(lambda x: _Placeholder() if is_tensor(x) else x, item) for item in inputs]
     template = sep.join(item if isinstance(item, str) else pprint.pformat(item) for item in outlines)
     tensors = [x for x in nest.flatten(inputs) if is_tensor(x)]
-    text = raw.StringFormat(tensors, template=template, placeholder=_PLACEHOLDER, summarize=summarize)
+    if template == _PLACEHOLDER and tensors[0].dtype is dtypes.string and tensors[0].shape.rank == 0:
+        text = tensors[0]  # a string by itself is not quoted
+    else:
+        text = raw.StringFormat(tensors, template=template, placeholder=_PLACEHOLDER, summarize=summarize)
     return raw.PrintV2(text, output_stream=stream, end=end, name=name)
 
 

@@ -10,6 +10,7 @@ from headrace.data.background import Stopwatch
 from headrace.data.reader import Reader, Tuning, outcome
 from headrace.data.runs import Element, Rows, Run, select
 from headrace.data.vectorise import vectorised
+from headrace.runtime import threads
 from headrace.runtime.executor import executor_for
 
 _WORTH_VECTORISING = 16  # elements
@@ -57,7 +58,7 @@ class Map(Reader):
     def _submit(self) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
-        self._pool = self._pool or ThreadPoolExecutor(self._workers, "headrace-map")
+        self._pool = self._pool or ThreadPoolExecutor(self._workers, "headrace-map", threads.work_alone)
         while len(self.pending) < 2 * self._workers and (element := outcome(self.inner.next)) is not None:
             failed = isinstance(element, Exception)
             self.pending.append(element if failed else self._pool.submit(outcome, self._apply, element))

@@ -31,10 +31,10 @@ def _element(value: Any, quoted: bool) -> str:
     )
 
 
-def summarise(x: X, edge: int, depth: int = 0) -> str:
+def summarise(x: X, edge: int, depth: int = 0, *, quoted: bool = False) -> str:
     """A tensor as tf.print shows it, with `edge` entries at each end of an axis, or all if that is negative."""
     if not isinstance(x, np.ndarray) or not x.ndim:
-        return _element(x[()] if isinstance(x, np.ndarray) else x, depth > 0)
+        return _element(x[()] if isinstance(x, np.ndarray) else x, quoted or depth > 0)
     shown = [*x[:edge], ..., *x[len(x) - edge :]] if 0 <= 2 * edge < len(x) else x
     separator = " " if x.ndim == 1 else "\n" * (x.ndim - 1) + " " * (depth + 1)
     return f"[{separator.join('...' if item is ... else summarise(item, edge, depth + 1) for item in shown)}]"
@@ -102,7 +102,7 @@ def _format(inputs: list[X], *, template: str = "%s", placeholder: str = "%s", s
     first, *rest = template.split(placeholder)
     if len(rest) != len(inputs):
         raise Fault(f"the template has {len(rest)} placeholders for {len(inputs)} tensors")
-    return (first + "".join(summarise(x, summarize) + text for x, text in zip(inputs, rest))).encode()
+    return (first + "".join(summarise(x, summarize, quoted=True) + text for x, text in zip(inputs, rest))).encode()
 
 
 @op(

@@ -255,14 +255,13 @@ class Plan:
         try:
             if arena.nbytes < self.arena_bytes:
                 arena.reserve(self.arena_bytes)
-            if self._shares and not self._pool.started:
-                self._pool.start()
-            at = self._run(self._address, arena.address, id(objects), self._pool.address, 0)
-            return None if at == DONE else self._resume(at, arena, objects)
+            pool = self._pool.for_sharing() if self._shares else self._pool.address
+            at = self._run(self._address, arena.address, id(objects), pool, 0)
+            return None if at == DONE else self._resume(at, arena, objects, pool)
         finally:
             _idle_arenas.append(arena)
 
-    def _resume(self, at: int, arena: Arena, objects: tuple[Any, ...]) -> dict[Heap, Any]:
+    def _resume(self, at: int, arena: Arena, objects: tuple[Any, ...], pool: int) -> dict[Heap, Any]:
         heaps: dict[Heap, Any] = {}
         began = 0.0
         while at != DONE:
@@ -276,7 +275,7 @@ class Plan:
             if step is not None:
                 self._grow(step.buffers[0], arena, heaps)
             began = time.perf_counter()
-            at = self._run(self._address, arena.address, id(objects), self._pool.address, at)
+            at = self._run(self._address, arena.address, id(objects), pool, at)
         return heaps
 
     def _grow(self, buffer: Buffer, arena: Arena, heaps: dict[Heap, Any]) -> None:

@@ -4,11 +4,24 @@ import contextlib
 import ctypes
 import math
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
 _requested = 0
 _pool: "ThreadPool | None" = None
+
+
+class _Habits(threading.local):
+    alone = False
+
+
+_habits = _Habits()
+
+
+def work_alone() -> None:
+    """Has this thread run its kernels by itself, because others like it already fill the cores."""
+    _habits.alone = True
 
 
 def _cgroup_quota() -> float:
@@ -58,6 +71,8 @@ class ThreadPool:
         self._words = aligned_empty((count,), ctypes.c_int64, 8 * count)  # type: ignore[arg-type]
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._words))  # workers outlive the interpreter's objects
         self.address = self._words.ctypes.data
+        self._never_free = (ctypes.c_int64 * Pool.SEATS)()
+        self._never_free[Pool.BUSY] = 1
         self._reset()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
@@ -69,11 +84,19 @@ class ThreadPool:
             _address, (python.PyThread_acquire_lock, python.PyThread_release_lock)
         )
         words[layout.YIELD] = _address(getattr(python, "sched_yield", None))
-        self.started = False
+        self._started = False
 
-    def start(self) -> None:
+    def for_sharing(self) -> int:
+        """The address of the pool among which this thread shares its kernels."""
+        if _habits.alone:
+            return ctypes.addressof(self._never_free)
+        if not self._started:
+            self._start()
+        return self.address
+
+    def _start(self) -> None:
         """Starts the workers. Until then, and if the system refuses threads, the caller does all the work."""
-        self.started = True
+        self._started = True
         words, layout, python = self._words, self._layout, ctypes.pythonapi
         allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(_address(python.PyThread_allocate_lock))
         acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(int(words[layout.ACQUIRE]))
