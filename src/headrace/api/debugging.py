@@ -24,6 +24,17 @@ class _Placeholder:
         return _PLACEHOLDER
 
 
+class Verbatim:
+    """A scalar string tensor that is printed without quotes."""
+
+    def __init__(self, text: Any) -> None:
+        self.text = text
+
+
+def _is_computed(value: Any) -> bool:
+    return type(value) is Verbatim or is_tensor(value)
+
+
 def print(
     *inputs: Any,
     output_stream: Any = None,
@@ -37,13 +48,22 @@ def print(
     stream = streams.get(id(output_stream), output_stream)
     if not (isinstance(stream, str) and (stream in streams.values() or stream.startswith("file://"))):
         raise ValueError(f"output_stream must be sys.stdout, sys.stderr or 'file://PATH', not {output_stream!r}")
-    outlines = [nest.map_structure(lambda x: _Placeholder() if is_tensor(x) else x, item) for item in inputs]
+    outlines = [nest.map_structure(lambda x: _Placeholder() if _is_computed(x) else x, item) for item in inputs]
     template = sep.join(item if isinstance(item, str) else pprint.pformat(item) for item in outlines)
-    tensors = [x for x in nest.flatten(inputs) if is_tensor(x)]
-    if template == _PLACEHOLDER and tensors[0].dtype is dtypes.string and tensors[0].shape.rank == 0:
-        text = tensors[0]  # a string by itself is not quoted
+    values = [x for x in nest.flatten(inputs) if _is_computed(x)]
+    if (
+        template == _PLACEHOLDER
+        and is_tensor(only := values[0])
+        and only.dtype is dtypes.string
+        and only.shape.rank == 0
+    ):
+        values = [Verbatim(only)]
+    if any(type(x) is Verbatim for x in values):
+        first, *rest = template.split(_PLACEHOLDER)
+        texts = [x.text if type(x) is Verbatim else raw.StringFormat([x], summarize=summarize) for x in values]
+        text = raw.StringJoin([first, *[part for pair in zip(texts, rest) for part in pair]])
     else:
-        text = raw.StringFormat(tensors, template=template, placeholder=_PLACEHOLDER, summarize=summarize)
+        text = raw.StringFormat(values, template=template, placeholder=_PLACEHOLDER, summarize=summarize)
     return raw.PrintV2(text, output_stream=stream, end=end, name=name)
 
 

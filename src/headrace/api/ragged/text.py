@@ -27,13 +27,14 @@ def _row_texts(x: Any, summarize: int) -> Any:
 
 def _text(x: Any, summarize: int) -> Any:
     if isinstance(x, RaggedTensor):
-        return _row_texts(add_outer_axis(deepen(x, len(x.shape) - 1), x.row_splits.dtype), summarize)[0]
+        return debugging.Verbatim(
+            _row_texts(add_outer_axis(deepen(x, len(x.shape) - 1), x.row_splits.dtype), summarize)[0]
+        )
     if not isinstance(x, SparseTensor):
         return x
     template = "'SparseTensor(indices={}, values={}, shape={})'"
-    return raw.StringFormat(
-        [x.indices, x.values, x.dense_shape], template=template, placeholder="{}", summarize=summarize
-    )
+    parts = [x.indices, x.values, x.dense_shape]
+    return debugging.Verbatim(raw.StringFormat(parts, template=template, placeholder="{}", summarize=summarize))
 
 
 def print(*inputs: Any, summarize: int = 3, **options: Any) -> Any:
