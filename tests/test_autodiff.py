@@ -241,3 +241,7 @@ def test_map_fn_over_an_extension_type():
 
     for call in (run, tf.function(run)):
         assert call(Span([1, 2], [5, 7])).numpy().tolist() == [5, 7]
+
+
+def test_second_derivative_of_a_recomputed_function():
+    check_gradients(lambda x: [tf.recompute_grad(lambda x: tf.sin(x) * x)(x * x)], [normal(3)])

@@ -272,19 +272,19 @@ def program_map_over_composites():
     return both_ways(run, rows)
 
 
-def program_second_derivatives_of_wrappers():
+def program_second_derivative_of_a_custom_gradient():
     @tf.custom_gradient
     def softplus(x):
         e = tf.exp(x)
         return tf.math.log1p(e), lambda dy: dy * (1 - 1 / (1 + e))
 
-    def run(x, function):
+    def run(x):
         with tf.GradientTape() as outer:
             outer.watch(x)
             with tf.GradientTape() as inner:
                 inner.watch(x)
-                y = function(x * x)
+                y = softplus(x * x)
             slope = inner.gradient(y, x)
         return slope, outer.gradient(slope, x)
 
-    return both_ways(run, normal(3), softplus), both_ways(run, normal(3), tf.recompute_grad(tf.sin))
+    return both_ways(run, normal(3))
