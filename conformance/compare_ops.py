@@ -29,7 +29,10 @@ def outcome(call):
             "Could not find device|not in the list of allowed values|do not yet support", str(error)
         )
         return NO_KERNEL[0] if unsupported else type(error).__name__
-    return [np.asarray(x) for x in (result if isinstance(result, list | tuple) else [result])]
+    return [
+        np.asarray(x.numpy() if hasattr(x, "numpy") else x)
+        for x in (result if isinstance(result, list | tuple) else [result])
+    ]
 
 
 def run_as_reference(path):

@@ -175,7 +175,9 @@ def test_the_ir_prints_and_the_verifier_finds_faults():
         printing.verify(program.top)
 
 
-@pytest.mark.parametrize(("batch", "steps", "features", "units"), [(2, 4, 3, 2), (1, 3, 1, 1), (3, 2, 5, 4), (5, 7, 2, 9)])
+@pytest.mark.parametrize(
+    ("batch", "steps", "features", "units"), [(2, 4, 3, 2), (1, 3, 1, 1), (3, 2, 5, 4), (5, 7, 2, 9)]
+)
 def test_operands_saved_for_a_postponed_product_outlive_each_turn(batch, steps, features, units):
     x = tf.constant(np.random.default_rng(0).standard_normal((batch, steps, features)), tf.float32)
     for kind in (tf.keras.layers.LSTM, tf.keras.layers.GRU, tf.keras.layers.SimpleRNN):

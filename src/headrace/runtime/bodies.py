@@ -16,7 +16,7 @@ from headrace.core.tensor import Handle
 def _widened(arg: Any) -> Any:
     if type(arg) is list:
         return [_widened(item) for item in arg]
-    is_array = hasattr(arg, "ndim")
+    is_array = not isinstance(arg, Handle) and hasattr(arg, "ndim")
     return arrays.cast(arg, arrays.FLOAT32) if is_array and arrays.is_half(arg.dtype) else arg
 
 

@@ -7,7 +7,7 @@ from headrace.compiler import arrays
 from headrace.compiler import primitives as p
 from headrace.compiler.arrays import INT32
 from headrace.compiler.ir import BUILDING, Heap, NotCompilable, Value, check_dtype
-from headrace.core import shapes
+from headrace.core import dtypes, shapes
 from headrace.core.dtypes import DType
 from headrace.core.shapes import Shape
 from headrace.core.tensor import Contents, Handle
@@ -100,50 +100,53 @@ class DenseList(_TracedList):
         return self.holding(self.stack() + other.stack(self.buffer.shape[1:]))
 
 
-class Stack(_TracedList):
-    """A list that one loop pushes onto and later ones pop. Its elements are in a heap, outside the arena."""
+Heaps = tuple[Heap, ...]
 
-    def __init__(
-        self, dtype: DType, element_shape: Shape, length: Any, heap: Heap | None = None, phase: str = "new"
-    ) -> None:
-        check_dtype(dtype.numpy)
-        self.dtype, self.element_shape, self.length, self.heap = dtype, element_shape, length, heap
+
+class Stack(_TracedList):
+    """A list that one loop pushes onto and later ones pop. Its elements are in a heap, outside the arena.
+
+    A list of optionals, which a branch inside a loop needs, has a heap for their presence and one for each part.
+    """
+
+    def __init__(self, dtype: DType, element_shape: Shape, length: Any, heaps: Heaps = (), phase: str = "new") -> None:
+        if dtype is not dtypes.variant:
+            check_dtype(dtype.numpy)
+        self.dtype, self.element_shape, self.length, self.heaps = dtype, element_shape, length, heaps
         self.phase = phase  # "new", "filling" in the loop that pushes, or "filled"
         self.home = _program().current  # the block whose next push would continue it; None once one has
 
-    def holding(self, length: Any, heap: Heap | None, phase: str) -> "Stack":
-        return Stack(self.dtype, self.element_shape, length, heap, phase)
+    def holding(self, length: Any, heaps: Heaps, phase: str) -> "Stack":
+        return Stack(self.dtype, self.element_shape, length, heaps, phase)
 
     def size(self) -> Value:
         return self.length
 
     def push(self, item: Any) -> "Stack":
         program = _program()
-        if (
-            self.phase == "filled"
-            or self.home is not program.current
-            or not self.home.is_loop
-            or type(item) is not Value
-        ):
+        if self.phase == "filled" or self.home is not program.current or not self.home.is_loop:
             raise NotCompilable("a list is pushed onto other than once in each turn of a loop")
-        unchanging = item.block.depth == 0
-        heap = self.heap or Heap(item.shape, item.dtype, item if unchanging else None)
-        if heap.shape != item.shape or heap.only not in (None, item):
-            raise NotCompilable("the list's elements differ in shape")
+        parts = [item.present, *item.values] if type(item) is OptionalValue and item.values else [item]
+        if any(type(part) is not Value for part in parts):
+            raise NotCompilable("a list holds other lists")
+        heaps = self.heaps or tuple([Heap(x.shape, x.dtype, x if x.block.depth == 0 else None) for x in parts])
         self.home = None
-        if heap.only is None and item.size != 0:
-            program.append(p.PUSH, (self.length, item), {"heap": heap})
-        return self.holding(self.length + 1, heap, "filling")
+        for heap, part in zip(heaps, parts, strict=True):
+            if heap.shape != part.shape or heap.only not in (None, part):
+                raise NotCompilable("the list's elements differ in shape")
+            if heap.only is None and part.size != 0:
+                program.append(p.PUSH, (self.length, part), {"heap": heap})
+        return self.holding(self.length + 1, heaps, "filling")
 
     def pop(self, hint: Shape = None) -> tuple["Stack", Any]:
-        if self.phase != "filled" or self.heap is None:
+        if self.phase != "filled" or not self.heaps:
             raise NotCompilable("a list is popped before the loop that fills it has ended")
-        length, heap = self.length - 1, self.heap
-        if heap.only is not None:
-            return self.holding(length, heap, "filled"), heap.only
-        return self.holding(length, heap, "filled"), _program().apply(
-            p.PEEK, [length], heap.shape, heap.dtype, heap=heap
-        )
+        length = self.length - 1
+        first, *rest = [
+            _program().apply(p.PEEK, [length], heap.shape, heap.dtype, heap=heap) if heap.only is None else heap.only
+            for heap in self.heaps
+        ]
+        return self.holding(length, self.heaps, "filled"), OptionalValue(first, rest) if rest else first
 
 
 def leaves(value: Any) -> list[Value]:
@@ -163,7 +166,7 @@ def with_leaves(like: Any, new: Iterator[Value]) -> Any:
     if type(like) is DenseList:
         return like.holding(*[None if part is None else next(new) for part in (like.buffer, like.popped)])
     if type(like) is Stack:
-        return like.holding(next(new), like.heap, like.phase)
+        return like.holding(next(new), like.heaps, like.phase)
     if type(like) is OptionalValue:
         return OptionalValue(
             next(new), None if like.values is None else [with_leaves(part, new) for part in like.values]
@@ -189,9 +192,9 @@ def widened(value: Any, other: Any) -> Any:
             if buffer is not value.buffer or popped is not value.popped:
                 return value.holding(buffer, popped)
     elif type(value) is Stack:
-        if value.heap is None and other.heap is not None:
-            return value.holding(value.length, other.heap, value.phase)
-        if other.heap not in (None, value.heap):
+        if other.heaps and not value.heaps:
+            return value.holding(value.length, other.heaps, value.phase)
+        if other.heaps not in ((), value.heaps):
             raise NotCompilable("control flow chooses between lists")
     elif type(value) is OptionalValue and other.values is not None:
         parts = [_blank_like(part) for part in other.values] if value.values is None else value.values

@@ -155,3 +155,11 @@ class OptionalValue(Handle):
         if self.values is None or other.values is None:
             return other if self.values is None else self
         return OptionalValue(self.present | other.present, [add(a, b) for a, b in zip(self.values, other.values)])
+
+
+def optionals(presence: Any, *parts: Any) -> list[OptionalValue]:
+    """The optional in each row of these columns."""
+    return [
+        OptionalValue(np.asarray(present), list(map(np.asarray, values)) if present else None)
+        for present, *values in zip(presence, *parts)
+    ]

@@ -9,14 +9,14 @@ import numpy as np
 
 from headrace.compiler import passes
 from headrace.compiler.arrays import NeedsValue
-from headrace.compiler.ir import NotCompilable, Program, Value
+from headrace.compiler.ir import Heap, NotCompilable, Program, Value
 from headrace.compiler.sizes import Size
 from headrace.core.storage import VariableStorage, aligned_empty, last_change, mark_changed
 from headrace.runtime import debug
 from headrace.runtime.native import NativeProgram, Plan, new_program
 from headrace.runtime.specialise import Literal, Outside, Specialiser
 from headrace.runtime.traced import DenseList, Stack, TracedVariable
-from headrace.runtime.variants import OptionalValue, TensorList
+from headrace.runtime.variants import OptionalValue, TensorList, optionals
 
 if TYPE_CHECKING:
     from headrace.runtime.regions import Region
@@ -190,17 +190,22 @@ class _LaunchWriter:
         length = f"int({self.export(value.size())})"
         if type(value) is DenseList and value.buffer is not None:
             items = f"{self.export(value.buffer)}[:{length}]"
-        elif type(value) is not Stack or value.heap is None:
+        elif type(value) is not Stack or not value.heaps:
             items = f"[None] * {length}"
-        elif value.heap.only is not None:
-            items = f"[{self.export(value.heap.only)}] * {length}"
         else:
-            heap = value.heap
-            self.program.kept_heaps.append(heap)
-            dims = f"({length}, *plan.shape({name(heap.shape)}))"
-            items = f"ndarray({dims}, {name(heap.dtype)}, (heaps or {{}}).get({name(heap)}))"
+            items, *parts = [self._export_heap(heap, length) for heap in value.heaps]
+            if parts:
+                items = f"{name(optionals)}({items}, {', '.join(parts)})"
         shape = value.element_shape and tuple([None if type(size) is Size else size for size in value.element_shape])
         return f"TensorList({name(value.dtype)}, {shape}, {items})"
+
+    def _export_heap(self, heap: Heap, length: str) -> str:
+        name = self.source.name
+        if heap.only is not None:
+            return f"[{self.export(heap.only)}] * {length}"
+        self.program.kept_heaps.append(heap)
+        dims = f"({length}, *plan.shape({name(heap.shape)}))"
+        return f"ndarray({dims}, {name(heap.dtype)}, (heaps or {{}}).get({name(heap)}))"
 
     def _export_array(self, value: Value) -> str:
         if value.known is not None and value.known.dtype != object:

@@ -1,0 +1,92 @@
+"""Common idioms and their gradients run as native code from end to end."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from headrace.runtime.executor import Executor
+
+ROWS = np.array([2, 0, 2, 1, 4, 3])
+
+
+def read_in_a_loop(x):
+    rows, h = tf.TensorArray(x.dtype, 6).unstack(x), x[0]
+    for t in tf.range(6):
+        h = tf.tanh(h + rows.read(t))
+    return h
+
+
+def write_in_a_loop(x):
+    rows = tf.TensorArray(x.dtype, 6)
+    for t in tf.range(6):
+        rows = rows.write(t, tf.sin(x[t]) if x[t, 0, 0] > 0 else x[t] * 2)
+    return rows.stack()
+
+
+def stop_early(x):
+    for row in x:
+        x = x * tf.reduce_mean(row)
+        if tf.reduce_max(x) < 0.5:
+            break
+    return x
+
+
+def recurrent(kind, **options):
+    def run(x, made=[]):  # noqa: B006
+        made += [] if made else [getattr(tf.keras.layers, kind)(3, **options)]
+        return made[0](x, mask=x[..., 0] > 0)
+
+    return run
+
+
+IDIOMS = {
+    "read_in_a_loop": read_in_a_loop,
+    "write_in_a_loop": write_in_a_loop,
+    "stop_early": stop_early,
+    "scan": lambda x: tf.scan(lambda h, row: tf.tanh(h * row), x),
+    "scan_backwards": lambda x: tf.scan(lambda h, row: tf.tanh(h * row), x, x[0], reverse=True),
+    "foldl": lambda x: tf.foldl(lambda h, row: tf.tanh(h + row), x),
+    "map_fn": lambda x: tf.map_fn(lambda row: row @ tf.transpose(row), x),
+    "vectorized_map": lambda x: tf.vectorized_map(lambda row: row @ tf.transpose(row), x),
+    "masked_lstm": recurrent("LSTM", return_sequences=True),
+    "masked_gru": recurrent("GRU", go_backwards=True),
+    "gather": lambda x: tf.gather(tf.gather_nd(tf.tanh(x), ROWS[:, None]), ROWS % 4, axis=2),
+    "segments": lambda x: tf.math.unsorted_segment_mean(x, ROWS, 5),
+    "scatter": lambda x: tf.tensor_scatter_nd_add(x, ROWS[:, None], x),
+    "clip": lambda x: tf.clip_by_global_norm([x, x * 2], 1.0)[0][1],
+    "cumulative": lambda x: tf.cumsum(x, 1) * tf.math.cumprod(x, 2),
+    "resize": lambda x: tf.image.resize(x, (9, 7)),
+    "mirror": lambda x: tf.roll(tf.pad(x, [[1, 1], [2, 0], [0, 0]], "REFLECT"), 2, 0),
+}
+
+
+@pytest.mark.parametrize("name", IDIOMS)
+def test_nothing_is_left_to_the_host(name, monkeypatch):
+    def with_gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = IDIOMS[name](x)
+        return y, tf.convert_to_tensor(tape.gradient(y, x))
+
+    x = tf.constant(np.random.default_rng(0).standard_normal((6, 5, 4)), tf.float32)
+    wanted, on_host, run = with_gradient(x), [], Executor.run_on_host
+
+    def noted(self, position, slots):
+        on_host.append(self.code[position].op_def.name)
+        return run(self, position, slots)
+
+    monkeypatch.setattr(Executor, "run_on_host", noted)
+    for got, want in zip(tf.function(with_gradient)(x), wanted):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+    assert not on_host
+
+
+@pytest.mark.parametrize("name", ["write_in_a_loop", "stop_early", "scan"])
+def test_saved_values_pass_between_the_halves_under_an_outer_tape(name):
+    x, found = tf.constant(np.random.default_rng(1).standard_normal((6, 5, 4)), tf.float32), []
+    for function in (IDIOMS[name], tf.function(IDIOMS[name])):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = function(x)
+        found.append(tf.convert_to_tensor(tape.gradient(y, x)))
+    np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-5)
