@@ -60,6 +60,7 @@ IDIOMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:.*does not support masking")
 @pytest.mark.parametrize("name", IDIOMS)
 def test_nothing_is_left_to_the_host(name, monkeypatch):
     def with_gradient(x):

@@ -32,7 +32,7 @@ def raw_op(op_name: str) -> Callable[..., Any]:
         result = call(*[given.pop(name) for name in inputs], **given)
         if several is None:
             return result
-        flat, counts = iter(result), op_def.attrs | given
+        flat, counts = iter(result), {**op_def.attrs, **given}
         return several(
             *[[next(flat) for _ in range(_count(arg, counts))] if arg.is_list else next(flat) for arg in op_def.outputs]
         )

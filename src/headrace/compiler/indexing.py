@@ -26,7 +26,7 @@ class Atom:
 
 
 class Loop(Atom):
-    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
+    __hash__, __eq__ = object.__hash__, object.__eq__
 
     def __init__(self, extent: Any) -> None:
         self.key, self.extent = next(_serial), extent

@@ -193,9 +193,9 @@ class _LaunchWriter:
         elif type(value) is not Stack or not value.heaps:
             items = f"[None] * {length}"
         else:
-            items, *parts = [self._export_heap(heap, length) for heap in value.heaps]
-            if parts:
-                items = f"{name(optionals)}({items}, {', '.join(parts)})"
+            items = ", ".join(self._export_heap(heap, length) for heap in value.heaps)
+            if len(value.heaps) > 1:
+                items = f"{name(optionals)}({items})"
         shape = value.element_shape and tuple([None if type(size) is Size else size for size in value.element_shape])
         return f"TensorList({name(value.dtype)}, {shape}, {items})"
 

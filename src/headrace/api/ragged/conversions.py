@@ -78,7 +78,8 @@ def _asked_sizes(shape: Any) -> Any:
 
 def to_tensor(x: RaggedTensor, default_value: Any, shape: Any) -> Any:
     filler = blank(x.dtype) if default_value is None else convert_to_tensor(default_value, x.dtype)
-    asked, known = _asked_sizes(shape), x.shape
+    asked = _asked_sizes(shape)
+    known: Any = x.shape
     if asked.ndim and known.rank is not None:
         asked.shape.assert_is_compatible_with([known.rank])
         known = [own if size == -1 else size for size, own in zip(static_argument(asked) or [None] * len(known), known)]
