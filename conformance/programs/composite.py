@@ -76,7 +76,8 @@ sparse.segment_sum(d, [0, 2], [0, 1], 3, None, True); sparse.segment_mean(d, [0,
 sparse.segment_sqrt_n(d, [0, 2], [1, 1], 3)
 ops.RaggedBincount(splits=r.row_splits, values=[1, 1, 0, 2, 9, 1], size=3, weights=tf.zeros([0], tf.int32))
 ops.SparseBincount(indices=i.indices, values=i.values, dense_shape=i.dense_shape, size=i.values[3], weights=i.values)
-by_row_ids(q)
+by_row_ids(q); tf.ragged_fill_empty_rows(r.value_rowids(), r.values, 5, 9.0)
+tf.ragged_fill_empty_rows_grad(tf.constant([0, 2], tf.int64), d[:, 0] + 1)
 """
 
 

@@ -148,6 +148,8 @@ class ExtensionType(_Record, CompositeTensor):
         cls._tf_extension_type_fields = fields
         if "__init__" not in vars(cls):
             cls.__init__ = _constructor(fields, True)  # type: ignore[method-assign]
+        whole = inspect.signature(cls.__init__)
+        cls.__signature__ = whole.replace(parameters=list(whole.parameters.values())[1:])  # type: ignore[attr-defined]
         custom = vars(vars(cls)["Spec"]) if "Spec" in vars(cls) else {}
         members = {name: member for name, member in custom.items() if name not in ("__dict__", "__weakref__")}
         members = {"__init__": _constructor(fields, False), **members, "value_type": cls}

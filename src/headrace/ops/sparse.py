@@ -22,23 +22,38 @@ def entries_shape(indices: X, values: X | None, shape: X) -> tuple[Any, Any]:
 
 
 def check_inside(indices: X, shape: Any) -> None:
-    outside = (indices < 0) | (indices >= shape)
-    if outside.any():
-        at = int(outside.any(1).argmax())
+    if len(indices) and any(column.min() < 0 or column.max() >= size for column, size in zip(indices.T, shape)):
+        at = int(((indices < 0) | (indices >= shape)).any(1).argmax())
         raise Fault(f"indices[{at}] = {indices[at].tolist()} is outside the shape {np.asarray(shape).tolist()}")
 
 
+def _places(indices: X, shape: Any) -> X:
+    """Each entry's position among the elements in row-major order."""
+    places = np.zeros(len(indices), np.int64)
+    for column, size in zip(indices.T, shape):
+        places *= size
+        places += column
+    return places
+
+
+def _sort_keys(indices: X) -> X:
+    """Integers that compare as the rows of `indices` do."""
+    sizes = [int(column.max(initial=0)) + 1 for column in indices.T]
+    if math.prod(sizes) < 2**63 and indices.min(initial=0) >= 0:
+        return _places(indices, sizes)
+    return np.unique(indices, axis=0, return_inverse=True)[1].reshape(-1)
+
+
 def check_ordered(indices: X) -> None:
-    steps = np.diff(indices, axis=0)
-    first = np.take_along_axis(steps, (steps != 0).argmax(1)[:, None], 1) if steps.size else steps
-    if (first <= 0).any():
-        at = int((first <= 0).argmax()) + 1
-        problem = "is out of order" if first[at - 1] < 0 else "is repeated"
+    steps = np.diff(_sort_keys(indices))
+    if steps.min(initial=1) <= 0:
+        at = int((steps <= 0).argmax()) + 1
+        problem = "is out of order" if steps[at - 1] < 0 else "is repeated"
         raise Fault(f"indices[{at}] = {indices[at].tolist()} {problem}", "sort them with tf.sparse.reorder")
 
 
 def row_major_order(indices: X) -> X:
-    return np.lexsort(indices.T[::-1]) if indices.size else np.arange(len(indices))
+    return np.argsort(_sort_keys(indices), kind="stable")
 
 
 def stack_entries(elements: Any) -> list[X]:
@@ -93,7 +108,7 @@ def _to_dense(indices: X, shape: Any, values: X, default: X, *, validate_indices
     if validate_indices:
         check_ordered(indices)
     dense = np.full(shape, default, default.dtype)
-    dense.reshape(-1)[indices @ _strides(shape)] = values
+    dense.reshape(-1)[_places(indices, shape)] = values
     return dense
 
 
@@ -122,7 +137,7 @@ def _reorder_gradient(node: Any, _: X, dy: X) -> Any:
 )
 def _reorder(indices: X, values: X, shape: X) -> Any:
     order = row_major_order(indices)
-    return indices[order], values[order]
+    return indices.take(order, 0), values[order]
 
 
 def _reshape_shape(indices: X, shape: X, new_shape: X) -> Any:
@@ -145,7 +160,7 @@ def _reshape(indices: X, shape: X, new_shape: X) -> Any:
         new[new.index(-1)] = size // given
     if min(new + old, default=0) < 0 or math.prod(new) != size or size >= 2**63:
         raise Fault(f"a sparse tensor of shape {old} cannot be reshaped to {new_shape.tolist()}")
-    places = indices @ _strides(old)
+    places = _places(indices, old)
     return places[:, None] // np.maximum(_strides(new), 1) % np.maximum(np.array(new, np.int64), 1), np.array(new)
 
 
@@ -157,9 +172,16 @@ def _fill_shape(indices: X, values: X, shape: X, default: X) -> Any:
     return (None, rank), (None,), (None,), (count,)
 
 
+def filled_gradients(dy: X, places: X) -> tuple[X, X]:
+    """The gradient of the values that went to `places`, and of the default that went everywhere else."""
+    taken = raw.GatherV2(dy, places, 0)
+    others = raw.TensorScatterUpdate(dy, raw.ExpandDims(places, 1), raw.ZerosLike(taken))
+    return taken, raw.Sum(others, 0)
+
+
 def _fill_gradient(node: Any, _: X, dy: X, *__: X) -> Any:
-    taken = raw.GatherV2(dy, node.outputs[3], 0)
-    return None, taken, None, lambda: raw.Sum(dy, 0) - raw.Sum(taken, 0)
+    for_values, for_default = filled_gradients(dy, node.outputs[3])
+    return None, for_values, None, for_default
 
 
 @op(

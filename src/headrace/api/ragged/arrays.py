@@ -1,7 +1,7 @@
 """Making and rearranging ragged tensors."""
 
 import builtins
-from typing import Any
+from typing import Any, NamedTuple
 
 from headrace.api import arithmetic, creation, indexing, shaping
 from headrace.api.parts import cast, count_to, extent, join, positive_axis, require, static_int, take
@@ -24,6 +24,7 @@ from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
+from headrace.ops.sparse import filled_gradients
 
 _ALL = slice(None)
 
@@ -246,3 +247,29 @@ def stack_dynamic_partitions(data: Any, partitions: Any, num_partitions: Any, na
 
 def dynamic_partition(data: Any, partitions: Any, num_partitions: int, name: str | None = None) -> list[Any]:
     return list(stack_dynamic_partitions(data, partitions, static_int(num_partitions)))
+
+
+class RaggedFillEmptyRows(NamedTuple):
+    output_value_rowids: Any
+    output_values: Any
+    empty_row_indicator: Any
+    reverse_index_map: Any
+
+
+class RaggedFillEmptyRowsGrad(NamedTuple):
+    d_values: Any
+    d_default_value: Any
+
+
+def ragged_fill_empty_rows(
+    value_rowids: Any, values: Any, nrows: Any, default_value: Any, name: str | None = None
+) -> RaggedFillEmptyRows:
+    """Gives each empty row one `default_value`. Also tells which rows those were, and where each value went."""
+    indices, shape = cast(value_rowids, dtypes.int64)[:, None], cast(nrows, dtypes.int64)[None]
+    indices, *rest = raw.SparseFillEmptyRows(indices, values, shape, default_value, name=name)
+    return RaggedFillEmptyRows(indices[:, 0], *rest)
+
+
+def ragged_fill_empty_rows_grad(reverse_index_map: Any, grad_values: Any, name: Any = None) -> RaggedFillEmptyRowsGrad:
+    """The gradients of the values and of the default value of ragged_fill_empty_rows."""
+    return RaggedFillEmptyRowsGrad(*filled_gradients(convert_to_tensor(grad_values), reverse_index_map))

@@ -4,6 +4,7 @@ NAMES = {
     "": {
         "api.ragged": "RaggedTensor RaggedTensorSpec",
         "api.sparse": "SparseTensor SparseTensorSpec",
+        "api.ragged.arrays": "ragged_fill_empty_rows ragged_fill_empty_rows_grad",
         "api.sparse.rows": "edit_distance",
     },
     "compat.v1": {
