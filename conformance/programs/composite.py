@@ -165,3 +165,8 @@ def program_ragged_functions():
 
 def program_sparse():
     return {case: run(case) for case in cases(SPARSE)}
+
+
+# The reference's results are kept by a program's source and attributes, so the cases must be among those.
+program_ragged_class.cases, program_ragged_functions.cases = RAGGED_CLASS, RAGGED_FUNCTIONS
+program_sparse.cases = SPARSE
