@@ -252,3 +252,14 @@ def test_a_trace_runs_with_other_captures_and_a_copy_has_no_traces():
     assert float(trace.inference_fn.call_with_captures([tf.constant(3.0)], {}, [tf.constant(5.0)])) == 15
     assert copy.deepcopy(times).experimental_get_tracing_count() == 0
     assert "Mul" in times.experimental_get_compiler_ir(scale)()
+
+
+def test_a_value_returned_on_one_path_only_is_refused():
+    @tf.function
+    def sometimes(x):
+        if x > 0:
+            return x * 2
+
+    assert int(sometimes(1)) == 2 and sometimes(-1) is None
+    with pytest.raises((ValueError, TypeError), match="return value"):
+        sometimes(tf.constant(1))

@@ -165,3 +165,10 @@ def test_kernels_are_right_with_256_bit_vectors_and_three_threads():
         [sys.executable, "-m", "pytest", "-qx", *tests], capture_output=True, text=True, env=environment
     )
     assert done.returncode == 0, done.stdout[-3000:]
+
+
+def test_type_specs_pass_through_keras_json():
+    from keras.src.legacy.saving import json_utils
+
+    specs = [tf.TensorSpec([None, 3], tf.int8), tf.RaggedTensorSpec([2, None], tf.string)]
+    assert json_utils.decode(json_utils.Encoder().encode(specs)) == specs

@@ -18,14 +18,13 @@ from headrace.ops.declare import known
 class ResizeMethod:
     """The ways to resample an image."""
 
-    BILINEAR = "bilinear"
-    NEAREST_NEIGHBOR = "nearest"
-    BICUBIC = "bicubic"
     AREA = "area"
-    LANCZOS3 = "lanczos3"
-    LANCZOS5 = "lanczos5"
+    BICUBIC = "bicubic"
+    BILINEAR = "bilinear"
     GAUSSIAN = "gaussian"
+    LANCZOS3, LANCZOS5 = "lanczos3", "lanczos5"
     MITCHELLCUBIC = "mitchellcubic"
+    NEAREST_NEIGHBOR = "nearest"
 
 
 _METHODS = [value for name, value in vars(ResizeMethod).items() if name.isupper()]

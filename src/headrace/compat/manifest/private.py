@@ -33,6 +33,7 @@ NAMES = {
     "python.framework.tensor_shape": {"core.shapes": "TensorShape"},
     "python.framework.tensor_util": {"core.static_values": "constant_value"},
     "python.framework.type_spec": {"core.specs": "BatchableTypeSpec TypeSpec type_spec_from_value"},
+    "python.framework.type_spec_registry": {"compat.spec_names": "get_name lookup register"},
     "python.module.module": {"api.module": "Module"},
     "python.ops.linalg.sparse.sparse_csr_matrix_ops": {
         "api.sparse.products": """csr_sparse_matrix_to_sparse_tensor sparse_matrix_sparse_mat_mul

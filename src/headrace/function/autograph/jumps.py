@@ -37,6 +37,10 @@ def _always_leaves(body: list[ast.stmt]) -> bool:
     return isinstance(last, ast.Return | ast.Raise | ast.Break | ast.Continue)
 
 
+def _is_endless(node: ast.stmt) -> bool:
+    return isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and bool(node.test.value)
+
+
 class Jumps:
     """Rewrites one function's body. `guards` gets each loop's extra condition, and `skips` the new ifs."""
 
@@ -46,6 +50,8 @@ class Jumps:
         self._numbers = itertools.count()
         self._loops: list[tuple[str, str]] = []
         self._returns = any(isinstance(node, ast.Return) and node is not body[-1] for node in in_scope(body))
+        if self._returns and not _always_leaves(body) and not _is_endless(body[-1]):
+            body = [*body, located(ast.Return(None), body[-1])]  # which a traced branch must agree with
         self.body = self._block(body)[0]
         if self._returns:
             ending = ast.Return(

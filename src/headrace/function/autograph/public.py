@@ -14,13 +14,17 @@ _TO_STDOUT = logging.StreamHandler(sys.stdout)
 class Feature(enum.Enum):
     """Optional conversions. Asserts, built-ins, equality and the order of effects are always converted."""
 
-    ALL = "ALL"
-    AUTO_CONTROL_DEPS = "AUTO_CONTROL_DEPS"
-    ASSERT_STATEMENTS = "ASSERT_STATEMENTS"
-    BUILTIN_FUNCTIONS = "BUILTIN_FUNCTIONS"
-    EQUALITY_OPERATORS = "EQUALITY_OPERATORS"
-    LISTS = "LISTS"
-    NAME_SCOPES = "NAME_SCOPES"
+    @staticmethod
+    def _generate_next_value_(name: str, start: int, count: int, last_values: list[Any]) -> str:
+        return name
+
+    ALL = enum.auto()
+    AUTO_CONTROL_DEPS = enum.auto()
+    ASSERT_STATEMENTS = enum.auto()
+    BUILTIN_FUNCTIONS = enum.auto()
+    EQUALITY_OPERATORS = enum.auto()
+    LISTS = enum.auto()
+    NAME_SCOPES = enum.auto()
 
     @classmethod
     def all(cls) -> tuple["Feature", ...]:
