@@ -20,6 +20,22 @@ def texts(n):
     return tf.constant([f"Item {number} of some list" for number in RNG.integers(0, 10**6, 20 * n)])
 
 
+def words(n):
+    return tf.constant([f"word{number}" for number in RNG.integers(0, 6000, 20 * n)])
+
+
+def boxes(n):
+    corners = RNG.random((3 * n, 2), np.float32)
+    return tf.constant(np.hstack([corners, corners + RNG.uniform(0.05, 0.3, corners.shape).astype(np.float32)]))
+
+
+def resize_gradient(x, method):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.image.resize(x, [x.shape[0] * 2 // 3, x.shape[1] * 3 // 2], method)
+    return tape.gradient(y, x)
+
+
 def ragged(n):
     lengths = RNG.integers(1, 50, 20 * n)
     return tf.RaggedTensor.from_row_lengths(RNG.random(lengths.sum(), np.float32), lengths)
@@ -32,6 +48,10 @@ def sparse(n):
 def definite(n):
     root = RNG.standard_normal((n // 3, n // 3))
     return tf.constant(root @ root.T + n * np.eye(n // 3), tf.float32)
+
+
+def small_matrices(n):
+    return tf.constant(4 * np.eye(4) + RNG.random((n, 4, 4)), tf.float32)
 
 
 def image(channels):
@@ -49,6 +69,10 @@ doubles, halves, whole = (
     integers(lambda n: (n, n)),
 )
 complexes, photo = floats(lambda n: (n, n // 64 * 64 + 16), "complex64"), floats(lambda n: (n // 2, n // 2 + 3, 3))
+
+VOCABULARY = tf.lookup.StaticHashTable(
+    tf.lookup.KeyValueTensorInitializer([f"word{number}" for number in range(5000)], np.arange(5000)), -1
+)
 
 
 def family(name, *default_makers, **cases):
@@ -145,6 +169,9 @@ family(
     solve=lambda x: tf.linalg.solve(x, x),
     qr=lambda x: tf.linalg.qr(x),
     svd=lambda x: tf.linalg.svd(x),
+    svd_batched=(lambda x: tf.linalg.svd(x), small_matrices),
+    sqrtm_batched=(lambda x: tf.linalg.sqrtm(x), small_matrices),
+    norm=(lambda x: tf.norm(x), matrix),
 )
 family(
     "signal",
@@ -158,6 +185,10 @@ family(
     photo,
     resize=lambda x: tf.image.resize(x, [x.shape[0] * 2 // 3, x.shape[1] * 3 // 2]),
     resize_bicubic=lambda x: tf.image.resize(x, [x.shape[0] // 2, x.shape[1] // 2], "bicubic", antialias=True),
+    resize_gradient=lambda x: resize_gradient(x, "bilinear"),
+    resize_gradient_nearest=lambda x: resize_gradient(x, "nearest"),
+    resize_gradient_bicubic=lambda x: resize_gradient(x, "bicubic"),
+    non_max_suppression=(lambda b, s: tf.image.non_max_suppression(b, s, 100), boxes, floats(lambda n: (3 * n,))),
     flip=lambda x: tf.image.flip_left_right(x),
     rgb_to_hsv=lambda x: tf.image.rgb_to_hsv(x),
     standardise=lambda x: tf.image.per_image_standardization(x),
@@ -182,6 +213,10 @@ family(
     split=lambda s: tf.strings.split(s),
     regex_replace=lambda s: tf.strings.regex_replace(s, r"\d+", "N"),
     hash_bucket=lambda s: tf.strings.to_hash_bucket_fast(s, 1000),
+    hash_words=(lambda s: tf.strings.to_hash_bucket_fast(s, 1000), words),
+    regex_full_match=lambda s: tf.strings.regex_full_match(s, r"Item \d*7 .*"),
+    ngrams=(lambda s: tf.strings.ngrams(tf.reshape(s, [-1, 20]), [1, 2]), words),
+    lookup=(lambda s: VOCABULARY.lookup(s), words),
 )
 family(
     "composite",

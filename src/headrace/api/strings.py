@@ -89,11 +89,12 @@ def format(template: str, inputs: Any, placeholder: str = "{}", summarize: int =
     if template.count(placeholder) != len(inputs):
         raise ValueError(f"The template has {template.count(placeholder)} placeholders for {len(inputs)} inputs")
     first, *rest = template.split(placeholder)
-    parts = [[_summary(x, summarize), text] for x, text in zip(inputs, rest)]
+    parts = [[summary(x, summarize), text] for x, text in zip(inputs, rest)]
     return raw.StringJoin([first, *[part for pair in parts for part in pair]], name=name)
 
 
-def _summary(x: Any, edge: int) -> Any:
+def summary(x: Any, edge: int) -> Any:
+    """A tensor as one string. A long row shows `edge` items at each end."""
     if not isinstance(x, RaggedTensor):
         return raw.StringFormat([x], summarize=edge)
     texts = x.with_flat_values(as_string(x.flat_values))

@@ -11,13 +11,14 @@ from headrace.core.dtypes import INDICES, INTEGERS
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS
 from headrace.core.shapes import Shape
-from headrace.ops import random
+from headrace.ops import random, ranking
 from headrace.ops.declare import X, dimensions, integer, need_rank, need_shape, op
 from headrace.ops.resizing import as_float
 
 _SCORES = frozenset({dtypes.float16, dtypes.float32})
 _HOST: dict[str, Any] = {"host": True, "partial": True, "widen": True}
-_FIRST_CANDIDATES = 256
+_BLOCKS = 32, 128  # the fewest and the most candidates that are compared at once
+_LATER = ~np.tri(_BLOCKS[1], dtype=bool)
 
 Overlap = Callable[[Any, X], X]  # of one box with some others, by their indices
 
@@ -39,18 +40,19 @@ def _intersection_over_union(boxes: X) -> Overlap:
 def _suppress(overlap: Overlap, scores: X, limit: int, threshold: X, lowest: X) -> X:
     """The best boxes that overlap no better one. Candidates come in blocks, since few are often enough."""
     candidates = np.flatnonzero(scores > lowest)
-    candidates = candidates[np.argsort(-scores[candidates], kind="stable")]
+    candidates = candidates[ranking.highest(scores[None, candidates], len(candidates))[0]]
     chosen: list[int] = []
-    for start in range(0, len(candidates), _FIRST_CANDIDATES):
-        if len(chosen) >= limit:
-            break
-        block = candidates[start : start + _FIRST_CANDIDATES]
-        block = block[~(overlap(np.array(chosen, np.intp)[:, None], block) > threshold).any(0)]
-        clashes, beaten = overlap(block[:, None], block) > threshold, np.zeros(len(block), bool)
-        for place, index in enumerate(block.tolist()):
+    while len(candidates) and len(chosen) < limit:
+        count = min(_BLOCKS[0] + limit - len(chosen), _BLOCKS[1])
+        block, candidates = candidates[:count], candidates[count:]
+        if chosen:
+            block = block[~(overlap(np.array(chosen, np.intp)[:, None], block) > threshold).any(0)]
+        clashes = (overlap(block[:, None], block) > threshold) & _LATER[: len(block), : len(block)]
+        beaten = np.zeros(len(block), bool)
+        for place in np.flatnonzero(clashes.any(1)).tolist():
             if not beaten[place]:
-                chosen.append(index)
                 beaten |= clashes[place]
+        chosen += block[~beaten].tolist()
     return np.array(chosen[:limit], np.intp)
 
 
@@ -66,6 +68,8 @@ def _fade(overlap: Overlap, scores: X, limit: int, lowest: X, sigma: X) -> tuple
 
 
 def _padded(x: X, length: int) -> X:
+    if len(x) == length:
+        return x
     return np.concatenate([x, np.zeros((length - len(x), *x.shape[1:]), x.dtype)])
 
 

@@ -167,6 +167,9 @@ def _svd(x: X, *, compute_uv: Any = True, full_matrices: bool = False) -> Any:
     if lapack.is_single(x) and finite:
         u, s, vh = lapack.checked("gesdd", x, compute_uv=compute_uv, full_matrices=full_matrices)
         return (s, u, lapack.hermitian(vh)) if compute_uv else (s, 0, 0)
+    if compute_uv and finite.all():
+        u, s, vh = np.linalg.svd(x, full_matrices)
+        return s, u, lapack.hermitian(vh)
     found: Any = np.linalg.svd(np.where(finite, x, 0), full_matrices, compute_uv)
     s = np.where(finite[..., 0], found.S if compute_uv else found, np.nan)
     if not compute_uv:

@@ -13,14 +13,66 @@ from headrace.ops.declare import X, need_rank, op
 from headrace.ops.strings import HOST, items, need_choice
 
 _MURMUR_FACTOR, _MURMUR_SEED = 0xC6A4A7935BD1E995, 0xDECAFCAFFE
+_FARM_1, _FARM_2 = 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
+_MANY = 3000  # texts, from which arithmetic on arrays is quicker than a call for each
 _SIP_START = np.frombuffer(b"somepseudorandomlygeneratedbytes", ">u8").tolist()
 
 
-def fingerprints(texts: Sequence[bytes]) -> X:
-    """FarmHash's Fingerprint64."""
+def _rotated(x: X, bits: int) -> X:
+    return (x << bits) | (x >> (64 - bits))
+
+
+def _farm_mix(first: X, second: X, factor: X) -> X:
+    for _ in range(2):
+        first = (first ^ second) * factor
+        first ^= first >> 47
+    return first * factor
+
+
+def _farm_4_to_7(data: bytes, starts: X, ends: X, lengths: X) -> X:
+    head, tail = (_words_at(data, places) & 0xFFFFFFFF for places in (starts, ends - 4))
+    return _farm_mix(lengths + (head << 3), tail, 2 * lengths + _FARM_2)
+
+
+def _farm_8_to_16(data: bytes, starts: X, ends: X, lengths: X) -> X:
+    head, tail, factor = _words_at(data, starts) + _FARM_2, _words_at(data, ends - 8), 2 * lengths + _FARM_2
+    return _farm_mix(_rotated(tail, 27) * factor + head, (_rotated(head, 39) + tail) * factor, factor)
+
+
+def _farm_17_to_32(data: bytes, starts: X, ends: X, lengths: X) -> X:
+    factor, second = 2 * lengths + _FARM_2, _words_at(data, starts + 8)
+    head, tail = _words_at(data, starts) * _FARM_1, _words_at(data, ends - 8) * factor
+    left = _rotated(head + second, 21) + _rotated(tail, 34) + _words_at(data, ends - 16) * _FARM_2
+    return _farm_mix(left, head + _rotated(second + _FARM_2, 46) + tail, factor)
+
+
+def _words_at(data: bytes, places: X) -> X:
+    """The 8 bytes from each place on."""
+    return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))[places]
+
+
+def _one_by_one(texts: Sequence[bytes]) -> X:
     import farmhash
 
     return np.fromiter(map(farmhash.fingerprint64, texts), np.uint64, len(texts))
+
+
+def fingerprints(texts: Sequence[bytes]) -> X:
+    """FarmHash's Fingerprint64. Many words are hashed together, which saves a call for each."""
+    if len(texts) < _MANY or sum(map(len, sample := texts[:: len(texts) // 16])) > 32 * len(sample):
+        return _one_by_one(texts)
+    data = b"\0".join(texts) + bytes(8)
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)[:-7]
+    if len(ends) != len(texts):  # some hold the separator
+        return _one_by_one(texts)
+    lengths, hashes = np.diff(ends, prepend=-1) - 1, np.empty(len(texts), np.uint64)
+    for least, most, hash_texts in (4, 7, _farm_4_to_7), (8, 16, _farm_8_to_16), (17, 32, _farm_17_to_32):
+        if len(rows := np.flatnonzero((lengths >= least) & (lengths <= most))):
+            last, sizes = ends[rows], lengths[rows]
+            hashes[rows] = hash_texts(data, last - sizes, last, sizes.astype(np.uint64))
+    others = np.flatnonzero((lengths < 4) | (lengths > 32))
+    hashes[others] = _one_by_one(list(map(texts.__getitem__, others.tolist())))
+    return hashes
 
 
 def _by_words(hash_words: Callable[[X, X], X], texts: Sequence[bytes]) -> X:
@@ -47,12 +99,9 @@ murmur_hashes = functools.partial(_by_words, _murmur)
 
 
 def _sip_rounds(count: int, v0: X, v1: X, v2: X, v3: X) -> tuple[X, X, X, X]:
-    def rotated(x: X, bits: int) -> X:
-        return (x << bits) | (x >> (64 - bits))
-
     for first, second in [(13, 16), (17, 21)] * count:
         v0, v2 = v0 + v1, v2 + v3
-        v0, v1, v2, v3 = v2, rotated(v1, first) ^ v0, rotated(v0, 32), rotated(v3, second) ^ v2
+        v0, v1, v2, v3 = v2, _rotated(v1, first) ^ v0, _rotated(v0, 32), _rotated(v3, second) ^ v2
     return v0, v1, v2, v3
 
 
@@ -73,19 +122,24 @@ def _bucket_shape(x: X, *, num_buckets: int, key: Sequence[int] = (0, 0)) -> Sha
     return x.shape
 
 
+def _buckets(hashes: X, count: int, shape: Sequence[int]) -> X:
+    """NumPy vectorises a division by one number, but not its remainder."""
+    return (hashes % count if len(hashes) < _MANY else hashes - hashes // count * count).view(np.int64).reshape(shape)
+
+
 @op("StringToHashBucketFast", "input: string -> output: int64", _bucket_shape, **HOST)
 def _fast_bucket(x: X, *, num_buckets: int) -> X:
-    return (fingerprints(items(x)) % num_buckets).reshape(x.shape)
+    return _buckets(fingerprints(items(x)), num_buckets, x.shape)
 
 
 @op("StringToHashBucket", "string_tensor: string -> output: int64", _bucket_shape, **HOST)
 def _bucket(x: X, *, num_buckets: int) -> X:
-    return (murmur_hashes(items(x)) % num_buckets).reshape(x.shape)
+    return _buckets(murmur_hashes(items(x)), num_buckets, x.shape)
 
 
 @op("StringToHashBucketStrong", "input: string -> output: int64", _bucket_shape, **HOST)
 def _strong_bucket(x: X, *, num_buckets: int, key: Sequence[int]) -> X:
-    return (_by_words(functools.partial(_sip, key), items(x)) % num_buckets).reshape(x.shape)
+    return _buckets(_by_words(functools.partial(_sip, key), items(x)), num_buckets, x.shape)
 
 
 def _fingerprint_shape(data: X, method: X) -> Shape:

@@ -72,10 +72,6 @@ def _first_equal(x: Array) -> Array:
     if x.dtype == object:
         seen: dict[bytes, int] = {}
         return np.fromiter(map(seen.setdefault, x.tolist(), itertools.count()), np.intp, x.size)
-    if x.dtype.kind in "iu" and x.size and (span := int(x.max()) - int(low := x.min())) < 4 * x.size:
-        offsets, table = x.astype(np.intp) - low.astype(np.intp), np.full(span + 1, x.size)
-        np.minimum.at(table, offsets, np.arange(x.size))
-        return table.take(offsets)
     keys = _keys(x) if x.size > _FEW else None
     order = np.argsort(x) if keys is None else np.sort(_with_positions(keys)).astype(np.uint32).astype(np.intp)
     ranked, begins = x.take(order), np.ones(x.size, bool)
@@ -86,8 +82,21 @@ def _first_equal(x: Array) -> Array:
     return firsts
 
 
+def _distinct_offsets(offsets: Array, span: int) -> tuple[Array, Array]:
+    """`distinct` for integers in [0, span). A short start of the vector often holds them all."""
+    size, firsts = offsets.size, np.full(span, offsets.size)
+    for start, end in itertools.pairwise([0, min(32 * span, size), size]):
+        if start < end and firsts.max() == size:
+            np.minimum.at(firsts, offsets[start:end], np.arange(start, end))
+    places, numbers = np.sort(firsts[firsts < size]), np.empty(span, np.min_scalar_type(-max(size, 2**16)))
+    numbers[offsets[places]] = np.arange(places.size)
+    return places, numbers.take(offsets)
+
+
 def distinct(x: Array) -> tuple[Array, Array]:
     """Where each distinct value of a vector first appears, in that order; and each element's number among those."""
+    if x.dtype.kind in "iu" and x.size and (span := int(x.max()) - int(low := x.min())) < 4 * x.size:
+        return _distinct_offsets(np.subtract(x, low, dtype=np.intp, casting="unsafe"), span + 1)
     firsts, numbers = _first_equal(x), np.empty(x.size, np.min_scalar_type(-max(x.size, 2**16)))
     places = np.flatnonzero(firsts == np.arange(x.size))
     numbers[places] = np.arange(places.size)

@@ -77,6 +77,8 @@ def _row_bins_shape(values: X, size: Any, weights: X, *, binary_output: bool) ->
 def _counts(bins: X, size: Any, weights: X) -> X:
     """Adds each weight, or one if there are none, to its bin. Bins from `size` on are dropped."""
     wide = accumulator_type("add", weights.dtype)
+    if not (a.compiling() or weights.size) and bins.size and bins.view(np.uint64).max() < size:
+        return np.bincount(bins.ravel(), minlength=size).astype(wide)
     amounts = a.cast(weights, wide) if weights.size else a.constant(1, wide)
     return scatter_rows(a.full((size,), 0, wide), bins, amounts, "add")
 

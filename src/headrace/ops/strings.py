@@ -20,6 +20,7 @@ from headrace.ops.declare import X, axes_of, broadcast_shape, dimensions, intege
 HOST: dict[str, Any] = {"host": True, "partial": True}
 _LONGEST_FIELD = 1 << 20
 _MOST_PADDING = 1 << 30
+_NARROW_WINDOW = 8  # words, up to which gathering columns beats slicing rows
 _CHARACTER = re.compile(rb"[\x80-\xbf]*[^\x80-\xbf][\x80-\xbf]*|.+", re.DOTALL)
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
@@ -181,6 +182,21 @@ def _segment_join(x: X, ids: X, count: Any, *, separator: str = "") -> X:
     return joined.reshape(count, *inner)
 
 
+def _runs(starts: X, counts: X) -> X:
+    """For each start, that many consecutive integers from it."""
+    return np.arange(counts.sum()) + np.repeat(starts + counts - np.cumsum(counts), counts)
+
+
+def _joined_windows(join: Callable[[Any], bytes], words: X, starts: X, width: int) -> X:
+    if width == 1:
+        return words[starts]
+    if width <= _NARROW_WINDOW:
+        windows: Any = zip(*[words[starts + offset].tolist() for offset in range(width)])
+    else:
+        windows = map(words.tolist().__getitem__, map(slice, starts.tolist(), (starts + width).tolist()))
+    return collect(map(join, windows), starts.shape)
+
+
 def _ngrams_shape(data: X, splits: X, *, ngram_widths: Sequence[int], pad_width: int, **_: Any) -> Any:
     need_rank(data, 1, "data")
     need_rank(splits, 1, "data_splits")
@@ -207,23 +223,37 @@ def _ngrams(
     pad_width: int,
     preserve_short_sequences: bool,
 ) -> Any:
-    join, left, right = as_bytes(separator).join, [as_bytes(left_pad)], [as_bytes(right_pad)]
-
+    join, left, right = as_bytes(separator).join, as_bytes(left_pad), as_bytes(right_pad)
     pads = [width - 1 if pad_width < 0 else min(pad_width, width - 1) for width in ngram_widths]
     if sum(width * pad for width, pad in zip(ngram_widths, pads)) * len(splits) > _MOST_PADDING:
         raise Fault(f"n-grams of widths {list(ngram_widths)} need too much padding", running=ResourceExhaustedError)
 
-    def of_row(row: list[bytes]) -> list[bytes]:
-        found: list[bytes] = []
-        for width, pad in zip(ngram_widths, pads):
-            padded = left * pad + row + right * pad
-            found += [join(padded[start : start + width]) for start in range(len(padded) - width + 1)]
-        if preserve_short_sequences and row and not found:
-            return [join(left * pad_width + row + right * pad_width)]
-        return found
-
-    words = items(data)
-    return flattened([of_row(words[start:end]) if words else [] for start, end in bounds(splits, len(words))])
+    rows = bounds(splits, len(data))
+    lengths = np.diff(splits).astype(np.int64)
+    if not len(data):
+        return data, np.zeros_like(splits)
+    counts = np.maximum(
+        lengths + np.array([2 * pad - width + 1 for width, pad in zip(ngram_widths, pads)], int)[:, None], 0
+    )
+    totals = counts.sum(0)
+    short = (totals == 0) & (lengths > 0) & preserve_short_sequences
+    new_splits = np.concatenate([[0], np.cumsum(totals + short)])
+    found, places = np.empty(new_splits[-1], object), new_splits[:-1].copy()
+    if short.any():
+        words = items(data)
+        for place, (start, end) in zip(places[short], itertools.compress(rows, short)):
+            found[place] = join([left] * pad_width + words[start:end] + [right] * pad_width)
+    for width, pad, count in zip(ngram_widths, pads, counts):
+        padded, starts = data, splits[:-1]
+        if pad:
+            starts = starts + 2 * pad * np.arange(len(lengths))
+            padded = np.full(len(data) + 2 * pad * len(lengths), None)
+            padded[_runs(starts + pad, lengths)] = data
+            for begins, text in (starts, left), (starts + pad + lengths, right):
+                padded[begins[:, None] + np.arange(pad)] = np.array(text, object)
+        found[_runs(places, count)] = _joined_windows(join, padded, _runs(starts, count), width)
+        places += count
+    return found, new_splits
 
 
 # Each string by itself
@@ -333,6 +363,21 @@ def regex(pattern: bytes) -> Any:
 
 
 @functools.lru_cache(256)
+def _whole_matcher(pattern: bytes) -> Callable[[bytes], Any]:
+    """Gives something true for a full match. A set of one pattern finds no groups, and builds no match object."""
+    import re2
+
+    compiled = regex(pattern)
+    patterns = re2.Set.FullMatchSet(compiled.options)
+    try:
+        patterns.Add(pattern)
+        patterns.Compile()
+    except re2.error:  # too large for a set's automaton
+        return compiled.fullmatch
+    return patterns.Match
+
+
+@functools.lru_cache(256)
 def _shortcut(pattern: bytes, rewrite: bytes) -> Callable[[bytes], bytes] | None:
     """For a literal or one set of characters, what replaces every match in ASCII text in a single call."""
     if b"\\" in rewrite:
@@ -408,9 +453,9 @@ def _static_regex_replace(x: X, *, pattern: str, rewrite: str, replace_global: b
 
 @op("RegexFullMatch", "input: string, pattern: string -> output: bool", _pattern_shape, **HOST)
 def _full_match(x: X, pattern: X) -> X:
-    return each(regex(pattern[()]).fullmatch, x, bool)
+    return each(_whole_matcher(pattern[()]), x, bool)
 
 
 @op("StaticRegexFullMatch", "input: string -> output: bool", same_shape, **HOST)
 def _static_full_match(x: X, *, pattern: str) -> X:
-    return each(regex(as_bytes(pattern)).fullmatch, x, bool)
+    return each(_whole_matcher(as_bytes(pattern)), x, bool)
