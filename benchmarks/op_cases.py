@@ -33,7 +33,7 @@ def resize_gradient(x, method):
     with tf.GradientTape() as tape:
         tape.watch(x)
         y = tf.image.resize(x, [x.shape[0] * 2 // 3, x.shape[1] * 3 // 2], method)
-    return tape.gradient(y, x)
+    return tape.gradient(y, x, y)  # from ones, it would be a constant
 
 
 def ragged(n):
