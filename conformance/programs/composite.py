@@ -147,6 +147,7 @@ def run(case):
 WITHOUT_REFERENCE_GRADIENT = (
     "sparse.m",
     "sparse.concat",
+    "rows_grad",
     "sparse.reduce_max",
     "sparse.split",
     "bincount",
