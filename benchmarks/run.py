@@ -1,6 +1,6 @@
 """Times plain TensorFlow programs on headrace and on Google's TensorFlow, and checks that they agree.
 
-    python benchmarks/run.py [NAME_OR_GROUP ...] [--repeats 5] [--held-out] [--warm] [--peers PYTHON] [--json FILE]
+    python benchmarks/run.py [NAME_OR_GROUP ...] [--repeats 5] [--held-out] [--avx2] [--peers PYTHON] [--json FILE]
 
 Each side of a workload is a process of its own. They take turns, so that drift in the machine's
 speed falls on all alike. A ratio is the faster of the reference's two modes over headrace.
@@ -73,15 +73,15 @@ def agrees(got, want):
 
 
 def measure(workload, args, cache):
-    def start(python, mode):
-        backend = "jax" if mode == "jax" else "tensorflow"
-        return Side(
-            python, [HERE / "worker.py", workload["name"], mode], HEADRACE_CACHE_DIR=cache, KERAS_BACKEND=backend
-        )
+    def start(python, mode, **environment):
+        environment |= {"HEADRACE_CACHE_DIR": cache, "KERAS_BACKEND": "jax" if mode == "jax" else "tensorflow"}
+        return Side(python, [HERE / "worker.py", workload["name"], mode], **environment)
 
-    if args.warm:
-        start(sys.executable, "default").process.communicate()
     sides = {"headrace": start(sys.executable, "default")}
+    warm = start(sys.executable, "default")
+    warm.process.communicate()
+    if args.avx2:
+        sides["avx2"] = start(sys.executable, "default", HEADRACE_VECTOR_BITS="256")
     for mode in ("default", "xla") if workload["has_xla"] else ("default",):
         sides[mode] = start(common.reference_python(), mode)
     for mode in PEERS.get(workload["group"], ()) if args.peers else ():
@@ -94,10 +94,12 @@ def measure(workload, args, cache):
             side.take_turn()
     row = {mode: side.finish() for mode, side in sides.items()}
     ours, default = row["headrace"], row["default"]
+    ours["warm"] = warm.first["seconds"]
     best = min(row[mode]["steady"] for mode in ("default", "xla") if mode in row)
     ratios = {
         "steady": best / ours["steady"],
         "first": default["first"] / ours["first"],
+        "warm": default["first"] / ours["warm"],
         "memory": default["megabytes"] / ours["megabytes"],
     }
     return (
@@ -123,7 +125,7 @@ def main():
     parser.add_argument("names", nargs="*", help="workloads or groups whose names start so (default: all)")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--held-out", action="store_true", help="the set that is only measured, never tuned for")
-    parser.add_argument("--warm", action="store_true", help="time first calls with a filled kernel cache")
+    parser.add_argument("--avx2", action="store_true", help="also time headrace limited to AVX2")
     parser.add_argument(
         "--peers", metavar="PYTHON", help="an interpreter with tensorflow, jax, onnxruntime, openvino, tf2onnx"
     )
@@ -136,8 +138,8 @@ def main():
         for w in listed
         if w["held_out"] == args.held_out and (w["name"].startswith(prefixes) or w["group"].startswith(prefixes))
     ]
-    line = "{:26} {:>9} {:>9} {:>9} {:>7} | {:>9} {:>9} | {:>6} {:>6} {}"
-    print(line.format("", "headrace", "default", "XLA", "ratio", "first", "default", "MB", "default", ""))
+    line = "{:26} {:>9} {:>9} {:>9} {:>7} | {:>9} {:>9} {:>9} | {:>6} {:>6} {}"
+    print(line.format("", "headrace", "default", "XLA", "ratio", "first", "warm", "default", "MB", "default", ""))
     rows = []
     for workload in chosen:
         with tempfile.TemporaryDirectory() as cache:
@@ -146,17 +148,18 @@ def main():
         steady = [*map(duration, (ours, default, row.get("xla"))), f"{row['ratios']['steady']:.2f}x"]
         others = [
             duration(ours, "first"),
+            duration(ours, "warm"),
             duration(default, "first"),
             round(ours["megabytes"]),
             round(default["megabytes"]),
         ]
-        notes = [f"{mode} {duration(row[mode])}" for mode in PEERS["inference"] if mode in row]
+        notes = [f"{mode} {duration(row[mode])}" for mode in ("avx2", *PEERS["inference"]) if mode in row]
         notes += [] if row["agrees"] else ["RESULTS DIFFER"]
         print(line.format(row["name"], *steady, *others, ", ".join(notes)), flush=True)
     groups = {row["group"]: [other for other in rows if other["group"] == row["group"]] for row in rows}
     print("\nGeometric means of the ratios")
     for name, members in (groups | {"all workloads": rows}).items():
-        print(f"{name:26}", *[f"{key} {geometric_mean(members, key):6.2f}x  " for key in ("steady", "first", "memory")])
+        print(f"{name:26}", *[f"{key} {geometric_mean(members, key):6.2f}x  " for key in rows[0]["ratios"]])
     overall = statistics.geometric_mean(geometric_mean(members, "steady") for members in groups.values())
     print(f"{'all groups':26} steady {overall:6.2f}x")
     if args.json:
