@@ -23,9 +23,3 @@ def reset_context() -> None:
     """Forgets the global seed, and how the devices were set up."""
     random.set_seed(None)
     devices.reset()
-
-
-def reset_default_graph() -> None:
-    """Outside `Graph.as_default` ops run eagerly, so no graph has gathered anything to clear."""
-    if not executing_eagerly():
-        raise AssertionError("The default graph cannot be reset while a graph is being built")

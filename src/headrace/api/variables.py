@@ -46,6 +46,8 @@ def variable_creator_scope(variable_creator: Callable[..., Any]) -> contextlib.A
 class _Creation(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         create: Callable[..., Any] = super().__call__
+        if cls is Variable:  # a graph that is built for a session has variables of its own kind
+            create = getattr(state.graph, "variable_class", None) or create
         if cls is Variable and state.variable_creators:
             kwargs = dict.fromkeys(_ARGUMENTS) | {"validate_shape": True} | dict(zip(_ARGUMENTS, args)) | kwargs
             args = ()

@@ -9,14 +9,53 @@ import types
 from typing import Any
 
 from headrace.compat import manifest
+from headrace.compat.manifest import v1_shared
 
 ROOT = "tensorflow"
 ALIAS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_alias")
-_PACKAGES = {".".join(name.split(".")[:depth]) for name in manifest.TABLES for depth in range(name.count(".") + 2)}
+_V1 = "compat.v1"
+_NAMESPACES = [*manifest.TABLES, *(f"{_V1}.{name}" for name in (*v1_shared.SHARED_EXCEPT, *v1_shared.ALIASES) if name)]
+_PACKAGES = {".".join(name.split(".")[:depth]) for name in _NAMESPACES for depth in range(name.count(".") + 2)}
+# Paths that lead to another namespace, as `tensorflow.compat.v2.nn` does to `tensorflow.nn`.
+_LINKS = {"compat.v2": "", "compat.v1.compat": "compat", "compat.v1.keras": "keras", "compat.v1.raw_ops": "raw_ops"}
+
+Definitions = dict[str, tuple[str, str]]
 
 
-def definitions(namespace: str) -> dict[str, tuple[str, str]]:
+def definitions(namespace: str) -> Definitions:
     """For each name of a namespace such as "nn", its module and its name there."""
+    found = _without_aliases(namespace)
+    for source, names in v1_shared.ALIASES.get(_within_v1(namespace), {}).items():  # type: ignore[arg-type]
+        table = _without_aliases(source)
+        found |= {parts[0]: table[parts[-1]] for parts in (x.split("=") for x in names.split()) if parts[-1] in table}
+    return found
+
+
+def _within_v1(namespace: str) -> str | None:
+    return namespace[len(_V1) + 1 :] if f"{namespace}.".startswith(f"{_V1}.") else None
+
+
+def _without_aliases(namespace: str) -> Definitions:
+    shared = _within_v1(namespace)
+    if shared is None or shared not in v1_shared.SHARED_EXCEPT:
+        return _listed(namespace)
+    left_out = v1_shared.SHARED_EXCEPT[shared].split()
+    found = {name: definition for name, definition in _listed(shared).items() if name not in left_out}
+    adapted = {name: path for name in found if (path := _child(shared, name)) in v1_shared.OLD_PARAMETERS}
+    return (
+        found | {name: ("headrace.compat.old_arguments", path) for name, path in adapted.items()} | _listed(namespace)
+    )
+
+
+def _linked(path: str) -> str | None:
+    """The full name of the module that a path stands for, if it goes through a link."""
+    for link, target in _LINKS.items():
+        if f"{path}.".startswith(f"{link}."):
+            return f"{ROOT}.{target}".rstrip(".") + path[len(link) :]
+    return None
+
+
+def _listed(namespace: str) -> Definitions:
     entries = [
         (module, entry.split("=")) for module, names in manifest.TABLES.get(namespace, ()) for entry in names.split()
     ]
@@ -58,7 +97,7 @@ class _Namespace:
             if not name.startswith("__"):
                 importlib.import_module("headrace.api")
             value = _public(getattr(importlib.import_module(module), own_name), (module, own_name))
-        elif path in _PACKAGES or path in manifest.KERAS:
+        elif path in _PACKAGES or path in manifest.KERAS or path in _LINKS:
             value = importlib.import_module(f"{ROOT}.{path}")
         elif name == "__all__":
             value = [found for found in self._names() if not found.startswith("_")]
@@ -73,7 +112,7 @@ class _Namespace:
         if self._name == "raw_ops":
             importlib.import_module("headrace.api")
             return sorted(importlib.import_module("headrace.ops").load_all())
-        children = [path.rpartition(".") for path in (*_PACKAGES, *manifest.KERAS) if path]
+        children = [path.rpartition(".") for path in (*_PACKAGES, *manifest.KERAS, *_LINKS) if path]
         return sorted({*self._definitions, *(name for parent, _, name in children if parent == self._name)})
 
 
@@ -82,7 +121,7 @@ class _Finder:
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         root, _, name = fullname.partition(".")
-        if root != ROOT or not (name in _PACKAGES or name.split(".")[0] in manifest.KERAS):
+        if root != ROOT or not (name in _PACKAGES or name.split(".")[0] in manifest.KERAS or _linked(name)):
             return None
         return importlib.machinery.ModuleSpec(fullname, self, origin="headrace", is_package=True)  # type: ignore[arg-type]
 
@@ -90,6 +129,9 @@ class _Finder:
         """The default module serves."""
 
     def exec_module(self, module: types.ModuleType) -> None:
+        if target := _linked(module.__name__[len(ROOT) + 1 :]):
+            sys.modules[module.__name__] = importlib.import_module(target)
+            return
         first, dot, rest = module.__name__[len(ROOT) + 1 :].partition(".")
         if first not in manifest.KERAS:
             _Namespace(module)

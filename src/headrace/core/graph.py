@@ -70,6 +70,11 @@ class Graph:
         self.captured: dict[int, tuple[Tensor, SymbolicTensor]] = {}  # outside and inside, by id
         self._name_counts: dict[str, int] = {}
 
+    @property
+    def building_function(self) -> bool:
+        """False for a `tf.Graph()`, whose ops a session runs on demand."""
+        return bool(self.name) or type(self) is not Graph
+
     def unique_name(self, name: str) -> str:
         base = candidate = state.name_scope + name
         while candidate in self._name_counts:

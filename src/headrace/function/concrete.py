@@ -8,6 +8,7 @@ from headrace.autodiff.tape import variable_accessed
 from headrace.core import nest
 from headrace.core.context import state
 from headrace.core.graph import Graph, Subgraph
+from headrace.core.registry import raw
 from headrace.core.specs import TensorSpec
 from headrace.core.tensor import EagerTensor, SymbolicTensor
 from headrace.function.backward import BackwardGraph, gradients_of
@@ -55,11 +56,24 @@ class TracedFunction:
         for variable in self.graph.variables.values():
             if type(variable.handle) is EagerTensor:
                 variable_accessed(variable)
+        if state.graph is not None and not state.graph.building_function and self.subgraph.has_effects:
+            return self._inline_with_effects(state.graph, inputs)
         tapes = [tape for tape in state.tapes if any(map(tape.watches, inputs))]
         # A gradient that may be differentiated again needs every op on the tapes.
         if state.graph is not None or len(tapes) > 1 or any(tape.persistent for tape in tapes):
             return self._pack(replay(self.subgraph, inputs))
         return self._pack(self._run_recorded(tapes[0], inputs) if tapes else _run(self.subgraph, inputs))
+
+    def _inline_with_effects(self, graph: Graph, inputs: list[Any]) -> Any:
+        """A session runs only what it fetches, so the results wait for the effects."""
+        start = len(graph.operations)
+        results = replay(self.subgraph, inputs)
+        effects = [op for op in graph.operations[start:] if op.has_effects]
+        results = [raw.Identity(y) for y in results]
+        waiting = [y.op for y in results] or [raw.NoOp()]
+        for op in waiting:
+            op.control_inputs += effects
+        return self._pack(results) if results else waiting[0]
 
     def _run_recorded(self, tape: Any, inputs: list[Any]) -> list[EagerTensor]:
         wanted = tuple([tape.watches(x) and is_differentiable(x) for x in inputs])

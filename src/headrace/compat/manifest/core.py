@@ -10,7 +10,7 @@ NAMES = {
         "core.convert": "convert_to_tensor register_tensor_conversion_function",
         "core.dtypes": """DType as_dtype bfloat16 bool complex128 complex64 double float16 float32 float64 half int16
             int32 int64 int8 qint16 qint32 qint8 quint16 quint8 resource string uint16 uint32 uint64 uint8 variant""",
-        "core.graph": "Graph Operation",
+        "core.graph": "Operation",
         "core.indexed_slices": "IndexedSlices IndexedSlicesSpec",
         "core.shapes": "TensorShape",
         "core.specs": "TensorSpec TypeSpec type_spec_from_value",

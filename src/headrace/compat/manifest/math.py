@@ -34,7 +34,7 @@ NAMES = {
             dimension_at_index dimension_value forward_compatibility_horizon forward_compatible integral_types
             path_to_str real_types""",
     },
-    "compat.v1": {"api.creation": "placeholder", "api.eager_context": "reset_default_graph"},
+    "compat.v1": {"api.creation": "placeholder"},
     "config": {
         "api.config": "get_soft_device_placement set_soft_device_placement",
         "api.devices": """LogicalDevice LogicalDeviceConfiguration PhysicalDevice get_logical_device_configuration

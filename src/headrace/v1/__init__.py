@@ -1,0 +1,1 @@
+"""tf.compat.v1: graphs that are built first and run later, in sessions."""

@@ -1,0 +1,213 @@
+"""Variables of a graph, which get their values in a session, and the functions that list and update them."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from headrace.api import variables
+from headrace.api.scopes import control_dependencies
+from headrace.api.variables import VariableAggregation, VariableSynchronization
+from headrace.core import context, dtypes, shapes
+from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.indexed_slices import IndexedSlices
+from headrace.core.registry import raw
+from headrace.core.storage import VariableStorage
+from headrace.core.tensor import EagerTensor
+from headrace.v1 import graphs
+from headrace.v1.graphs import GraphKeys
+from headrace.v1.sessions import default_session
+
+
+@contextlib.contextmanager
+def outside_control_flow() -> Iterator[None]:
+    """Where variables are made: in the outermost graph, waiting for nothing."""
+    graph = None if graphs.executing_eagerly_outside_functions() else graphs.outermost_graph()
+    with context.overridden(graph=graph, tapes=()), control_dependencies(None):
+        yield
+
+
+def after(ops: Any, name: str | None = None) -> Any:
+    """An operation that waits for `ops`; None when they ran eagerly."""
+    with control_dependencies(ops if state.graph else ()):
+        return raw.NoOp(name=name)
+
+
+class GraphVariable(variables.Variable):
+    """A variable that has a value in each session that has run its initializer."""
+
+    initializer: Any
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
+        name: str | None = None,
+        variable_def: Any = None,
+        dtype: Any = None,
+        import_scope: Any = None,
+        constraint: Any = None,
+        synchronization: Any = None,
+        aggregation: Any = None,
+        shape: Any = None,
+        experimental_enable_variable_lifting: bool = True,
+        collections: Any = None,
+    ) -> None:
+        if initial_value is None or variable_def is not None:
+            raise ValueError("A variable needs an initial_value, and cannot be made from a variable_def")
+        self.synchronization = VariableSynchronization(synchronization or VariableSynchronization.AUTO)
+        self.aggregation = VariableAggregation(aggregation or VariableAggregation.NONE)
+        self.trainable = self.synchronization is not VariableSynchronization.ON_READ if trainable is None else trainable
+        with outside_control_flow(), graphs.name_scope(name or "Variable") as scope:
+            self.graph, self.constraint = state.graph, constraint
+            first = convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
+            self.initial_value, self.dtype = first, first.dtype
+            self._dims = shapes.as_shape(shape) if shape is not None else first._dims if validate_shape else None
+            self._shared_name = self._unique_id = scope[:-1]
+            self.name = f"{self._shared_name}:0"
+            self.handle = EagerTensor(VariableStorage(self.dtype, self._dims), dtypes.resource)
+            self.handle._per_session = True
+            self.initializer = self.assign(first, name="Assign", read_value=False)
+            self._snapshot = self.value()
+            self.op = self._snapshot.op
+            self.op.name = self._shared_name
+        keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
+        self.graph.add_to_collections(keys + [GraphKeys.TRAINABLE_VARIABLES] * bool(self.trainable), self)
+
+    def value(self) -> Any:
+        if state.graph is None:
+            raise RuntimeError(f"{self.name} belongs to a graph; use it in that graph, or read it with Session.run")
+        return super().value()
+
+    read_value = _eager_value = value
+
+    def numpy(self) -> Any:
+        raise NotImplementedError(f"{self.name} belongs to a graph; read it with Session.run")
+
+    def _after(self, update: Any, read_value: bool = True) -> Any:
+        if not read_value:
+            return update
+        with control_dependencies([update]):
+            return self.value()
+
+    def initialized_value(self) -> Any:
+        """For the initial value of another variable. Initializers run in the order in which they were made."""
+        return self.value()
+
+    def eval(self, session: Any = None) -> Any:
+        """The value in a session."""
+        return (session or default_session()).run(self)
+
+    def load(self, value: Any, session: Any = None) -> None:
+        """Sets the value in a session without adding an op."""
+        with context.eager_mode():
+            value = convert_to_tensor(value, self.dtype)
+        self.shape.assert_is_compatible_with(value.shape)
+        (session or default_session())._storage(self.handle).write(value._value)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __ne__(self, other: object) -> bool:
+        return self is not other
+
+    def __repr__(self) -> str:
+        return f"<tf.Variable '{self.name}' shape={self.shape} dtype={self.dtype.name}>"
+
+
+class _AnyVariable(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, variables.Variable)
+
+
+class Variable(metaclass=_AnyVariable):
+    """tf.Variable with the older order of arguments, and with collections."""
+
+    def __new__(
+        cls,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        collections: Any = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
+        name: str | None = None,
+        variable_def: Any = None,
+        dtype: Any = None,
+        expected_shape: Any = None,
+        import_scope: Any = None,
+        constraint: Any = None,
+        use_resource: bool | None = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+        shape: Any = None,
+    ) -> Any:
+        arguments = (initial_value, trainable, validate_shape, caching_device, name, variable_def, dtype, import_scope)
+        rest = (constraint, synchronization, aggregation, shape)
+        if graphs.executing_eagerly_outside_functions():
+            return variables.Variable(*arguments, *rest)
+        return GraphVariable(*arguments, *rest, collections=collections)
+
+
+def _lister(key: str) -> Any:
+    def listed(scope: str | None = None) -> list[Any]:
+        """The variables of one standard collection."""
+        return graphs.get_collection(key, scope)
+
+    return listed
+
+
+global_variables, local_variables = _lister(GraphKeys.GLOBAL_VARIABLES), _lister(GraphKeys.LOCAL_VARIABLES)
+trainable_variables, model_variables = _lister(GraphKeys.TRAINABLE_VARIABLES), _lister(GraphKeys.MODEL_VARIABLES)
+moving_average_variables = _lister(GraphKeys.MOVING_AVERAGE_VARIABLES)
+
+
+def variables_initializer(var_list: Any, name: str = "init") -> Any:
+    """An operation that gives variables their initial values."""
+    return after([variable.initializer for variable in var_list], name)
+
+
+def global_variables_initializer() -> Any:
+    """An operation that initializes the global variables."""
+    return variables_initializer(global_variables())
+
+
+def local_variables_initializer() -> Any:
+    """An operation that initializes the local variables."""
+    return variables_initializer(local_variables())
+
+
+def assign(ref: Any, value: Any, validate_shape: Any = None, use_locking: Any = None, name: str | None = None) -> Any:
+    """Sets a variable, and gives its new value."""
+    return ref.assign(value, name=name)
+
+
+def assign_add(ref: Any, value: Any, use_locking: Any = None, name: str | None = None) -> Any:
+    """Adds to a variable, and gives its new value."""
+    return ref.assign_add(value, name=name)
+
+
+def assign_sub(ref: Any, value: Any, use_locking: Any = None, name: str | None = None) -> Any:
+    """Subtracts from a variable, and gives its new value."""
+    return ref.assign_sub(value, name=name)
+
+
+def _scatterer(method: str, locking: bool = False) -> Any:
+    def scatter(ref: Any, indices: Any, updates: Any, use_locking: bool = locking, name: str | None = None) -> Any:
+        """Changes a variable at `indices`, and gives its new value."""
+        if "_nd_" in method:
+            return getattr(ref, method)(indices, updates, name=name)
+        slices = IndexedSlices(convert_to_tensor(updates, ref.dtype), convert_to_tensor(indices))
+        return getattr(ref, method)(slices, name=name)
+
+    return scatter
+
+
+scatter_update, scatter_nd_update = _scatterer("scatter_update", True), _scatterer("scatter_nd_update", True)
+scatter_add, scatter_sub, scatter_mul, scatter_div, scatter_min, scatter_max, scatter_nd_add, scatter_nd_sub = (
+    _scatterer(f"scatter_{kind}") for kind in "add sub mul div min max nd_add nd_sub".split()
+)
