@@ -151,3 +151,6 @@ def program_v1_older_arguments():
         v1.cond(tf.constant(True), lambda: [tf.ones(2)], lambda: [tf.zeros(2)]),
         failure(lambda: v1.reduce_sum(X, 0, reduction_indices=1)),
     ]
+
+
+program_v1_variables.about_tracing = True
