@@ -30,7 +30,7 @@ def outcome(call):
         )
         return NO_KERNEL[0] if unsupported else type(error).__name__
     return [
-        np.asarray(x.numpy() if hasattr(x, "numpy") else x)
+        np.asarray(x.numpy() if getattr(x, "dtype", None) == "bfloat16" else x)
         for x in (result if isinstance(result, list | tuple) else [result])
     ]
 

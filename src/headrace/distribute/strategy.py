@@ -1,9 +1,10 @@
-"""The default strategy: one replica, in this process."""
+"""Strategies with one replica, in this process."""
 
 import contextlib
 import enum
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from headrace.api import reductions
@@ -19,9 +20,22 @@ class ReduceOp(enum.Enum):
 
 class _Mode(threading.local):
     cross_replica = False
+    strategy: "Strategy | None" = None  # the one in scope, other than the default
 
 
 _mode = _Mode()
+
+
+@contextlib.contextmanager
+def _entered(strategy: "Strategy", *, cross_replica: bool) -> Iterator[None]:
+    before, chosen = (_mode.strategy, _mode.cross_replica), None if strategy is _default else strategy
+    if _mode.strategy not in (None, chosen):
+        raise RuntimeError("Another strategy is already in scope")
+    _mode.strategy, _mode.cross_replica = chosen, cross_replica
+    try:
+        yield
+    finally:
+        _mode.strategy, _mode.cross_replica = before
 
 
 def _as_reduce_op(value: Any) -> ReduceOp:
@@ -73,14 +87,17 @@ class Strategy:
 
     def __init__(self, extended: StrategyExtended) -> None:
         self.extended = extended
+        self._replica = ReplicaContext(self)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator["Strategy"]:
-        yield self
+        with _entered(self, cross_replica=self is not _default):
+            yield self
 
     def run(self, fn: Callable[..., Any], args: Any = (), kwargs: Any = None, options: Any = None) -> Any:
         """Calls `fn` on each replica."""
-        return (converted(fn) if state.autograph and state.graph is not None else fn)(*args, **(kwargs or {}))
+        with _entered(self, cross_replica=False):
+            return (converted(fn) if state.autograph and state.graph is not None else fn)(*args, **(kwargs or {}))
 
     def reduce(self, reduce_op: Any, value: Any, axis: int | None) -> Any:
         """Combines a value over the replicas, and along `axis` if that is given."""
@@ -95,6 +112,40 @@ class Strategy:
 
     def experimental_distribute_dataset(self, dataset: Any, options: Any = None) -> Any:
         return dataset
+
+    def distribute_datasets_from_function(self, dataset_fn: Callable[..., Any], options: Any = None) -> Any:
+        """The dataset that `dataset_fn` makes from an InputContext."""
+        return dataset_fn(InputContext())
+
+
+class OneDeviceStrategy(Strategy):
+    """Runs on one device."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__(StrategyExtended())
+
+
+class MirroredStrategy(Strategy):
+    """Runs a replica on each device. Without GPUs that is one replica, which is all that headrace can run."""
+
+    def __init__(self, devices: Any = None, cross_device_ops: Any = None) -> None:
+        if devices is not None and len(devices) > 1:
+            raise NotImplementedError(f"headrace cannot yet mirror over {len(devices)} devices, only run on one")
+        super().__init__(StrategyExtended())
+
+
+@dataclass
+class InputContext:
+    """Which of the input pipelines a function is making."""
+
+    num_input_pipelines: int = 1
+    input_pipeline_id: int = 0
+    num_replicas_in_sync: int = 1
+
+    def get_per_replica_batch_size(self, global_batch_size: int) -> int:
+        if global_batch_size % self.num_replicas_in_sync:
+            raise ValueError(f"A batch of {global_batch_size} does not suit {self.num_replicas_in_sync} replicas")
+        return global_batch_size // self.num_replicas_in_sync
 
 
 class ReplicaContext:
@@ -112,27 +163,24 @@ class ReplicaContext:
 
     def merge_call(self, merge_fn: Callable[..., Any], args: Any = (), kwargs: Any = None) -> Any:
         """Calls `merge_fn(strategy, *args)` once for all replicas."""
-        before, _mode.cross_replica = _mode.cross_replica, True
-        try:
+        with _entered(self.strategy, cross_replica=True):
             return merge_fn(self.strategy, *args, **(kwargs or {}))
-        finally:
-            _mode.cross_replica = before
 
 
-_default_replica = ReplicaContext(Strategy(StrategyExtended()))
+_default = Strategy(StrategyExtended())
 
 
 def get_strategy() -> Strategy:
-    return _default_replica.strategy
+    return _mode.strategy or _default
 
 
 def has_strategy() -> bool:
     """Whether a strategy other than the default is in scope."""
-    return get_strategy() is not _default_replica.strategy
+    return _mode.strategy is not None
 
 
 def get_replica_context() -> ReplicaContext | None:
-    return None if _mode.cross_replica else _default_replica
+    return None if _mode.cross_replica else get_strategy()._replica
 
 
 def in_cross_replica_context() -> bool:
@@ -140,7 +188,7 @@ def in_cross_replica_context() -> bool:
 
 
 def strategy_supports_no_merge_call() -> bool:
-    return not has_strategy()
+    return True
 
 
 def maybe_merge_call(fn: Callable[..., Any], strategy: Strategy, *args: Any, **kwargs: Any) -> Any:

@@ -26,7 +26,8 @@ NAMES = {
     "distribute": {
         "compat.absent": "MultiWorkerMirroredStrategy TPUStrategy",
         "distribute.strategy": """DistributedDataset DistributedIterator DistributedValues ReduceOp ReplicaContext
-            Strategy StrategyExtended get_replica_context get_strategy has_strategy in_cross_replica_context""",
+            InputContext MirroredStrategy OneDeviceStrategy Strategy StrategyExtended get_replica_context get_strategy
+            has_strategy in_cross_replica_context""",
     },
     "dtypes": {
         "core.dtypes": """DType as_dtype bfloat16 bool complex128 complex64 double float16 float32 float64 half int16
