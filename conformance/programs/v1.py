@@ -153,4 +153,39 @@ def program_v1_older_arguments():
     ]
 
 
+def program_v1_metrics_templates_and_averages():
+    with tf.Graph().as_default(), v1.Session() as session:
+        x, names = (
+            v1.placeholder(tf.float32, [None]),
+            "accuracy precision recall true_negatives false_positives".split(),
+        )
+        names += ["mean_absolute_error", "root_mean_squared_error"]
+        pairs = [getattr(v1.metrics, name)(x, [1.0, 0, 1], [1.0, 2, 3]) for name in names] + [v1.metrics.mean(x)]
+        scale = v1.make_template("scale", lambda y: y * v1.get_variable("w", initializer=2.0))
+        twice, (w,) = scale(scale(x)), v1.trainable_variables()
+        averages = v1.train.ExponentialMovingAverage(0.5)
+        update = averages.apply([w])
+        session.run([v1.local_variables_initializer(), v1.global_variables_initializer()])
+        running = [session.run([pair[1] for pair in pairs], {x: batch}) for batch in ([1, 0, 0], [0, 1, 1])]
+        w.load(4.0)
+        session.run(update)
+        values = session.run({each.name: each for each in v1.global_variables()})
+        return running, session.run([pair[0] for pair in pairs]), twice.eval({x: [1]}), values
+
+
+def program_v1_inputs():
+    with tf.Graph().as_default(), v1.Session() as session:
+        rows = v1.placeholder(tf.float32, [None, 4])
+        once = v1.data.make_one_shot_iterator(v1.data.Dataset.range(3).map(lambda x: x * 2).batch(2)).get_next()
+        iterator = v1.data.make_initializable_iterator(v1.data.Dataset.from_tensor_slices({"x": rows}).batch(4))
+        total = tf.reduce_sum(iterator.get_next()["x"])
+        results = [once.eval(), once.eval(), failure(once.eval), failure(total.eval)]
+        for fed in X, -X[:5]:
+            session.run(iterator.initializer, {rows: fed})
+            results += [total.eval(), total.eval(), failure(total.eval)]
+        table = v1.lookup.StaticHashTable(v1.lookup.KeyValueTensorInitializer(tf.constant(["a"]), [1]), -1)
+        session.run(v1.tables_initializer())
+        return results, table.lookup(tf.constant(["a", "b"])).eval()
+
+
 program_v1_variables.about_tracing = True

@@ -12,6 +12,7 @@ from headrace.core.dtypes import DType
 from headrace.core.registry import raw
 from headrace.core.tensor import is_tensor
 from headrace.core.trackable import Asset, Trackable, TrackableResource
+from headrace.function.replay import Replay
 from headrace.ops import lookup
 
 
@@ -63,7 +64,8 @@ class KeyValueTensorInitializer(TableInitializerBase):
         self, keys: Any, values: Any, key_dtype: Any = None, value_dtype: Any = None, name: str | None = None
     ) -> None:
         with init_scope():
-            self._keys, self._values = convert_to_tensor(keys, key_dtype), convert_to_tensor(values, value_dtype)
+            given = convert_to_tensor(keys, key_dtype), convert_to_tensor(values, value_dtype)
+            self._keys, self._values = map(Replay().value, given)  # they may be constants of a graph
         super().__init__(self._keys.dtype, self._values.dtype)
 
     def initialize(self, table: Any) -> Any:

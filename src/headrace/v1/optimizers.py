@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from headrace.api import creation, scopes
+from headrace.api import creation, scopes, training
 from headrace.autodiff.symbolic import gradients
 from headrace.autodiff.tape import GradientTape
 from headrace.core import dtypes
@@ -11,6 +11,7 @@ from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
+from headrace.core.tensor import is_variable
 from headrace.v1 import graphs
 from headrace.v1.graphs import GraphKeys
 from headrace.v1.variables import Variable, after, outside_control_flow, trainable_variables
@@ -300,3 +301,27 @@ class AdamOptimizer(Optimizer):
 
     def _finish(self, *settings: Any) -> list[Any]:
         return [power.assign(power * beta, read_value=False) for power, beta in zip(self._shared, settings[1:3])]
+
+
+class ExponentialMovingAverage(training.ExponentialMovingAverage):
+    """In a graph, `apply` gives the operation that updates the averages."""
+
+    def apply(self, var_list: Any = None) -> Any:
+        if not graphs.building():
+            return super().apply(var_list)
+        var_list = trainable_variables() if var_list is None else list(var_list)
+        for variable in var_list:
+            if not is_variable(variable):
+                raise NotImplementedError(f"Only variables can be averaged, not {variable!r}")
+            if self.average(variable) is None:
+                with outside_control_flow(), scopes.name_scope(""):
+                    shadow = Variable(variable.initialized_value(), False, name=self.average_name(variable))
+                self._shadows[id(variable.handle)] = variable, shadow
+                graphs.add_to_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, variable)
+        start = len(state.graph.operations)
+        super().apply(var_list)
+        return after([op for op in state.graph.operations[start:] if op.has_effects], self.name)
+
+    def average_name(self, var: Any) -> str:
+        """The name of a variable's average in checkpoints."""
+        return f"{var._shared_name}/{self.name}"

@@ -15,7 +15,7 @@ from headrace.core.graph import Graph, Operation, Subgraph
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.specs import CompositeTensor
 from headrace.core.storage import VariableStorage
-from headrace.core.tensor import SymbolicTensor, Tensor
+from headrace.core.tensor import Handle, SymbolicTensor, Tensor
 from headrace.runtime.executor import executor_for
 from headrace.v1.graphs import get_default_graph
 
@@ -41,6 +41,17 @@ def default_session() -> "Session":
     return _defaults.sessions[-1]
 
 
+class Slot(Handle):
+    """Stands for an iterator's position, which a session gets by running an operation that `fills` it."""
+
+    cursor: Any = None
+
+    def next(self) -> Any:
+        if self.cursor is None:
+            raise errors.Fault("the iterator's initializer has not been run", running=errors.FailedPreconditionError)
+        return self.cursor.next()
+
+
 class _Cut(Subgraph):
     """What the fetches need, back to the feeds. Unlike a function, it has no other effects."""
 
@@ -49,6 +60,9 @@ class _Cut(Subgraph):
         self._fed, self._steps = {id(x) for x in feeds}, {}  # type: ignore[var-annotated]
         self.outputs = [self._source(x) for x in fetches if type(x) is SymbolicTensor]
         needed = self._needed([x for x in fetches if isinstance(x, Operation)] + self._makers(self.outputs))
+        self.fills = [op.fills for op in needed if hasattr(op, "fills")]
+        self.outputs += [made for _, made in self.fills]  # after those that are fetched
+        needed |= self._needed(self._makers(self.outputs))
         pending = [op for op in reversed(graph.operations) if op in needed]
         while pending:
             if late := [op for op in self._before(pending[-1]) if op not in self._steps]:
@@ -146,6 +160,7 @@ class _Plan:
         self.cut, self.graph_size = _Cut(graph, self.feeds, flat), len(graph.operations)
         self.only_tensors = all(type(x) is SymbolicTensor for x in self.fetches)
         self.captured = [session._storage(x.op.attrs["_outside"]) for x in self.cut.captures]
+        self.slots = [session._storage(slot) for slot, _ in self.cut.fills]
         self.unchecked = self._variables_read()
         self.executor = executor_for(self.cut)
 
@@ -166,6 +181,8 @@ class _Plan:
                 raise _uninitialized(name)
         self.unchecked = []
         results = self.executor([*map(_fed_value, self.feeds, values), *self.captured])
+        for slot in reversed(self.slots):
+            slot.cursor = results.pop()
         arrays = [y.copy() if y.ndim else y[()] for y in results]
         if self.only_tensors:
             return arrays
@@ -181,9 +198,11 @@ class _Plan:
 
 
 def _uninitialized(name: str) -> Exception:
-    fix = "run tf.compat.v1.global_variables_initializer() first"
+    fix = "run its initializer, or global_variables_initializer(), first"
     return errors.FailedPreconditionError(
-        None, None, errors.describe(f"The variable {name} has no value in this session", errors.user_site(), fix)
+        None,
+        None,
+        errors.describe(f"The variable {name} has no value in this session", errors.user_site(), fix),
     )
 
 
@@ -213,7 +232,7 @@ class Session:
         self.graph: Any = graph or get_default_graph()
         self.sess_str, self._closed = target, False
         self._plans: dict[Any, _Plan] = {}
-        self._storages: dict[Any, VariableStorage] = {}
+        self._storages: dict[Any, Any] = {}
         self._blocks: list[contextlib.ExitStack] = []
 
     @property
@@ -225,7 +244,11 @@ class Session:
         held = tensor._value
         if not hasattr(tensor, "_per_session"):
             return held
-        return self._storages.setdefault(held, VariableStorage(held.dtype, held.declared))
+        fresh = Slot() if type(held) is Slot else VariableStorage(held.dtype, held.declared)
+        own = self._storages.setdefault(held, fresh)
+        if own is fresh and hasattr(tensor, "_starter"):
+            self.run(tensor._starter)
+        return own
 
     def _read(self, variable: Any) -> Any:
         if (array := self._storage(variable.handle).array) is None:

@@ -217,3 +217,35 @@ def get_variable(
         synchronization=synchronization,
         aggregation=aggregation,
     )
+
+
+def make_template(
+    name_: str,
+    func_: Any,
+    create_scope_now_: bool = False,
+    unique_name_: str | None = None,
+    custom_getter_: Any = None,
+    **kwargs: Any,
+) -> Any:
+    """A function whose first call makes its variables with get_variable, and whose later calls share them."""
+    if not graphs.building():
+        raise NotImplementedError("make_template needs a graph; when ops run eagerly, keep variables in a tf.Module")
+    opened: list[VariableScope] = []
+    called = False
+
+    def open_scope() -> None:
+        with variable_scope(unique_name_, name_, custom_getter=custom_getter_) as scope:
+            opened.append(scope)
+
+    def template(*args: Any, **more: Any) -> Any:
+        nonlocal called
+        if not opened:
+            open_scope()
+        with variable_scope(opened[0], reuse=called):
+            result = func_(*args, **kwargs | more)
+        called = True
+        return result
+
+    if create_scope_now_:
+        open_scope()
+    return template

@@ -211,3 +211,8 @@ scatter_update, scatter_nd_update = _scatterer("scatter_update", True), _scatter
 scatter_add, scatter_sub, scatter_mul, scatter_div, scatter_min, scatter_max, scatter_nd_add, scatter_nd_sub = (
     _scatterer(f"scatter_{kind}") for kind in "add sub mul div min max nd_add nd_sub".split()
 )
+
+
+def tables_initializer(name: str = "init_all_tables") -> Any:
+    """An operation with nothing left to do, since a table is filled when it is made."""
+    return after([], name)

@@ -13,7 +13,7 @@ NAMES = {
         "v1.operations": """arg_max arg_min cond div multinomial py_func to_bfloat16 to_complex128 to_complex64
             to_double to_float to_int32 to_int64 where while_loop""",
         "v1.sessions": "InteractiveSession Session get_default_session",
-        "v1.variable_scopes": "AUTO_REUSE VariableScope get_variable get_variable_scope variable_scope",
+        "v1.variable_scopes": "AUTO_REUSE VariableScope get_variable get_variable_scope make_template variable_scope",
         "v1.variables": """Variable all_variables=global_variables assign assign_add assign_sub global_variables
             global_variables_initializer initialize_all_variables=global_variables_initializer
             initialize_local_variables=local_variables_initializer initialize_variables=variables_initializer
@@ -21,6 +21,7 @@ NAMES = {
             scatter_mul scatter_nd_add scatter_nd_sub scatter_nd_update scatter_sub scatter_update
             trainable_variables""",
     },
+    "compat.v1.data": {"v1.inputs": "make_initializable_iterator make_one_shot_iterator"},
     "compat.v1.gfile": {
         "v1.files": """Copy DeleteRecursively Exists Glob IsDirectory ListDirectory MakeDirs MkDir Remove Rename
             Stat Walk""",
@@ -31,7 +32,8 @@ NAMES = {
         "v1.initializers": """he_normal he_uniform lecun_normal lecun_uniform ones=Ones random_normal=RandomNormal
             random_uniform=RandomUniform truncated_normal=TruncatedNormal variance_scaling=VarianceScaling
             zeros=Zeros""",
-        "v1.variables": "local_variables=local_variables_initializer variables=variables_initializer",
+        "v1.variables": """local_variables=local_variables_initializer tables_initializer
+            variables=variables_initializer""",
     },
     "compat.v1.logging": {
         "v1.logs": """DEBUG ERROR FATAL INFO WARN debug error fatal get_verbosity info log set_verbosity
@@ -41,6 +43,10 @@ NAMES = {
         "v1.losses": """Reduction absolute_difference add_loss compute_weighted_loss get_losses get_regularization_loss
             get_regularization_losses get_total_loss hinge_loss huber_loss log_loss mean_squared_error
             sigmoid_cross_entropy softmax_cross_entropy sparse_softmax_cross_entropy"""
+    },
+    "compat.v1.metrics": {
+        "v1.metrics": """accuracy false_negatives false_positives mean mean_absolute_error mean_squared_error precision
+            recall root_mean_squared_error true_negatives true_positives"""
     },
     "compat.v1.nn": {
         "v1.operations": """dropout relu_layer softmax_cross_entropy_with_logits
@@ -52,7 +58,8 @@ NAMES = {
         "formats.schemas": "SaverDef",
         "saving.checkpoint_state": "checkpoint_exists",
         "v1.optimizers": """AdadeltaOptimizer AdagradOptimizer AdamOptimizer GradientDescentOptimizer MomentumOptimizer
-            Optimizer RMSPropOptimizer create_global_step get_global_step get_or_create_global_step global_step""",
+            Optimizer RMSPropOptimizer create_global_step get_global_step get_or_create_global_step global_step
+            ExponentialMovingAverage""",
         "v1.saver": "Saver",
         "v1.schedules": """cosine_decay exponential_decay inverse_time_decay natural_exp_decay piecewise_constant
             polynomial_decay""",
