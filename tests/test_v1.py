@@ -116,3 +116,14 @@ def test_older_file_functions(tmp_path):
     assert v1.gfile.Stat(tmp_path / "a/y").length == 4
     v1.gfile.DeleteRecursively(tmp_path / "a")
     assert not v1.gfile.Exists(tmp_path / "a")
+
+
+def test_a_session_takes_a_config(run_python):
+    done = run_python("""
+        import tensorflow.compat.v1 as tf
+        tf.disable_v2_behavior()
+        config = tf.ConfigProto(allow_soft_placement=True, intra_op_parallelism_threads=3, device_count={"GPU": 0})
+        config.gpu_options.allow_growth = True
+        print(tf.Session(config=config).run(tf.constant(2) + 1), tf.config.threading.get_intra_op_parallelism_threads())
+    """)
+    assert done.stdout == "3 3\n"

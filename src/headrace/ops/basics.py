@@ -216,7 +216,7 @@ def _range_length(start: Any, limit: Any, delta: Any, dtype: DType) -> Any:
     "Range",
     "start: Tidx!, limit: Tidx!, delta: Tidx! -> output: Tidx",
     lambda start, limit, delta, *, Tidx: (_range_length(start, limit, delta, Tidx),),
-    Tidx=INDICES | dtypes.FLOATS,
+    Tidx=INDICES | dtypes.FLOATS | {dtypes.int8, dtypes.int16, dtypes.uint16, dtypes.uint32},
     exact=True,
     partial=True,
     work=no_work,

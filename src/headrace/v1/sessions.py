@@ -16,6 +16,7 @@ from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.specs import CompositeTensor
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle, SymbolicTensor, Tensor
+from headrace.runtime import threads
 from headrace.runtime.executor import executor_for
 from headrace.v1.graphs import get_default_graph
 
@@ -229,6 +230,9 @@ class Session:
             raise NotImplementedError("A session runs in this process, so it takes no target")
         if graph is not None and not isinstance(graph, Graph):
             raise TypeError(f"graph must be a tf.Graph, not {type(graph).__name__}")
+        if config is not None and config.intra_op_parallelism_threads:
+            with contextlib.suppress(RuntimeError):  # the process has one pool, which its first user sizes
+                threads.set_intra_op_parallelism_threads(config.intra_op_parallelism_threads)
         self.graph: Any = graph or get_default_graph()
         self.sess_str, self._closed = target, False
         self._plans: dict[Any, _Plan] = {}

@@ -29,6 +29,7 @@ _FILES = {
         VARIABLE_SYNCHRONIZATION_ON_READ VARIABLE_AGGREGATION_NONE VARIABLE_AGGREGATION_SUM VARIABLE_AGGREGATION_MEAN
         VARIABLE_AGGREGATION_ONLY_FIRST_REPLICA""",
     "core.framework.versions": "VersionDef",
+    "core.protobuf.config": "ConfigProto GPUOptions",
     "core.protobuf.meta_graph": "MetaGraphDef CollectionDef TensorInfo SignatureDef AssetFileDef",
     "core.protobuf.saved_model": "SavedModel",
     "core.protobuf.saved_object_graph": """SavedObjectGraph SavedObject SavedUserObject SavedAsset SavedFunction
@@ -52,8 +53,8 @@ NAMES = {
     },
     "": {"formats.tensors": "make_ndarray make_tensor_proto"},
     "compat.v1": {
-        "formats.schemas": """AttrValue Event GraphDef HistogramProto LogMessage MetaGraphDef NameAttrList NodeDef
-            SessionLog Summary SummaryMetadata TensorInfo""",
+        "formats.schemas": """AttrValue ConfigProto Event GPUOptions GraphDef HistogramProto LogMessage MetaGraphDef
+            NameAttrList NodeDef SessionLog Summary SummaryMetadata TensorInfo""",
         "formats.tensors": "make_ndarray make_tensor_proto",
     },
     "python.framework.tensor_util": {"formats.tensors": "MakeNdarray=make_ndarray make_tensor_proto"},
