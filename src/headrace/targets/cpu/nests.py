@@ -52,13 +52,17 @@ class _Scheduler:
             self.totals
             and self.vector
             and len(self.expressions) < 40
-            and exact_quotient(self.vector.extent, 2 * self.lanes) is not None
+            and (exact_quotient(self.vector.extent, 2 * self.lanes) is not None or self._is_long(self.vector))
         ):
             self.lanes *= 2  # more sums side by side, and whole pairs of cache lines
         self.code = Emitter(self.lanes, self.vector)
         self.kept = self._vector_last([loop for loop in nest.loops if self.serial or loop not in nest.reduced])
         self.reduced = self._vector_last([loop for loop in nest.loops if loop not in self.kept])
         self.results: dict[int, tuple[Any, Index]] = {}  # where partial totals go, by id of the store
+
+    def _is_long(self, loop: Loop) -> bool:
+        """Whether a ragged end is a small part of the loop."""
+        return hint(loop.extent) >= 12 * self.machine.lanes
 
     def _vector_last(self, loops: list[Loop]) -> list[Loop]:
         return sorted(loops, key=lambda loop: (loop is self.vector, loop is self.across))
@@ -159,7 +163,8 @@ class _Scheduler:
             return following
 
         ragged = exact_quotient(loop.extent, self.lanes) is None
-        if ragged and not self.machine.cheap_masks and isinstance(stop, int) and stop > self.lanes:
+        peels = not self.machine.cheap_masks or (loop in self.reduced and self._is_long(loop))
+        if ragged and peels and isinstance(stop, int) and stop > self.lanes:
             whole = stop - stop % self.lanes
             totals = self._repeat(loop, start, whole, self.lanes, totals, lambda carried: vector_body(carried, False))
             start = whole
