@@ -127,3 +127,17 @@ def test_a_session_takes_a_config(run_python):
         print(tf.Session(config=config).run(tf.constant(2) + 1), tf.config.threading.get_intra_op_parallelism_threads())
     """)
     assert done.stdout == "3 3\n"
+
+
+def test_an_imported_graph_keeps_its_control_edges():
+    with tf.Graph().as_default() as graph:
+        x = v1.placeholder(tf.int32, (), "x")
+        with tf.control_dependencies([tf.Assert(x > 0, ["not positive"])]):
+            tf.identity(x, "y")
+            tf.no_op("check")
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(graph.as_graph_def(), name="")
+        assert session.run("y:0", {"x:0": 2}) == 2
+        for fetch in ("y:0", "check"):
+            with pytest.raises(tf.errors.InvalidArgumentError, match="not positive"):
+                session.run(fetch, {"x:0": -1})

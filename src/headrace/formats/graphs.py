@@ -93,6 +93,8 @@ class Nodes:
         if with_shapes:
             attrs["_output_shapes"] = shape_list(shapes)
         after = self.effects[-1:] + self._reads * op.has_effects if op_def.stateful or op.has_effects else []
+        if not op.graph.building_function:  # a session orders effects by their control edges alone
+            after = [self.written[earlier].name for earlier in op.control_inputs if op.type != "Placeholder"]
         node = self.add(op.type, op.name, inputs + [f"^{name}" for name in after if op.type != "Placeholder"], **attrs)
         self.written[op] = self._nodes[-1]
         if op.has_effects:
@@ -188,6 +190,8 @@ def graph_def_of(graph: Graph, add_shapes: bool = False) -> Any:
     graph_def = schemas.GraphDef(versions={"producer": VERSIONS["producer"]})
     nodes = Nodes(Library(graph_def, strict=False), graph_def.node)
     everything = Subgraph(graph, [], [y for op in graph.operations for y in op.outputs])
-    for op in [op for op in graph.operations if op.type == "Placeholder"] + everything.operations:
+    placeholders = [op for op in graph.operations if op.type == "Placeholder"]
+    groups = [] if graph.building_function else [op for op in graph.operations if op.type == "NoOp"]
+    for op in dict.fromkeys(placeholders + everything.operations + groups):
         nodes.add_operation(op, with_shapes=add_shapes)
     return graph_def

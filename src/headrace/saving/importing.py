@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.api.scopes import control_dependencies
 from headrace.api.variables import Variable
 from headrace.autodiff.backprop import zero_gradient
 from headrace.core import context, dtypes, errors, nest, shapes
@@ -128,6 +129,7 @@ class Scope:
             (name, "^"): None for name, _ in feeds if "Placeholder" in getattr(self.nodes.get(name), "op", "")
         }
         self.feeds = frozenset(feeds)
+        self._awaited: dict[str, list[Any]] = {}  # the operations that a control edge from each node stands for
 
     def run(self, wanted: Sequence[Port]) -> list[Any]:
         """Applies whichever nodes these outputs still need."""
@@ -139,13 +141,27 @@ class Scope:
             elif name not in self.nodes or (name, "^") in self.values:
                 raise ValueError(f"The graph has no tensor {name}:{output}")
             elif not (missing := [source for source in self.sources(self.nodes[name]) if source not in self.values]):
-                self.apply(self.nodes[name])
+                self._apply_in_turn(self.nodes[name])
             elif name in entered:
                 raise ValueError(f"The node {name} depends on itself")
             else:
                 entered.add(name)
                 pending += reversed(missing)
         return [self.values[each] for each in wanted]
+
+    def _apply_in_turn(self, node: Any) -> None:
+        """A session runs only what it fetches, so in its graph control edges must be kept."""
+        graph = state.graph
+        if graph is None or graph.building_function:
+            self.apply(node)
+            return
+        earlier = [op for text in node.input if text.startswith("^") for op in self._awaited.get(text[1:], ())]
+        start = len(graph.operations)
+        with control_dependencies(earlier):
+            self.apply(node)
+            if node.op == "NoOp" and not self.function:
+                raw.NoOp(name=node.name)
+        self._awaited[node.name] = graph.operations[start:] or earlier
 
     def sources(self, node: Any) -> list[Port]:
         return list(map(port, node.input))
