@@ -119,7 +119,10 @@ def program_saved_model_functions():
     serve = loaded.signatures["serving_default"]
     out = [loaded.signatures["scale"](tf.ones(5))]
     out += [serve(amounts=ones), serve(ones), loaded.add([1.0, 1.0]), loaded.scaled(ones), loaded.scaled([2.0, 3.0])]
-    out += [tf.function(lambda x: loaded.scaled(x, power=2, shift={"by": x}))(ones), repr(serve.structured_outputs)]
+    out += [
+        tf.function(lambda x: loaded.scaled(x, power=2, shift={"by": x}))(ones),
+        repr(sorted(serve.structured_outputs.items())),
+    ]
     out += [outcome(loaded.scaled, ones, 3), outcome(loaded.add, tf.ones([2, 2])), outcome(serve)]
     out += [outcome(tf.saved_model.load, "absent"), outcome(tf.saved_model.load, "model", ["gpu"])]
     tf.train.Checkpoint(model).restore("model")
