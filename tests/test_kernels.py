@@ -8,9 +8,10 @@ import scipy.special
 import tensorflow as tf
 from op_checks import compiled
 
-from headrace.compiler import arrays, printing
+from headrace.compiler import arrays, passes, printing
 from headrace.compiler.indexing import Index, Loop, flatten, reshape_position
 from headrace.compiler.ir import Program
+from headrace.runtime.native import NativeProgram, Plan, new_program
 
 RNG = np.random.default_rng(0)
 FUNCTIONS = {
@@ -33,6 +34,16 @@ FUNCTIONS = {
     "acos": (np.arccos, 1),
     "atanh": (np.arctanh, 0.9999),
 }
+
+
+def run_natively(body, *inputs):
+    program = new_program()
+    with program.building():
+        program.top.results = [body(*[program.top.add_param(x.shape, x.dtype) for x in inputs])]
+    passes.drop_unused(program)
+    result = np.empty(program.top.results[0].shape, program.top.results[0].dtype)
+    Plan(NativeProgram(program), {}).run((*map(np.ascontiguousarray, inputs), result))
+    return result
 
 
 def normal(*shape):
@@ -96,6 +107,31 @@ def test_bfloat16_products_sum_in_float32(k, flips):
     operands = [tf.transpose(x) if flip else x for x, flip in zip((a, b), flips)]
     got = compiled(lambda a, b: tf.matmul(a, b, *flips, output_type=tf.float32), *operands)
     np.testing.assert_allclose(got, np.asarray(a, np.float64) @ np.asarray(b, np.float64), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 64, 9), (5, 3, 2), (45, 130, 70), (33, 2052, 40), (2, 9000, 17)])
+@pytest.mark.parametrize("flip", [False, True])
+def test_products_of_bytes_sum_exactly_in_int32(shape, flip):
+    m, k, n = shape
+    a, b = (RNG.integers(-128, 128, size, np.int8) for size in ((m, k), (k, n)))
+    a[0], b[:, 0] = -128, -128
+    got = run_natively(
+        lambda a, b: arrays.contract(arrays.transpose(a, [1, 0]) if flip else a, b), a.T if flip else a, b
+    )
+    assert got.dtype == np.int32
+    np.testing.assert_array_equal(got, a.astype(np.int64) @ b)
+
+
+@pytest.mark.parametrize("channels", [3, 8, 400])
+def test_convolutions_of_bytes_are_exact(channels):
+    x, w = (RNG.integers(-128, 128, size, np.int8) for size in ((2, 21, channels), (3, channels, 19)))
+
+    def convolve(x, w):
+        padded = arrays.pad(x, (0, 1, 0), (2, 23, channels), 7)
+        return arrays.contract(arrays.move_axis(arrays.windows(padded, 1, 3, 2), 2, -1), w, 0, 2)
+
+    wide = np.pad(x.astype(np.int64), [(0, 0), (1, 1), (0, 0)], constant_values=7)
+    np.testing.assert_array_equal(run_natively(convolve, x, w), sum(wide[:, i : i + 21 : 2] @ w[i] for i in range(3)))
 
 
 def test_a_loop_that_sums_products_has_the_right_gradient():

@@ -15,6 +15,7 @@ from headrace.core.errors import Fault
 Array = Any  # an ndarray or a Value; both have shape, ndim, size, dtype and arithmetic operators
 
 BOOL, INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "u4", "u8", "f4", "f8"))
+INT8 = np.dtype(np.int8)
 _FOLDED = 49  # the most cells of a window whose reduction is written out
 PASSED = np.iinfo(np.int64).min  # what a check's operand holds when all is well
 
@@ -399,13 +400,16 @@ def scatter(x: Array, rows: Array, updates: Array, combiner: str | None = None, 
 
 
 def contract(a: Array, b: Array, batch: int = 0, summed: int = 1) -> Array:
-    """Sums products of `a[batch..., rows..., summed...]` and `b[batch..., summed..., columns...]`."""
-    shape = a.shape[: a.ndim - summed] + b.shape[batch + summed :]
+    """Sums products of `a[batch..., rows..., summed...]` and `b[batch..., summed..., columns...]`.
+
+    The sums of int8 operands are int32.
+    """
+    shape, dtype = a.shape[: a.ndim - summed] + b.shape[batch + summed :], INT32 if a.dtype == INT8 else a.dtype
     if a.size == 0 or b.size == 0:
-        return full(shape, 0, a.dtype)
+        return full(shape, 0, dtype)
     if is_half(a.dtype):
         return cast(contract(cast(a, FLOAT32), cast(b, FLOAT32), batch, summed), a.dtype)
-    product = _bind(p.CONTRACT, (a, b), shape, a.dtype, batch=batch, summed=summed)
+    product = _bind(p.CONTRACT, (a, b), shape, dtype, batch=batch, summed=summed)
     if (program := BUILDING.get()) is not None:
         program.products[product] = (_lift(program, a), _lift(program, b), batch, summed)
     return product

@@ -137,7 +137,7 @@ class Program:
         self.variable_states: list[Value] = []  # values that a variable holds at some point
         self.kept_heaps: list[Heap] = []  # those that the caller reads
         self.products: dict[Value, tuple[Value, Value, int, int]] = {}  # what each contraction was, unexpanded
-        self.steady: set[Value] = set()  # parameters that seldom change between calls, and what follows from them
+        self.steady: set[Value] = set()  # large constants, parameters that seldom change, and what follows from them
         self.origin: Any = None  # of the nodes being added
 
     @contextlib.contextmanager
@@ -164,6 +164,8 @@ class Program:
         if key not in self.top.shared:
             value = self.top.shared[key] = self.append(CONSTANT, (), {}, self.top).add_output(array.shape, dtype)
             value.known = array
+            if array.size > FOLD_SIZE and not symbolic:
+                self.steady.add(value)
         return self.top.shared[key]
 
     def append(

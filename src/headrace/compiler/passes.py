@@ -76,7 +76,7 @@ def split_steady(program: Program) -> tuple[Program, dict[Value, Value]] | None:
     frontier: dict[Value, None] = {}
     while wanted:
         value = wanted.pop()
-        if value in steady and value.node is not None:
+        if value in steady and value.node is not None and value.known is None:
             if value.node.primitive.kind is Kind.VIEW:
                 wanted += value.node.args
             else:

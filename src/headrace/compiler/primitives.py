@@ -195,6 +195,8 @@ def scatter_into(target: Array, rows: Array, updates: Array, combiner: str | Non
 
 
 def _contract(a: Array, b: Array, batch: int, summed: int) -> Array:
+    if a.dtype == np.int8:  # BLAS is exact on these, and much faster than NumPy's integer loops
+        return _contract(a.astype(np.float64), b.astype(np.float64), batch, summed).astype(np.int64).astype(np.int32)
     if summed == 1 and a.ndim == b.ndim == batch + 2:
         return np.matmul(a, b)
     lead, inner = a.shape[:batch], math.prod(a.shape[a.ndim - summed :])

@@ -17,6 +17,7 @@ from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, sam
 from headrace.targets.cpu import vectors
 from headrace.targets.cpu.code import Operand
 from headrace.targets.cpu.emitter import Emitter, Kernel, Partition, Span, operation_cost
+from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.tiling import Tile, locate
 from headrace.targets.cpu.vectors import Vector, scalar_type
 
@@ -30,8 +31,8 @@ _LINE = 64
 _UNROLLED = 4  # summed loops this short are written out
 
 
-def contraction_kernel(task: Task, stored: set[Value], needed: set[Value]) -> Kernel:
-    return _Contraction(task, stored, needed).kernel()
+def contraction_kernel(task: Task, stored: set[Value], needed: set[Value], machine: Machine) -> Kernel:
+    return _Contraction(task, stored, needed, machine).kernel()
 
 
 def _only(index: Index, loops: Sequence[Loop]) -> Index:
@@ -39,12 +40,12 @@ def _only(index: Index, loops: Sequence[Loop]) -> Index:
 
 
 class _Contraction:
-    def __init__(self, task: Task, stored: set[Value], needed: set[Value]) -> None:
-        node = task.head.node
+    def __init__(self, task: Task, stored: set[Value], needed: set[Value], machine: Machine) -> None:
+        node, self.machine = task.head.node, machine
         (a, b), batch, summed = node.args, node.attrs["batch"], node.attrs["summed"]
         self.tile: Tile = node.attrs["tile"]
-        self.dtype = node.out.dtype  # a pair of bfloat16 is moved as if it were one float32
-        self.element, self.in_pairs = scalar_type(self.dtype), b.dtype != self.dtype
+        self.dtype = node.out.dtype  # two bfloat16 or four bytes are moved as if they were one such element
+        self.element, self.in_words = scalar_type(self.dtype), b.dtype != self.dtype
         loops = [Loop(extent) for extent in a.shape]
         self.column = Loop(node.out.shape[-1])
         self.panel = Loop(ceil_divide(self.column.extent, self.tile.columns))
@@ -262,18 +263,23 @@ class _Contraction:
             places = [code.offset(places[0], item, code.size(self.row_stride * row)) for row in range(tile.rows)]
         following: list[Vector] = []
         for place in places:
-            factor = vectors.splat(code, code.define(f"load {element}, ptr {place}, align 2"), self.dtype, tile.lanes)
+            factor = vectors.splat(code, code.define(f"load {element}, ptr {place}, align 1"), self.dtype, tile.lanes)
             following += [
                 self._fused(factor, column, total) for column, total in zip(columns, totals[len(following) :])
             ]
         return following
 
     def _fused(self, factor: Vector, column: Vector, total: Vector) -> Vector:
-        if not self.in_pairs:
-            return factor.fused(column, total)
-        halves = f"<{2 * total.lanes} x bfloat>"
-        operands = [(halves, self.code.pure(f"bitcast {pairs} to {halves}")) for pairs in (column, factor)]
-        name = self.code.call(total.type, "llvm.x86.avx512bf16.dpbf16ps.512", (total.type, total.name), *operands)
+        if not self.in_words:
+            return factor.fused(column, total) if total.is_float else factor * column + total
+        bits = 32 * total.lanes
+        if total.is_float:
+            function, parts, operands = "x86.avx512bf16.dpbf16ps.512", f"<{bits // 16} x bfloat>", (column, factor)
+        else:
+            function = f"x86.avx512.vpdpbusd.{bits}" if self.machine.is_x86 else "aarch64.neon.sdot.v4i32.v16i8"
+            parts, operands = f"<{bits // 8} x i8>", (factor, column)
+        split = [(parts, self.code.pure(f"bitcast {words} to {parts}")) for words in operands]
+        name = self.code.call(total.type, f"llvm.{function}", (total.type, total.name), *split)
         return Vector(self.code, name, total.dtype, total.lanes)
 
     def _finish_block(self, block: str, first: Operand, last: Operand, left: Operand) -> None:

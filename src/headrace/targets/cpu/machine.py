@@ -19,6 +19,15 @@ class Machine:
         return self.vector_bytes == 64 and "+avx512bf16" in self.features
 
     @property
+    def multiplies_bytes(self) -> bool:
+        """Whether one instruction adds four products of bytes to each lane."""
+        return {64: "+avx512vnni", 32: "+avxvnni", 16: "+dotprod"}[self.vector_bytes] in self.features.split(",")
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86")
+
+    @property
     def lanes(self) -> int:
         """Elements that one pass of a vector loop handles, whatever their type."""
         return self.vector_bytes // 4

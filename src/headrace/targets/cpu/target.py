@@ -24,7 +24,7 @@ def expansions(machine: Machine) -> dict[Primitive, Callable[..., Value]]:
 def kernels(task: Task, schedule: Schedule, machine: Machine) -> list[Kernel]:
     """The kernels that do a task, in order."""
     if task.primitive is p.TILED_CONTRACT:
-        return [contraction_kernel(task, schedule.stored, schedule.needed)]
+        return [contraction_kernel(task, schedule.stored, schedule.needed, machine)]
     if task.primitive is p.UNSET:
         return []
     if task.primitive is p.PHILOX:

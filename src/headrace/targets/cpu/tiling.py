@@ -1,7 +1,8 @@
 """Puts a contraction into the form that the register-tiled kernel runs: operand layouts and tile sizes."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from headrace.compiler import arrays
 from headrace.compiler import primitives as p
 from headrace.compiler.indexing import Index, Loop, Position, flatten
-from headrace.compiler.ir import Kind, Program, Value
+from headrace.compiler.ir import Kind, NumpyType, Program, Value
 from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, same
 from headrace.targets.cpu.machine import Machine
 
@@ -17,6 +18,7 @@ _PLAIN_VIEWS = (p.RESHAPE, p.TRANSPOSE, p.BROADCAST, p.SLICE, p.WINDOWS)
 _MAX_POINTERS = 12  # rows of a tile that each need an address register
 _SMALL_OPERAND = 1 << 17  # elements that stay in the second-level cache
 _MANY_ROWS = 700
+_EXACT_IN_FLOAT32 = 1024  # products of int8 in one sum
 _WANTED_UNITS = 16  # work is cut by shape alone, so that results do not depend on the thread count
 
 
@@ -71,13 +73,21 @@ def _stored(program: Program, value: Value) -> Value:
     return program.apply(p.STORED, [value], value.shape, value.dtype)
 
 
+def _beneath_views(program: Program, value: Value, change: Callable[[Value], Value]) -> Value:
+    """The same chain of plain views, over what `change` makes of the array behind them."""
+    if node := value.made_by(*_PLAIN_VIEWS):
+        source = _beneath_views(program, node.args[0], change)
+        return program.apply(node.primitive, [source], value.shape, source.dtype, **node.attrs)
+    return change(value)
+
+
 def _over_memory(program: Program, value: Value) -> Value:
     """The same chain of plain views, over something that is sure to be in memory."""
-    if node := value.made_by(*_PLAIN_VIEWS):
-        source = _over_memory(program, node.args[0])
-        return program.apply(node.primitive, [source], value.shape, value.dtype, **node.attrs)
-    kind = value.node.primitive.kind if value.node else None
-    return _stored(program, value) if kind in (Kind.VIEW, Kind.SOURCE) else value
+
+    def in_memory(base: Value) -> Value:
+        return _stored(program, base) if base.node and base.node.primitive.kind in (Kind.VIEW, Kind.SOURCE) else base
+
+    return _beneath_views(program, value, in_memory)
 
 
 def _offsets(value: Value) -> tuple[list[Loop], Index]:
@@ -115,35 +125,53 @@ def _as_reduction(a: Value, b: Value, batch: int, summed: int) -> Value:
     return arrays.reduce(left * right, "add", range(a.ndim - summed, a.ndim))
 
 
-def _pairs(x: Value, axis: int) -> Value:
-    """Neighbours along an axis of a bfloat16 array, joined in one uint32."""
-    count = ceil_divide(x.shape[axis], 2)
-    x = arrays.pad(x, (0,) * x.ndim, arrays.replaced(x.shape, axis, 2 * count))
-    low, high = (arrays.bitcast(arrays.narrow(x, axis, start, count, 2), np.dtype(np.uint16)) for start in (0, 1))
-    return arrays.cast(low, arrays.UINT32) | (arrays.cast(high, arrays.UINT32) << 16)
+def _words(x: Value, axis: int) -> Value:
+    """Neighbours along an axis of a narrow array, joined in one uint32."""
+    width = x.dtype.itemsize
+    count = ceil_divide(x.shape[axis], 4 // width)
+    x = arrays.pad(x, (0,) * x.ndim, arrays.replaced(x.shape, axis, 4 // width * count))
+    bits = arrays.cast(arrays.bitcast(x, np.dtype(f"u{width}")), arrays.UINT32)
+    parts = [arrays.narrow(bits, axis, n, count, 4 // width) << 8 * width * n for n in range(4 // width)]
+    return functools.reduce(arrays.bit_or, parts)
 
 
-def _in_pairs(program: Program, a: Value, b: Value, batch: int, summed: int) -> tuple[Value, Value] | None:
-    """Operands that are bfloat16 at heart, with two terms of the sum in each element.
+def _in_words(program: Program, a: Value, b: Value, batch: int, summed: int) -> tuple[Value, Value] | None:
+    """Narrow operands with two or four terms of the sum in each element.
 
-    The left one may stay a bfloat16 view of every other element, where its neighbour follows it in memory.
+    The left one may stay a narrow view of each word's first part, where the others follow it in memory.
     """
-    left, right = arrays.narrow_source(a), arrays.narrow_source(b)
-    if left is None or right is None:
-        return None
-    loops, index = _offsets(left)
-    half = exact_quotient(left.shape[-1], 2)
-    if (
-        half is not None
-        and same(index.stride(loops[-1]), 1)
-        and all(index.stride(n) is not None for n in loops[-summed:])
-    ):
-        left = arrays.narrow(_over_memory(program, left), left.ndim - 1, 0, half, 2)
+    loops, index = _offsets(a)
+    count = exact_quotient(a.shape[-1], 4 // a.dtype.itemsize)
+    regular = same(index.stride(loops[-1]), 1) and all(index.stride(loop) is not None for loop in loops[-summed:])
+    if count is not None and regular:
+        a = arrays.narrow(_over_memory(program, a), a.ndim - 1, 0, count, 4 // a.dtype.itemsize)
     elif summed == 1:
-        left = _pairs(left, left.ndim - 1)
+        a = _words(a, a.ndim - 1)
     else:
         return None  # windows would have to be copied out one by one
-    return left, _pairs(right, batch + summed - 1)
+    return a, _words(b, batch + summed - 1)
+
+
+def _contract_bytes(program: Program, a: Value, b: Value, batch: int, summed: int, machine: Machine) -> Value:
+    """The int32 sums of products of int8."""
+    if machine.multiplies_bytes and (summed == 1 or exact_quotient(a.shape[-1], 4) is not None):
+        if not machine.is_x86:
+            return _expand(program, a, b, batch, summed, machine)
+        # The instruction takes its first operand as unsigned, so that is raised by 128.
+        raised = _beneath_views(program, a, lambda base: arrays.bitcast(base, np.dtype(np.uint8)) ^ 128)
+        excess = arrays.reduce(arrays.cast(b, arrays.INT32), "add", range(batch, batch + summed)) * 128
+        rows = (1,) * (a.ndim - batch - summed)
+        excess = arrays.reshape(excess, excess.shape[:batch] + rows + excess.shape[batch:])
+        return _expand(program, raised, b, batch, summed, machine) - excess
+    wide = arrays.FLOAT32 if math.prod(a.shape[a.ndim - summed :]) <= _EXACT_IN_FLOAT32 else arrays.INT32
+    return arrays.cast(_expand(program, *_widened(program, a, b, wide), batch, summed, machine), arrays.INT32)
+
+
+def _widened(program: Program, a: Value, b: Value, dtype: NumpyType) -> tuple[Value, Value]:
+    if b.dtype == dtype:
+        return a, b
+    widen = functools.partial(arrays.cast, dtype=dtype)
+    return _beneath_views(program, a, widen), _beneath_views(program, b, widen)
 
 
 def _parts(extent: Any, wanted: int, alone: bool) -> Any:
@@ -155,21 +183,27 @@ def _parts(extent: Any, wanted: int, alone: bool) -> Any:
 
 
 def expand_contraction(program: Program, a: Value, b: Value, batch: int, summed: int, *, machine: Machine) -> Value:
+    return (_contract_bytes if a.dtype == arrays.INT8 else _expand)(program, a, b, batch, summed, machine)
+
+
+def _expand(program: Program, a: Value, b: Value, batch: int, summed: int, machine: Machine) -> Value:
+    of_bytes = b.dtype == arrays.INT8
+    dtype = arrays.INT32 if of_bytes else a.dtype
     lead, row_extents, inner = a.shape[:batch], a.shape[batch : a.ndim - summed], a.shape[a.ndim - summed :]
     shape, columns = lead + row_extents + b.shape[batch + summed :], math.prod(b.shape[batch + summed :])
     rows, depth = hint(math.prod(row_extents)), hint(math.prod(inner))
     if (
-        a.dtype.kind != "f"
+        (dtype.kind != "f" and dtype != arrays.INT32)
         or depth < 3
         or (columns < 4 and (depth >= 8 or rows == 1))
         or rows * depth * hint(columns) <= 64
     ):
-        return _as_reduction(a, b, batch, summed)
+        return _as_reduction(*_widened(program, a, b, dtype), batch, summed)
     b = arrays.reshape(b, (*b.shape[: batch + summed], columns))
     loops, index = _offsets(b)
     if rows == 1 and same(index.stride(loops[-2]), 1) and not program.is_steady(b):
-        return arrays.reshape(_as_reduction(a, b, batch, summed), shape)
-    tile = choose_tile(row_extents, columns, a.dtype.itemsize, machine)
+        return arrays.reshape(_as_reduction(*_widened(program, a, b, dtype), batch, summed), shape)
+    tile = choose_tile(row_extents, columns, dtype.itemsize, machine)
     units = hint(math.prod(lead)) * math.ceil(rows / (4 * tile.rows)) * math.ceil(hint(columns) / tile.columns)
     wanted = min(_WANTED_UNITS, depth // 512) if units < _WANTED_UNITS else 1
     parts = _parts(inner[0], wanted, summed == 1) if wanted > 1 else 1
@@ -178,9 +212,11 @@ def expand_contraction(program: Program, a: Value, b: Value, batch: int, summed:
         a = arrays.move_axis(arrays.reshape(a, arrays.replaced(a.shape, a.ndim - summed, *cut)), a.ndim - summed, 0)
         b = arrays.move_axis(arrays.reshape(b, arrays.replaced(b.shape, batch, *cut)), batch, 0)
         batch += 1
-    dtype = a.dtype
-    if machine.multiplies_bfloat16 and rows >= tile.rows > 1:
-        a, b = _in_pairs(program, a, b, batch, summed) or (a, b)
+    if of_bytes:
+        a, b = _in_words(program, a, b, batch, summed) or _widened(program, a, b, dtype)
+    elif machine.multiplies_bfloat16 and rows >= tile.rows > 1:
+        if (left := arrays.narrow_source(a)) is not None and (right := arrays.narrow_source(b)) is not None:
+            a, b = _in_words(program, left, right, batch, summed) or (a, b)
     operands = [_left_operand(program, a, summed), _right_operand(program, b, batch, tile, rows)]
     product_shape = (*a.shape[: a.ndim - summed], columns)
     product = program.apply(p.TILED_CONTRACT, operands, product_shape, dtype, batch=batch, summed=summed, tile=tile)
