@@ -1,14 +1,16 @@
 """tf.profiler.experimental: records what `headrace profile` does."""
 
 import os
+import tempfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from headrace.core import errors
+from headrace.formats import files
 from headrace.runtime import profiling
 
-_logdir: Path | None = None
+_logdir: str | None = None
 
 
 class ProfilerOptions(NamedTuple):
@@ -25,7 +27,7 @@ def start(logdir: Any, options: ProfilerOptions | None = None) -> None:
     global _logdir
     if profiling.current is not None:
         raise errors.AlreadyExistsError(None, None, "A profile is already being taken")
-    _logdir, profiling.current = Path(os.fspath(logdir)), profiling.Profile()
+    _logdir, profiling.current = os.fsdecode(logdir), profiling.Profile()
 
 
 def stop(save: bool = True) -> None:
@@ -36,10 +38,12 @@ def stop(save: bool = True) -> None:
         raise errors.UnavailableError(None, None, "No profile has been started")
     profiling.current = _logdir = None
     if save:
-        folder = logdir / "plugins" / "profile" / f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_{time.time_ns() % 10**9:09}"
-        folder.mkdir(parents=True)
-        profile.write_trace(folder / "trace.json")
-        (folder / "kernels.txt").write_text(profile.table(len(profile.totals)) + "\n", encoding="utf-8")
+        run = f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_{time.time_ns() % 10**9:09}"
+        folder = files.join(logdir, "plugins", "profile", run)
+        with tempfile.TemporaryDirectory() as local:
+            profile.write_trace(Path(local, "trace.json"))
+            files.copy(Path(local, "trace.json"), files.join(folder, "trace.json"))
+        files.write(files.join(folder, "kernels.txt"), (profile.table(len(profile.totals)) + "\n").encode())
 
 
 class Profile:

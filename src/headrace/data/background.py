@@ -17,8 +17,8 @@ WORTH_A_THREAD = 300e-6  # seconds for one element; below that, handing it over 
 class Stopwatch:
     """Tells when several pieces of work in a row were slow."""
 
-    def __init__(self) -> None:
-        self._streak, self.slow, self._process = 0, False, 0
+    def __init__(self, slow: bool = False) -> None:
+        self._streak, self.slow, self._process = 0, slow, os.getpid()
 
     def timed(self, work: Callable[..., Run], *args: Any) -> Run:
         began = time.perf_counter()
@@ -91,14 +91,18 @@ class Prefetch(Reader):
     saved = ("inner", "ready")
     _producer: _Producer | None = None
 
-    def __init__(self, inner: Reader, depth: int) -> None:
-        self.inner, self._depth, self._watch, self.ready = inner, depth, Stopwatch(), list[Any]()
+    def __init__(self, inner: Reader, depth: int, known_slow: bool = False) -> None:
+        self.inner, self._depth, self._watch, self.ready = inner, depth, Stopwatch(known_slow), list[Any]()
+
+    def begin(self) -> _Producer:
+        """Starts the thread, unless it is running."""
+        self._watch.need_same_process()
+        self._producer = self._producer or _Producer(self.inner, self.ready, self._depth)
+        return self._producer
 
     def produce(self) -> Run:
         if self._watch.slow:
-            self._watch.need_same_process()
-            self._producer = self._producer or _Producer(self.inner, self.ready, self._depth)
-            item = self._producer.pop()
+            item = self.begin().pop()
         elif self.ready:
             item = self.ready.pop(0)
         else:

@@ -18,13 +18,19 @@ _HEADER = struct.Struct("<QI")
 
 
 class EventFile:
-    """A new file in a folder. Each event goes to the file system at once, so a killed process loses none."""
+    """A new file in a folder. Each event goes to the file system at once, so a killed process loses none.
 
-    def __init__(self, folder: Any, suffix: str) -> None:
+    An object store takes only whole files, so there an event may wait for `delay` seconds.
+    """
+
+    def __init__(self, folder: Any, suffix: str, delay: float = 120) -> None:
         files.makedirs(folder)
+        self._delay = delay if files.is_in_object_store(folder) else 0
+        self._timer: threading.Timer | None = None
         name = f"events.out.tfevents.{int(time.time()):010}.{socket.gethostname()}.{os.getpid()}.{next(_numbers)}"
         self._records, self._lock = records.TFRecordWriter(files.join(folder, name + suffix)), threading.Lock()
         self.add(file_version="brain.Event:2", source_metadata={"writer": "headrace"})
+        self.flush()
 
     def add(self, **fields: Any) -> None:
         self.write(schemas.Event(wall_time=time.time(), **fields))
@@ -32,10 +38,27 @@ class EventFile:
     def write(self, event: Any) -> None:
         with self._lock:
             self._records.write(event.SerializeToString())
-            self._records.flush()
+            if self._delay <= 0:
+                self._records.flush()
+            elif self._timer is None:
+                self._timer = threading.Timer(self._delay, self.flush)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def _stop_timer(self) -> None:
+        timer, self._timer = self._timer, None
+        if timer is not None:
+            timer.cancel()
+
+    def flush(self) -> None:
+        with self._lock:
+            self._stop_timer()
+            if not self._records.closed:
+                self._records.flush()
 
     def close(self) -> None:
         with self._lock:
+            self._stop_timer()
             self._records.close()
 
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple
 
 from headrace.core import errors
+from headrace.formats import object_stores
+from headrace.formats.object_stores import ObjectStore
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.]*)://")
 _WILDCARD = re.compile(r"[*?\[\\]")
@@ -20,6 +22,9 @@ _ERRORS: dict[Any, Any] = {
     **dict.fromkeys([errno.ENOSPC, errno.EMFILE, errno.ENFILE, errno.EFBIG], errors.ResourceExhaustedError),
     **dict.fromkeys([errno.ENOTEMPTY, errno.EBUSY], errors.FailedPreconditionError),
     errno.EROFS: errors.PermissionDeniedError,
+    errno.EHOSTUNREACH: errors.UnavailableError,
+    errno.ESTALE: errors.AbortedError,
+    object_stores.NO_CREDENTIALS: errors.UnauthenticatedError,
     FileNotFoundError: errors.NotFoundError,
     FileExistsError: errors.AlreadyExistsError,
     PermissionError: errors.PermissionDeniedError,
@@ -34,14 +39,20 @@ class FileStatistics(NamedTuple):
     is_directory: bool
 
 
+def failure(path: Any, error: OSError) -> Exception:
+    """TensorFlow's error for one of the system's, naming `path`."""
+    kind = _ERRORS.get(type(error)) or _ERRORS.get(error.errno, errors.UnknownError)
+    reason = error.strerror or ("No such file or folder" if type(error) is FileNotFoundError else repr(error))
+    return kind(None, None, f"{os.fsdecode(path)}: {reason}")
+
+
 @contextlib.contextmanager
 def reported(path: Any) -> Iterator[None]:
     """Turns the system's errors into TensorFlow's, naming `path`."""
     try:
         yield
     except OSError as error:
-        kind = _ERRORS.get(type(error)) or _ERRORS.get(error.errno, errors.UnknownError)
-        raise kind(None, None, f"{os.fsdecode(path)}: {error.strerror or repr(error)}") from None
+        raise failure(path, error) from None
 
 
 def _locate(path: Any) -> tuple[Any, str]:
@@ -55,9 +66,18 @@ def _locate(path: Any) -> tuple[Any, str]:
     import fsspec
 
     try:
+        if scheme[1] in object_stores.SCHEMES:
+            return ObjectStore(scheme[1]), re.sub("//+", "/", text[scheme.end() :])
         return fsspec.url_to_fs("memory" + text[3:] if scheme[1] == "ram" else text)
     except (ImportError, ValueError) as error:
-        raise errors.UnimplementedError(None, None, f"No file system serves {text}: {error}") from None
+        fix = 'pip install "headrace[cloud]"' if scheme[1] in object_stores.SCHEMES else None
+        message = errors.describe(f"No file system serves {text}: {error}", None, fix)
+        raise errors.UnimplementedError(None, None, message) from None
+
+
+def is_in_object_store(path: Any) -> bool:
+    """Whether each flush of this file uploads all of it."""
+    return isinstance(_locate(path)[0], ObjectStore)
 
 
 def _split(path: str) -> tuple[str, str]:
@@ -76,14 +96,22 @@ def open_file(path: Any, mode: str = "rb") -> IO[bytes]:
 
 def read(path: Any) -> bytes:
     """All the bytes of a file."""
-    with reported(path), open_file(path) as file:
-        return file.read()
+    system, name = _locate(path)
+    with reported(path):
+        if system:
+            return bytes(system.cat_file(name))
+        with open(name, "rb", buffering=0) as file:
+            return file.read()
 
 
 @contextlib.contextmanager
 def replacing(path: Any) -> Iterator[IO[bytes]]:
     """A file to write that takes the place of `path` only once it is whole. Makes its folder."""
     system, name = _locate(path)
+    if isinstance(system, ObjectStore):
+        with reported(path), system.replacing(name) as file:
+            yield file
+        return
     if system is None and os.path.exists(name) and not os.path.isfile(name):  # a pipe or a device
         with reported(path), open_file(name, "wb") as file:
             yield file
@@ -114,13 +142,15 @@ def write(path: Any, contents: bytes) -> None:
 def exists(path: Any) -> bool:
     """Whether a file or folder has this path."""
     system, name = _locate(path)
-    return bool((system or os.path).exists(name))
+    with reported(path):
+        return bool((system or os.path).exists(name))
 
 
 def isdir(path: Any) -> bool:
     """Whether the path names a folder."""
     system, name = _locate(path)
-    return bool((system or os.path).isdir(name))
+    with reported(path):
+        return bool((system or os.path).isdir(name))
 
 
 def join(path: Any, *paths: Any) -> str:
@@ -141,30 +171,34 @@ def stat(path: Any) -> FileStatistics:
         return FileStatistics(info["size"], 0 if is_folder else int(system.modified(name).timestamp() * 1e9), is_folder)
 
 
-def listdir(path: Any) -> list[str]:
-    """The names in a folder, in no particular order."""
+def _entries(path: Any) -> dict[str, bool]:
+    """The names in a folder, and whether each is a folder."""
     if not isdir(path):
         raise errors.NotFoundError(None, None, f"{os.fsdecode(path)}: No such folder")
     system, name = _locate(path)
     with reported(path):
         if system is None:
-            return os.listdir(name)
-        return [posixpath.basename(entry.rstrip("/")) for entry in system.ls(name, detail=False)]
+            with os.scandir(name) as found:
+                return {entry.name: entry.is_dir() for entry in found}
+        listed = {entry["name"].rstrip("/"): entry["type"] == "directory" for entry in system.ls(name, detail=True)}
+        return {posixpath.basename(entry): kind for entry, kind in listed.items() if entry != name.rstrip("/")}
+
+
+def listdir(path: Any) -> list[str]:
+    """The names in a folder, in no particular order."""
+    return list(_entries(path))
 
 
 def walk(top: Any, topdown: bool = True, onerror: Callable[[Exception], Any] | None = None) -> Iterator[Any]:
     """Each folder under `top`, with the names of its folders and of its files."""
     top = os.fsdecode(top)
     try:
-        names = listdir(top)
+        entries = _entries(top)
     except errors.OpError as error:
         if onerror:
             onerror(error)
         return
-    folders: list[str] = []
-    others: list[str] = []
-    for name in names:
-        (folders if isdir(join(top, name)) else others).append(name)
+    folders, others = ([name for name in entries if entries[name] == kind] for kind in (True, False))
     if topdown:
         yield top, folders, others
     for folder in folders:
@@ -235,14 +269,19 @@ def copy(src: Any, dst: Any, overwrite: bool = False) -> None:
     """Copies a file, also from one file system to another."""
     _need_vacant(dst, overwrite)
     with open_file(src) as source, replacing(dst) as target:
-        shutil.copyfileobj(source, target)
+        while True:
+            with reported(src):
+                block = source.read(1 << 20)
+            if not block:
+                break
+            target.write(block)
 
 
 def rename(src: Any, dst: Any, overwrite: bool = False) -> None:
     """Moves a file or folder within one file system."""
     _need_vacant(dst, overwrite)
     (system, old), (other, new) = _locate(src), _locate(dst)
-    if system is not other:
+    if system != other:
         raise errors.UnimplementedError(None, None, f"Cannot rename {src} to {dst}, which is on another file system")
     with reported(src):
         if system:

@@ -141,16 +141,21 @@ class TFRecordWriter:
 
     def __init__(self, path: Any, options: Any = None) -> None:
         options = options if isinstance(options, TFRecordOptions) else TFRecordOptions(options)
-        self._path, self._compressor = path, options._compressor()
-        self._file = path if hasattr(path, "write") else files.open_file(path, "wb")
+        self._is_borrowed, self._compressor = hasattr(path, "write"), options._compressor()
+        self._path = getattr(path, "name", "records") if self._is_borrowed else path
+        self._file = path if self._is_borrowed else files.open_file(path, "wb")
+
+    closed = property(lambda self: self._file is None)
 
     def _append(self, data: bytes, flush: bool = False) -> None:
         if self._file is None:
             raise errors.FailedPreconditionError(None, None, f"The writer of {self._path} is closed")
-        with files.reported(self._path):
+        try:
             self._file.write(data)
             if flush:
                 self._file.flush()
+        except OSError as error:
+            raise files.failure(self._path, error) from None
 
     def write(self, record: bytes | str) -> None:
         """Appends one record."""
@@ -167,7 +172,7 @@ class TFRecordWriter:
         """Ends the file."""
         file, compressor, self._file, self._compressor = self._file, self._compressor, None, None
         if file is not None:
-            with files.reported(self._path), file:
+            with files.reported(self._path), contextlib.nullcontext() if self._is_borrowed else file:
                 file.write(compressor.flush() if compressor else b"")
 
     def __enter__(self) -> "TFRecordWriter":

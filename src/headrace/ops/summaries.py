@@ -61,12 +61,13 @@ def _open(handle: X, logdir: X, max_queue: X, flush_millis: X, suffix: X) -> Non
     from headrace.formats.events import EventFile
 
     writer = _writer(handle)
-    writer.file = writer.file or EventFile(os.fsdecode(logdir.item()), os.fsdecode(suffix.item()))
+    delay = flush_millis.item() / 1000 or 120
+    writer.file = writer.file or EventFile(os.fsdecode(logdir.item()), os.fsdecode(suffix.item()), delay)
 
 
 @op("FlushSummaryWriter", "writer: resource ->", _scalars(), **_EFFECT)
 def _flush(handle: X) -> None:
-    _writer(handle).opened()  # which holds nothing back
+    _writer(handle).opened().flush()
 
 
 @op("CloseSummaryWriter", "writer: resource ->", _scalars(), **_EFFECT)

@@ -25,8 +25,8 @@ class FileWriter:
     ) -> None:
         if context.executing_eagerly():
             raise RuntimeError("FileWriter needs a default graph; in eager code, use tf.summary.create_file_writer")
-        self._logdir, self._suffix = os.fspath(logdir), filename_suffix or ""
-        self._file: EventFile | None = EventFile(self._logdir, self._suffix)
+        self._logdir, self._suffix, self._delay = os.fspath(logdir), filename_suffix or "", flush_secs
+        self._file: EventFile | None = EventFile(self._logdir, self._suffix, self._delay)
         self._run_tags: set[str] = set()
         if graph is not None or graph_def is not None:
             self.add_graph(graph, graph_def=graph_def)
@@ -77,7 +77,9 @@ class FileWriter:
         self._add(global_step, tagged_run_metadata={"tag": tag, "run_metadata": run_metadata.SerializeToString()})
 
     def flush(self) -> None:
-        """Returns at once, since every event is in the file already."""
+        """Uploads the events that are waiting. A local file has them all already."""
+        if self._file is not None:
+            self._file.flush()
 
     def close(self) -> None:
         """Ends the file."""
@@ -87,7 +89,7 @@ class FileWriter:
 
     def reopen(self) -> None:
         """Starts a new file, if the writer is closed."""
-        self._file = self._file or EventFile(self._logdir, self._suffix)
+        self._file = self._file or EventFile(self._logdir, self._suffix, self._delay)
 
     def __enter__(self) -> "FileWriter":
         return self
