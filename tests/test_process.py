@@ -91,11 +91,46 @@ def test_info():
 def test_a_damaged_cache_only_costs_a_compile(run_python, tmp_path):
     cache = tmp_path / "cache ü[1]"
     assert [run_python(COMPILES, HEADRACE_CACHE_DIR=str(cache)).stdout for _ in range(2)] == ["14.0 2\n", "14.0 0\n"]
-    first, second = (cache / "kernels").iterdir()
+    *others, last = (cache / "kernels").iterdir()
     assert not (cache / "kernels").stat().st_mode & 0o077
-    first.write_bytes(second.read_bytes())
-    second.write_bytes(second.read_bytes()[:-9])
+    for path in others:
+        path.write_bytes(last.read_bytes())
+    last.write_bytes(last.read_bytes()[:-9])
     assert [run_python(COMPILES, HEADRACE_CACHE_DIR=str(cache)).stdout for _ in range(2)] == ["14.0 2\n", "14.0 0\n"]
+    for path in (cache / "kernels").iterdir():
+        path.unlink()
+        assert run_python(COMPILES, HEADRACE_CACHE_DIR=str(cache)).stdout.startswith("14.0 ")
+
+
+def test_cached_steps_serve_other_values_and_keep_their_guards(run_python, tmp_path):
+    program = """
+        import sys, numpy as np, tensorflow as tf
+        table = np.arange(100.0) + {shift}
+
+        @tf.function(input_signature=[tf.TensorSpec([None, None], tf.float64)])
+        def f(x):
+            for i in tf.range(3):
+                x = tf.pow(x, 1.5) / (tf.gather(table, tf.shape(x)[0] + i) + {scale})
+            return x @ tf.transpose(x)
+
+        for n in (2, 3, 4, 5, 40, 17, 64):
+            x = want = np.linspace(1, 2, n * (n + 1)).reshape(n, -1)
+            for i in range(3):
+                want = want**1.5 / (table[n + i] + {scale})
+            np.testing.assert_allclose(f(x), want @ want.T)
+        try:
+            f(np.ones((99, 100)))
+        except tf.errors.InvalidArgumentError as error:
+            print("100" in error.message, "headrace.targets.cpu.target" in sys.modules)
+    """
+    settings = {"HEADRACE_CACHE_DIR": str(tmp_path), "HEADRACE_DEBUG": ""}
+    runs = [run_python(program.format(shift=a, scale=b), **settings).stdout for a, b in ((1, 2), (7, 2), (7, 3))]
+    assert runs == ["True True\n", "True False\n", "True True\n"]
+
+
+def test_llvms_linker_runs_the_same_code(run_python):
+    general = "from headrace.runtime import linking; linking.ElfLinker.suits_host = lambda: False"
+    assert run_python("\n    " + general + COMPILES).stdout.startswith("14.0 ")
 
 
 def test_an_unwritable_or_shared_cache_is_not_used(run_python, tmp_path):

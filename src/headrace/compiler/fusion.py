@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.compiler import primitives as p
-from headrace.compiler.ir import CONSTANT, Block, Dims, Kind, Node, Value
+from headrace.compiler.ir import CONSTANT, Block, Dims, Kind, Node, Value, is_table
 from headrace.compiler.passes import behind_reshapes, overwritten_operands
 from headrace.compiler.sizes import exact_quotient, hint, same
 
@@ -64,12 +64,6 @@ def stored_values(top: Block) -> set[Value]:
 
 def _is_table(node: Node) -> bool:
     return node.primitive is CONSTANT and is_table(node.out)
-
-
-def is_table(constant: Value) -> bool:
-    """Whether a constant is read from memory, as opposed to being one number in the code."""
-    known = constant.known
-    return known.size != 1 and (known.dtype == object or known.tobytes() != known.flat[:1].tobytes() * known.size)
 
 
 def _takes_many(node: Node) -> bool:

@@ -227,6 +227,15 @@ class Program:
         return self.constant(np.array(result, object) if type(result) is Size else result, dtype)
 
 
+def is_table(constant: Value) -> bool:
+    """Whether a constant is read from memory, as opposed to being one number in the code."""
+    known = constant.known
+    if known.dtype == object:
+        return known.size != 1
+    bits = known.reshape(-1).view(f"u{known.itemsize}")
+    return bool((bits[:FOLD_SIZE] != bits[:1]).any() or (bits != bits[:1]).any())
+
+
 def _is_literal(value: Value) -> bool:
     """Whether it is a constant, or a view of one."""
     while value.known is None and value.node is not None and value.node.primitive.kind is Kind.VIEW:

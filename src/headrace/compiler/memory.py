@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Mapping, Sequence
 
-from headrace.compiler.schedule import Buffer, Step
+from headrace.compiler.steps import Buffer, Step
 from headrace.core.storage import ALIGNMENT
 
 Lifetimes = dict[Buffer, tuple[int, int]]

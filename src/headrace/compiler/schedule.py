@@ -2,42 +2,13 @@
 
 import heapq
 import math
-from dataclasses import dataclass, field
 from typing import Any
 
 from headrace.compiler import primitives as p
 from headrace.compiler.fusion import Task, TaskGraph, stored_values
 from headrace.compiler.ir import Heap, Node, Program, Value
 from headrace.compiler.passes import behind_reshapes, heaps_of, overwritten_operands
-
-
-@dataclass(eq=False)
-class Buffer:
-    """A piece of memory. Its role is "arena", "input", "output", "table" or "heap"."""
-
-    nbytes: Any
-    role: str = "arena"
-    source: Any = None  # the position of an input or output, a table's value, or the Heap
-    merged: "Buffer | None" = None  # the buffer that took its place
-
-    @property
-    def final(self) -> "Buffer":
-        return self if self.merged is None else self.merged.final
-
-
-@dataclass(eq=False)
-class Step:
-    """One instruction.
-
-    kernel(task); copy(target, source); check(flag, node); grow(heap, position); label();
-    jump(label); unless(flag, label) jumps if a bool is false; unless_equal(int32, number, label).
-    """
-
-    op: str
-    buffers: list[Buffer] = field(default_factory=list)
-    detail: Any = None
-    target: "Step | None" = None
-    origins: list[Any] = field(default_factory=list)  # of the nodes in a kernel
+from headrace.compiler.steps import Buffer, Step
 
 
 class Schedule:

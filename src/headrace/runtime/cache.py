@@ -3,8 +3,6 @@
 import contextlib
 import hashlib
 import os
-import secrets
-import tempfile
 from pathlib import Path
 
 LIMIT_BYTES = 256 << 20
@@ -21,13 +19,13 @@ def default_folder() -> Path:
 
 
 class KernelCache:
-    """One file for each kernel: a checksum of its name and code, then the code."""
+    """One file for each kernel or list of steps: a checksum of its name and content, then the content."""
 
     def __init__(self, folder: Path, limit: int = LIMIT_BYTES) -> None:
         self.folder, self.limit = folder / "kernels", limit
         # Bytes that may be written before the next look at the folder's size. It starts at a random
         # point of that cycle, so that many short processes look as often as one long one.
-        self._room = secrets.randbelow(limit // 8)
+        self._room = int.from_bytes(os.urandom(8)) % (limit // 8)
         self.usable = False
         with contextlib.suppress(OSError):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -49,8 +47,8 @@ class KernelCache:
             self._room -= len(code) + _BLOCK
             if self._room < 0:
                 self._trim()
-            handle, partial = tempfile.mkstemp(_SUFFIX, "partial-", self.folder)
-            with open(handle, "wb") as file:
+            partial = self.folder / f"partial-{os.urandom(8).hex()}{_SUFFIX}"
+            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 file.write(_checksum(name, code) + code)
             os.replace(partial, self.folder / (name + _SUFFIX))
 

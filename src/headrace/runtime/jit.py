@@ -1,20 +1,28 @@
 """Turns LLVM IR into functions in this process. Equal text is compiled once, ever."""
 
 import contextlib
-import ctypes
 import functools
 import gc
 import hashlib
+import itertools
 import os
+import pickle
 import threading
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import llvmlite.binding as llvm
+import llvmlite
+import numpy as np
 
 from headrace.runtime import debug
 from headrace.runtime.cache import KernelCache, default_folder
-from headrace.targets.cpu.emitter import NAME
-from headrace.targets.cpu.machine import host
+from headrace.runtime.linking import ElfLinker, LlvmLinker
+from headrace.targets.cpu.kernel import NAME, content_name
+from headrace.targets.cpu.machine import Machine, host
+
+if TYPE_CHECKING:
+    from headrace.targets.cpu.backend import Backend
 
 # Held while anything is traced for the compiler or compiled.
 lock = threading.RLock()
@@ -35,54 +43,84 @@ def compiling() -> Iterator[None]:
                 gc.enable()
 
 
+def _compiler_version() -> str:
+    """A digest of the code that makes steps and kernels."""
+    package = Path(__file__).parents[1]
+    sources = [path for folder in ("compiler", "targets/cpu") for path in sorted((package / folder).glob("*.py"))]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, [*sources, package / "runtime/native.py"]))).hexdigest()
+
+
+def _recalled_host(cache: KernelCache, version: str) -> Machine:
+    """`host()`, without loading LLVM if this CPU has been seen before."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            seen = [line for line in itertools.takewhile(str.strip, file) if line.startswith(("model", "flags"))]
+    except OSError:
+        return host()
+    seen += [np.show_config("dicts")["SIMD Extensions"], os.environ.get("HEADRACE_VECTOR_BITS")]  # emulators differ
+    name = content_name(f"{seen}{version}")
+    if (stored := cache.load(name)) is None:
+        cache.save(name, stored := pickle.dumps(host()))
+    return pickle.loads(stored)
+
+
 class Jit:
     def __init__(self) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        self.machine, self.cache = host(), KernelCache(default_folder())
-        self._compiler, self._quick_compiler = self._target_machine(2), self._target_machine(0)
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target_machine(0))
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._engine))  # threads may still run its code at exit
-        self._salt = f"{llvm.llvm_version_info}{self.machine}".encode()
+        self.cache, self._version = KernelCache(default_folder()), llvmlite.__version__ + _compiler_version()
+        self._linker = ElfLinker() if ElfLinker.suits_host() else LlvmLinker()
+        self.machine = _recalled_host(self.cache, self._version) if type(self._linker) is ElfLinker else host()
+        self._salt = content_name(f"{llvmlite.__version__}{self.machine}{self._linker.options}")[1:17]
+        self._backends: dict[int, Any] = {}
         self._loaded: set[str] = set()
+        self._unlinked: list[bytes] = []
         self.compiled = 0  # kernels that were in no cache
-
-    def _target_machine(self, effort: int) -> llvm.TargetMachine:
-        target = llvm.Target.from_triple(self.machine.triple)
-        return target.create_target_machine(self.machine.cpu, self.machine.features, opt=effort, jit=True)
 
     def load(self, text: str, *, quickly: bool = False) -> str:
         """Makes a module's functions available, and gives the name that NAME in it became.
 
         `quickly` is for code that does so little that compiling it well would never repay itself.
         """
-        name = "kq"[quickly] + hashlib.sha256(self._salt + text.encode()).hexdigest()[:40]
-        compiler = self._quick_compiler if quickly else self._compiler
+        name = content_name(text) + "q" * quickly
         with lock:
             if name not in self._loaded:
-                text = text.replace(NAME, name)
+                text, effort = text.replace(NAME, name), 0 if quickly else 2
                 debug.show("llvm", lambda: text)
-                debug.show("asm", lambda: compiler.emit_assembly(self._parse(text)))
-                code = self.cache.load(name)
-                if code is None:
-                    code = compiler.emit_object(self._parse(text))
+                debug.show("asm", lambda: self._backend(effort).assembly(text))
+                if not self.load_cached(name):
+                    self._unlinked.append(self._backend(effort).object_code(text))
+                    self.cache.save(self._salt + name, self._unlinked[-1])
+                    self._loaded.add(name)
                     self.compiled += 1
-                    self.cache.save(name, code)
-                self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-                self._loaded.add(name)
         return name
 
-    def _parse(self, text: str) -> llvm.ModuleRef:
-        module = llvm.parse_assembly(text)
-        module.triple, module.data_layout = self.machine.triple, str(self._compiler.target_data)
-        if debug.verifying:
-            module.verify()
-        return module
+    def load_cached(self, name: str) -> bool:
+        """Makes a module available by the name that `load` once gave, if it is still in the cache."""
+        with lock:
+            if name not in self._loaded and (code := self.cache.load(self._salt + name)):
+                self._unlinked.append(code)
+                self._loaded.add(name)
+            return name in self._loaded
+
+    def recall(self, name: str) -> bytes | None:
+        """What this version of the compiler remembered under a name, for this machine."""
+        return None if debug.verifying else self.cache.load(content_name(self._version + self._salt + name))
+
+    def remember(self, name: str, content: bytes) -> None:
+        self.cache.save(content_name(self._version + self._salt + name), content)
+
+    def _backend(self, effort: int) -> "Backend":
+        from headrace.targets.cpu.backend import Backend
+
+        if effort not in self._backends:
+            self._backends[effort] = Backend(self.machine, effort, verifying=debug.verifying, **self._linker.options)
+        return self._backends[effort]
 
     def addresses(self, names: list[str]) -> list[int]:
         with lock:
-            self._engine.finalize_object()
-            return [self._engine.get_function_address(name) for name in names]
+            if self._unlinked:
+                self._linker.link(self._unlinked)
+                self._unlinked = []
+            return [self._linker.address(name) for name in names]
 
 
 @functools.cache

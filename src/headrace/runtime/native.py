@@ -2,41 +2,65 @@
 
 import ctypes
 import functools
-import math
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from headrace.compiler import memory, passes, printing
 from headrace.compiler.ir import Heap, Program
-from headrace.compiler.schedule import Buffer, Schedule, Step
 from headrace.compiler.sizes import Size
+from headrace.compiler.steps import Buffer, Step
 from headrace.core.errors import user_site
-from headrace.core.storage import ALIGNMENT, aligned_empty
+from headrace.core.storage import aligned_empty
 from headrace.runtime import debug, profiling, threads
+from headrace.runtime.instructions import Instructions
 from headrace.runtime.jit import jit, lock
-from headrace.targets.cpu import target
-from headrace.targets.cpu.driver import DONE, Opcode, SlotKind, driver_text
-from headrace.targets.cpu.emitter import Kernel
+from headrace.runtime.stored_steps import Outline
+from headrace.targets.cpu.kernel import Kernel
+from headrace.targets.cpu.opcodes import DONE
+from headrace.targets.cpu.tiling import program_for
 
-_SHARE_CYCLES = 12_000  # less work than this stays on one thread
 _SLIGHT_CYCLES = 300
-_PIECE_CYCLES = 4_000
-_PIECES_PER_THREAD = 16
 _BYTE = np.dtype(np.uint8)
 
 
 def new_program() -> Program:
-    return Program(target.expansions(jit().machine))
+    return program_for(jit().machine)
 
 
 @functools.cache
 def _driver() -> tuple[Any, threads.ThreadPool]:
-    name = jit().load(driver_text(jit().machine.triple))
+    name = (jit().recall("driver") or b"").decode()
+    if not (name and jit().load_cached(name)):
+        from headrace.targets.cpu.driver import driver_text
+
+        name = jit().load(driver_text(jit().machine.triple))
+        jit().remember("driver", name.encode())
     run, worker = jit().addresses([name, f"{name}_worker"])
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(run), threads.pool(worker)
+
+
+def _kernels(steps: list[Step]) -> list[Kernel]:
+    return [step.detail for step in steps if step.op == "kernel"]
+
+
+def _loaded_steps(program: Program) -> list[Step]:
+    """The program's steps with their kernels loaded: from the cache if it still has them all."""
+    outline = Outline(program)
+    if stored := jit().recall(outline.name):
+        steps = outline.load(stored)
+        if all(jit().load_cached(kernel.name) for kernel in _kernels(steps)):
+            return steps
+    from headrace.targets.cpu.target import steps_for
+
+    steps = steps_for(program, jit().machine)
+    debug.show("loops", lambda: "\n".join(kernel.summary for kernel in _kernels(steps)))
+    repeated = set(_kernels(_in_loops(steps)))
+    for kernel in _kernels(steps):
+        kernel.name, kernel.text = jit().load(kernel.text, quickly=kernel not in repeated and _is_slight(kernel)), ""
+    jit().remember(outline.name, outline.dump(steps))
+    return steps
 
 
 class Arena:
@@ -65,14 +89,9 @@ class NativeProgram:
         if debug.verifying:
             printing.verify(program.top)
         debug.show("ir", lambda: printing.show(program.top))
-        schedule = Schedule(program)
-        self.steps = [part for step in schedule.steps for part in self._expand(step, schedule)]
-        self.input_count, self.output_count = len(program.top.params), len(program.top.results)
-        kernels = [step.detail for step in self.steps if step.op == "kernel"]
-        debug.show("loops", lambda: "\n".join(kernel.summary for kernel in kernels))
-        repeated = {id(step.detail) for step in _in_loops(self.steps)}
-        names = [jit().load(k.text, quickly=id(k) not in repeated and _is_slight(k)) for k in kernels]
-        self.addresses = dict(zip(map(id, kernels), jit().addresses(names)))
+        self.steps, self.input_count = _loaded_steps(program), len(program.top.params)
+        kernels = _kernels(self.steps)
+        self.addresses = dict(zip(kernels, jit().addresses([kernel.name for kernel in kernels])))
         self.lifetimes = memory.lifetimes(self.steps)
         self.heap_numbers = {
             heap: number for number, heap in enumerate(dict.fromkeys(program.kept_heaps + passes.heaps_of(program.top)))
@@ -81,24 +100,12 @@ class NativeProgram:
         self.sizes = self._symbolic_sizes(program)
         debug.show("plan", self._describe)
 
-    @staticmethod
-    def _expand(step: Step, schedule: Schedule) -> list[Step]:
-        step.buffers = [buffer.final for buffer in step.buffers]
-        if step.op != "kernel":
-            return [step]
-        steps = []
-        for kernel in target.kernels(step.detail, schedule, jit().machine):
-            kernel.arguments = [x if type(x) is Size else schedule.buffer(x) for x in kernel.arguments]
-            steps.append(Step("kernel", [x for x in kernel.arguments if type(x) is Buffer], kernel))
-            steps[-1].origins = [member.node.origin for member in step.detail.members if member.node.origin]
-        return steps
-
     def _symbolic_sizes(self, program: Program) -> dict[str, Size]:
         found = [extent for result in program.top.results for extent in result.shape]
         found += [extent for heap in self.heap_numbers for extent in heap.shape]
         for step in self.steps:
             for buffer in step.buffers:
-                found += [buffer.nbytes, *(buffer.source.known.flat if _holds_sizes(buffer) else ())]
+                found += [buffer.nbytes, *(buffer.source.known.flat if buffer.holds_sizes else ())]
             if step.op == "kernel":
                 found += [step.detail.units, step.detail.flops, *step.detail.arguments]
             elif step.op == "check":
@@ -129,124 +136,41 @@ def _is_slight(kernel: Kernel) -> bool:
     )
 
 
-def _holds_sizes(buffer: Buffer) -> bool:
-    return buffer.role == "table" and buffer.source.known.dtype == object
-
-
 class Plan:
     """A NativeProgram for one value of each of its sizes, as instructions for the driver."""
 
     def __init__(self, native: NativeProgram, values: dict[str, int], *, timed: bool = False) -> None:
-        self.native, self._values = native, values
-        self._pauses: dict[int, Any] | None = {} if timed else None
+        self.native, self._values, self._is_timed = native, values, timed
         with lock:
             self._run, self._pool = _driver()
-        self._slots: dict[Any, int] = {}
-        self._frame: list[Any] = []  # buffers and numbers
-        self._stops: dict[int, Step] = {}
-        self._tables: list[Any] = []
-        self._shares = False
-        for item in (
-            x for step in native.steps for x in (step.detail.arguments if step.op == "kernel" else step.buffers)
-        ):
-            self._slot(item)
-        self._slot(0)
-        offsets, nbytes = memory.plan(
-            native.lifetimes, {buffer: self.number(buffer.nbytes) for buffer in native.lifetimes}
+        code = self._code = Instructions(
+            native.steps, native.lifetimes, native.input_count, values, self._pool.threads, timed=timed
         )
-        frame_bytes = -(-8 * len(self._frame) // ALIGNMENT) * ALIGNMENT
-        self.arena_bytes = frame_bytes + nbytes
-        words = [Opcode.FRAME, len(self._frame)]
-        for item in self._frame:
-            words += (SlotKind.ARENA, frame_bytes + offsets[item]) if item in offsets else self._fixed_slot(item)
-        self._words = np.array(self._assemble(words), np.int64)
-        self._address = self._words.ctypes.data
+        self.number, self.shape = code.number, code.shape
+        self.arena_bytes, self._shares = code.arena_bytes, code.shares
+        self._activities = {at: self._activity(step) for at, step in code.pauses.items() if step}
+        self._tables = [word for word in code.words if type(word) is np.ndarray]
+        words = [native.addresses[word] if type(word) is Kernel else word for word in code.words]
+        self._words = np.array([word.ctypes.data if type(word) is np.ndarray else word for word in words], np.int64)
+        self._address, code.words = self._words.ctypes.data, []
 
-    def number(self, size: Any) -> int:
-        return self._values[size.code] if type(size) is Size else size
-
-    def shape(self, dims: Sequence[Any]) -> tuple[int, ...]:
-        return tuple(map(self.number, dims))
-
-    def _slot(self, item: Any) -> int:
-        item = self.number(item)
-        if item not in self._slots:
-            self._slots[item] = len(self._frame)
-            self._frame += [item, 0] if type(item) is Buffer and item.role == "heap" else [item]
-        return self._slots[item]
-
-    def _fixed_slot(self, item: Any) -> tuple[int, int]:
-        if type(item) is not Buffer or item.role == "heap":
-            return SlotKind.NUMBER, 0 if type(item) is Buffer else item
-        if item.role != "table":
-            return SlotKind.OBJECT, item.source + (self.native.input_count if item.role == "output" else 0)
-        table = item.source.known
-        self._tables.append(np.array(self.shape(table.flat), item.source.dtype) if _holds_sizes(item) else table)
-        return SlotKind.NUMBER, self._tables[-1].ctypes.data
-
-    def _assemble(self, words: list[Any]) -> list[Any]:
-        labels: dict[Step, tuple[int, float]] = {}  # position, and cycles before it
-        cycles = 0.0
-        for step in self.native.steps:
-            slots = [self._slots[buffer] for buffer in step.buffers]
-            if step.op == "label":
-                labels[step] = (len(words), cycles)
-            elif step.op == "kernel":
-                kernel, units = step.detail, self.number(step.detail.units)
-                self._pause(words, None)
-                words += [Opcode.CALL, self.native.addresses[id(kernel)], units, self._piece(kernel, units)]
-                words += [len(kernel.arguments), *map(self._slot, kernel.arguments)]
-                self._pause(words, step)
-                cycles += units * kernel.unit_cost + 20
-            elif step.op == "copy":
-                words += [Opcode.COPY, *slots, self.number(step.buffers[0].nbytes)]
-                cycles += words[-1] / 16
-            elif step.op in ("check", "grow"):
-                self._stops[len(words)] = step
-                words += [Opcode[step.op.upper()], *slots]
-            elif step.op == "jump":
-                words += [
-                    Opcode.JUMP,
-                    step.target,
-                    int(cycles - labels[step.target][1]) + 20 if step.target in labels else 0,
-                ]
-            else:
-                words += [
-                    Opcode[step.op.upper()],
-                    *slots,
-                    *([step.detail] if step.op == "unless_equal" else []),
-                    step.target,
-                ]
-        return [labels[word][0] if type(word) is Step else word for word in words] + [Opcode.END]
-
-    def _pause(self, words: list[Any], after: Step | None) -> None:
-        """In a timed plan, makes the driver return before and after each kernel."""
-        if self._pauses is not None:
-            words.append(Opcode.PAUSE)
-            self._pauses[len(words)] = after and profiling.Activity(
-                "+".join(dict.fromkeys(name for name, _ in after.origins)),
-                next((site for _, site in after.origins), None),
-                after.detail.summary.split("\n")[0].rstrip(",:"),
-                self.number(after.detail.flops),
-                sum(self.number(buffer.nbytes) for buffer in set(after.buffers)),
-            )
-            words += [Opcode.JUMP, len(words) + 3, 0]  # so that no other instruction has the position of a pause
+    def _activity(self, step: Step) -> profiling.Activity:
+        origins = [node.origin for node in step.nodes if node.origin]
+        return profiling.Activity(
+            "+".join(dict.fromkeys(name for name, _ in origins)),
+            next((site for _, site in origins), None),
+            step.detail.summary.split("\n")[0].rstrip(",:"),
+            self.number(step.detail.flops),
+            sum(self.number(buffer.nbytes) for buffer in set(step.buffers)),
+        )
 
     @functools.cached_property
     def _timed(self) -> "Plan":
         return Plan(self.native, self._values, timed=True)
 
-    def _piece(self, kernel: Kernel, units: int) -> int:
-        """How many units a thread claims at a time."""
-        cycles = units * kernel.unit_cost
-        if kernel.serial or cycles < _SHARE_CYCLES or self._pool.threads == 1:
-            return units
-        self._shares = True
-        return math.ceil(units / min(cycles / _PIECE_CYCLES, self._pool.threads * _PIECES_PER_THREAD))
-
     def run(self, objects: tuple[Any, ...]) -> Any:
         """Runs on the input arrays followed by the output arrays. Gives the kept heaps' contents."""
-        if profiling.current is not None and self._pauses is None:
+        if profiling.current is not None and not self._is_timed:
             return self._timed.run(objects)
         try:
             arena = _idle_arenas.pop()
@@ -265,11 +189,11 @@ class Plan:
         heaps: dict[Heap, Any] = {}
         began = 0.0
         while at != DONE:
-            if self._pauses and (activity := self._pauses.get(at)) and profiling.current is not None:
+            if (activity := self._activities.get(at)) and profiling.current is not None:
                 profiling.current.add(activity, began)
-            step = self._stops.get(at)
+            step = self._code.stops.get(at)
             if step is not None and step.op == "check":
-                attrs, address = step.detail.attrs, int(arena.words(self._slots[step.buffers[0]])[0])
+                attrs, address = step.detail.attrs, int(arena.words(self._code.slots[step.buffers[0]])[0])
                 fault = attrs["explain"](ctypes.c_int64.from_address(address).value, *self.shape(attrs["sizes"]))
                 raise fault.public(step.detail.origin[0], step.detail.origin[1] or user_site())
             if step is not None:
@@ -291,4 +215,4 @@ class Plan:
             if not kept:
                 arena.heaps[number] = new
         heaps[heap] = new
-        arena.words(self._slots[buffer], 2)[:] = new.ctypes.data, len(new) // item_bytes
+        arena.words(self._code.slots[buffer], 2)[:] = new.ctypes.data, len(new) // item_bytes

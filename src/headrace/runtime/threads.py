@@ -64,7 +64,7 @@ class ThreadPool:
 
     def __init__(self, worker_entry: int) -> None:
         from headrace.core.storage import aligned_empty
-        from headrace.targets.cpu.driver import Pool
+        from headrace.targets.cpu.opcodes import Pool
 
         self.threads, self._entry, self._layout = thread_count(), worker_entry, Pool
         count = Pool.SEATS + 8 * self.threads

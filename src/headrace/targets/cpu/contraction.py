@@ -16,7 +16,8 @@ from headrace.compiler.loops import Nest, lower_members, merge_loops, volume
 from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, same
 from headrace.targets.cpu import vectors
 from headrace.targets.cpu.code import Operand
-from headrace.targets.cpu.emitter import Emitter, Kernel, Partition, Span, operation_cost
+from headrace.targets.cpu.emitter import Emitter, Partition, Span, operation_cost
+from headrace.targets.cpu.kernel import Kernel
 from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.tiling import Tile, locate
 from headrace.targets.cpu.vectors import Vector, scalar_type

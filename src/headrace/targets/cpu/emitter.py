@@ -12,27 +12,11 @@ from headrace.compiler.loops import Expr, Store, volume
 from headrace.compiler.sizes import Size, ceil_divide, hint, same
 from headrace.targets.cpu import vectors
 from headrace.targets.cpu.code import Code, Operand
+from headrace.targets.cpu.kernel import NAME, Kernel
 from headrace.targets.cpu.vector_math import TRANSCENDENTAL
 from headrace.targets.cpu.vectors import Vector, mangled, memory_type
 
 OPERATIONS = vectors.BASIC | TRANSCENDENTAL
-NAME = "KERNEL"  # replaced by a hash of the text
-
-
-@dataclass
-class Kernel:
-    """`void kernel(frame, slots, begin, end)`, which does the units of work from `begin` to `end`.
-
-    `frame[slots[i]]` holds the address or the size of `arguments[i]`.
-    """
-
-    text: str
-    arguments: list[Any]
-    units: Any
-    unit_cost: float  # in cycles, roughly
-    serial: bool = False
-    summary: str = ""
-    flops: Any = 0
 
 
 @dataclass

@@ -12,7 +12,8 @@ from headrace.compiler.primitives import accumulator_type, identity_of
 from headrace.compiler.sizes import Size, exact_quotient, hint, same
 from headrace.targets.cpu import vectors
 from headrace.targets.cpu.code import Operand
-from headrace.targets.cpu.emitter import OPERATIONS, Emitter, Kernel, Partition, Span, is_spaced, operation_cost
+from headrace.targets.cpu.emitter import OPERATIONS, Emitter, Partition, Span, is_spaced, operation_cost
+from headrace.targets.cpu.kernel import Kernel
 from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.vectors import Vector, memory_type
 

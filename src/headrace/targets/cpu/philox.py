@@ -6,7 +6,8 @@ from headrace.compiler.passes import behind_reshapes
 from headrace.compiler.primitives import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, PHILOX_ROUNDS
 from headrace.compiler.sizes import ceil_divide
 from headrace.targets.cpu import vectors
-from headrace.targets.cpu.emitter import Emitter, Kernel
+from headrace.targets.cpu.emitter import Emitter
+from headrace.targets.cpu.kernel import Kernel
 from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.vectors import Vector
 

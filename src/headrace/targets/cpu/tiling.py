@@ -182,8 +182,13 @@ def _parts(extent: Any, wanted: int, alone: bool) -> Any:
     return extent if parts < wanted / 4 and not alone and extent < 8 * wanted else parts
 
 
-def expand_contraction(program: Program, a: Value, b: Value, batch: int, summed: int, *, machine: Machine) -> Value:
-    return (_contract_bytes if a.dtype == arrays.INT8 else _expand)(program, a, b, batch, summed, machine)
+def program_for(machine: Machine) -> Program:
+    """An empty program, whose contractions are put into this machine's form as they are added."""
+
+    def expand(program: Program, a: Value, b: Value, batch: int, summed: int) -> Value:
+        return (_contract_bytes if a.dtype == arrays.INT8 else _expand)(program, a, b, batch, summed, machine)
+
+    return Program({p.CONTRACT: expand})
 
 
 def _expand(program: Program, a: Value, b: Value, batch: int, summed: int, machine: Machine) -> Value:
