@@ -9,17 +9,13 @@ from headrace.core.registry import OPS
 from headrace.runtime.executor import executor_for
 
 
-def outputs_of(result):
-    return list(result) if isinstance(result, list | tuple) else [result]
-
-
 def split_arguments(op_name, arguments):
     """The tensors that a call feeds, and a function from them to the op's outputs. Static inputs stay fixed."""
     fed = {arg.name: arguments[arg.name] for arg in OPS[op_name].inputs if arg.name in arguments and not arg.static}
     fed = tf.nest.map_structure(tf.constant, fed)
 
     def call(*tensors):
-        return outputs_of(getattr(tf.raw_ops, op_name)(**arguments | tf.nest.pack_sequence_as(fed, tensors)))
+        return tf.nest.flatten(getattr(tf.raw_ops, op_name)(**arguments | tf.nest.pack_sequence_as(fed, tensors)))
 
     return tf.nest.flatten(fed), call
 

@@ -327,6 +327,7 @@ def test_ops_without_a_record_are_composed_from_others():
     x, example = tf.constant([1.0, 2.0, 6.0]), tf.train.Example()
     example.features.feature["a"].float_list.value.append(4)
     pair = {"sparse_types": {"list": {}}, "dense_shapes": {"list": {"shape": [{}]}}}
+    pair |= {"Nsparse": {"i": 0}, "Ndense": {"i": 1}, "Tdense": {"list": {"type": [int(tf.float32)]}}}
     by_splits = {"row_partition_types": {"list": {"s": [b"ROW_SPLITS"]}}}
     for op, inputs, attrs, expected in [
         ("SparseSegmentMean", [x, [0, 2, 1], [0, 0, 1]], {}, [3.5, 2]),

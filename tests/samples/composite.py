@@ -9,3 +9,7 @@ HOST_OPS.update(
     SparseBincount SparseSegmentMean SparseSegmentMeanWithNumSegments SparseSegmentSqrtN
     SparseSegmentSqrtNWithNumSegments SparseSegmentSum SparseSegmentSumWithNumSegments""".split()
 )
+HOST_OPS.update(
+    """AudioSpectrogram DeserializeSparse Mfcc RaggedTensorFromVariant RaggedTensorToVariant
+    RaggedTensorToVariantGradient""".split()
+)

@@ -70,13 +70,13 @@ class _Window:
         }
 
 
-def _convolve(
+def convolve(
     spatial: Any, x: Any, filters: Any, strides: Any, padding: Any, data_format: Any, dilations: Any, name: Any
 ) -> Any:
-    window, convolve = _Window(spatial, data_format, padding), raw.Conv3D if spatial == 3 else raw.Conv2D
+    window, apply_op = _Window(spatial, data_format, padding), raw.Conv3D if spatial == 3 else raw.Conv2D
     x = convert_to_tensor(x, dtype_hint=getattr(filters, "dtype", None))
     kernel = window.kernel(convert_to_tensor(filters, dtype_hint=x.dtype))
-    return window.apply(lambda image: convolve(image, kernel, name=name, **window.steps(strides, dilations)), x)
+    return window.apply(lambda image: apply_op(image, kernel, name=name, **window.steps(strides, dilations)), x)
 
 
 def convolution(
@@ -92,7 +92,7 @@ def convolution(
     if all(given is not None and np.max(given) > 1 for given in (strides, dilations)):
         raise ValueError(f"strides {strides} and dilations {dilations} cannot both be above 1")
     rank = convert_to_tensor(filters).ndim or convert_to_tensor(input).ndim
-    return _convolve(rank and rank - 2, input, filters, strides, padding, data_format, dilations, name or "convolution")
+    return convolve(rank and rank - 2, input, filters, strides, padding, data_format, dilations, name or "convolution")
 
 
 def conv1d(
@@ -105,7 +105,7 @@ def conv1d(
     name: str | None = None,
 ) -> Any:
     """A convolution along one axis, with filters of shape [width, in, out]."""
-    return _convolve(1, input, filters, stride, padding, data_format, dilations, name)
+    return convolve(1, input, filters, stride, padding, data_format, dilations, name)
 
 
 def conv2d(
@@ -118,7 +118,7 @@ def conv2d(
     name: str | None = None,
 ) -> Any:
     """A convolution of images, with filters of shape [height, width, in, out]."""
-    return _convolve(2, input, filters, strides, padding, data_format, dilations, name)
+    return convolve(2, input, filters, strides, padding, data_format, dilations, name)
 
 
 def conv3d(
@@ -131,7 +131,7 @@ def conv3d(
     name: str | None = None,
 ) -> Any:
     """A convolution of volumes, with filters of shape [depth, height, width, in, out]."""
-    return _convolve(3, input, filters, strides, padding, data_format, dilations, name)
+    return convolve(3, input, filters, strides, padding, data_format, dilations, name)
 
 
 def conv_transpose(
@@ -252,7 +252,7 @@ def separable_conv2d(
 ) -> Any:
     """A depthwise convolution, then one of size 1 that mixes the channels."""
     apart = depthwise_conv2d(input, depthwise_filter, strides, padding, data_format, dilations)
-    return _convolve(2, apart, pointwise_filter, 1, "VALID", data_format, None, name)
+    return convolve(2, apart, pointwise_filter, 1, "VALID", data_format, None, name)
 
 
 def _pool(

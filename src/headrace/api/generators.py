@@ -45,6 +45,13 @@ def _state_of(key: Any, counter: Any, alg: Any) -> Any:
     return shaping.concat([counter, [key]], 0)
 
 
+def reserve(handle: Any, alg: int, shape: Any) -> tuple[Any, Any, int]:
+    """Moves the state in a variable on, and gives the key, counter and algorithm for values of this shape."""
+    count, last = raw.Prod(raw.Cast(shape, DstT=dtypes.int64), 0), _state_size(alg) - 1
+    words = raw.Bitcast(raw.RngReadAndSkip(handle, alg, raw.Cast(count, DstT=dtypes.uint64)), type=dtypes.uint64)
+    return words[last : last + 1], words[:last], alg
+
+
 class Generator(AutoTrackable):
     """A stream of random numbers that checkpoints save, and that goes on from call to call of a tf.function."""
 
@@ -110,9 +117,8 @@ class Generator(AutoTrackable):
 
     def _reserve(self, shape: Any) -> tuple[Any, tuple[Any, ...]]:
         """The shape as a tensor, and the key, counter and algorithm for that many values."""
-        shape, last = as_shape_tensor(shape), _state_size(self._alg) - 1
-        words = raw.Bitcast(self.skip(raw.Prod(raw.Cast(shape, DstT=dtypes.int64), 0)), type=dtypes.uint64)
-        return shape, (words[last : last + 1], words[:last], self._alg)
+        shape = as_shape_tensor(shape)
+        return shape, reserve(self._state_var.handle, self._alg, shape)
 
     def normal(
         self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None

@@ -14,25 +14,32 @@ def _count(arg: Arg, attrs: dict[str, Any]) -> int:
 
 
 @functools.cache
-def raw_op(op_name: str) -> Callable[..., Any]:
-    op_def, call = OPS[op_name], getattr(raw, op_name)
+def raw_op(op_name: str, positional: bool = False) -> Callable[..., Any]:
+    call, op_def = getattr(raw, op_name), OPS[op_name]
     inputs = [arg.name for arg in op_def.inputs if not arg.name.startswith("_")]
     attrs = sorted(
         [name for name in op_def.attrs if not name.startswith("_")], key=lambda name: op_def.attrs[name] is not REQUIRED
     )
     defaults = {name: default for name, default in op_def.attrs.items() if default is not REQUIRED} | {"name": None}
-    kind, empty = inspect.Parameter.KEYWORD_ONLY, inspect.Parameter.empty
+    defaults = {name: list(value) if type(value) is tuple else value for name, value in defaults.items()}
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD if positional else inspect.Parameter.KEYWORD_ONLY
+    empty = inspect.Parameter.empty
     signature = inspect.Signature(
         [inspect.Parameter(name, kind, default=defaults.get(name, empty)) for name in [*inputs, *attrs, "name"]]
     )
     several = collections.namedtuple(op_name, [arg.name for arg in op_def.outputs]) if len(op_def.outputs) > 1 else None
 
-    def function(**given: Any) -> Any:
-        signature.bind(**given)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        lengths = {
+            arg.count_attr or arg.type_attr: len(given[arg.name]) if arg.count_attr else given[arg.name]
+            for arg in op_def.inputs
+            if arg.is_list and several
+        }
         result = call(*[given.pop(name) for name in inputs], **given)
         if several is None:
             return result
-        flat, counts = iter(result), {**op_def.attrs, **given}
+        flat, counts = iter(result), {**op_def.attrs, **lengths, **given}
         return several(
             *[[next(flat) for _ in range(_count(arg, counts))] if arg.is_list else next(flat) for arg in op_def.outputs]
         )

@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 from headrace.api import creation
+from headrace.api.parts import require
 from headrace.core import dtypes, errors, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
@@ -13,6 +14,32 @@ from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from headrace.core.static_values import constant_value
 from headrace.function.loops import while_loop
 from headrace.ops.lists import encoded
+
+
+def scattered(handle: Any, indices: Any, rows: Any, grow: bool) -> Any:
+    """The tensor list with each of `rows` written at its index."""
+    count = creation.size(indices)
+    require(raw.Equal(count, creation.shape(rows)[0]), "there must be one row for each of the indices", indices)
+
+    def write(i: Any, handle: Any) -> Any:
+        return i + 1, raw.TensorListSetItem(handle, indices[i], rows[i], resize_if_index_out_of_bounds=grow)
+
+    return while_loop(lambda i, _: i < count, write, (0, handle))[1]
+
+
+def gathered(handle: Any, indices: Any, element_shape: Any, dtype: Any) -> Any:
+    """The elements of a tensor list at `indices`, stacked. The others may have other shapes."""
+    indices, count = raw.Cast(indices, DstT=dtypes.int32), creation.size(indices)
+
+    def read(i: Any, rows: Any) -> Any:
+        item = raw.TensorListGetItem(handle, indices[i], element_shape, element_dtype=dtype)
+        return i + 1, raw.TensorListSetItem(rows, i, item)
+
+    rows = while_loop(
+        lambda i, _: i < count, read, (0, raw.TensorListReserve(element_shape, count, element_dtype=dtype))
+    )
+    known = indices._dims[0] if indices._dims and indices._dims[0] is not None else -1
+    return raw.TensorListStack(rows[1], element_shape, element_dtype=dtype, num_elements=known)
 
 
 class TensorArray(CompositeTensor):
@@ -133,19 +160,19 @@ class TensorArray(CompositeTensor):
     def gather(self, indices: Any, name: str | None = None) -> Any:
         if self._infer_shape:
             return raw.GatherV2(self.stack(), indices, 0, name=name)
-        indices = convert_to_tensor(indices)
-        rows = TensorArray(self.dtype, creation.size(indices), element_shape=self._element_dims)
-        count = rows.size()
-        return while_loop(
-            lambda i, _: i < count, lambda i, rows: (i + 1, rows.write(i, self.read(indices[i]))), (0, rows)
-        )[1].stack()
+        return gathered(self._flow, convert_to_tensor(indices), encoded(self._element_dims), self.dtype)
 
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
-        indices, value = convert_to_tensor(indices), convert_to_tensor(value, self.dtype)
-        count = creation.size(indices)
-        return while_loop(
-            lambda i, _: i < count, lambda i, array: (i + 1, array.write(indices[i], value[i])), (0, self)
-        )[1]
+        indices, value = raw.Cast(indices, DstT=dtypes.int32), convert_to_tensor(value, self.dtype)
+        for bound in (min, max) if state.graph is None and creation.size(indices) else ():
+            self._index(bound(indices.numpy().flat), grows=self.dynamic_size)
+        return self._with(
+            lambda: scattered(self._flow, indices, value, self.dynamic_size), value._dims and value._dims[1:]
+        )
+
+    def grad(self, source: Any, flow: Any = None, name: str | None = None) -> None:
+        """Raises, as in TensorFlow 2: gradients flow through the array itself."""
+        raise NotImplementedError("A TensorArray has no separate gradient array; use tf.GradientTape")
 
     def concat(self, name: str | None = None) -> Any:
         hint = encoded(self._element_dims and (None, *self._element_dims[1:]))

@@ -57,6 +57,8 @@ class OpDef:
     widen: bool = False  # computes 16-bit floats in float32
     dynamic: bool = False  # the body accepts static inputs that hold run-time scalars
     partial: bool = False  # the rule also takes inputs of unknown rank, and unknown static inputs
+    composed: bool = False  # its body applies other ops to tensors, in its place
+    empty_lists: bool = False  # a counted list of inputs may be empty
     hidden: Callable[..., Any] | None = None  # from the attributes, a last input that callers do not pass
     work: Callable[..., int] | None = None  # operations for these arrays, where it is not their size
     ufunc: Any = None  # the body, where that is one NumPy call
@@ -101,7 +103,7 @@ class _RawOps:
     """Every op by its TensorFlow name, as a function of positional inputs and keyword attributes."""
 
     def __getattr__(self, name: str) -> Any:
-        if name[:1].isupper() and name in importlib.import_module("headrace.ops").load_all():
+        if name[:1].isupper() and importlib.import_module("headrace.ops").has_op(name):
             return vars(self)[name]
         raise AttributeError(f"headrace does not implement the op {name}")
 

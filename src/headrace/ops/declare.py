@@ -52,6 +52,18 @@ def op(
     return register
 
 
+def composed(name: str, signature: str, **options: Any) -> Callable[[Body], Body]:
+    """Registers an op whose body takes tensors and applies other ops, which give its shapes and its gradient."""
+    return op(name, signature, no_shape, composed=True, **options)
+
+
+def static(x: X, name: str) -> Any:
+    """An input of a composed op as Python numbers."""
+    if (value := constant_value(x)) is None:
+        raise Fault(f"{name} must be a constant", tracing=NotImplementedError)
+    return value.tolist()
+
+
 # Shape rules
 
 

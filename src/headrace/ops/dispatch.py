@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.core import dtypes, errors
+from headrace.core import dtypes, errors, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor, to_eager
 from headrace.core.dtypes import DType
@@ -96,8 +96,10 @@ def _inputs(op_def: OpDef, args: Sequence[Any], attrs: dict[str, Any]) -> list[A
         elif not isinstance(value, list | tuple):
             raise TypeError(f"{op_def.name} takes a list for {arg.name}, not {type(value).__name__}")
         elif arg.count_attr:
-            if not value:
+            if not value and not op_def.empty_lists:
                 raise Fault(f"{arg.name} must hold at least one tensor")
+            if not value and arg.type_attr:
+                attrs.setdefault(arg.type_attr, dtypes.int64)
             attrs[arg.count_attr] = len(value)
             flat += [_convert(op_def, arg, item, attrs) for item in value]
         else:
@@ -133,6 +135,9 @@ def execute(op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str |
     """Runs or traces an op on tensors, given all of its attributes."""
     graph = state.graph
     try:
+        if op_def.composed:
+            result = op_def.body(*op_def.group(inputs, attrs), **op_def.options(attrs))
+            return nest.flatten(result) if op_def.outputs else []
         if graph is not None:
             outputs = _trace(graph, op_def, inputs, attrs, name)
         else:
@@ -159,7 +164,7 @@ def caller(op_def: OpDef) -> Callable[..., Any]:
     """The op as a function of positional inputs and keyword attributes."""
     single = len(op_def.outputs) == 1 and not op_def.outputs[0].is_list
 
-    repeatable = not (op_def.reenters or any(name[0] == "_" for name in op_def.attrs))
+    repeatable = not (op_def.reenters or op_def.composed or any(name[0] == "_" for name in op_def.attrs))
     recipes = Recipes(op_def) if repeatable and op_def.inputs else None
 
     def call(*args: Any, name: str | None = None, **given: Any) -> Any:

@@ -1,5 +1,6 @@
 """Lists of tensors and optionals: the variant tensors behind TensorArray and loop gradients."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,33 @@ from headrace.runtime.traced import DenseList, Stack
 from headrace.runtime.variants import OptionalValue, TensorList
 
 _LIST: dict[str, Any] = {"exact": True, "partial": True, "work": no_work}
+
+
+class Boxes(Handle):
+    """A variant tensor of any shape. Each item is a list of arrays that ends with values, or None for zeros."""
+
+    def __init__(self, shape: tuple[int, ...], items: list[Any]) -> None:
+        self.shape, self.items = shape, items
+
+    def rows(self) -> list["Boxes"]:
+        size = math.prod(self.shape[1:])
+        return [Boxes(self.shape[1:], self.items[row * size : (row + 1) * size]) for row in range(self.shape[0])]
+
+    def zeros_like(self) -> "Boxes":
+        return Boxes(self.shape, [None] * len(self.items))
+
+    def add(self, other: "Boxes") -> "Boxes":
+        sums = [[*x[:-1], x[-1] + y[-1]] if x and y else x or y for x, y in zip(self.items, other.items, strict=True)]
+        return Boxes(self.shape, sums)
+
+
+def _boxed(item: X) -> X:
+    """A variant that was never written reads as an array of zeros."""
+    return item if isinstance(item, Handle) else Boxes(item.shape, [None] * item.size)
+
+
+def _dtype_of(item: X) -> DType:
+    return dtypes.variant if isinstance(item, Handle) else dtypes.as_dtype(item.dtype)
 
 
 def encoded(shape: Shape) -> Any:
@@ -86,7 +114,7 @@ def _reserve(shape: Any, count: Any, *, element_dtype: DType) -> X:
 
 def _from_tensor_shape(x: X, shape: Any) -> Traced:
     need_rank(x, 1, "tensor", or_more=True)
-    return _list_of(x.dtype, shapes.merge(x.shape and x.shape[1:], _decoded(shape)))
+    return _list_of(_dtype_of(x), shapes.merge(x.shape and x.shape[1:], _decoded(shape)))
 
 
 def _from_tensor_gradient(node: Any, dlist: X) -> Any:
@@ -104,13 +132,20 @@ def _from_tensor_gradient(node: Any, dlist: X) -> Any:
     **_LIST,
 )
 def _from_tensor(x: X, shape: Any) -> X:
-    dtype = dtypes.as_dtype(x.dtype)
+    dtype, x = _dtype_of(x), x.rows() if type(x) is Boxes else x
     return DenseList(dtype, _decoded(shape), x.shape[0], x) if a.compiling() else TensorList(dtype, _decoded(shape), x)
 
 
 def _stack_shape(handle: X, hint: Any, *, element_dtype: DType, num_elements: int) -> Shape:
     shape = _element_shape(handle, element_dtype, hint)
     return None if shape is None else (None if num_elements < 0 else num_elements, *shape)
+
+
+def _stack_boxes(handle: X, hint: Shape) -> Boxes:
+    rows = list(map(_boxed, handle.filled(hint)))
+    if any(type(row) is not Boxes or row.shape != rows[0].shape for row in rows):
+        raise Fault("only variants that hold ragged or sparse tensors, in one shape, can be stacked")
+    return Boxes((len(rows), *(rows[0].shape if rows else ())), [item for row in rows for item in row.items])
 
 
 @op(
@@ -121,12 +156,24 @@ def _stack_shape(handle: X, hint: Any, *, element_dtype: DType, num_elements: in
     **_LIST,
 )
 def _stack(handle: X, hint: Any, *, element_dtype: DType, num_elements: int = -1) -> X:
-    stacked = handle.stack(_decoded(hint))
+    stacked = (_stack_boxes if element_dtype is dtypes.variant else type(handle).stack)(handle, _decoded(hint))
     if num_elements >= 0 and stacked.shape[0] != num_elements:
         raise Fault(f"the list has {stacked.shape[0]} elements, not {num_elements}")
     return stacked
 
 
+def _declared_shape(handle: X, *, shape_type: DType) -> Shape:
+    contents = handle.contents()
+    return None if not contents or contents[1] is None else (len(contents[1]),)
+
+
+op(
+    "TensorListElementShape",
+    "input_handle: variant -> element_shape: shape_type",
+    _declared_shape,
+    shape_type=INDICES,
+    **_LIST,
+)(lambda handle, *, shape_type: a.constant(encoded(handle.element_shape), shape_type.numpy))
 op("TensorListLength", "input_handle: variant -> length: int32", scalar_shape, **_LIST)(lambda handle: handle.size())
 
 
@@ -148,11 +195,12 @@ def _get_gradient(node: Any, dy: X) -> Any:
     **_LIST,
 )
 def _get(handle: X, index: X, hint: Any, *, element_dtype: DType) -> X:
-    return handle.get(index, _decoded(hint))
+    item = handle.get(index, _decoded(hint))
+    return _boxed(item) if element_dtype is dtypes.variant else item
 
 
 def _written_shape(handle: X, item: X) -> Traced:
-    dtype = dtypes.variant if isinstance(item, Handle) else item.dtype
+    dtype = _dtype_of(item)
     declared = _element_shape(handle, dtype)
     if not shapes.compatible(declared, item.shape):
         raise Fault(f"the list holds elements of shape {declared}, but this one has {item.shape}")

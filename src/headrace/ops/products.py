@@ -16,7 +16,7 @@ from headrace.core.shapes import Shape
 from headrace.ops.declare import X, conj, need_rank, op, shape_of, size_along, unbroadcast
 from headrace.ops.dispatch import Traced
 
-_TYPES = dtypes.INEXACT | dtypes.INDICES
+_TYPES = dtypes.INEXACT | dtypes.INDICES | {dtypes.int16}
 _FLOPS_PER_ELEMENT = 8  # NumPy's BLAS starts its own threads at about the size where this compiles
 
 

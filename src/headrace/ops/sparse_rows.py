@@ -12,7 +12,7 @@ from headrace.ops.hashing import fingerprints
 from headrace.ops.ragged import MOST_ELEMENTS, offsets_in, splits_of
 from headrace.ops.sparse import check_inside, check_ordered, entries_shape, row_major_order
 
-_MEMBERS = frozenset(getattr(dtypes, name) for name in "int8 int16 int32 int64 uint8 uint16 string".split())
+MEMBERS = frozenset(getattr(dtypes, name) for name in "int8 int16 int32 int64 uint8 uint16 string".split())
 _CROSSED = "output_indices: int64, output_values: {}, output_shape: int64"
 _MULTIPLIER = np.uint64(0xC6A4A7935BD1E995)
 
@@ -30,7 +30,7 @@ def _set_shape(*parts: X, **_: Any) -> Any:
     "set1_indices: int64, set1_values: T, set1_shape: int64, set2_indices: int64, set2_values: T, set2_shape: int64"
     " -> result_indices: int64, result_values: T, result_shape: int64",
     _set_shape,
-    T=_MEMBERS,
+    T=MEMBERS,
     host=True,
     partial=True,
 )
@@ -57,6 +57,8 @@ def _set_operation(
 
 
 def _cross_shape(indices: list[X], values: list[X], shapes: list[X], dense: list[X], *_: X, **__: Any) -> Any:
+    if not indices and not dense:
+        raise Fault("there is nothing to cross")
     if len(values) != len(indices) or any(
         entries_shape(*parts)[1] not in (2, None) for parts in zip(indices, values, shapes)
     ):
@@ -112,6 +114,7 @@ _CROSS_INPUTS = "indices: N*int64, values: *sparse_types, shapes: N*int64, dense
     "SparseCross",
     f"{_CROSS_INPUTS} -> {_CROSSED.format('out_type')}",
     _cross_shape,
+    empty_lists=True,
     out_type=frozenset({dtypes.int64, dtypes.string}),
     host=True,
     partial=True,
@@ -129,6 +132,7 @@ def _cross(
     "SparseCrossV2",
     f"{_CROSS_INPUTS}, sep: string -> {_CROSSED.format('string')}",
     _cross_shape,
+    empty_lists=True,
     host=True,
     partial=True,
 )

@@ -21,6 +21,16 @@ def _segments_shape(data: X, indices: X, ids: X, count: Any = None, **_: Any) ->
     return data.shape and dimensions([integer(count, "num_segments"), *data.shape[1:]])
 
 
+def term_gradients(dy: X, ids: X, power: float) -> X:
+    """The gradient of each term of sums that were divided by a power of their number of terms."""
+    rows = raw.GatherV2(dy, ids, 0)
+    if not power:
+        return rows
+    sizes = raw.GatherV2(raw.UnsortedSegmentSum(raw.OnesLike(ids), ids, size_along(dy, 0)), ids, 0)
+    column = raw.ConcatV2([[-1], raw.Fill([rank_of(dy) - 1], 1)], 0)
+    return rows * raw.Reshape(raw.Cast(sizes, DstT=dy.dtype) ** -power, column)
+
+
 def _declare_segment_op(kind: str, power: float) -> None:
     """Each sum is divided by this power of the number of its terms."""
 
@@ -39,11 +49,7 @@ def _declare_segment_op(kind: str, power: float) -> None:
 
     def gradient(node: Any, dy: X) -> Any:
         data, indices, ids, *rest = node.inputs
-        rows = raw.GatherV2(dy, ids, 0)
-        if power:
-            sizes = raw.GatherV2(raw.UnsortedSegmentSum(raw.OnesLike(ids), ids, size_along(dy, 0)), ids, 0)
-            column = raw.ConcatV2([[-1], raw.Fill([rank_of(dy) - 1], 1)], 0)
-            rows *= raw.Reshape(raw.Cast(sizes, DstT=dy.dtype) ** -power, column)
+        rows = term_gradients(dy, ids, power)
         if node.attrs["sparse_gradient"]:
             found = IndexedSlices(rows, indices, shape_of(data))
         else:
@@ -73,7 +79,7 @@ def _counts(rows: X, count: int, values: X, size: Any, weights: X, binary: bool)
     return counts > 0 if binary else counts
 
 
-_COUNTING: dict[str, Any] = {"T": INDICES | {dtypes.float32, dtypes.float64}, "Tidx": INDICES}
+COUNTING: dict[str, Any] = {"T": INDICES | {dtypes.float32, dtypes.float64}, "Tidx": INDICES}
 
 
 def _ragged_counts_shape(splits: X, values: X, size: Any, weights: X, **_: Any) -> Any:
@@ -88,7 +94,7 @@ def _ragged_counts_shape(splits: X, values: X, size: Any, weights: X, **_: Any) 
     _ragged_counts_shape,
     host=True,
     partial=True,
-    **_COUNTING,
+    **COUNTING,
 )
 def _ragged_bincount(splits: X, values: X, size: Any, weights: X, *, binary_output: bool = False) -> X:
     check_splits([splits], len(values))
@@ -109,7 +115,7 @@ def _sparse_counts_shape(indices: X, values: X, shape: X, size: Any, weights: X,
     _sparse_counts_shape,
     host=True,
     partial=True,
-    **_COUNTING,
+    **COUNTING,
 )
 def _sparse_bincount(indices: X, values: X, shape: X, size: Any, weights: X, *, binary_output: bool = False) -> X:
     if len(shape) == 1:

@@ -14,7 +14,7 @@ import numpy as np
 from headrace.api.scopes import control_dependencies
 from headrace.api.variables import Variable
 from headrace.autodiff.backprop import zero_gradient
-from headrace.core import context, dtypes, errors, nest, shapes
+from headrace.core import context, dtypes, errors, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import FuncGraph, Subgraph
@@ -27,7 +27,7 @@ from headrace.formats.tensors import dtype_from_enum
 from headrace.function.branches import add_branching_op, trace_branches
 from headrace.function.loops import trace_loop
 from headrace.function.replay import Replay
-from headrace.ops import load_all
+from headrace.ops import has_op
 
 Port = tuple[str, str]  # a node's name, and one of its outputs: "0", "output:0", or "^" for a control input
 # Attributes that change no result, so that a record may lack them.
@@ -201,19 +201,9 @@ def _listed(outputs: Sequence[Any], name: str = "output") -> Outputs:
     return [f"{name}:{index}" for index in range(len(outputs))], outputs
 
 
-def _has_record(op_name: str) -> bool:
-    return op_name in OPS or op_name in load_all()
-
-
-def _equivalents() -> Mapping[str, Any]:
-    from headrace.saving.equivalents import EQUIVALENTS
-
-    return EQUIVALENTS
-
-
 def implements(op_name: str) -> bool:
     """Whether a node of this op can be loaded."""
-    return op_name in _SPECIAL or _has_record(op_name) or op_name in _equivalents()
+    return op_name in _SPECIAL or has_op(op_name)
 
 
 def _grouped(op_def: OpDef, node: Any, inputs: list[Any]) -> list[Any]:
@@ -246,22 +236,15 @@ def _given_attributes(library: Library, op_def: OpDef, node: Any) -> dict[str, A
     return given
 
 
-def _apply_equivalent(node: Any, inputs: list[Any]) -> Outputs:
-    if node.op not in _equivalents():
-        raise errors.NotFoundError(None, None, f"headrace does not implement the op {node.op}, of the node {node.name}")
-    args, function = _equivalents()[node.op]
-    result = function(*map(convert_to_tensor, inputs), **{name: attr(node, name) for name in node.attr})
-    groups = [nest.flatten(each) for each in (result if len(args) > 1 else [result])]
-    return [name for arg, group in zip(args, groups) for name in _listed(group, arg)[0]], nest.flatten(groups)
-
-
 def _apply_op(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
-    if not _has_record(node.op):
-        return _apply_equivalent(node, inputs)
+    if not has_op(node.op):
+        raise errors.NotFoundError(None, None, f"headrace does not implement the op {node.op}, of the node {node.name}")
     op_def = OPS[node.op]
     given = _given_attributes(scope.library, op_def, node)
     result = getattr(raw, node.op)(*_grouped(op_def, node, inputs), name=node.name, **given)
     outputs = op_def.listed(result)
+    if op_def.composed:
+        return output_names(op_def, {name: attr(node, name) for name in node.attr}), outputs
     return output_names(op_def, outputs[0].op.attrs if outputs and state.graph else op_def.attrs), outputs
 
 

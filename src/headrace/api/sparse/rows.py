@@ -26,7 +26,7 @@ def _parts(x: Any) -> list[Any]:
     return [raw.Where(creation.ones_like(x, dtypes.bool)), raw.Reshape(x, [-1]), creation.shape(x, dtypes.int64)]
 
 
-def _set_operation(a: Any, b: Any, kind: str, validate_indices: bool) -> SparseTensor:
+def set_operation(a: Any, b: Any, kind: str, validate_indices: bool) -> SparseTensor:
     left, right = _parts(a), _parts(b)
     if left[1].dtype is not right[1].dtype or not (left[1].dtype.is_integer or left[1].dtype is dtypes.string):
         raise TypeError(
@@ -38,17 +38,17 @@ def _set_operation(a: Any, b: Any, kind: str, validate_indices: bool) -> SparseT
 
 def union(a: Any, b: Any, validate_indices: bool = True) -> SparseTensor:
     """Along the last axis, the values in either, in order."""
-    return _set_operation(a, b, "union", validate_indices)
+    return set_operation(a, b, "union", validate_indices)
 
 
 def intersection(a: Any, b: Any, validate_indices: bool = True) -> SparseTensor:
     """Along the last axis, the values in both, in order."""
-    return _set_operation(a, b, "intersection", validate_indices)
+    return set_operation(a, b, "intersection", validate_indices)
 
 
 def difference(a: Any, b: Any, aminusb: bool = True, validate_indices: bool = True) -> SparseTensor:
     """Along the last axis, the values in `a` but not in `b`, or the other way round."""
-    return _set_operation(a, b, "a-b" if aminusb else "b-a", validate_indices)
+    return set_operation(a, b, "a-b" if aminusb else "b-a", validate_indices)
 
 
 def size(a: Any, validate_indices: bool = True) -> Any:

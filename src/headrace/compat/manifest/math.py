@@ -8,6 +8,7 @@ NAMES = {
             tanh truncatediv truncatemod saturate_cast""",
         "api.devices": "DeviceSpec",
         "data.elements": "NoneTensorSpec",
+        "api.exposed_ops": "conv conv2d_backprop_filter_v2 conv2d_backprop_input_v2 fftnd ifftnd irfftnd rfftnd",
         "api.logs": "get_logger",
         "api.build": "__version__ __git_version__=GIT_VERSION __compiler_version__=COMPILER_VERSION",
         "api.creation": """broadcast_dynamic_shape broadcast_static_shape constant eye fill linspace newaxis ones
