@@ -16,10 +16,11 @@ from headrace.formats import csv
 from headrace.formats.arrays import parse_array, serialize_array
 from headrace.formats.compression import read_blocks
 from headrace.formats.records import read_in_bulk, read_records
+from headrace.ops import text_loops
 
 
 def records(compression: bytes, path: bytes) -> Iterator[Run]:
-    return (Rows([strings(found)]) for found in read_in_bulk(path, compression))
+    return (Rows([strings(found)]) for found in read_in_bulk(path, compression, text_loops.records.whole_records))
 
 
 def lines(compression: bytes, path: bytes) -> Iterator[Run]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import os
 import struct
 import zlib
@@ -10,7 +9,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import google_crc32c
-import numpy as np
 
 from headrace.core import errors
 from headrace.formats import compression, files
@@ -38,49 +36,47 @@ def frame(record: bytes) -> bytes:
     return b"".join((_header(len(record)), record, _CHECKSUM.pack(masked_crc(record))))
 
 
-def _first_damaged(data: bytes, records: list[bytes], starts: list[int]) -> int:
-    """The index of the first record whose checksums fail, or their number."""
-    stored = np.ndarray((len(data) - 3,), "<u4", data, strides=(1,))  # the four bytes at each offset
-    bounds = np.array(starts)
-    lengths, kinds = np.unique(bounds[1:] - bounds[:-1] - _FRAME, return_inverse=True)
-    of_lengths = np.frombuffer(b"".join(map(_header, lengths.tolist())), "<u4")[2::3]
-    of_records = masked(np.fromiter(map(google_crc32c.value, records), np.uint32, len(records)))
-    wrong = (stored[bounds[:-1] + 8] != of_lengths[kinds]) | (stored[bounds[1:] - 4] != of_records)
-    return int(wrong.argmax()) if wrong.any() else len(records)
+def _whole_records(data: bytes, checksum: Any, records: list[bytes]) -> int:
+    """Appends the records to a list, up to the first that is cut short or damaged. Returns where that starts."""
+    at = 0
+    while at + _FRAME <= len(data) and (end := at + _FRAME + _LENGTH.unpack_from(data, at)[0]) <= len(data):
+        record = data[at + _HEADER : end - 4]
+        if not data.startswith(_header(len(record)), at) or masked(checksum(record)) != int.from_bytes(
+            data[end - 4 : end], "little"
+        ):
+            break
+        records.append(record)
+        at = end
+    return at
 
 
-def _split(data: bytes) -> tuple[list[bytes], int, int | None]:
-    """The whole records, where they end, and the size of the next frame, which is None if that is damaged."""
-    starts, at, size, length_at = [0], 0, len(data), _LENGTH.unpack_from
-    while at + _FRAME <= size and (at := at + _FRAME + length_at(data, at)[0]) <= size:
-        starts.append(at)
-    records = [data[start + _HEADER : end - 4] for start, end in itertools.pairwise(starts)]
-    if records and (good := _first_damaged(data, records, starts)) < len(records):
-        return records[:good], starts[good], None
-    if starts[-1] + _HEADER > size:
-        return records, starts[-1], _HEADER
-    (length,) = length_at(data, starts[-1])
-    return records, starts[-1], length + _FRAME if data.startswith(_header(length), starts[-1]) else None
+def read_in_bulk(
+    path: Any, compression_type: str | bytes | None = None, cut: Any = _whole_records
+) -> Iterator[list[bytes]]:
+    """The records of a file, many at a time. Damage raises DataLossError after the records before it.
 
-
-def read_in_bulk(path: Any, compression_type: str | bytes | None = None) -> Iterator[list[bytes]]:
-    """The records of a file, many at a time. Damage raises DataLossError after the records before it."""
-    pending, offset, needed = bytearray(), 0, _HEADER
+    `cut` may be the native form of `_whole_records`, which this layer cannot compile.
+    """
+    blocks, size, offset, needed = list[bytes](), 0, 0, _HEADER
     problem = "is cut short"
     for block in compression.read_blocks(path, compression_type):
-        pending += block
-        if len(pending) < needed:
+        blocks.append(block)
+        size += len(block)
+        if size < needed:
             continue
-        records, used, following = _split(bytes(pending))
+        data, records = b"".join(blocks), list[bytes]()
+        used = cut(data, google_crc32c.value, records)
         if records:
             yield records
-        offset += used
-        del pending[:used]
-        if following is None:
-            problem = "fails its checksum" + ("" if offset else "; is this a TFRecord file of that compression_type?")
-            break
-        needed = following
-    if pending:
+        blocks, size, offset, needed = [data[used:]], size - used, offset + used, _HEADER
+        if size >= _HEADER:
+            needed = _LENGTH.unpack_from(data, used)[0] + _FRAME
+            if size >= needed or not data.startswith(_header(needed - _FRAME), used):
+                problem = "fails its checksum" + (
+                    "" if offset else "; is this a TFRecord file of that compression_type?"
+                )
+                break
+    if size:
         raise errors.DataLossError(None, None, f"{os.fsdecode(path)}: the record at offset {offset} {problem}")
 
 

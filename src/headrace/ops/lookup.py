@@ -17,6 +17,7 @@ from headrace.core.errors import FailedPreconditionError, Fault, OutOfRangeError
 from headrace.core.shapes import as_shape
 from headrace.core.tensor import Handle
 from headrace.formats import files
+from headrace.ops import text_loops
 from headrace.ops.declare import X, need_rank, need_shape, no_shape, op, scalar_shape
 from headrace.ops.hashing import murmur_hashes
 from headrace.ops.strings import HOST, as_bytes, collect, items, parse_numbers, shown
@@ -88,15 +89,23 @@ class StaticTable(Table):
 
     filled = False
     _rows: X = None  # where the keys are small integers, each one's row in `_listed`, or -1
+    _texts: Any = None  # where they are strings, those and the slots of their native table
 
     def find(self, keys: X, default: X) -> X:
         if not self.filled:
             raise Fault("the table is not initialized", running=FailedPreconditionError)
-        if self._rows is None or default.ndim:
+        if default.ndim or (self._rows is None and self._texts is None):
             return super().find(keys, default)
         self.check_types(keys, default)
-        rows = self._rows.take(keys + np.int64(1), mode="clip")
-        return np.where(rows < 0, default, self._listed[rows])
+        if self._texts is None:
+            rows = self._rows.take(keys + np.int64(1), mode="clip")
+        else:
+            rows = np.empty(keys.shape, np.int64)
+            if default.dtype == np.int64:
+                text_loops.hashes.find_words(*self._texts, self._listed, default.item(), keys.ravel(), rows.ravel())
+                return rows
+            text_loops.hashes.find_rows(*self._texts, keys.ravel(), rows.ravel())
+        return np.where(rows < 0, default, self._listed[rows, ...])
 
     def insert(self, keys: X, values: X = None) -> None:
         raise Fault("a static table cannot be changed")
@@ -116,6 +125,9 @@ class StaticTable(Table):
             rows = np.full(int(keys.max()) + 3, -1)  # with a miss at each end
             rows[keys.ravel() + np.int64(1)] = np.arange(keys.size)
             self._listed, self._rows = values.ravel(), rows
+        if keys.dtype.hasobject and entries:
+            texts = keys.flatten()
+            self._listed, self._texts = values.flatten(), (texts, text_loops.table_of(texts))
         self.entries, self.filled = entries, True
 
 
@@ -151,7 +163,7 @@ class DenseTable(Table):
         self.buckets = 1 << (max(len(keys), 4) - 1).bit_length()
 
     def _hashes(self, keys: X) -> X:
-        parts = murmur_hashes(items(keys)).reshape(keys.shape) if keys.dtype == object else keys.astype(np.uint64)
+        parts = murmur_hashes(keys) if keys.dtype == object else keys.astype(np.uint64)
         if self.empty.size == 1:
             return parts[:, 0]
         total = np.zeros(len(keys), np.uint64)

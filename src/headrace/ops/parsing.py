@@ -1,5 +1,6 @@
 """Ops that parse Examples and SequenceExamples."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,11 +11,44 @@ import numpy as np
 from headrace.core.errors import Fault
 from headrace.formats import examples, schemas
 from headrace.formats.examples import Column
+from headrace.ops import text_loops
 from headrace.ops.declare import X, op
+from headrace.targets.text.records import BYTES_LIST, FLOAT_LIST, INT64_LIST
+
+_TYPES = frozenset(map(np.dtype, (object, np.float32, np.int64)))
+_FIELDS = {"O": BYTES_LIST, "f": FLOAT_LIST, "i": INT64_LIST}
 
 
 def _keys(*vectors: X) -> list[str]:
     return [key.decode() for vector in vectors for key in vector.ravel().tolist()]
+
+
+@functools.lru_cache(64)
+def _key_table(keys: tuple[str, ...]) -> tuple[X, X]:
+    texts = np.array([key.encode() for key in keys], object)
+    return texts, text_loops.table_of(texts)
+
+
+def plain_columns(records: X, keys: Sequence[str], dtypes: Sequence[Any]) -> list[Column] | None:
+    """For each key, its column of a vector of serialized Examples; None unless all are in the usual form."""
+    kinds = np.array([_FIELDS[dtype.kind] for dtype in dtypes], np.uint8)
+    counts, spans = np.full((len(keys), len(records)), -1), np.zeros((len(keys), len(records), 2), np.int64)
+    if len(set(keys)) < len(keys):
+        return None
+    if not text_loops.records.locate_features(records, *_key_table(tuple(keys)), kinds, counts, spans):
+        return None
+    columns = []
+    for at, total in enumerate(np.maximum(counts, 0).sum(1).tolist()):
+        columns.append(Column(np.empty(total, dtypes[at]), counts[at]))
+        text_loops.records.read_values(_FIELDS[dtypes[at].kind], spans[at], columns[-1].values)
+    return columns
+
+
+def _columns(records: X, keys: Sequence[str], dtypes: Sequence[Any]) -> list[Column]:
+    if (columns := plain_columns(records, keys, dtypes)) is not None:
+        return columns
+    messages = examples.parsed(schemas.Example, records.tolist())
+    return examples.columns_of([message.features.feature for message in messages], keys, dtypes)
 
 
 def _splits(counts: X, dtype: Any = np.int64) -> X:
@@ -54,7 +88,7 @@ def _dense(column: Column, key: str, shape: Sequence[Any], default: X) -> X:
         _need_sizes(counts % size != 0, counts, key, shape)
         return _padded(values, counts // size, shape[1:], default.reshape(()))
     size = math.prod(shape)
-    if set(counts.tolist()) <= {size}:
+    if counts.tobytes() == np.int64(size).tobytes() * len(counts):
         return values.reshape(len(counts), *shape)
     whole = counts == size
     _need_sizes(~whole & ((counts >= 0) | (default.size == 0)), counts, key, shape)
@@ -69,7 +103,12 @@ def _features(
 ) -> list[X]:
     """The outputs of ParseExampleV2. `keys` are the sparse, dense and ragged; `types` of sparse, ragged and splits."""
     kinds = [kind.numpy for kind in types[0]] + [x.dtype for x in defaults] + [kind.numpy for kind in types[1]]
-    columns = iter(read(_keys(*keys), kinds))
+    if wrong := [kind.name for kind in kinds if kind not in _TYPES]:
+        raise Fault(f"features can be float32, int64 or string; not {wrong[0]}")
+    names = _keys(*keys)
+    if len(names) != len(kinds):
+        raise Fault(f"there are {len(names)} keys, but {len(kinds)} types")
+    columns = iter(read(names, kinds))
     sparse = list(itertools.islice(columns, len(types[0])))
     dense = [_dense(next(columns), *settings) for settings in zip(_keys(keys[1]), shapes, defaults)]
     ragged = list(columns)
@@ -127,9 +166,7 @@ def _parse_example(
     ragged_split_types: Any,
     dense_shapes: Any,
 ) -> list[X]:
-    def read(keys: list[str], kinds: list[Any]) -> list[Column]:
-        return examples.read_columns(serialized.ravel().tolist(), keys, kinds)
-
+    read = functools.partial(_columns, serialized.ravel())
     types = sparse_types, ragged_value_types, ragged_split_types
     return _features(read, not serialized.ndim, (sparse_keys, dense_keys, ragged_keys), defaults, dense_shapes, types)
 

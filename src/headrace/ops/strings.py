@@ -1,4 +1,4 @@
-"""Converting, joining, cutting and searching strings."""
+"""Converting, joining and cutting strings."""
 
 import contextlib
 import functools
@@ -15,13 +15,14 @@ from headrace.core import dtypes, shapes
 from headrace.core.dtypes import INDICES, DType
 from headrace.core.errors import Fault, ResourceExhaustedError
 from headrace.core.shapes import Shape
+from headrace.ops import text_loops
 from headrace.ops.declare import X, axes_of, broadcast_shape, dimensions, integer, need_rank, op, same_shape
 
 HOST: dict[str, Any] = {"host": True, "partial": True}
 _LONGEST_FIELD = 1 << 20
 _MOST_PADDING = 1 << 30
-_NARROW_WINDOW = 8  # words, up to which gathering columns beats slicing rows
-_CHARACTER = re.compile(rb"[\x80-\xbf]*[^\x80-\xbf][\x80-\xbf]*|.+", re.DOTALL)
+CHARACTER = re.compile(rb"[\x80-\xbf]*[^\x80-\xbf][\x80-\xbf]*|.+", re.DOTALL)
+_NOTHING = np.empty(0, np.int64)
 _CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
@@ -122,6 +123,14 @@ def _to_number(x: X, *, out_type: DType = dtypes.float32) -> X:
 # Joining
 
 
+def _joined(texts: X, starts: X, counts: Any, separator: str, step: int = 1) -> X:
+    """For each start, that many of the texts joined, which are `step` apart."""
+    starts, results = np.ascontiguousarray(starts, np.int64), np.empty(len(starts), object)
+    counts = np.ascontiguousarray(counts, np.int64)
+    text_loops.strings.join(texts.ravel(), starts, counts, step, as_bytes(separator), results)
+    return results
+
+
 def _join_shape(parts: list[X], *, separator: str) -> Shape:
     whole = [part.shape for part in parts if part.shape != ()]
     if not all(shapes.compatible(shape, other) for shape, other in itertools.combinations(whole, 2)):
@@ -132,8 +141,11 @@ def _join_shape(parts: list[X], *, separator: str) -> Shape:
 @op("StringJoin", "inputs: N*string -> output: string", _join_shape, **HOST)
 def _join(parts: list[X], *, separator: str = "") -> X:
     shape = max((part.shape for part in parts), key=len)
-    columns = [items(part) if part.ndim else itertools.repeat(part[()]) for part in parts]
-    return collect(map(as_bytes(separator).join, zip(*columns)), shape)
+    count = math.prod(shape)
+    texts = np.empty((len(parts), *shape), object)
+    for at, part in enumerate(parts):
+        texts[at, ...] = part
+    return _joined(texts, np.arange(count), len(parts), separator, count).reshape(shape)
 
 
 def _reduce_join_shape(x: X, axes: Any, *, keep_dims: bool, separator: str) -> Shape:
@@ -149,8 +161,8 @@ def _reduce_join(x: X, axes: Any, *, keep_dims: bool = False, separator: str = "
     shape: Any = _reduce_join_shape(x, axes, keep_dims=keep_dims, separator=separator)
     axes = axes_of(axes, x.ndim)
     moved = x.transpose([axis for axis in range(x.ndim) if axis not in axes] + axes[::-1])
-    rows = moved.reshape(math.prod(shape), math.prod([x.shape[axis] for axis in axes]))
-    return collect(map(as_bytes(separator).join, rows.tolist()), shape)
+    width = math.prod([x.shape[axis] for axis in axes])
+    return _joined(moved, np.arange(math.prod(shape)) * width, width, separator).reshape(shape)
 
 
 def _segment_join_shape(x: X, ids: X, count: Any, *, separator: str) -> Shape:
@@ -173,28 +185,15 @@ def _segment_join(x: X, ids: X, count: Any, *, separator: str = "") -> X:
     count, inner, ids = integer(count, "num_segments"), x.shape[ids.ndim :], ids.ravel()
     if ((ids < 0) | (ids >= count)).any():
         raise Fault(f"segment id {ids[(ids < 0) | (ids >= count)][0]} is not in [0, {count})")
-    order = np.argsort(ids, kind="stable")
-    used, starts = np.unique(ids[order], return_index=True)
-    groups = list(map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
-    joined, join = np.full((count, math.prod(inner)), b"", object), as_bytes(separator).join
-    for place, column in enumerate(x.reshape(len(ids), math.prod(inner))[order].T.tolist()):
-        joined[used, place] = collect(map(join, map(column.__getitem__, groups)), used.shape)
-    return joined.reshape(count, *inner)
+    width, counts = math.prod(inner), np.bincount(ids, minlength=count)
+    starts = (counts.cumsum() - counts)[:, None] * width + np.arange(width)
+    grouped = x.reshape(len(ids), width)[np.argsort(ids, kind="stable")]
+    return _joined(grouped, starts.ravel(), counts.repeat(width), separator, width).reshape(count, *inner)
 
 
 def _runs(starts: X, counts: X) -> X:
     """For each start, that many consecutive integers from it."""
     return np.arange(counts.sum()) + np.repeat(starts + counts - np.cumsum(counts), counts)
-
-
-def _joined_windows(join: Callable[[Any], bytes], words: X, starts: X, width: int) -> X:
-    if width == 1:
-        return words[starts]
-    if width <= _NARROW_WINDOW:
-        windows: Any = zip(*[words[starts + offset].tolist() for offset in range(width)])
-    else:
-        windows = map(words.tolist().__getitem__, map(slice, starts.tolist(), (starts + width).tolist()))
-    return collect(map(join, windows), starts.shape)
 
 
 def _ngrams_shape(data: X, splits: X, *, ngram_widths: Sequence[int], pad_width: int, **_: Any) -> Any:
@@ -251,7 +250,8 @@ def _ngrams(
             padded[_runs(starts + pad, lengths)] = data
             for begins, text in (starts, left), (starts + pad + lengths, right):
                 padded[begins[:, None] + np.arange(pad)] = np.array(text, object)
-        found[_runs(places, count)] = _joined_windows(join, padded, _runs(starts, count), width)
+        firsts = _runs(starts, count)
+        found[_runs(places, count)] = padded[firsts] if width == 1 else _joined(padded, firsts, width, separator)
         places += count
     return found, new_splits
 
@@ -268,13 +268,17 @@ def _unit_shape(*operands: X, unit: str) -> Shape:
 def _length(x: X, *, unit: str = "BYTE") -> X:
     if unit == "UTF8_CHAR":
         x = each(operator.methodcaller("translate", None, _CONTINUATIONS), x)
-    return each(len, x, np.int32)
+    sizes = np.empty(x.shape, np.int32)
+    text_loops.strings.measure(x.ravel(), sizes.ravel())
+    return sizes
 
 
 def _change_case(method: str, x: X, *, encoding: str = "") -> X:
     need_choice(encoding, "encoding", "", "utf-8")
     if not encoding:
-        return each(getattr(bytes, method), x)
+        results = np.empty(x.size, object)
+        text_loops.strings.change_case(x.ravel(), ord("A" if method == "lower" else "a"), results)
+        return results.reshape(x.shape)
     return each(lambda text: getattr(text.decode(errors="replace"), method)().encode(), x)
 
 
@@ -298,7 +302,7 @@ def _substr_shape(x: X, start: X, length: X, *, unit: str) -> Shape:
 @op("Substr", "input: string, pos: T, len: T -> output: string", _substr_shape, T=INDICES, **HOST)
 def _substr(x: X, starts: X, lengths: X, *, unit: str = "BYTE") -> X:
     x, starts, lengths = np.broadcast_arrays(x, starts.astype(np.int64), lengths)
-    units = x if unit == "BYTE" else each(_CHARACTER.findall, x)
+    units = x if unit == "BYTE" else each(CHARACTER.findall, x)
     sizes = each(len, units, np.int64)
     outside = (starts > sizes) | (starts < -sizes)
     if outside.any():
@@ -334,7 +338,11 @@ _SPARSE = "indices: int64, values: string, shape: int64"
 def _split(x: X, separator: X, *, maxsplit: int = -1) -> Any:
     if maxsplit == 0:
         return _as_sparse(x[:, None].tolist())
-    return _as_sparse(list(map(operator.methodcaller("split", separator[()] or None, maxsplit), items(x))))
+    given, shape = (x.ravel(), bytes(separator[()]), maxsplit), np.empty(2, np.int64)
+    count = text_loops.strings.split(*given, _NOTHING, _NOTHING, shape)
+    indices, pieces = np.empty((count, 2), np.int64), np.empty(count, object)
+    text_loops.strings.split(*given, indices, pieces, shape)
+    return indices, pieces, shape
 
 
 @op("StringSplit", f"input: string, delimiter: string -> {_SPARSE}", _split_shape, **HOST)
@@ -344,118 +352,3 @@ def _split_at_any(x: X, delimiters: X, *, skip_empty: bool = True) -> Any:
     if marks and not skip_empty:
         return _as_sparse([re.split(b"[%s]" % marks, text) if text else [] for text in items(x)])
     return _as_sparse(list(map(re.compile(b"[^%s]+" % marks if marks else b"(?s).").findall, items(x))))
-
-
-# Regular expressions
-
-
-@functools.lru_cache(256)
-def regex(pattern: bytes) -> Any:
-    import re2
-
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        return re2.compile(pattern, options)
-    except re2.error as error:
-        reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
-        raise Fault(f"the pattern {shown(pattern)} is not valid RE2: {reason[:100]}") from None
-
-
-@functools.lru_cache(256)
-def _whole_matcher(pattern: bytes) -> Callable[[bytes], Any]:
-    """Gives something true for a full match. A set of one pattern finds no groups, and builds no match object."""
-    import re2
-
-    compiled = regex(pattern)
-    patterns = re2.Set.FullMatchSet(compiled.options)
-    try:
-        patterns.Add(pattern)
-        patterns.Compile()
-    except re2.error:  # too large for a set's automaton
-        return compiled.fullmatch
-    return patterns.Match
-
-
-@functools.lru_cache(256)
-def _shortcut(pattern: bytes, rewrite: bytes) -> Callable[[bytes], bytes] | None:
-    """For a literal or one set of characters, what replaces every match in ASCII text in a single call."""
-    if b"\\" in rewrite:
-        return None
-    if re.fullmatch(rb"[^\\.^$*+?{}\[\]|()]+", pattern):
-        return operator.methodcaller("replace", pattern, rewrite)
-    if not re.fullmatch(rb"(\[\^?(\\[^Q]|\[:\w+:\]|\[(?!:)|[^\\\[\]])+\]|\\[dswDSW])\+?", pattern):
-        return None
-    members, repeats = (
-        bytes([code for code in range(128) if regex(pattern).fullmatch(bytes([code]))]),
-        pattern[-1:] == b"+",
-    )
-    if not (rewrite and members):
-        return operator.methodcaller("translate", None, members)
-    if len(rewrite) == 1 and not repeats:
-        return operator.methodcaller("translate", bytes.maketrans(members, rewrite * len(members)))
-    return functools.partial(re.compile(b"[%s]" % re.escape(members) + b"+" * repeats).sub, rewrite)
-
-
-def _rewrite_parts(rewrite: bytes, groups: int) -> list[bytes | int]:
-    """The rewrite as literal text and group numbers."""
-    parts: list[Any] = re.split(rb"(?s)\\(.?)", rewrite)
-    for place in range(1, len(parts), 2):
-        if parts[place].isdigit() and int(parts[place]) <= groups:
-            parts[place] = int(parts[place])
-        elif parts[place] != b"\\":
-            problem = f"the rewrite {shown(rewrite)} has an escape that names no group of the pattern"
-            raise Fault(problem, f"use \\0 to \\{groups} for groups, and \\\\ for a backslash")
-    return parts
-
-
-def _replace(x: X, pattern: bytes, rewrite: bytes, everywhere: bool) -> X:
-    search, parts = regex(pattern).search, _rewrite_parts(rewrite, regex(pattern).groups)
-    shortcut = _shortcut(pattern, rewrite) if everywhere else None
-
-    def replaced(text: bytes) -> bytes:
-        if shortcut and text.isascii():
-            return shortcut(text)
-        pieces, position, last_end = [], 0, -1
-        while match := search(text, position):
-            start, end = match.span()
-            if end == last_end:  # an empty match right after a match does not count
-                if end == len(text):
-                    break
-                character: Any = _CHARACTER.match(text, position)
-                pieces.append(character[0])
-                position = character.end()
-                continue
-            pieces += [text[position:start], *[match[part] or b"" if type(part) is int else part for part in parts]]
-            position = last_end = end
-            if not everywhere:
-                break
-        return b"".join([*pieces, text[position:]])
-
-    return each(replaced, x)
-
-
-def _pattern_shape(x: X, *scalars: X, **_: Any) -> Shape:
-    for scalar in scalars:
-        need_rank(scalar, 0, "a pattern or a rewrite")
-    return x.shape
-
-
-@op("RegexReplace", "input: string, pattern: string, rewrite: string -> output: string", _pattern_shape, **HOST)
-def _regex_replace(x: X, pattern: X, rewrite: X, *, replace_global: bool = True) -> X:
-    return _replace(x, pattern[()], rewrite[()], replace_global)
-
-
-@op("StaticRegexReplace", "input: string -> output: string", same_shape, **HOST)
-def _static_regex_replace(x: X, *, pattern: str, rewrite: str, replace_global: bool = True) -> X:
-    return _replace(x, as_bytes(pattern), as_bytes(rewrite), replace_global)
-
-
-@op("RegexFullMatch", "input: string, pattern: string -> output: bool", _pattern_shape, **HOST)
-def _full_match(x: X, pattern: X) -> X:
-    return each(_whole_matcher(pattern[()]), x, bool)
-
-
-@op("StaticRegexFullMatch", "input: string -> output: bool", same_shape, **HOST)
-def _static_full_match(x: X, *, pattern: str) -> X:
-    return each(_whole_matcher(as_bytes(pattern)), x, bool)

@@ -1,0 +1,158 @@
+"""Deterministic automata for RE2 patterns, which native loops run over whole batches.
+
+RE2 itself says which ASCII characters each class holds. A byte beyond ASCII that might belong to a match leads to the
+state UNSURE, and that text goes to RE2. So do patterns with word boundaries, inner flags, or too many states.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from headrace.targets.text.strings import DEAD, FIRST, LATER, MATCHES, MATCHES_AT_END, UNSURE
+
+_MOST_NODES, _MOST_STATES, _LONGEST_PATTERN, _DEEPEST = 600, 400, 1000, 20
+_TOKEN = re.compile(
+    r"""(?P<open>\((?:\?:|\?P?<\w+>)?(?!\?)) | (?P<mark>[|)^$])
+    | (?P<repeat>(?:[*+?]|\{(?:0|[1-9][0-9]*)(?:,(?:0|[1-9][0-9]*)?)?\})\??)
+    | (?P<atom>\[\^?+\]?+(?:\\[^Q]|\[:\^?\w+:\]|\[(?!:)|[^\\\[\]])*\] | \\[dswDSWnrtfv] | \\[pP](?:\{\^?\w+\}|\w)
+        | \\[^0-9A-Za-z] | [^\\(\[{])""",
+    re.VERBOSE | re.DOTALL,
+)
+_BEYOND_ASCII = re.compile(r"\A(?:\.|\[\^)|\[:\^|\\[DSWpPx0-9]|[^\0-\x7f]")
+Tree = tuple[Any, ...]
+
+
+class Automaton(NamedTuple):
+    moves: Any  # the next state, by state and byte
+    flags: Any
+    is_one_group: bool  # group 1 is the whole match
+
+
+class _Unsupported(Exception):
+    pass
+
+
+def _need(condition: Any) -> None:
+    if not condition:
+        raise _Unsupported
+
+
+def _tokens(pattern: str) -> list[tuple[Any, str]]:
+    found = list(_TOKEN.finditer(pattern))
+    _need(sum(len(token[0]) for token in found) == len(pattern))
+    return [(token.lastgroup, token[0]) for token in found]
+
+
+def _may_be_empty(tree: Tree) -> bool:
+    kind, *parts = tree
+    if kind in ("or", "and"):
+        return (any if kind == "or" else all)(map(_may_be_empty, parts))
+    return _may_be_empty(parts[0]) or not parts[1] if kind == "repeat" else kind != "atom"
+
+
+def _parsed(tokens: list[tuple[Any, str]], depth: int = 0) -> Tree:
+    """Takes tokens from the end of the list, up to a closing bracket."""
+    _need(depth < _DEEPEST)
+    choices: list[list[Tree]] = [[]]
+    while tokens and (token := tokens.pop()) != ("mark", ")"):
+        kind, text = token
+        if token == ("mark", "|"):
+            choices.append([])
+        elif kind == "repeat":
+            _need(choices[-1] and not _may_be_empty(choices[-1][-1]))
+            lazy = len(text) > 1 and text[-1] == "?"
+            counts = {"*": "0,", "+": "1,", "?": "0,1"}.get(text[0], text.strip("{}?")).split(",")
+            choices[-1][-1] = ("repeat", choices[-1][-1], int(counts[0]), counts[-1] and int(counts[-1]), lazy)
+        else:
+            choices[-1].append(_parsed(tokens, depth + 1) if kind == "open" else (kind, text))
+    return ("or", *[("and", *choice) for choice in choices])
+
+
+class _Nodes(list[Any]):
+    """A nondeterministic automaton. A node is its kind, its text, and the nodes after it, the preferred one first."""
+
+    def _add(self, kind: str, text: str, following: list[int]) -> int:
+        _need(len(self) < _MOST_NODES)
+        self.append((kind, text, following))
+        return len(self) - 1
+
+    def before(self, tree: Tree, after: int) -> int:
+        """The first node of `tree`, which leads on to `after`."""
+        kind, *parts = tree
+        if kind == "or":
+            return self._add("fork", "", [self.before(part, after) for part in parts])
+        if kind == "and":
+            for part in reversed(parts):
+                after = self.before(part, after)
+            return after
+        if kind != "repeat":
+            return self._add(kind, parts[0], [after])
+        (body, least, most, lazy), first = parts, after
+        order = -1 if lazy else 1
+        if most == "":
+            first = self._add("fork", "", [])
+            self[first][2].extend([self.before(body, first), after][::order])
+        for _ in range(0 if most == "" else most - least):
+            first = self._add("fork", "", [self.before(body, first), after][::order])
+        return self.before(("and", *[body] * least), first)
+
+    def reached(self, starts: Sequence[int], marks: str) -> list[int]:
+        """In order of preference, the nodes that wait for a byte or the end, given the anchors that hold here."""
+        seen, waiting, stack = set(), [], list(reversed(starts))
+        while stack:
+            if (at := stack.pop()) not in seen:
+                seen.add(at)
+                kind, text, following = self[at]
+                if kind == "fork" or (kind == "mark" and text in marks):
+                    stack += reversed(following)
+                elif (kind, text) != ("mark", "^"):
+                    waiting.append(at)
+        return waiting
+
+
+def _built(pattern: str, whole: bool, matcher: Callable[[bytes], Any]) -> Automaton:
+    _need(len(pattern) <= _LONGEST_PATTERN)
+    options = "".join(re.findall(r"\A\(\?[is]+\)", pattern))
+    tokens = _tokens(pattern[len(options) :])
+    tree = _parsed(tokens[::-1])
+    _need(whole or not _may_be_empty(tree))
+    nodes = _Nodes([("match", "", [])])
+    first = nodes.before(tree, 0)
+    atoms = {text: matcher((options + text).encode()) for kind, text in tokens if kind == "atom"}
+    kinds: dict[frozenset[str], list[int]] = {}  # the bytes that the same atoms match
+    for byte in range(128):
+        kinds.setdefault(frozenset(text for text in atoms if atoms[text](bytes([byte]))), []).append(byte)
+    wide = {text for text in atoms if "i" in options or _BEYOND_ASCII.search(text)}
+
+    def state_after(starts: Sequence[int], marks: str = "") -> tuple[int, ...]:
+        waiting = nodes.reached(starts, marks)
+        return tuple(waiting[: waiting.index(0) + 1] if 0 in waiting and not whole else waiting)
+
+    states: list[tuple[int, ...]] = [(), (), state_after([first], "^"), state_after([first])]
+    numbers, moves, flags = {(): DEAD, states[LATER]: LATER}, [], []
+    for number, state in enumerate(states):
+        row, reading = np.zeros(256, np.uint32), [nodes[at] for at in state if nodes[at][0] == "atom"]
+        for matching, members in kinds.items():
+            following = state_after([after[0] for _, text, after in reading if text in matching])
+            if following not in numbers:
+                _need(len(states) < _MOST_STATES)
+                numbers[following] = len(states)
+                states.append(following)
+            row[members] = numbers[following]
+        row[128:] = UNSURE if any(text in wide for _, text, _ in reading) else DEAD
+        moves.append(row)
+        flags.append(
+            MATCHES * (0 in state) | MATCHES_AT_END * (0 in nodes.reached(state, "$" + "^" * (number == FIRST)))
+        )
+    is_one_group = tokens[:1] == [("open", "(")] and len(tree) == 2 and len(tree[1]) == 2 and tree[1][1][0] == "or"
+    return Automaton(np.concatenate(moves), np.array(flags, np.uint8), is_one_group)
+
+
+def automaton(pattern: bytes, whole: bool, matcher: Callable[[bytes], Any]) -> Automaton | None:
+    """For `whole` texts, or else for the match that RE2 prefers. `matcher` gives RE2's test for a full match."""
+    try:
+        return _built(pattern.decode(), whole, matcher)
+    except (_Unsupported, UnicodeDecodeError):
+        return None
