@@ -17,6 +17,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "conformance"))
 import common
 
 COUNT, IMAGES = 20_000, 200
+BARS = {
+    **{"map_shuffle_batch": 10, "parse_then_batch": 3, "batch_then_parse": 3, "csv": 2},
+    **{"tokenise_then_batch": 2, "batch_then_tokenise": 2, "jpeg": 1.2, "generator": 3},
+}
 
 
 def write_files(tf, rng):
@@ -64,12 +68,69 @@ def pipelines(tf, rng):
     }
 
 
+def further_pipelines(tf, rng):
+    """Those without a bar of their own, as tutorials write them."""
+    Dataset, keras, few = tf.data.Dataset, tf.keras, COUNT // 10
+    serialized, text = list(tf.data.TFRecordDataset("examples").as_numpy_iterator()), Path("text").read_text()
+    for shard in range(50):
+        with tf.io.TFRecordWriter(f"shard-{shard:02}") as writer:
+            for record in serialized[shard::50]:
+                writer.write(record)
+    for n, line in enumerate(text.splitlines()[:few]):
+        tf.io.write_file(f"reviews/{n % 2}/{n}.txt", f"{line}, <br />" * 8)
+    for n in range(IMAGES // 2):
+        tf.io.write_file(f"photos/{n % 2}/{n}.jpg", tf.io.read_file("image"))
+    Path("headed").write_text("id,size,word,label\n" + Path("table").read_text())
+    features = {"x": tf.io.FixedLenFeature([16], tf.float32), "y": tf.io.FixedLenFeature([], tf.int64)}
+    shards = Dataset.list_files("shard-*", seed=1).interleave(tf.data.TFRecordDataset, 8, num_parallel_calls=-1)
+    parsed = shards.map(lambda record: tf.io.parse_single_example(record, features), -1)
+    rows = tf.RaggedTensor.from_row_lengths(np.arange((lengths := rng.integers(1, 80, few)).sum()), lengths)
+    sequences = Dataset.from_tensor_slices(rows).map(lambda row: row)
+    series = Dataset.from_tensor_slices(rng.random(few + 20, np.float32))
+    windows = series.window(21, 1, drop_remainder=True).flat_map(lambda window: window.batch(21))
+    columns = {f"c{n}": rng.random(COUNT) for n in range(10)} | {"word": np.array(text.split()[:COUNT])}
+    small = Dataset.from_tensor_slices(rng.integers(0, 255, (few, 32, 32, 3), np.uint8))
+    reviews = keras.utils.text_dataset_from_directory("reviews", seed=1, verbose=False)
+    photos = keras.utils.image_dataset_from_directory("photos", image_size=(180, 180), seed=1, verbose=False)
+    vectorise = keras.layers.TextVectorization(output_sequence_length=100, vocabulary=[f"word{n}" for n in range(999)])
+    augment = keras.Sequential([keras.layers.RandomFlip(seed=1), keras.layers.RandomRotation(0.1, seed=1)])
+    classes = [Dataset.from_tensor_slices(rng.random((few, 8))).repeat() for _ in range(2)]
+    tf.random.set_seed(1)
+
+    def jitter(image):
+        image = tf.image.random_crop(tf.image.resize_with_crop_or_pad(image, 40, 40), [32, 32, 3], seed=1)
+        return tf.cast(tf.image.random_flip_left_right(image, seed=1), tf.float32) / 255
+
+    def doubled(x):
+        return tf.numpy_function(lambda x: x * 2, [x], tf.float32)
+
+    return {
+        "interleave": (COUNT, parsed.shuffle(1000, seed=1).batch(32).prefetch(-1)),
+        "cache": (COUNT, parsed.cache().shuffle(1000, seed=1).batch(32)),
+        "cache_in_file": (COUNT, parsed.cache("cache").batch(32)),
+        "padded_batch": (few, sequences.shuffle(500, seed=1).padded_batch(32)),
+        "ragged_batch": (few, sequences.ragged_batch(32).map(lambda batch: batch.to_tensor())),
+        "buckets": (few, sequences.bucket_by_sequence_length(tf.size, [20, 40, 60], [32] * 4)),
+        "windows": (few, windows.map(lambda window: (window[:-1], window[-1])).shuffle(500, seed=1).batch(32)),
+        "timeseries": (few, keras.utils.timeseries_dataset_from_array(rng.random((few + 19, 4)), None, 20)),
+        "make_csv_dataset": (COUNT, tf.data.experimental.make_csv_dataset("headed", 32, num_epochs=1, shuffle_seed=1)),
+        "dict_of_columns": (COUNT, Dataset.from_tensor_slices(columns).shuffle(COUNT, seed=1).batch(32)),
+        "sample": (few, Dataset.sample_from_datasets(classes, [0.5, 0.5], seed=1).take(few).batch(32)),
+        "numpy_function": (few, series.take(few).map(doubled).batch(32)),
+        "random_crop": (few, small.map(jitter).batch(32).prefetch(-1)),
+        "text_folders": (few, reviews.map(lambda texts, labels: (vectorise(texts), labels))),
+        "image_folders": (IMAGES // 2, photos.map(lambda x, y: (augment(x, training=True), y), -1).prefetch(-1)),
+    }
+
+
 def measure(names):
     import tensorflow as tf
 
     rng, results = np.random.default_rng(0), {}
     write_files(tf, rng)
-    for name, (count, dataset) in pipelines(tf, rng).items():
+    known = pipelines(tf, rng)
+    known |= {} if names and set(names) <= set(known) else further_pipelines(tf, rng)
+    for name, (count, dataset) in known.items():
         if names and name not in names:
             continue
         passes = []
@@ -86,16 +147,17 @@ def measure(names):
 def measured_by(python, names):
     with tempfile.TemporaryDirectory() as folder:
         done = common.run(python, Path(__file__).resolve(), "--measure", *names, timeout=600, cwd=folder)
-    return json.loads(done.stdout) if not done.returncode else sys.exit(done.stderr)
+    return json.loads(done.stdout.splitlines()[-1]) if not done.returncode else sys.exit(done.stderr)
 
 
 def main(names):
     ours, theirs = (measured_by(python, names) for python in (sys.executable, common.reference_python()))
-    print(f"{'':20}{'headrace':>10}{'reference':>10}{'ratio':>8}{'by CPU':>8}")
+    print(f"{'':20}{'headrace':>10}{'reference':>10}{'ratio':>8}{'by CPU':>8}{'bar':>6}")
     for name, (wall, cpu, sums) in ours.items():
         their_wall, their_cpu, their_sums = theirs[name]
         note = "" if np.allclose(sums, their_sums, rtol=1e-3) else "  the results differ"
-        print(f"{name:20}{wall:10.2f}{their_wall:10.2f}{their_wall / wall:8.1f}{their_cpu / cpu:8.1f}{note}")
+        ratios = f"{their_wall / wall:8.1f}{their_cpu / cpu:8.1f}{BARS.get(name, ''):6}"
+        print(f"{name:20}{wall:10.2f}{their_wall:10.2f}{ratios}{note}")
 
 
 if __name__ == "__main__":

@@ -23,21 +23,19 @@ def _address(symbol: str) -> int:
 
 def builtin(function: Any) -> Any:
     """A function in the subset of `targets.text.language`, compiled."""
-    import llvmlite.binding as llvm
-
     from headrace.runtime.jit import jit, lock
     from headrace.targets.cpu.emitter import NAME
-    from headrace.targets.text.translate import EXTERNAL, translate
+    from headrace.targets.text.translate import translate
 
     with lock:
         text, externals = translate(function, NAME)
-        for symbol in externals:
-            llvm.add_symbol(EXTERNAL + symbol, _address(symbol))
         (code,) = jit().addresses([jit().load(text)])
     definition = _MethodDef(function.__name__.encode(), code, _FASTCALL, None)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))  # the builtin points into it
-    make = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCFunction_NewEx", ctypes.pythonapi))
-    return make(ctypes.addressof(definition), None, None)
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+        ("PyCFunction_NewEx", ctypes.pythonapi)
+    )
+    return make(ctypes.addressof(definition), np.array(list(map(_address, externals)), np.uint64).tobytes(), None)
 
 
 class _Loops:

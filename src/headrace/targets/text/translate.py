@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from headrace.targets.text import language
 from headrace.targets.text.language import BYTES_START, HEAD, View, c
 
-EXTERNAL = "headrace_text_"  # the prefix of the symbols that the loader must define
 _BINARY = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem"},
     **{ast.LShift: "shl", ast.RShift: "lshr", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
@@ -50,7 +49,8 @@ class _Translator:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.externals: dict[str, str] = {}
+        self.externals: dict[str, _Value] = {}
+        self.prologue: list[str] = []
         self._variables: Any = {}
         self._globals: dict[str, Any] = {}
         self._loops: list[tuple[_Join, _Join]] = []
@@ -245,17 +245,22 @@ class _Translator:
             case ast.Subscript(pointer, index):
                 return self._load(self._arithmetic("add", self._value(pointer), self._value(index)))
             case ast.Attribute(ast.Name("c"), name):
-                self.externals[name] = f"@{EXTERNAL}{name} = external global i8"
-                return self.define(f"ptrtoint ptr @{EXTERNAL}{name} to i64")
+                return self._address(name)
             case ast.Call(ast.Attribute(ast.Name("c"), name), args):
                 return self.external(name, *[self._value(arg) for arg in args])
             case ast.Call(ast.Name(name), args):
                 return self._call(name, [self._value(arg) for arg in args])
         raise SyntaxError(f"A native loop cannot hold {ast.unparse(node)!r}")
 
+    def _address(self, name: str) -> _Value:
+        if name not in self.externals:
+            lines, self.lines = self.lines, self.prologue
+            self.externals[name] = self.field(_Value("%self"), BYTES_START + 8 * len(self.externals))
+            self.lines = lines
+        return self.externals[name]
+
     def external(self, name: str, *args: _Value) -> _Value:
-        self.externals[name] = f"declare i64 @{EXTERNAL}{name}({', '.join(['i64'] * len(args))})"
-        return self.define(f"call i64 @{EXTERNAL}{name}({', '.join(f'i64 {arg.name}' for arg in args)})")
+        return self.define(f"call i64 {self._pointer(self._address(name))}({', '.join(f'i64 {x.name}' for x in args)})")
 
     def _call(self, name: str, args: list[_Value]) -> Any:
         if name == "len":
@@ -296,11 +301,11 @@ def _boxed(result: int) -> int:
 
 
 def translate(function: Any, name: str) -> tuple[str, list[str]]:
-    """A module that defines `name`, and the external symbols that it uses. The builtin returns an int."""
+    """A module that defines `name`, and the symbols whose addresses its `self`, a bytes object, must hold."""
     code, parameters = _Translator(), _definition(function).args.args
     given = [code.field(_Value("%args"), 8 * at) for at in range(len(parameters))]
     args = [code.argument(value, ast.unparse(x.annotation)) for value, x in zip(given, parameters)]  # type: ignore[arg-type]
     result = code.inlined(_boxed, [code.inlined(function, args)])
     start = f"define i64 @{name}(i64 %self, i64 %args, i64 %count) nounwind {{"
-    lines = [*code.externals.values(), start, "entry:", *code.lines, f"ret i64 {result.name}", "}"]
+    lines = [start, "entry:", *code.prologue, *code.lines, f"ret i64 {result.name}", "}"]
     return "\n".join(lines), list(code.externals)
