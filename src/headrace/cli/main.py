@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import platform
 import sys
+from typing import Any
 
 from headrace.cli import profile
 from headrace.compat.namespace import ALIAS_FOLDER
@@ -46,6 +47,27 @@ def _inspect(options: argparse.Namespace) -> None:
     inspect(options.path)
 
 
+def _compile(options: argparse.Namespace) -> None:
+    from headrace.cli.compile import compile_model
+
+    compile_model(options)
+
+
+def _add_compile(commands: Any) -> None:
+    parser = commands.add_parser("compile", help="turn a model into an object file and a C header")
+    parser.add_argument("model", help="a SavedModel, or a .keras, .h5 or .tflite file")
+    parser.add_argument("--target", metavar="TRIPLE", help="such as aarch64-linux-android (default: this machine)")
+    parser.add_argument(
+        "--cpu", help="avx2 (default), avx512 or avx512-vnni on x86-64; neon (default) or dotprod on AArch64"
+    )
+    parser.add_argument("-o", "--output", default=".", metavar="FOLDER")
+    parser.add_argument("--name", help="of the files and of the C functions (default: the model's)")
+    parser.add_argument("--signature", help="which of the model's signatures to compile")
+    parser.add_argument("--batch", type=int, default=1, help="the first size of inputs that leave it open (default: 1)")
+    parser.add_argument("--shape", action="append", default=[], metavar="NAME=SIZE,...", help="the sizes of an input")
+    parser.set_defaults(action=_compile)
+
+
 def main() -> None:
     if sys.argv[1:2] == ["run"] and sys.argv[2:] not in ([], ["-h"], ["--help"]):
         _run(sys.argv[2:])
@@ -66,6 +88,7 @@ def main() -> None:
     inspect.add_argument("path", help="a SavedModel, a checkpoint or its folder, a GraphDef or a MetaGraphDef")
     inspect.set_defaults(action=_inspect)
     commands.add_parser("saved-model", help="show or run a SavedModel, with the flags of saved_model_cli")
+    _add_compile(commands)
     timing = commands.add_parser("profile", help="run a script and show the time that each kernel takes")
     profile.add_arguments(timing)
     timing.set_defaults(action=profile.profile)

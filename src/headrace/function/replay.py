@@ -45,7 +45,7 @@ class Replay:
         if graph is None and op.op_def.traced and subgraphs(attrs):
             outputs = _run_control_flow(op, inputs)
         else:
-            outputs = execute(op.op_def, inputs, dict(attrs), op.name.rpartition("/")[2])
+            outputs = execute(op.op_def, inputs, dict(attrs), op.name)
         if graph is not None:
             graph.operations[-1].site = op.site
             for old, new in zip(op.outputs, outputs):

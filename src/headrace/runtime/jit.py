@@ -57,8 +57,8 @@ def _recalled_host(cache: KernelCache, version: str) -> Machine:
             seen = [line for line in itertools.takewhile(str.strip, file) if line.startswith(("model", "flags"))]
     except OSError:
         return host()
-    seen += [np.show_config("dicts")["SIMD Extensions"], os.environ.get("HEADRACE_VECTOR_BITS")]  # emulators differ
-    name = content_name(f"{seen}{version}")
+    emulated = np.show_config("dicts")["SIMD Extensions"]  # under an emulator, the file describes the real CPU
+    name = content_name(f"{seen}{emulated}{os.environ.get('HEADRACE_VECTOR_BITS')}{version}")
     if (stored := cache.load(name)) is None:
         cache.save(name, stored := pickle.dumps(host()))
     return pickle.loads(stored)

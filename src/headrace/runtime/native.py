@@ -35,7 +35,7 @@ def _driver() -> tuple[Any, threads.ThreadPool]:
     if not (name and jit().load_cached(name)):
         from headrace.targets.cpu.driver import driver_text
 
-        name = jit().load(driver_text(jit().machine.triple))
+        name = jit().load(driver_text(jit().machine))
         jit().remember("driver", name.encode())
     run, worker = jit().addresses([name, f"{name}_worker"])
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(run), threads.pool(worker)

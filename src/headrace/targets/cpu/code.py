@@ -109,6 +109,9 @@ class Code:
     def word(self, pointer: str, index: Operand, kind: str = "i64") -> str:
         return self.define(f"load {kind}, ptr {self.offset(pointer, 'i64', index)}")
 
+    def set_word(self, pointer: str, index: Operand, value: Operand, kind: str = "i64") -> None:
+        self.do(f"store {kind} {value}, ptr {self.offset(pointer, 'i64', index)}")
+
     # Control flow
 
     @contextlib.contextmanager

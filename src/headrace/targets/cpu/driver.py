@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 from headrace.targets.cpu.code import Code, Operand
 from headrace.targets.cpu.kernel import NAME
+from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.opcodes import DONE, Opcode, Pool, SlotKind
 
 _PARAMETERS = "ptr %plan, ptr %arena, ptr %objects, ptr %pool, i64 %start"
@@ -25,35 +26,37 @@ def _exchange(code: Code, operation: str, pointer: str, index: Operand, value: O
     return code.define(f"atomicrmw {operation} ptr {code.offset(pointer, 'i64', index)}, i64 {value} seq_cst")
 
 
-def _set(code: Code, pointer: str, index: Operand, value: Operand, kind: str = "i64") -> None:
-    code.do(f"store {kind} {value}, ptr {code.offset(pointer, 'i64', index)}")
-
-
 def _leave_if(code: Code, condition: str, instruction: str) -> None:
     with code.when(condition):
         code.do(instruction)
         code.label(code.fresh("unreachable"))
 
 
-def _relax(code: Code, triple: str) -> None:
-    if triple.startswith("x86"):
+def _relax(code: Code, machine: Machine) -> None:
+    if machine.is_x86:
         code.call("void", "llvm.x86.sse2.pause")
+    elif machine.is_arm:
+        code.call("void", "llvm.aarch64.isb", ("i32", 15))  # about as long as a pause; `yield` takes no time
 
 
-def _flush_subnormals(code: Code, triple: str) -> Callable[[], object]:
+def _flush_subnormals(code: Code, machine: Machine) -> Callable[[], object]:
     """Treats subnormal numbers as zero, as TensorFlow does: they are slow. Gives what emits the undoing."""
-    if not triple.startswith("x86"):
+    if machine.is_arm:
+        control = code.call("i64", "llvm.aarch64.get.fpcr")
+        code.call("void", "llvm.aarch64.set.fpcr", ("i64", code.define(f"or i64 {control}, {1 << 24}")))
+        return lambda: code.call("void", "llvm.aarch64.set.fpcr", ("i64", control))
+    if not machine.is_x86:
         return lambda: None
     before, during = code.at_entry("alloca i32"), code.at_entry("alloca i32")
     code.call("void", "llvm.x86.sse.stmxcsr", ("ptr", before))
-    _set(code, during, 0, code.define(f"or i32 {code.word(before, 0, 'i32')}, {0x8040}"), "i32")
+    code.set_word(during, 0, code.define(f"or i32 {code.word(before, 0, 'i32')}, {0x8040}"), "i32")
     code.call("void", "llvm.x86.sse.ldmxcsr", ("ptr", during))
     return lambda: code.call("void", "llvm.x86.sse.ldmxcsr", ("ptr", before))
 
 
-def _entry(triple: str) -> Code:
+def _entry(machine: Machine) -> Code:
     code = Code()
-    undo = _flush_subnormals(code, triple)
+    undo = _flush_subnormals(code, machine)
     at = code.define(f"call i64 @walk({_PARAMETERS})")
     undo()
     code.do(f"ret i64 {at}")
@@ -80,16 +83,16 @@ def _work() -> Code:
     return code
 
 
-def _share(triple: str) -> Code:
+def _share(machine: Machine) -> Code:
     """Runs a kernel on all threads, or on this one if another caller has the pool."""
     code = Code()
     with code.when(code.compare("ne", _exchange(code, "xchg", "%pool", Pool.BUSY, 1), 0)):
         code.do("call void %function(ptr %frame, ptr %slots, i64 0, i64 %units)")
         _leave_if(code, "true", "ret void")
     for position, name in enumerate(("%function", "%frame", "%slots", "%units", "%size")):
-        _set(code, "%pool", Pool.JOB + position, name, "ptr" if position < 3 else "i64")
+        code.set_word("%pool", Pool.JOB + position, name, "ptr" if position < 3 else "i64")
     pieces = code.divide(code.add("%units", code.subtract("%size", 1)), "%size")
-    _set(code, "%pool", Pool.FINISHED, 0)
+    code.set_word("%pool", Pool.FINISHED, 0)
     _exchange(code, "xchg", "%pool", Pool.TICKET, pieces)
     workers = code.minimum(code.word("%pool", Pool.WORKERS), code.subtract(pieces, 1))
     with code.when(code.compare("sgt", workers, 0)), code.loop(0, workers) as worker:
@@ -102,7 +105,7 @@ def _share(triple: str) -> Code:
         with code.when(code.compare("eq", _atomic(code, "%pool", Pool.FINISHED), pieces)):
             code.do(f"store atomic i64 0, ptr {code.offset('%pool', 'i64', Pool.BUSY)} release, align 8")
             _leave_if(code, "true", "ret void")
-        _relax(code, triple)
+        _relax(code, machine)
         # A worker that is this late has probably lost its core, perhaps to this thread.
         with code.when(code.compare("sgt", wait.counter, _SPINS)):
             with code.when(code.compare("ne", code.word("%pool", Pool.YIELD), 0)):
@@ -111,11 +114,11 @@ def _share(triple: str) -> Code:
     return code
 
 
-def _worker(triple: str) -> Code:
+def _worker(machine: Machine) -> Code:
     """Spins while work keeps coming, then sleeps on its lock. Missing a job is harmless: the caller does it."""
     code = Code()
     pool = code.word("%seat", 2, "ptr")
-    _flush_subnormals(code, triple)
+    _flush_subnormals(code, machine)
     code.do("br label %awake")
     code.label("awake")
     with code.loop(0, _SPINS):
@@ -123,18 +126,19 @@ def _worker(triple: str) -> Code:
         with code.when(code.compare("ult", code.divide(ticket, 1 << 32), code.remainder(ticket, 1 << 32))):
             code.do(f"call void @work(ptr {pool}, i1 false)")
             _leave_if(code, "true", "br label %awake")
-        _relax(code, triple)
+        _relax(code, machine)
     _exchange(code, "xchg", "%seat", 0, 1)
     code.define(f"call i32 {code.word(pool, Pool.ACQUIRE, 'ptr')}(ptr {code.word('%seat', 1, 'ptr')}, i32 1)")
+    _leave_if(code, code.compare("ne", _atomic(code, pool, Pool.STOP), 0), "ret void")
     code.do("br label %awake")
     return code
 
 
-def _run() -> Code:
+def _run(from_python: bool) -> Code:
     code = Code()
     position, budget = code.at_entry("alloca i64"), code.at_entry("alloca i64")
-    _set(code, position, 0, "%start")
-    _set(code, budget, 0, _BUDGET)
+    code.set_word(position, 0, "%start")
+    code.set_word(budget, 0, _BUDGET)
     code.do("br label %next")
     code.label("next")
     at = code.word(position, 0)
@@ -153,7 +157,7 @@ def _run() -> Code:
         return code.pure(f"sext i32 {code.word(buffer(field), 0, 'i32')} to i64")
 
     def go_to(target: Operand) -> None:
-        _set(code, position, 0, target)
+        code.set_word(position, 0, target)
         code.do("br label %next")
 
     begin(Opcode.END)
@@ -168,11 +172,13 @@ def _run() -> Code:
         entry = code.offset(here, "i64", code.add(code.multiply(slot.counter, 2), 2))
         kind, value = code.word(entry, 0), code.word(entry, 1)
         base = code.choose(code.compare("eq", kind, SlotKind.ARENA.value), code.pure("ptrtoint ptr %arena to i64"), 0)
-        _set(code, "%arena", slot.counter, code.add(base, value))
+        code.set_word("%arena", slot.counter, code.add(base, value))
         with code.when(code.compare("eq", kind, SlotKind.OBJECT.value)):
-            # A tuple's items follow its header, and an ndarray's first field is the address of its data.
-            array = code.word(code.offset("%objects", "i8", tuple.__basicsize__), value, "ptr")
-            _set(code, "%arena", slot.counter, code.word(code.offset(array, "i8", object.__basicsize__), 0))
+            place = code.offset("%objects", "i64", value)
+            if from_python:  # a tuple's items follow its header, and an ndarray's first field is its data's address
+                array = code.word(code.offset(place, "i8", tuple.__basicsize__), 0, "ptr")
+                place = code.offset(array, "i8", object.__basicsize__)
+            code.set_word("%arena", slot.counter, code.word(place, 0))
     go_to(code.add(at, code.add(code.multiply(count, 2), 2)))
 
     begin(Opcode.CALL)
@@ -182,7 +188,7 @@ def _run() -> Code:
         code.word(here, 3),
         code.offset(here, "i64", 5),
     )
-    _set(code, position, 0, code.add(at, code.add(code.word(here, 4), 5)))
+    code.set_word(position, 0, code.add(at, code.add(code.word(here, 4), 5)))
     with code.when(code.compare("slt", size, units)):
         code.do(f"call void @share(ptr %pool, ptr {function}, ptr %arena, ptr {slots}, i64 {units}, i64 {size})")
         _leave_if(code, "true", "br label %next")
@@ -211,7 +217,7 @@ def _run() -> Code:
 
     begin(Opcode.JUMP)
     left = code.subtract(code.word(budget, 0), code.word(here, 2))
-    _set(code, budget, 0, left)
+    code.set_word(budget, 0, left)
     _leave_if(code, code.compare("slt", left, 0), f"ret i64 {code.word(here, 1)}")
     go_to(code.word(here, 1))
 
@@ -224,14 +230,19 @@ def _run() -> Code:
     return code
 
 
-def driver_text(triple: str) -> str:
-    """A module with the entry points NAME (`run`) and NAME_worker."""
+def driver_text(machine: Machine, *, from_python: bool = True) -> str:
+    """A module with the entry points NAME (`run`) and NAME_worker.
+
+    `objects` is a tuple of arrays if `from_python`, and otherwise a C array of addresses.
+    """
     functions = {
         "internal void @work(ptr %pool, i1 %front)": _work(),
-        "internal void @share(ptr %pool, ptr %function, ptr %frame, ptr %slots, i64 %units, i64 %size)": _share(triple),
-        f"void @{NAME}_worker(ptr %seat)": _worker(triple),
-        f"internal i64 @walk({_PARAMETERS})": _run(),
-        f"i64 @{NAME}({_PARAMETERS})": _entry(triple),
+        "internal void @share(ptr %pool, ptr %function, ptr %frame, ptr %slots, i64 %units, i64 %size)": _share(
+            machine
+        ),
+        f"void @{NAME}_worker(ptr %seat)": _worker(machine),
+        f"internal i64 @walk({_PARAMETERS})": _run(from_python),
+        f"i64 @{NAME}({_PARAMETERS})": _entry(machine),
     }
     declarations = {line: None for code in functions.values() for line in code.declarations}
     return "\n".join([*(code.function(signature) for signature, code in functions.items()), *declarations])

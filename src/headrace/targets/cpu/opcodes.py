@@ -35,4 +35,5 @@ class Pool(enum.IntEnum):
     ACQUIRE = 33  # the addresses of functions that take and release a lock, and yield the CPU
     RELEASE = 34
     YIELD = 35
+    STOP = 36  # set to end the workers when they next wake
     SEATS = 40  # eight words for each worker: asleep, its lock, the pool's address

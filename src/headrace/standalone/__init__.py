@@ -1,0 +1,1 @@
+"""Compiles a model ahead of time, into an object file and a C header."""
