@@ -93,6 +93,6 @@ def compile_model(options: argparse.Namespace) -> None:
         with files.replacing(paths[0]) as object_file, files.replacing(paths[1]) as header_file:
             object_file.write(code)
             header_file.write(header.encode())
-    except (errors.OpError, ValueError, OSError) as error:
+    except (errors.OpError, ValueError, RuntimeError, OSError) as error:
         sys.exit(f"headrace compile: {error}")
     print(f"{paths[0]} ({len(code):,} bytes, for {target.triple} {target.cpu})\n{paths[1]}")
