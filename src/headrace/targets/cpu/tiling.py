@@ -39,11 +39,12 @@ def choose_tile(row_extents: Sequence[Any], columns: Any, itemsize: int, machine
     lanes = machine.vector_bytes // itemsize
     rows, last = hint(math.prod(row_extents)), hint(row_extents[-1]) if row_extents else 1
     symbolic = type(math.prod(row_extents)) is Size
+    loads = 1.0 if machine.is_arm else 1.7  # in a cycle; ARM's cores have about one for every two multiply-adds
 
     def cycles(tile: Tile) -> float:
-        # Two multiply-adds or two loads a cycle, and four cycles before an accumulator is free again.
+        # Two multiply-adds a cycle, and four cycles before an accumulator is free again.
         step = (
-            max(tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / 1.7, 4)
+            max(tile.rows * tile.vectors / 2, (tile.rows + tile.vectors) / loads, 4)
             + 0.04 * tile.rows
             + 0.15 * tile.vectors
             + 0.2
