@@ -3,5 +3,7 @@
 import headrace.function
 import headrace.ops  # noqa: F401
 from headrace.api import operators
+from headrace.core import errors
 
 operators.install()
+errors.hide_frames_when_uncaught()

@@ -1,7 +1,7 @@
 """Lets ordinary API functions take ragged tensors, and the types that users register.
 
-The namespace hands out each function named here inside a `dispatching` wrapper. That costs one test until the
-first composite tensor is made.
+The namespace hands out each function on tensors inside a `dispatching` wrapper, which also hides headrace's frames
+from tracebacks. That costs one test until the first composite tensor is made.
 """
 
 import functools
@@ -10,6 +10,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from headrace.core import errors
 from headrace.core.specs import CompositeTensor
 
 Function = Callable[..., Any]
@@ -85,12 +86,38 @@ _TAKE_LISTS = frozenset({"concat", "stack", "math.add_n", "print"})
 
 _awake = False
 wrappers: dict[Function, Function] = {}  # by the plain function
+_fallbacks: list[tuple[Function | None, Function]] = []  # a function, or None for all; and what is offered its calls
 
 
 def wake() -> None:
     """From now on, arguments may be composite."""
     global _awake
     _awake = True
+
+
+def add_fallback(function: Function | None, handle: Function) -> None:
+    """Offers `handle(function, args, kwargs)` the calls with a library's own tensors. It may give NotImplemented."""
+    _fallbacks.insert(0 if function else len(_fallbacks), (function, handle))
+    wake()
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether `value` is a library's symbolic tensor, such as Keras 2's."""
+    return hasattr(type(value), "is_tensor_like")
+
+
+def fall_back(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The result of the first library that takes this call, or NotImplemented."""
+    for owner, handle in _fallbacks:
+        if owner in (None, function) and (result := handle(function, args, kwargs)) is not NotImplemented:
+            return result
+    return NotImplemented
+
+
+def foreign_call(path: str, *args: Any) -> Any:
+    """What an operator gives for a library's symbolic tensor: its call of the function with this public name."""
+    namespace, _, name = f"tensorflow.{path}".rpartition(".")
+    return fall_back(getattr(importlib.import_module(namespace), name), args, {})
 
 
 class Dispatcher:
@@ -138,13 +165,23 @@ def dispatching(function: Function, path: str) -> Function:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if _awake:
-            for value in (*args, *kwargs.values()) if kwargs else args:
-                if handlers or isinstance(value, suspects):
-                    return dispatcher(args, kwargs)
-        return function(*args, **kwargs)
+        try:
+            if _awake:
+                for value in (*args, *kwargs.values()) if kwargs else args:
+                    if _fallbacks and is_foreign(value):
+                        if (result := fall_back(wrapper, args, kwargs)) is not NotImplemented:
+                            return result
+                    if handlers or isinstance(value, suspects):
+                        return dispatcher(args, kwargs)
+            return function(*args, **kwargs)
+        except Exception as error:
+            if isinstance(error, TypeError | ValueError | AttributeError):  # there may be a foreign tensor in a list
+                if (result := fall_back(wrapper, args, kwargs)) is not NotImplemented:
+                    return result
+            errors.hide_frames(error)
+            raise
 
     if path:  # where pickle finds it
         wrapper.__module__, _, wrapper.__qualname__ = f"tensorflow.{path}".rpartition(".")
-    vars(wrapper)["_dispatcher"] = dispatcher
+    vars(wrapper).update(_dispatcher=dispatcher, __signature__=dispatcher.signature)
     return wrappers.setdefault(function, wrapper)

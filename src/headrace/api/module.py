@@ -8,6 +8,7 @@ from typing import Any
 
 from headrace.api.scopes import name_scope
 from headrace.core import nest
+from headrace.core.specs import CompositeTensor
 from headrace.core.tensor import is_variable
 from headrace.core.trackable import AutoTrackable
 
@@ -28,10 +29,19 @@ class _InNameScope:
         return _InNameScope(convert(self._method))
 
 
+def _leaves(value: Any, path: tuple[Any, ...], expand: bool) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    items = nest.keyed_children(value, expand and isinstance(value, CompositeTensor) and not isinstance(value, Module))
+    if items is None:
+        yield path, value
+    for key, item in items or ():
+        yield from _leaves(item, (*path, key), expand)
+
+
 class Module(AutoTrackable):
     """A named container of variables, other modules and the functions that use them."""
 
     __module__ = "tensorflow.python.module.module"
+    _TF_MODULE_IGNORED_PROPERTIES = frozenset({"_self_dependencies", "_self_waiting"})
 
     def __init__(self, name: str | None = None) -> None:
         if name is None:
@@ -50,18 +60,40 @@ class Module(AutoTrackable):
     def name_scope(self) -> name_scope:
         return name_scope(self._scope_name)
 
-    def _members(self, seen: set[int]) -> Iterator[Any]:
-        """Its own attributes' leaves by attribute name, then those of each module among them."""
-        leaves = nest.flatten({name: value for name, value in vars(self).items() if not name.startswith("_self_")})
-        new = [leaf for leaf in leaves if id(leaf) not in seen and not seen.add(id(leaf))]  # type: ignore[func-returns-value]
-        yield from new
-        for leaf in new:
-            if isinstance(leaf, Module):
-                yield from leaf._members(seen)
+    def _flatten(
+        self,
+        recursive: bool = True,
+        predicate: Callable[[Any], Any] | None = None,
+        attribute_traversal_key: Any = None,
+        with_path: bool = False,
+        expand_composites: bool = False,
+    ) -> Iterator[Any]:
+        """Its attributes' leaves by attribute name, then those of each module among them.
+
+        Each comes once, or with `with_path` as `(path, leaf)` for each path that leads to it.
+        """
+        seen = {id(self)}
+
+        def visit(module: Module, start: tuple[Any, ...], above: tuple[int, ...]) -> Iterator[Any]:
+            below, attributes = [], vars(module)
+            for name in sorted(attributes, key=attribute_traversal_key):
+                if name.startswith("_self_") or name in module._TF_MODULE_IGNORED_PROPERTIES:
+                    continue
+                for path, leaf in _leaves(attributes[name], (*start, name), expand_composites):
+                    if with_path or id(leaf) not in seen:
+                        seen.add(id(leaf))
+                        if predicate is None or predicate(leaf):
+                            yield (path, leaf) if with_path else leaf
+                        if recursive and isinstance(leaf, Module) and id(leaf) not in above:
+                            below.append((path, leaf))
+            for path, leaf in below:
+                yield from visit(leaf, path, (*above, id(leaf)))
+
+        return visit(self, (), (id(self),))
 
     @property
     def variables(self) -> tuple[Any, ...]:
-        return tuple(filter(is_variable, self._members({id(self)})))
+        return tuple(self._flatten(predicate=is_variable, expand_composites=True))
 
     @property
     def trainable_variables(self) -> tuple[Any, ...]:
@@ -73,7 +105,7 @@ class Module(AutoTrackable):
 
     @property
     def submodules(self) -> tuple["Module", ...]:
-        return tuple([member for member in self._members({id(self)}) if isinstance(member, Module)])
+        return tuple(self._flatten(predicate=lambda member: isinstance(member, Module)))
 
     @classmethod
     def with_name_scope(cls, method: Callable[..., Any]) -> Any:

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes, errors
+from headrace.api import dispatch
+from headrace.core import dtypes, errors, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -15,6 +16,16 @@ from headrace.core.tensor import EagerTensor, Operators, Tensor, is_tensor
 
 Binary = Callable[..., Any]
 _TRUE_DIVISION_TYPES = {1: dtypes.float32, 2: dtypes.float32, 4: dtypes.float64, 8: dtypes.float64}
+
+# The function as which Keras 2 records each operator on its symbolic tensors.
+_FUNCTIONS = {
+    **{name: f"__operators__.{name}" for name in ("add", "eq", "ne", "getitem")},
+    **{name: f"math.{name}" for name in ("truediv", "floordiv", "pow", "abs")},
+    **{name: f"math.logical_{name}" for name in ("and", "or", "xor")},
+    **{"sub": "math.subtract", "mul": "math.multiply", "mod": "math.floormod", "matmul": "linalg.matmul"},
+    **{"lt": "math.less", "le": "math.less_equal", "gt": "math.greater", "ge": "math.greater_equal"},
+    **{"neg": "math.negative", "invert": "math.logical_not"},
+}
 
 
 def same_type(x: Any, y: Any) -> tuple[Any, Any]:
@@ -61,24 +72,52 @@ def _logical_or_bitwise(logical: Binary, bitwise: Binary) -> Binary:
 
 def _operator(function: Binary, name: str, *, reflected: bool = False) -> Binary:
     def method(x: Any, y: Any) -> Any:
-        if not isinstance(x, Tensor):
-            x = convert_to_tensor(x)
-        if not isinstance(y, Tensor):
-            if isinstance(y, CompositeTensor) and not hasattr(y, "__tf_tensor__"):
-                return NotImplemented
-            try:
-                y = convert_to_tensor(y, None, x.dtype)
-            except (TypeError, ValueError):
-                if (
-                    not reflected
-                    and hasattr(type(y), f"__r{name}__")
-                    and not isinstance(y, numbers.Number | list | tuple | np.ndarray)
-                ):
+        try:
+            if not isinstance(x, Tensor):
+                x = convert_to_tensor(x)
+            if not isinstance(y, Tensor):
+                if isinstance(y, CompositeTensor) and not hasattr(y, "__tf_tensor__"):
                     return NotImplemented
-                raise
-        return function(y, x, name=name) if reflected else function(x, y, name=name)
+                try:
+                    y = convert_to_tensor(y, None, x.dtype)
+                except (TypeError, ValueError):
+                    if (
+                        not reflected
+                        and hasattr(type(y), f"__r{name}__")
+                        and not isinstance(y, numbers.Number | list | tuple | np.ndarray)
+                    ):
+                        return NotImplemented
+                    raise
+            return function(y, x, name=name) if reflected else function(x, y, name=name)
+        except Exception as error:
+            if dispatch.is_foreign(x) or dispatch.is_foreign(y):
+                return on_foreign(name, *((y, x) if reflected else (x, y)))
+            errors.hide_frames(error)
+            raise
 
     return method
+
+
+def on_foreign(operator: str, *operands: Any) -> Any:
+    """Applies an operator, such as "add", to a library's symbolic tensor."""
+    return dispatch.foreign_call(_FUNCTIONS[operator], *operands)
+
+
+def _guarded(function: Binary, name: str) -> Binary:
+    def method(*operands: Any) -> Any:
+        try:
+            return function(*operands)
+        except Exception as error:
+            if any(map(dispatch.is_foreign, nest.flatten(operands) + _slice_parts(operands[-1]))):
+                return on_foreign(name, *operands)
+            errors.hide_frames(error)
+            raise
+
+    return method
+
+
+def _slice_parts(key: Any) -> list[Any]:
+    return [part for item in nest.flatten(key) if type(item) is slice for part in (item.start, item.stop, item.step)]
 
 
 def _equality(compare: Binary, with_none: bool) -> Binary:
@@ -177,7 +216,8 @@ def install() -> None:
     methods = {name: _operator(function, name) for name, function in (arithmetic | comparisons).items()}
     methods |= {f"r{name}": _operator(function, name, reflected=True) for name, function in arithmetic.items()}
     invert = _logical_or_bitwise(raw.LogicalNot, raw.Invert)
-    methods |= {"neg": lambda x: raw.Neg(x), "abs": absolute, "invert": invert, "getitem": _getitem}
-    methods |= {"eq": _equality(raw.Equal, False), "ne": _equality(raw.NotEqual, True)}
+    others = {"neg": raw.Neg, "abs": absolute, "invert": invert, "getitem": _getitem}
+    others |= {"eq": _equality(raw.Equal, False), "ne": _equality(raw.NotEqual, True)}
+    methods |= {name: _guarded(function, name) for name, function in others.items()}
     for name, method in methods.items():
         setattr(Operators, f"__{name}__", method)

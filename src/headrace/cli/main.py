@@ -7,7 +7,7 @@ import platform
 import sys
 from typing import Any
 
-from headrace.cli import profile
+from headrace.cli import alias, check, profile
 from headrace.compat.namespace import ALIAS_FOLDER
 
 
@@ -92,5 +92,11 @@ def main() -> None:
     timing = commands.add_parser("profile", help="run a script and show the time that each kernel takes")
     profile.add_arguments(timing)
     timing.set_defaults(action=profile.profile)
+    checking = commands.add_parser("check", help="list the TensorFlow names that a program uses and headrace lacks")
+    check.add_arguments(checking)
+    checking.set_defaults(action=check.check)
+    aliasing = commands.add_parser("alias", help="make pip count headrace as the tensorflow that libraries require")
+    alias.add_arguments(aliasing)
+    aliasing.set_defaults(action=alias.alias)
     options = parser.parse_args()
     options.action(options)

@@ -3,13 +3,14 @@
 import functools
 import importlib
 import importlib.machinery
+import importlib.util
 import os
 import sys
 import types
 from typing import Any
 
 from headrace.compat import manifest
-from headrace.compat.manifest import v1_shared
+from headrace.compat.manifest import private, v1_shared
 
 ROOT = "tensorflow"
 ALIAS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_alias")
@@ -17,7 +18,13 @@ _V1 = "compat.v1"
 _NAMESPACES = [*manifest.TABLES, *(f"{_V1}.{name}" for name in (*v1_shared.SHARED_EXCEPT, *v1_shared.ALIASES) if name)]
 _PACKAGES = {".".join(name.split(".")[:depth]) for name in _NAMESPACES for depth in range(name.count(".") + 2)}
 # Paths that lead to another namespace, as `tensorflow.compat.v2.nn` does to `tensorflow.nn`.
-_LINKS = {"compat.v2": "", "compat.v1.compat": "compat", "compat.v1.keras": "keras", "compat.v1.raw_ops": "raw_ops"}
+_LINKS = {"compat.v2": "", "compat.v1.compat": "compat", "compat.v1.raw_ops": "raw_ops", "python.keras": "keras"}
+# Modules whose functions take no tensors, or take any object, and are handed out as they are.
+_NOT_OPS = tuple(
+    f"headrace.{module}"
+    for module in """compat. core. data. distribute. formats. function.autograph function.polymorphic runtime. saving.
+        api.config api.scopes v1.graphs v1.sessions""".split()
+)
 
 Definitions = dict[str, tuple[str, str]]
 
@@ -70,12 +77,28 @@ def _dispatching_paths() -> dict[tuple[str, str], str]:
     return {tables[namespace][name]: path for path, (namespace, _, name) in paths.items() if name in tables[namespace]}
 
 
-def _public(value: Any, definition: tuple[str, str]) -> Any:
+def _public(value: Any, definition: tuple[str, str], path: str) -> Any:
     """What the namespace hands out for a definition."""
-    if not isinstance(value, types.FunctionType):
+    if not isinstance(value, types.FunctionType) or hasattr(value, "_dispatcher"):
         return value
-    dispatch, path = importlib.import_module("headrace.api.dispatch"), _dispatching_paths().get(definition)
-    return dispatch.dispatching(value, path) if path else dispatch.wrappers.get(value, value)
+    dispatch = importlib.import_module("headrace.api.dispatch")
+    if definition[0].startswith(_NOT_OPS) and not path.endswith("convert_to_tensor") and "__operators__" not in path:
+        return dispatch.wrappers.get(value, value)
+    return dispatch.dispatching(value, _dispatching_paths().get(definition, path))
+
+
+def _keras_modules() -> dict[str, str]:
+    """The namespaces that are Keras's own modules: Keras 3's, or tf-keras's if the environment asks for that."""
+    is_legacy = os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
+    return manifest.KERAS_2 if is_legacy else manifest.KERAS
+
+
+def _keras_module(path: str) -> str | None:
+    """The name of Keras's module that a path stands for, if any."""
+    for start, module in _keras_modules().items():
+        if f"{path}.".startswith(f"{start}."):
+            return module + path[len(start) :]
+    return None
 
 
 def _child(namespace: str, name: str) -> str:
@@ -96,23 +119,32 @@ class _Namespace:
             module, own_name = self._definitions[name]
             if not name.startswith("__"):
                 importlib.import_module("headrace.api")
-            value = _public(getattr(importlib.import_module(module), own_name), (module, own_name))
-        elif path in _PACKAGES or path in manifest.KERAS or path in _LINKS:
+            value = _public(getattr(importlib.import_module(module), own_name), (module, own_name), path)
+        elif path in _PACKAGES or path in _keras_modules() or path in _LINKS:
             value = importlib.import_module(f"{ROOT}.{path}")
         elif name == "__all__":
             value = [found for found in self._names() if not found.startswith("_")]
         elif self._name == "raw_ops" and name in self._names():
             value = importlib.import_module("headrace.api.raw_ops").raw_op(name)
-        else:
+        elif name.startswith("__") or (value := self._borrowed(name)) is None:
+            if path in manifest.KERAS_2:
+                raise AttributeError(f"tf.{path} is part of Keras 2: install tf-keras and set TF_USE_LEGACY_KERAS=1")
             raise AttributeError(f"tf.{path} is not implemented in headrace, or is not part of TensorFlow 2.21")
         setattr(self._module, name, value)
         return value
+
+    def _borrowed(self, name: str) -> Any:
+        for source in private.BORROWED.get(self._name, "").split():
+            module = importlib.import_module(source if source.startswith("headrace.") else f"{ROOT}.{source}")
+            if (value := getattr(module, name, None)) is not None:
+                return value
+        return None
 
     def _names(self) -> list[str]:
         if self._name == "raw_ops":
             importlib.import_module("headrace.api")
             return sorted(importlib.import_module("headrace.ops").load_all())
-        children = [path.rpartition(".") for path in (*_PACKAGES, *manifest.KERAS, *_LINKS) if path]
+        children = [path.rpartition(".") for path in (*_PACKAGES, *_keras_modules(), *_LINKS) if path]
         return sorted({*self._definitions, *(name for parent, _, name in children if parent == self._name)})
 
 
@@ -121,7 +153,7 @@ class _Finder:
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         root, _, name = fullname.partition(".")
-        if root != ROOT or not (name in _PACKAGES or name.split(".")[0] in manifest.KERAS or _linked(name)):
+        if root != ROOT or not (name in _PACKAGES or _keras_module(name) or _linked(name)):
             return None
         return importlib.machinery.ModuleSpec(fullname, self, origin="headrace", is_package=True)  # type: ignore[arg-type]
 
@@ -132,11 +164,12 @@ class _Finder:
         if target := _linked(module.__name__[len(ROOT) + 1 :]):
             sys.modules[module.__name__] = importlib.import_module(target)
             return
-        first, dot, rest = module.__name__[len(ROOT) + 1 :].partition(".")
-        if first not in manifest.KERAS:
+        if not (target := _keras_module(module.__name__[len(ROOT) + 1 :])):
             _Namespace(module)
             return
-        parent, _, last = (manifest.KERAS[first] + dot + rest).rpartition(".")
+        if target.startswith("tf_keras.") and importlib.util.find_spec("tf_keras") is None:
+            raise ImportError("TF_USE_LEGACY_KERAS asks for Keras 2, which is not installed: pip install tf-keras")
+        parent, _, last = target.rpartition(".")
         sys.modules[module.__name__] = getattr(
             __import__(parent, fromlist=[last]), last, None
         ) or importlib.import_module(f"{parent}.{last}")

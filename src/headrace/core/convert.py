@@ -25,6 +25,19 @@ def register_tensor_conversion_function(base_type: Any, conversion_func: Any, pr
         raise TypeError(f"conversion_func must be callable, not {conversion_func!r}")
     _CONVERTERS.append((priority, base_type, conversion_func))
     _CONVERTERS.sort(key=lambda entry: entry[0])
+    for kind in base_type if isinstance(base_type, tuple) else (base_type,):
+        if hasattr(kind, "dtype") and not hasattr(kind, "__tf_tensor__"):  # it then mixes with tensors in ops and lists
+            with contextlib.suppress(TypeError):
+                kind.__tf_tensor__ = lambda value, dtype=None, name=None: _registered(value, dtype, name)
+
+
+def _registered(value: Any, dtype: DType | None, name: str | None) -> Any:
+    for _, base_type, convert in _CONVERTERS:
+        if isinstance(value, base_type):
+            tensor = convert(value, dtype=dtype, name=name, as_ref=False)
+            if tensor is not NotImplemented:
+                return tensor
+    return NotImplemented
 
 
 def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, name: str | None = None) -> Any:
@@ -48,13 +61,10 @@ def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, nam
 
 def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
     if type(value) not in _PLAIN:
-        if hasattr(type(value), "__tf_tensor__"):
-            return value.__tf_tensor__(None, name)
-        for _, base_type, convert in _CONVERTERS:
-            if isinstance(value, base_type):
-                tensor = convert(value, dtype=dtype, name=name, as_ref=False)
-                if tensor is not NotImplemented:
-                    return tensor
+        if _CONVERTERS and (tensor := _registered(value, dtype, name)) is not NotImplemented:
+            return tensor
+        if hasattr(type(value), "__tf_tensor__") and (tensor := value.__tf_tensor__(None, name)) is not NotImplemented:
+            return tensor
         if isinstance(value, list | tuple):
             kinds = _leaf_types(value)
             if kinds == {int} and dtype in (None, dtypes.int32) and len(value) <= _MAX_RANK:  # most often a shape

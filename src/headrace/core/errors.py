@@ -9,6 +9,8 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
+from headrace.core.settings import settings
+
 Site = tuple[str, int] | None
 
 OK, CANCELLED, UNKNOWN, INVALID_ARGUMENT, DEADLINE_EXCEEDED, NOT_FOUND = range(6)
@@ -115,3 +117,34 @@ def user_site() -> Site:
     while frame is not None and _is_library(frame.f_code.co_filename):
         frame = frame.f_back
     return None if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+
+
+def _visible(traceback: types.TracebackType | None) -> types.TracebackType | None:
+    kept = []
+    while traceback is not None:
+        if not traceback.tb_frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(kept):
+        traceback = types.TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
+def hide_frames(error: BaseException) -> None:
+    """Takes headrace's frames out of the traceback, unless tf.debugging or HEADRACE_DEBUG asks for them."""
+    if settings.filter_tracebacks and not os.environ.get("HEADRACE_DEBUG"):
+        error.__traceback__ = _visible(error.__traceback__)
+
+
+def hide_frames_when_uncaught() -> None:
+    """Covers the errors that leave headrace through a method, as they are about to be printed."""
+    show = sys.excepthook
+
+    def hook(kind: Any, error: BaseException, traceback: Any) -> None:
+        chain = [error.with_traceback(traceback)]
+        for each in chain:
+            hide_frames(each)
+            chain += [cause for cause in (each.__cause__, each.__context__) if cause and cause not in chain]
+        show(kind, error, error.__traceback__)
+
+    sys.excepthook = hook

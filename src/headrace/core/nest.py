@@ -69,14 +69,31 @@ def _rebuild(like: Any, kind: int, children: list[Any]) -> Any:
     return (like if kind == _SPEC else like._type_spec)._from_components(children[0])
 
 
-def children(value: Any) -> Sequence[Any] | None:
+def children(value: Any, expand_composites: bool = False) -> Sequence[Any] | None:
     """The items one level down, in flattening order, or None for a leaf."""
-    kind = _kind(value, False)
+    kind = _kind(value, expand_composites)
     return _children(value, kind) if kind else None
 
 
-def with_children(like: Any, items: list[Any]) -> Any:
-    return _rebuild(like, _kind(like, False), items)
+def keyed_children(value: Any, expand_composites: bool = False) -> list[tuple[Any, Any]] | None:
+    """The items one level down, each with its key, field name or position; None for a leaf."""
+    kind = _kind(value, expand_composites)
+    if not kind:
+        return None
+    items = _children(value, kind)
+    if kind == _MAPPING:
+        keys: Any = _sorted_keys(value)
+    elif kind == _ATTRS:
+        keys = [attribute.name for attribute in value.__attrs_attrs__]
+    elif kind >= _COMPOSITE:
+        keys = [(value.value_type if kind == _SPEC else type(value)).__name__]
+    else:
+        keys = getattr(value, "_fields", None) or range(len(items))
+    return list(zip(keys, items))
+
+
+def with_children(like: Any, items: list[Any], expand_composites: bool = False) -> Any:
+    return _rebuild(like, _kind(like, expand_composites), items)
 
 
 def is_nested(seq: Any) -> bool:
@@ -114,7 +131,7 @@ def pack_sequence_as(structure: Any, flat_sequence: Any, expand_composites: bool
     raise ValueError(f"The structure has {count} leaves, but {len(flat_sequence)} values were given for it")
 
 
-def _family(value: Any) -> Any:
+def family(value: Any) -> Any:
     """What must match between two nodes when types are checked."""
     if isinstance(value, Mapping | list):
         return dict if isinstance(value, Mapping) else list
@@ -137,7 +154,7 @@ def _compare(a: Any, b: Any, check_types: bool, expand: bool, path: str) -> None
     if max(kind_a, kind_b) >= _COMPOSITE:
         if type(getattr(a, "_type_spec", a)) is not type(getattr(b, "_type_spec", b)):
             raise mismatch(ValueError, "they are different kinds of tensor")
-    elif check_types and _family(a) != _family(b):
+    elif check_types and family(a) != family(b):
         raise mismatch(TypeError, f"one is a {type(a).__name__} and one a {type(b).__name__}")
     if kind_a == kind_b == _MAPPING and a.keys() != b.keys():
         raise mismatch(ValueError, "their keys differ")

@@ -92,6 +92,28 @@ class TypeSpec:
             raise ValueError(f"No type covers both {self} and {other}")
         return common
 
+    def _with_tensor_ranks_only(self) -> Any:
+        def relaxed(part: Any) -> Any:
+            if isinstance(part, TensorShape) and part.rank is not None:
+                return TensorShape([None] * part.rank)
+            return part._with_tensor_ranks_only() if isinstance(part, TypeSpec) else part
+
+        return self._deserialize(_nest().map_structure(relaxed, self._serialize()))
+
+    def _without_tensor_names(self) -> Any:
+        def unnamed(part: Any) -> Any:
+            return part._without_tensor_names() if isinstance(part, TypeSpec) else part
+
+        return self._deserialize(_nest().map_structure(unnamed, self._serialize()))
+
+    # TensorFlow Probability's specs call these two by their mangled names.
+
+    def __is_compatible(self, a: Any, b: Any) -> bool:
+        return _compatible(a, b)
+
+    def __make_cmp_key(self, value: Any) -> Any:
+        return _hashable(value)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TypeSpec) and type(other) is type(self) and other._serialize() == self._serialize()
 
@@ -139,6 +161,16 @@ def _children(a: Any, b: Any) -> list[tuple[Any, Any]] | None:
     return None
 
 
+def _hashable(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return tuple([(key, _hashable(value[key])) for key in sorted(value)])
+    if isinstance(value, np.ndarray):
+        return value.shape, _hashable(value.tolist())
+    if isinstance(value, TensorShape):
+        return TensorShape, value._dims
+    return (type(value), *map(_hashable, value)) if isinstance(value, tuple | list) else value
+
+
 def _compatible(a: Any, b: Any) -> bool:
     if isinstance(a, TensorShape | TypeSpec):
         return a.is_compatible_with(b)
@@ -172,6 +204,14 @@ class TensorSpec(BatchableTypeSpec):
 
     def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
         self.shape, self.dtype, self.name = TensorShape(shape), dtypes.as_dtype(dtype), name
+
+    # Keras 2 and TF-Agents read and set these.
+    _shape = property(lambda self: self.shape, lambda self, shape: setattr(self, "shape", shape))
+    _dtype = property(lambda self: self.dtype, lambda self, dtype: setattr(self, "dtype", dtype))
+    _name = property(lambda self: self.name, lambda self, name: setattr(self, "name", name))
+
+    def _without_tensor_names(self) -> "TensorSpec":
+        return TensorSpec(self.shape, self.dtype)
 
     @classmethod
     def from_tensor(cls, tensor: Any, name: str | None = None) -> "TensorSpec":

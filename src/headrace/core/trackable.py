@@ -8,7 +8,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,24 @@ class _Waiting(list[Callable[[], bool]]):
         return _Waiting, ()  # a copy of the object does not wait
 
 
+class TrackableReference(NamedTuple):
+    """One dependency."""
+
+    name: str
+    ref: Any
+
+
+class NoDependency:
+    """Wraps a value that is assigned to an attribute and should not be saved."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
 class Trackable:
-    """An object with named dependencies."""
+    """An object with named dependencies. Keras 2 and Sonnet call its underscore methods."""
+
+    _object_identifier = "_generic_user_object"
 
     def _track_trackable(self, trackable: Any, name: str, overwrite: bool = False) -> Any:
         if not isinstance(trackable, Trackable):
@@ -41,6 +57,55 @@ class Trackable:
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         return dict(vars(self).get("_self_dependencies", {}))
+
+    def _delete_tracking(self, name: str) -> None:
+        vars(self).get("_self_dependencies", {}).pop(name, None)
+
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+        return _as_trackable(vars(self).get("_self_dependencies", {}).get(name))
+
+    def _maybe_initialize_trackable(self) -> None:
+        """The dependencies are set up on first use."""
+
+    def _handle_deferred_dependencies(self, name: str, trackable: Any) -> None:
+        dependencies_changed(self)
+
+    def _add_variable_with_custom_getter(
+        self, name: str, getter: Callable[..., Any], overwrite: bool = False, **options: Any
+    ) -> Any:
+        variable = getter(name=name, **options)
+        return self._track_trackable(variable, name, overwrite) if isinstance(variable, Trackable) else variable
+
+    @property
+    def _deferred_dependencies(self) -> list[Any]:
+        return vars(self).get("_self_waiting", [])
+
+    @property
+    def _self_unconditional_dependency_names(self) -> dict[str, Any]:
+        return Trackable._trackable_children(self)
+
+    _unconditional_dependency_names = _self_unconditional_dependency_names
+
+
+class TrackableDataStructure(Trackable):
+    """A plain list, tuple or dict, for a library that expects each dependency to be trackable."""
+
+    def __init__(self, container: Any) -> None:
+        self._container = container
+
+    @property
+    def _values(self) -> list[Any]:
+        return list(map(_as_trackable, children_of(self._container).values()))
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        return children_of(self._container, save_type)
+
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+        return _as_trackable(children_of(self._container).get(name))
+
+
+def _as_trackable(node: Any) -> Any:
+    return TrackableDataStructure(node) if isinstance(node, list | tuple | dict) else node
 
 
 def wait_for_dependencies(owner: Trackable, resume: Callable[[], bool]) -> None:
@@ -120,6 +185,16 @@ def identity(node: Any) -> int:
     return id(node.handle if is_variable(node) else node)
 
 
+def note_attribute(owner: Trackable, name: str, value: Any) -> None:
+    """Makes an attribute's new value a dependency, if it is of a kind that can be one."""
+    tracked = vars(owner).setdefault("_self_dependencies", {})
+    if isinstance(value, Trackable | list | tuple | dict):
+        tracked[name] = value
+    else:
+        tracked.pop(name, None)
+    dependencies_changed(owner)
+
+
 class AutoTrackable(Trackable):
     """Depends on every trackable among its attributes, also inside lists, tuples and dicts.
 
@@ -127,17 +202,12 @@ class AutoTrackable(Trackable):
     """
 
     def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(name, value)
+        super().__setattr__(name, value.value if type(value) is NoDependency else value)
         if not name.startswith("_self_"):
-            tracked = vars(self).setdefault("_self_dependencies", {})
-            if getattr(self, "_self_setattr_tracking", True) and isinstance(value, Trackable | list | tuple | dict):
-                tracked[name] = value
-            else:
-                tracked.pop(name, None)
-            dependencies_changed(self)
+            note_attribute(self, name, value if getattr(self, "_self_setattr_tracking", True) else None)
 
     def __delattr__(self, name: str) -> None:
-        vars(self).get("_self_dependencies", {}).pop(name, None)
+        self._delete_tracking(name)
         super().__delattr__(name)
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:

@@ -212,9 +212,10 @@ class Function(TypedCallable):
     def __init__(
         self,
         python_function: Callable[..., Any],
-        input_signature: Sequence[Any] | None,
-        autograph: bool,
-        reduce_retracing: bool,
+        name: str | None = None,
+        input_signature: Sequence[Any] | None = None,
+        autograph: bool = True,
+        reduce_retracing: bool = False,
     ) -> None:
         if not callable(python_function):
             raise TypeError(f"tf.function takes a callable, not {python_function!r}")
@@ -228,7 +229,7 @@ class Function(TypedCallable):
         functools.update_wrapper(self, python_function, updated=())
         self.python_function, self._autograph, self._reduce_retracing = python_function, autograph, reduce_retracing
         self.input_signature = None if input_signature is None else tuple(input_signature)
-        self.name = getattr(python_function, "__name__", "function")
+        self.name = name or getattr(python_function, "__name__", "function")
         self._traces: dict[Any, list[ConcreteFunction]] = {}
         self._chosen: dict[Any, ConcreteFunction] = {}
         self._methods: dict[int, Function] = {}
@@ -238,6 +239,20 @@ class Function(TypedCallable):
     @functools.cached_property
     def _parameters(self) -> _Parameters:
         return _Parameters(self.python_function, self.name)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return self._parameters.signature
+
+    @property
+    def function_spec(self) -> Any:
+        """The parameters, in the form that Keras 2 and Hub read."""
+        spec = inspect.getfullargspec(self)
+        return types.SimpleNamespace(fullargspec=spec, arg_names=spec.args, input_signature=self.input_signature)
+
+    @property
+    def _options(self) -> tuple[Any, ...]:
+        return self.name, self.input_signature, self._autograph, self._reduce_retracing
 
     def _converted(self) -> Callable[..., Any]:
         if not self._autograph:
@@ -362,7 +377,7 @@ class Function(TypedCallable):
         name = getattr(self, "__qualname__", "")
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
-        return Function, (self.python_function, self.input_signature, self._autograph, self._reduce_retracing)
+        return Function, (self.python_function, *self._options)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         """Each instance has traces of its own, which do not keep it alive."""
@@ -372,7 +387,7 @@ class Function(TypedCallable):
             key = id(instance)
             if key not in self._methods:
                 method = _WeakMethod(self.python_function, weakref.ref(instance))
-                self._methods[key] = Function(method, self.input_signature, self._autograph, self._reduce_retracing)
+                self._methods[key] = Function(method, *self._options)
                 weakref.finalize(instance, self._methods.pop, key)
             return _BoundFunction(self._methods[key], instance)
 
@@ -425,8 +440,7 @@ def function(
         check_features(experimental_autograph_options)
 
     def decorate(python_function: Callable[..., Any]) -> Function:
-        return Function(
-            python_function, input_signature, autograph, bool(reduce_retracing or experimental_relax_shapes)
-        )
+        relaxes = bool(reduce_retracing or experimental_relax_shapes)
+        return Function(python_function, None, input_signature, autograph, relaxes)
 
     return decorate if func is None else decorate(func)

@@ -15,7 +15,7 @@ from headrace.formats import bundles, files, schemas
 from headrace.formats.tensors import dtype_from_enum, shape_from_proto
 from headrace.function.polymorphic import function
 from headrace.function.tracing import tensors_in, with_tensors
-from headrace.saving import model_files, structures
+from headrace.saving import model_files, revived_types, structures
 from headrace.saving.functions import (
     LoadedConcreteFunction,
     RestoredFunction,
@@ -68,18 +68,30 @@ def _short_name(function_name: str) -> str:
 class _ObjectLoader:
     """Makes the objects of a TensorFlow 2 model again."""
 
-    def __init__(self, meta_graph: Any, export_dir: Any) -> None:
+    def __init__(self, meta_graph: Any, export_dir: Any, existing: Mapping[int, Any]) -> None:
+        """`existing` has for some numbers an object to load into, and the function that gives it a dependency."""
         self.library, self._export_dir, self._meta_graph = Library(meta_graph.graph_def), export_dir, meta_graph
         self._saved, self.library.call_gradient = meta_graph.object_graph_def, self._call_gradient
         self._constants = {node.name: node for node in meta_graph.graph_def.node if node.op == "Const"}
         if missing := self._saved.concrete_functions.keys() - self.library.functions.keys():
             raise ValueError(f"the function {min(missing)} is missing")
-        self.objects = [self._create(proto) for proto in self._saved.nodes]
-        for node, proto in zip(self.objects, self._saved.nodes):
-            self._attach(node, {child.local_name: self.objects[child.node_id] for child in proto.children})
+        made = [existing.get(number) or self._revived(proto) for number, proto in enumerate(self._saved.nodes)]
+        self.objects = [node for node, _ in made]
+        for (node, setter), proto in zip(made, self._saved.nodes):
+            children = {child.local_name: self.objects[child.node_id] for child in proto.children}
+            for name, child in children.items() if setter else ():
+                setter(node, name, child)
+            if setter:
+                continue
+            self._attach(node, children)
             for name, pair in proto.saveable_objects.items():
                 if isinstance(node, AutoTrackable):
                     _give_state(node, name, self.objects[pair.save_function], self.objects[pair.restore_function])
+
+    def _revived(self, proto: Any) -> tuple[Any, Any]:
+        if registration := revived_types.registration_of(proto.user_object):
+            return registration.object_factory(proto.user_object), registration.setter
+        return self._create(proto), None
 
     def _create(self, proto: Any) -> Any:
         kind = proto.WhichOneof("kind")
@@ -216,8 +228,12 @@ def _give_state(node: Any, name: str, save: Any, restore: Any) -> None:
 
 
 def _load_objects(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
+    return _all_objects(meta_graph, export_dir, options, {})[0]
+
+
+def _all_objects(meta_graph: Any, export_dir: Any, options: LoadOptions, existing: Mapping[int, Any]) -> list[Any]:
     with _parsing_graph(export_dir):
-        loader = _ObjectLoader(meta_graph, export_dir)
+        loader = _ObjectLoader(meta_graph, export_dir, existing)
     with _writing_no_file(loader.library):
         if not options.experimental_skip_checkpoint:
             prefix = model_files.variables_prefix(export_dir)
@@ -228,11 +244,11 @@ def _load_objects(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any
                 raise bundles.damaged(prefix, f"it has no value for {unset[0]}")
         with _parsing_graph(export_dir):
             for node in loader.objects:
-                if isinstance(node, RestoredResource):
+                if isinstance(node, TrackableResource) and "_initialize" in vars(node):
                     node._initialize()
     if options.experimental_load_function_aliases:
         loader.objects[0].function_aliases = loader.aliases()
-    return loader.objects[0]
+    return loader.objects
 
 
 def _tensor_names(info: Any) -> tuple[Any, list[str]]:
@@ -323,3 +339,26 @@ def load(export_dir: Any, tags: Any = None, options: LoadOptions | None = None) 
     info = meta_graph.meta_info_def
     root.tensorflow_version, root.tensorflow_git_version = info.tensorflow_version, info.tensorflow_git_version
     return root
+
+
+def _number_at(path: str, nodes: Any) -> int:
+    first, *names = path.split(".")
+    number = 0 if first == "root" else None
+    while names and number is not None:
+        named = {child.local_name: child.node_id for child in nodes[number].children}
+        count = next((n for n in range(1, len(names) + 1) if ".".join(names[:n]) in named), 1)  # a name may have dots
+        number, names = named.get(".".join(names[:count])), names[count:]
+    if number is None:
+        raise ValueError(f"The SavedModel has no object at {path}")
+    return number
+
+
+def load_objects(export_dir: Any, wanted: Mapping[str, Any], tags: Any, options: LoadOptions | None) -> dict[str, Any]:
+    """The objects at paths such as "root.layer". `wanted` has for each None, or an object to load into."""
+    meta_graph = choose(model_files.read_meta_graphs(export_dir), tags)
+    numbers = {path: _number_at(path, meta_graph.object_graph_def.nodes) for path in wanted}
+    pairs = {path: given if isinstance(given, tuple) else (given, setattr) for path, given in wanted.items()}
+    existing = {numbers[path]: pair for path, pair in pairs.items() if pair[0] is not None}
+    with context.eager_mode():
+        objects = _all_objects(meta_graph, export_dir, options or LoadOptions(), existing)
+    return {path: objects[number] for path, number in numbers.items()}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from headrace.core.tensor import is_variable
-from headrace.core.trackable import children_of, identity
+from headrace.core.trackable import TrackableReference, children_of, identity
 from headrace.formats import schemas
 
 Children = Callable[[Any], Mapping[str, Any]]
@@ -52,6 +52,14 @@ class ObjectGraph:
 
     def references(self, number: int) -> list[dict[str, Any]]:
         return [{"node_id": child, "local_name": name} for name, child in self.edges[number].items()]
+
+    def reference_paths(self) -> list[tuple[TrackableReference, ...]]:
+        """For each object, the dependencies that lead to it from the root."""
+        paths: dict[int, tuple[TrackableReference, ...]] = {0: ()}
+        for number, edges in enumerate(self.edges):
+            for name, child in edges.items():
+                paths.setdefault(child, (*paths[number], TrackableReference(name, self.nodes[child])))
+        return [paths[number] for number in range(len(self.nodes))]
 
     def key(self, number: int, name: str) -> str:
         return f"{self.paths[number]}/.ATTRIBUTES/{_escaped(name)}"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.api import config
+from headrace.api.module import Module
 from headrace.core import context, dtypes, nest
 from headrace.core.registry import raw
 from headrace.core.specs import TensorSpec
@@ -20,7 +21,7 @@ from headrace.formats import files, graphs, schemas
 from headrace.formats.tensors import shape_to_proto
 from headrace.function.polymorphic import ConcreteFunction, Function, function
 from headrace.function.tracing import with_tensors
-from headrace.saving import custom_gradients, model_files, structures
+from headrace.saving import custom_gradients, model_files, revived_types, structures
 from headrace.saving.checkpoint import write_tensors
 from headrace.saving.functions import _SignatureMap
 from headrace.saving.object_graph import GRAPH_KEY, TABLE, VARIABLE_VALUE, ObjectGraph, has_state, plain_variable
@@ -33,7 +34,6 @@ _IDENTIFIERS = {
     tuple: "trackable_tuple_wrapper",
     dict: "trackable_dict_wrapper",
     _SignatureMap: "signature_map",
-    object: "_generic_user_object",
 }
 _CREATE, _INITIALIZE, _DESTROY = "_create_resource", "_initialize", "_destroy_resource"
 _SAVE, _RESTORE = "_save_table", "_restore_table"
@@ -102,10 +102,11 @@ class _Exporter:
 
     def __init__(self, root: Any, signatures: Any, meta_graph: Any, options: SaveOptions) -> None:
         self._root, self._meta_graph, self._saved = root, meta_graph, meta_graph.object_graph_def
-        for node in ObjectGraph(root, lambda node: children_of(node, FOR_SAVED_MODEL)).nodes:
+        self._children_of = functools.partial(children_of, save_type=FOR_SAVED_MODEL, cache={})  # Keras 2 fills it
+        for node in ObjectGraph(root, self._children_of).nodes:
             if isinstance(node, Function):
                 node._list_all_concrete_functions()  # tracing may make variables, so it comes first
-        self._signatures = signature_map(root, signatures)
+        self._signatures = signature_map(root, signatures, self._children_of(root))
         self.objects = ObjectGraph(root, self._children)
         self._library = graphs.Library(meta_graph.graph_def, strict=True)
         if options.experimental_custom_gradients:
@@ -125,7 +126,7 @@ class _Exporter:
 
     def _children(self, node: Any) -> dict[str, Any]:
         own = {"signatures": self._signatures} if node is self._root else {}
-        return {} if isinstance(node, Function) else children_of(node, FOR_SAVED_MODEL) | _methods(node) | own
+        return {} if isinstance(node, Function) else self._children_of(node) | _methods(node) | own
 
     def _describe_value(self, number: int, node: Any, proto: Any) -> None:
         if is_variable(node):
@@ -145,8 +146,11 @@ class _Exporter:
         elif _CREATE in self.objects.edges[number]:
             proto.resource.SetInParent()
             self._numbers.setdefault(id(node.resource_handle), number)
+        elif described := revived_types.describe(node):
+            proto.user_object.CopyFrom(schemas.SavedUserObject(**described))
         elif not isinstance(node, Function | ConcreteFunction):
-            proto.user_object.identifier = next(text for kind, text in _IDENTIFIERS.items() if isinstance(node, kind))
+            kinds = (text for kind, text in _IDENTIFIERS.items() if isinstance(node, kind))
+            proto.user_object.identifier = next(kinds, None) or node._object_identifier
             proto.user_object.version.producer = proto.user_object.version.min_consumer = 1
 
     def _describe_code(self, number: int, node: Any, proto: Any) -> None:
@@ -284,6 +288,13 @@ def _can_be_saved(trace: Any) -> bool:
 
 def save(obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions | None = None) -> None:
     """Writes an object's variables, assets and traced functions as a SavedModel."""
+    save_and_return_nodes(obj, export_dir, signatures, options)
+
+
+def save_and_return_nodes(
+    obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions | None = None
+) -> tuple[list[Any], dict[Any, Any]]:
+    """Saves, and gives the objects in the file's order, and the path to each module among them."""
     if not context.executing_eagerly():
         raise AssertionError("tf.saved_model.save cannot run inside a tf.function")
     if not isinstance(obj, Trackable):
@@ -308,3 +319,5 @@ def save(obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions
         files.write(
             files.join(folder, model_files.SAVED_MODEL_FILENAME_PB), model.SerializeToString(deterministic=True)
         )
+    nodes, paths = exporter.objects.nodes, exporter.objects.reference_paths()
+    return nodes, {node: path for node, path in zip(nodes, paths) if isinstance(node, Module)}

@@ -7,7 +7,7 @@ from typing import Any
 from headrace.core import nest
 from headrace.core.specs import TensorSpec
 from headrace.core.tensor import is_tensor
-from headrace.core.trackable import FOR_SAVED_MODEL, children_of, is_function
+from headrace.core.trackable import children_of, is_function
 from headrace.function.polymorphic import ConcreteFunction, Function, function
 from headrace.saving.functions import _SignatureMap
 from headrace.saving.model_files import DEFAULT_SERVING_SIGNATURE_DEF_KEY
@@ -19,14 +19,18 @@ def _only_trace(given: Any) -> Any:
     return given if isinstance(given, ConcreteFunction) else None
 
 
-def _default(root: Any) -> Any:
+def _default(root: Any, children: Mapping[str, Any]) -> Any:
     """What is served when no signature is given: the object's own choice, or its only function."""
     if existing := getattr(root, "signatures", None):
         return existing
-    own: Any = getattr(root, "_default_save_signature", None)
+    own: Any = children.get("_default_save_signature") or getattr(root, "_default_save_signature", None)
+    if isinstance(own, ConcreteFunction):
+        return own
+    if own is not None and own.input_signature is None:  # Keras 2's has been traced once
+        return _only_trace(own) or {}
     if own is not None and len(own.input_signature) == len(own._parameters.positional):  # Keras's may not fit
         return own
-    functions = list(filter(is_function, children_of(root, FOR_SAVED_MODEL).values()))
+    functions = list(filter(is_function, children.values()))
     trace = _only_trace(functions[0]) if len(functions) == 1 else None
     try:
         return _wrapped(trace) if trace else {}
@@ -61,11 +65,11 @@ def _wrapped(trace: Any) -> Any:
     return function(signature_wrapper, autograph=False).get_concrete_function(**specs)
 
 
-def signature_map(root: Any, signatures: Any) -> _SignatureMap:
+def signature_map(root: Any, signatures: Any, children: Mapping[str, Any]) -> _SignatureMap:
     """The signatures to save, from what the user gave."""
     if nest.flatten(own := children_of(root).get("signatures", ())) and not isinstance(own, _SignatureMap):
         raise ValueError("The attribute `signatures` is reserved for the loaded model; rename or delete it")
-    signatures = _default(root) if signatures is None else signatures
+    signatures = _default(root, children) if signatures is None else signatures
     given = signatures if isinstance(signatures, Mapping) else {DEFAULT_SERVING_SIGNATURE_DEF_KEY: signatures}
     traces = {key: _only_trace(value) for key, value in given.items()}
     for key, trace in traces.items():

@@ -323,6 +323,8 @@ class RaggedTensor(CompositeTensor, TensorLike):
         return _sibling("spec").RaggedTensorSpec(shape, self.dtype, self.ragged_rank, self.row_splits.dtype)
 
     def __getitem__(self, key: Any) -> Any:
+        if dispatch.is_foreign(self):
+            return dispatch.foreign_call("__operators__.ragged_getitem", self, key)
         return _sibling("slicing").getitem(self, key)
 
     def __iter__(self) -> Any:
@@ -349,7 +351,12 @@ def _element_text(item: Any) -> str:
 
 def _install_operators() -> None:
     def binary(name: str) -> Callable[..., Any]:
-        return lambda x, y: _sibling("broadcasting").operate(name, x, y)
+        def operate(x: Any, y: Any) -> Any:
+            if dispatch.is_foreign(x):  # Keras 2 borrows a few of these for its symbolic tensors
+                return getattr(Tensor, name)(x, y)
+            return _sibling("broadcasting").operate(name, x, y)
+
+        return operate
 
     def unary(name: str) -> Callable[..., Any]:
         return lambda x: x.with_flat_values(getattr(x.flat_values, name)())

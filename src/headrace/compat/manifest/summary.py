@@ -10,7 +10,6 @@ NAMES = {
     "python.lib.io.tf_record": {"formats.events": "tf_record_iterator"},
     "compat.v1.train": {"formats.events": "summary_iterator"},
     "python.summary.summary_iterator": {"formats.events": "summary_iterator"},
-    "python.util.deprecation": {"compat.deprecation": "silence"},
     "summary": {
         "api.summary.plugins": "audio histogram image scalar text",
         "api.summary.tracing": "trace_export trace_off trace_on",

@@ -4,12 +4,13 @@ import importlib
 from collections.abc import Callable
 
 _OWN = ("TensorSpec", "SparseTensorSpec", "RaggedTensorSpec", "IndexedSlicesSpec", "TensorArraySpec", "OptionalSpec")
-_registered: dict[str, type] = {}
+_NAME_TO_TYPE_SPEC: dict[str, type] = {}
+_TYPE_SPEC_TO_NAME: dict[type, str] = {}
 
 
 def _classes() -> dict[str, type]:
     tf = importlib.import_module("tensorflow")
-    return {f"tf.{name}": getattr(tf, name) for name in _OWN} | _registered
+    return {f"tf.{name}": getattr(tf, name) for name in _OWN} | _NAME_TO_TYPE_SPEC
 
 
 def register(name: str) -> Callable[[type], type]:
@@ -18,7 +19,7 @@ def register(name: str) -> Callable[[type], type]:
     def decorate(cls: type) -> type:
         if _classes().get(name, cls) is not cls:
             raise ValueError(f"Another TypeSpec is already registered as {name}")
-        _registered[name] = cls
+        _NAME_TO_TYPE_SPEC[name], _TYPE_SPEC_TO_NAME[cls] = cls, name
         return cls
 
     return decorate
@@ -26,6 +27,8 @@ def register(name: str) -> Callable[[type], type]:
 
 def get_name(cls: type) -> str:
     """The name under which the class was registered."""
+    if cls in _TYPE_SPEC_TO_NAME:
+        return _TYPE_SPEC_TO_NAME[cls]
     for name, known in _classes().items():
         if known is cls:
             return name

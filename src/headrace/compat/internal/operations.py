@@ -1,0 +1,94 @@
+"""Private functions on tensors that libraries call."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from headrace.api import convolution, creation, debugging, functional
+from headrace.autodiff.custom import custom_gradient
+from headrace.core import nest
+from headrace.core.convert import convert_to_tensor
+from headrace.core.registry import raw
+from headrace.core.tensor import is_variable
+from headrace.function import branches
+
+
+def broadcast_weights(weights: Any, values: Any) -> Any:
+    """`weights`, a scalar or of the same rank as `values`, repeated to their shape."""
+    values = convert_to_tensor(values)
+    weights = convert_to_tensor(weights, values.dtype)
+    if weights.ndim and values.ndim is not None:
+        sizes = zip(weights._dims, values._dims)
+        if weights.ndim != values.ndim or any(a not in (1, None, b) and b is not None for a, b in sizes):
+            raise ValueError(f"weights can not be broadcast to values: {weights.shape} and {values.shape}")
+    return weights * creation.ones_like(values)
+
+
+def assign_moving_average(variable: Any, value: Any, decay: Any, zero_debias: bool = True, name: Any = None) -> Any:
+    """Moves a variable towards `value`. With `zero_debias`, its starting value has no weight."""
+    rate = 1 - raw.Cast(decay, DstT=variable.dtype)
+    if zero_debias:
+        if "_average_steps" not in vars(variable):
+            variable._average_steps = type(variable)(lambda: creation.zeros((), variable.dtype), trainable=False)
+        rate /= 1 - (1 - rate) ** variable._average_steps.assign_add(1)
+    return variable.assign_sub((variable - value) * rate)
+
+
+def prevent_gradient(input: Any, message: str = "", name: str | None = None) -> Any:
+    """The same tensor, through which taking a gradient raises LookupError."""
+
+    def refuse(_: Any) -> Any:
+        raise LookupError(f"Gradient explicitly disabled. Reason: {message}")
+
+    return custom_gradient(lambda x: (raw.Identity(x, name=name), refuse))(convert_to_tensor(input))
+
+
+def case_with(
+    cond_fn: Any, pred_fn_pairs: Any, default: Any, exclusive: bool, name: Any, allow_python_preds: bool = False
+) -> Any:
+    """tf.case, where `cond_fn` takes the place of tf.cond and may decide while tracing."""
+    pairs = list(pred_fn_pairs.items() if isinstance(pred_fn_pairs, dict) else pred_fn_pairs)
+    if exclusive:
+        return branches.case([(convert_to_tensor(test), then) for test, then in pairs], default, exclusive)
+    otherwise = default or pairs.pop()[1]
+    for test, then in reversed(pairs):
+        otherwise = functools.partial(cond_fn, test, then, otherwise)
+    return otherwise()
+
+
+def pfor(loop_fn: Callable[[Any], Any], iters: Any, fallback_to_while_loop: bool = True, **hints: Any) -> Any:
+    """The stacked results of `loop_fn(i)` for each i below `iters`."""
+    return functional.vectorized_map(loop_fn, raw.Range(0, iters, 1), fallback_to_while_loop)
+
+
+def convert_variables_to_tensors(values: Any) -> Any:
+    """A structure with the present value of each variable in its place, also inside composite tensors."""
+
+    def read(value: Any) -> Any:
+        if is_variable(value):
+            return convert_to_tensor(value)
+        return value._convert_variables_to_tensors() if hasattr(value, "_convert_variables_to_tensors") else value
+
+    return nest.map_structure(read, values)
+
+
+def assert_splits_match(nested_splits_lists: Sequence[Sequence[Any]]) -> list[Any]:
+    """Checks that several ragged tensors have the same rows."""
+    first, *others = nested_splits_lists
+    problem = "Inputs must have identical ragged splits"
+    if any(len(other) != len(first) for other in others):
+        raise ValueError(problem)
+    return [debugging.assert_equal(a, b, problem) for other in others for a, b in zip(first, other)]
+
+
+def Convolution(
+    input_shape: Any,
+    filter_shape: Any,
+    padding: Any,
+    strides: Any = None,
+    dilation_rate: Any = None,
+    name: str | None = None,
+    data_format: str | None = None,
+) -> Callable[[Any, Any], Any]:
+    """A convolution as a function of its input and filters."""
+    return lambda inp, filter: convolution.convolution(inp, filter, strides, padding, data_format, dilation_rate, name)
