@@ -30,7 +30,7 @@ def write_files(tf, rng):
             writer.write(tf.train.Example(features={"feature": lists}).SerializeToString())
     Path("table").write_text("".join(f"{n},{rng.random():.5f},word{n % 50},{n % 7}\n" for n in range(COUNT)))
     Path("text").write_text(
-        "".join(" ".join(f"Word{k}" for k in rng.integers(0, 999, 12)) + "\n" for _ in range(COUNT))
+        "".join(" ".join(f"Word{k}" for k in rng.integers(0, 999, rng.integers(4, 21))) + "\n" for _ in range(COUNT))
     )
     image = rng.integers(0, 255, (25, 25, 3), np.uint8).repeat(15, 0).repeat(20, 1)
     tf.io.write_file("image", tf.io.encode_jpeg(image, quality=90))

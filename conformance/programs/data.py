@@ -332,3 +332,60 @@ def program_io_decoding():
 
 def encoded(sizes, values, fields):
     return tf.io.encode_proto(sizes, values, fields, "tensorflow.TensorProto").numpy()[:1]
+
+
+def program_data_seeded_functions():
+    tf.random.set_seed(1)
+    drawn = tf.data.Dataset.range(3).map(lambda _: tf.random.uniform([], 0, 100, tf.int32))
+    first, second = iter(drawn), iter(drawn)
+    return list(drawn), list(drawn), list(drawn.repeat(2)), [next(first), next(second), next(first)]
+
+
+def drained(session, fetches, feeds=None):
+    found = []
+    while not isinstance(item := failure_of(lambda: session.run(fetches, feeds)), str):
+        found.append(item)
+    return found, item
+
+
+def program_data_in_sessions():
+    v1, found = tf.compat.v1, []
+    Dataset, Iterator = v1.data.Dataset, v1.data.Iterator
+    with tf.Graph().as_default():
+        rows, handle = v1.placeholder(tf.float32, [None, 2]), v1.placeholder(tf.string, [])
+        train = Dataset.from_tensor_slices({"x": rows}).map(lambda row: (row["x"], 1)).batch(2)
+        lines = v1.data.TextLineDataset(written("lines", b"1\n2\n"))
+        test = lines.map(lambda line: (tf.fill([2], tf.strings.to_number(line)), 0)).batch(1, True)
+        started, once = train.make_initializable_iterator(), test.make_one_shot_iterator()
+        shared = Iterator.from_structure(train.output_types, train.output_shapes)
+        fed = Iterator.from_string_handle(handle, v1.data.get_output_types(train), v1.data.get_output_shapes(train))
+        other = Dataset.range(2).make_one_shot_iterator()
+        optional = other.get_next_as_optional()
+        found += [str(x) for x in (test, shared.element_spec, test.output_shapes, once.output_types)]
+        found += [
+            failure_of(lambda: shared.make_initializer(lines.map(lambda x: (x, x)))),
+            failure_of(lambda: once.initializer),
+        ]
+        for _ in range(2):
+            with v1.Session() as session:
+                feeds = {rows: np.arange(6.0).reshape(3, 2)}
+                found.append(drained(session, started.get_next()))
+                for start in started.initializer, started.initializer:
+                    session.run(start, feeds)
+                    found.append(drained(session, started.get_next()))
+                for dataset in train, test:
+                    session.run(shared.make_initializer(dataset), feeds)
+                    found.append(drained(session, shared.get_next()))
+                session.run(started.initializer, feeds)
+                names = session.run([started.string_handle(), once.string_handle(), other.string_handle()])
+                found += [drained(session, fed.get_next(), {handle: name}) for name in names]
+                found += [session.run(optional.has_value()) for _ in range(3)]
+    sparse = Dataset.from_sparse_tensor_slices(tf.sparse.from_dense([[1, 0], [0, 0]]))
+    mixed = Dataset.from_tensors((tf.sparse.from_dense([1, 0]), tf.ragged.constant([[1], []])))
+    return (
+        found,
+        list(sparse),
+        str(mixed.output_shapes),
+        str(mixed.output_classes[1]),
+        list(Dataset.range(2).make_one_shot_iterator()),
+    )

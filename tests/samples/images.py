@@ -257,6 +257,17 @@ def decode_gif(draw):
     yield Bad(contents=scalar(animation(draw, "GIF")[()][:900]))
 
 
+@samples("DecodeJxl")
+def decode_jxl(draw):
+    data = bytes.fromhex(  # 0, 10, ... 230 in shape [2, 4, 3], without loss
+        "ff0a087010090804010088004b188b1542117673dc050201885c2e97cbe5f2764bebad3d3dbccd49e6e700180000"
+    )
+    yield dict(contents=np.array(data, object))
+    yield dict(contents=np.array(data, object), channels=3)
+    yield Bad(contents=np.array(data, object), channels=1)
+    yield Bad(contents=np.array(data[:20], object))
+
+
 @samples("DecodeWebP")
 def decode_webp(draw):
     yield dict(contents=saved(picture(draw), "WEBP"))
@@ -295,6 +306,7 @@ def encode_wav(draw):
 
 HOST_OPS.update(
     """CombinedNonMaxSuppression DecodeAndCropJpeg DecodeBmp DecodeGif DecodeImage DecodeJpeg DecodePng DecodeWav
+    DecodeJxl
     DecodeWebP EncodeJpeg EncodeJpegVariableQuality EncodePng EncodeWav ExtractGlimpseV2 ExtractJpegShape
     NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5 NonMaxSuppressionWithOverlaps
     SampleDistortedBoundingBoxV2 StatelessSampleDistortedBoundingBox""".split()

@@ -60,6 +60,11 @@ def decode_and_crop_jpeg(
     return raw.DecodeAndCropJpeg(contents, crop_window, **_others(locals(), "contents", "crop_window"))
 
 
+def decode_jxl(contents: Any, channels: int = 0, dtype: Any = dtypes.uint8, name: str | None = None) -> Any:
+    """A JPEG XL image's pixels. `channels` must be 0 or those of the file."""
+    return raw.DecodeJxl(contents, channels=channels, dtype=dtype, name=name)
+
+
 def decode_png(contents: Any, channels: int = 0, dtype: Any = dtypes.uint8, name: str | None = None) -> Any:
     """A PNG's pixels, as uint8 or uint16."""
     return raw.DecodePng(contents, channels=channels, dtype=dtype, name=name)

@@ -39,7 +39,8 @@ def _split_each(split_vector: Callable[[Any], list[Any]], x: Any) -> list[Any]:
     x = _convert(x)
     if isinstance(x, RaggedTensor):
         return [x.with_flat_values(part) for part in _split_each(split_vector, x.flat_values)]
-    rank, parts, sizes = _rank(x), split_vector(raw.Reshape(x, [-1])), _sizes(x)
+    rank = _rank(x)
+    parts, sizes = split_vector(x if rank == 1 else raw.Reshape(x, [-1])), _sizes(x)
     for axis in range(rank - 1, 0, -1):
         rows = raw.Prod(convert_to_tensor(sizes[:axis], dtypes.int64), 0)
         parts = [RaggedTensor.from_uniform_row_length(part, sizes[axis], rows, validate=False) for part in parts]

@@ -57,8 +57,8 @@ def in_file(source: Source, prefix: bytes, width: int) -> Source:
     def first_pass(reader: Reader) -> Iterator[Any]:
         with records.replacing(path) as writer:
             for item in outcomes(reader):
-                for element in () if isinstance(item, Exception) else item:
-                    record_files.write_element(writer, element)
+                if not isinstance(item, Exception):
+                    record_files.write_run(writer, item)
                 yield item
 
     def start(tuning: Tuning) -> Reader:

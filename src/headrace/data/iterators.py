@@ -80,7 +80,11 @@ class Iterator(_Handled, Trackable):
 
     def get_next(self) -> Any:
         """The next element. Raises OutOfRangeError at the end."""
-        return with_tensors(self._element_spec, raw.IteratorGetNext(self._handle, **typed_outputs(self._element_spec)))
+        return self._named_next(None)
+
+    def _named_next(self, name: str | None) -> Any:
+        spec = self._element_spec
+        return with_tensors(spec, raw.IteratorGetNext(self._handle, name=name, **typed_outputs(spec)))
 
     def get_next_as_optional(self) -> Optional:
         """The next element, or an empty optional at the end."""

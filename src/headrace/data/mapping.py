@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from headrace.core.graph import Subgraph
+from headrace.core.storage import VariableStorage
 from headrace.data.background import Stopwatch
 from headrace.data.reader import Reader, Tuning, outcome
-from headrace.data.runs import Element, Rows, Run, select
-from headrace.data.vectorise import vectorised
+from headrace.data.runs import Element, Run, select
+from headrace.data.vectorise import forms_of, vectorised
+from headrace.ops.random import new_stream
 from headrace.runtime import threads
 from headrace.runtime.executor import executor_for
 
@@ -22,15 +24,24 @@ def bound(function: Subgraph, captured: list[Any]) -> Callable[[Element], list[A
     return lambda element: run([*element, *captured])
 
 
+def _own(captured: Any, streams: Any) -> Any:
+    """As in TensorFlow, a seeded random op gives each iterator the same sequence."""
+    if streams is None or type(captured) is not VariableStorage or not (seeds := getattr(captured, "seeds", None)):
+        return captured
+    return streams.setdefault(captured, new_stream(*seeds)._value)
+
+
 class Map(Reader):
     """The results of a function, or with `filters` the elements for which it gives True."""
 
     saved = ("inner", "pending", "singly")
     _pool: Any = None
+    _chosen: Any = None, None  # the input's current run, and the function for the whole of it
 
     def __init__(
         self, inner: Reader, f: Subgraph, captured: list[Any], tuning: Tuning, workers: int = 1, filters: bool = False
     ) -> None:
+        captured = [_own(x, tuning.streams) for x in captured]
         self.inner, self._function, self._captured, self._filters = inner, f, captured, filters
         self._vectorise, self._watch = tuning.vectorise, Stopwatch()
         only_moves_data = all(op.op_def.exact for op in f.operations)  # which more threads would not speed up
@@ -43,12 +54,15 @@ class Map(Reader):
         )
 
     def _in_bulk(self) -> Run:
-        if self.inner.peek() < _WORTH_VECTORISING or type(self.inner.held) is not Rows:
+        if self.inner.peek() < _WORTH_VECTORISING:
             return None
-        function = vectorised(self._function, self.inner.held.shapes)
-        if function is None:
+        if self._chosen[0] is not self.inner.held:
+            forms = forms_of(self.inner.held)
+            self._chosen = self.inner.held, forms and vectorised(self._function, forms)
+        if not (function := self._chosen[1]):
             return None
         rows = self.inner.read(function.longest)
+        self._chosen = self._chosen if self.inner.held else (None, None)
         results = outcome(function, rows, self._captured)
         if isinstance(results, Exception):
             self.singly = rows

@@ -18,11 +18,12 @@ def core_count() -> int:
 
 
 class Tuning(NamedTuple):
-    """What a pipeline's options allow. None of it changes the elements."""
+    """What a pipeline's options allow, none of which changes the elements; and what one pass has for itself."""
 
     vectorise: bool = True
     threads: int = 0  # for each parallel stage; 0 is one for each core
     background: bool = True
+    streams: Any = None  # its own copy of each seeded stream of random numbers that its functions draw from
 
 
 class Reader:
@@ -178,7 +179,7 @@ class Cursor(Handle):
     """An iterator's position, which threads may share."""
 
     def __init__(self, source: Source, tuning: Tuning) -> None:
-        self.new_root = lambda: Nested(lambda _: source, tuning)
+        self.new_root = lambda: Nested(lambda _: source, tuning._replace(streams={}))
         self.root, self.lock = self.new_root(), threading.Lock()
         self.root.start(())
 

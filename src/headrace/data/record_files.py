@@ -11,11 +11,11 @@ import numpy as np
 
 from headrace.core.dtypes import as_dtype
 from headrace.core.errors import DataLossError, Fault
-from headrace.data.runs import LONGEST, Element, Rows, Run, strings
+from headrace.data.runs import LONGEST, Rows, Run, stack, strings
 from headrace.formats import csv
 from headrace.formats.arrays import parse_array, serialize_array
 from headrace.formats.compression import read_blocks
-from headrace.formats.records import read_in_bulk, read_records
+from headrace.formats.records import read_in_bulk
 from headrace.ops import text_loops
 
 
@@ -86,17 +86,51 @@ def query_rows(query: bytes, types: Sequence[Any], path: bytes) -> Iterator[Run]
         raise Fault(f"{os.fsdecode(path)}: {error}") from None
 
 
-def write_element(writer: Any, element: Element) -> None:
-    for array in element:
-        if not isinstance(array, np.ndarray):
-            raise Fault("only elements made of tensors can be written to a file, and not nested datasets")
-        writer.write(serialize_array(array))
+def _serialized(array: Any) -> bytes:
+    if not isinstance(array, np.ndarray):
+        raise Fault("only elements made of tensors can be written to a file, and not nested datasets")
+    return serialize_array(array)
+
+
+def _serialized_rows(column: Any) -> list[bytes]:
+    """Rows of numbers differ only in their last bytes."""
+    if column.dtype.hasobject or not column.size:
+        return [serialize_array(column[row, ...]) for row in range(len(column))]
+    data, size = column.tobytes(), column.nbytes // len(column)
+    head = serialize_array(column[0, ...])[:-size]
+    return [head + data[at : at + size] for at in range(0, len(data), size)]
+
+
+def write_run(writer: Any, run: Run) -> None:
+    """A record for each array of each element."""
+    columns = map(_serialized_rows, run.arrays()) if type(run) is Rows else [map(_serialized, x) for x in zip(*run)]
+    for record in itertools.chain.from_iterable(zip(*columns)):
+        writer.write(record)
+
+
+def _parsed_rows(records: list[bytes]) -> Any:
+    """The arrays, stacked if they have one shape."""
+    first = parse_array(records[0])
+    if first.size and not first.dtype.hasobject and len(set(map(len, records))) == 1:
+        table = np.frombuffer(b"".join(records), np.uint8).reshape(len(records), -1)
+        heads, contents = table[:, : -first.nbytes], table[:, -first.nbytes :]
+        if records[0] == serialize_array(first) and (heads == heads[0]).all():
+            return contents.copy().view(first.dtype).reshape(len(records), *first.shape)
+    arrays = [first, *map(parse_array, records[1:])]
+    return stack(arrays) if len({(x.shape, x.dtype) for x in arrays}) == 1 else arrays
 
 
 def elements(width: int, compression: str, path: Any) -> Iterator[Run]:
-    """What `write_element` wrote, for elements of `width` arrays."""
-    arrays = map(parse_array, read_records(path, compression))
-    while element := list(itertools.islice(arrays, width)):
-        if len(element) < width:
-            raise Fault(f"{os.fsdecode(path)} ends in the middle of an element", running=DataLossError)
-        yield [element]
+    """What `write_run` wrote, for elements of `width` arrays."""
+    pending: list[bytes] = []
+    for found in read_in_bulk(path, compression, text_loops.records.whole_records):
+        pending += found
+        if whole := len(pending) - len(pending) % width:
+            columns = [_parsed_rows(pending[at:whole:width]) for at in range(width)]
+            del pending[:whole]
+            if list in map(type, columns):
+                yield list(zip(*[x if type(x) is list else [x[row, ...] for row in range(len(x))] for x in columns]))
+            else:
+                yield Rows(columns)
+    if pending:
+        raise Fault(f"{os.fsdecode(path)} ends in the middle of an element", running=DataLossError)

@@ -52,11 +52,14 @@ class Chain(Reader):
 
     saved: tuple[str, ...] = ("outer", "current")
 
-    def __init__(self, outer: Reader, make: Callable[[Element], Source], tuning: Tuning) -> None:
-        self.outer, self.current = outer, Nested(make, tuning)
+    def __init__(self, outer: Reader, make: Callable[[Element], Source], tuning: Tuning, shortcut: Any = None) -> None:
+        """`shortcut(outer)` may take many elements and give what their datasets would hold."""
+        self.outer, self.current, self._shortcut = outer, Nested(make, tuning), shortcut
 
     def produce(self) -> Run:
         while (run := self.current.produce()) is None:
+            if self._shortcut and (run := self._shortcut(self.outer)):
+                break
             if (element := self.outer.next()) is None:
                 return None
             self.current.start(element)
@@ -72,7 +75,7 @@ class Repeat(Reader):
 
     def produce(self) -> Run:
         if self._only is not None and self.left < 0:
-            return self._only * 64
+            return self._only * LONGEST
         run = self.current.produce()
         if run is None:
             if not self.left or self.fruitless:
@@ -240,6 +243,21 @@ class Window(Reader):
         self._drop, self._bounds = drop, list(itertools.pairwise(itertools.accumulate(widths, initial=0)))
         self.buffer: Run = []
         self.owed = 0  # elements between two windows that are still to be passed over
+
+    def stacked(self, leaves: Sequence[int]) -> Run:
+        """Many whole windows of these leaves, each as one batch, where the rows for them are waiting."""
+        while self.owed and (passed := self.inner.read(self.owed)):
+            self.owed -= len(passed)
+        count = (len(self.buffer) + self.inner.peek() - self._span) // self._shift + 1
+        held, buffer = self.inner.held, self.buffer
+        if count < 2 or type(held) is not Rows or (buffer and getattr(buffer, "shapes", None) != held.shapes):
+            return None
+        count = min(count, fitting(held.row_bytes * len(range(0, self._span, self._stride))))
+        rows = self.inner.read((count - 1) * self._shift + self._span - len(buffer))
+        rows, used = join([buffer, rows]) if buffer else rows, count * self._shift
+        self.owed, self.buffer = max(used - len(rows), 0), rows[used:]
+        places = rows.indices()[np.arange(0, used, self._shift)[:, None] + np.arange(0, self._span, self._stride)]
+        return Rows([x.take(places, 0) for leaf in leaves for x in rows.columns[slice(*self._bounds[leaf])]])
 
     def produce(self) -> Run:
         while missing := self._span - len(self.buffer):

@@ -50,7 +50,7 @@ def _compression(name: Any) -> str:
 
 def _shard_of(dataset: DatasetV2, shard_func: Any) -> Any:
     if shard_func is None:
-        return lambda element: [0]
+        return None
     traced = trace_scalar(lambda *args: int64(shard_func(*args)), dataset.element_spec, dtypes.int64, "shard_func")
     return bound(traced.subgraph, values_of(traced.captured_inputs))
 
@@ -64,11 +64,11 @@ def _written(reader: Reader, spec: Any, folder: str, compression: str, shard_of:
     try:
         with contextlib.ExitStack() as stack:
             while (run := reader.read()) is not None:
-                for element in run:
-                    if (shard := int(shard_of(element)[0])) not in writers:
+                for shard, part in [(int(shard_of(x)[0]), [x]) for x in run] if shard_of else [(0, run)]:
+                    if shard not in writers:
                         path = files.join(run_folder, f"{shard:08}.shard", "00000000.snapshot")
                         writers[shard] = stack.enter_context(records.replacing(path, compression))
-                    record_files.write_element(writers[shard], element)
+                    record_files.write_run(writers[shard], part)
                 about.count += len(run)
                 yield run
     except BaseException:

@@ -15,7 +15,7 @@ from headrace.core.graph import Graph, Operation, Subgraph, subgraphs
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
 from headrace.core.tensor import EagerTensor
-from headrace.data.runs import Rows, Run, fitting
+from headrace.data.runs import Rows, Run, fitting, stack
 from headrace.function.batching import Call, NoRule, rule_for
 from headrace.ops.declare import broadcast_shape, no_work
 from headrace.ops.dispatch import execute
@@ -24,6 +24,7 @@ from headrace.runtime.executor import executor_for
 
 # On floats, the order in which these add may depend on the size of the batch.
 _SUMMING = tuple("Avg Cum Euclidean LRN LogSoftmax Mean Prod Scatter Softmax SparseSoftmax Sum Tensor Unsorted".split())
+_LONGEST_RANGE = 1 << 16
 # Host ops that treat each element of their first input alone, and may add axes after its own.
 _ON_EACH = frozenset(
     """AsString Bucketize DecodeBase64 DecodeCSV DecodePaddedRaw DecodeRaw EncodeBase64 RegexFullMatch RegexReplace
@@ -38,6 +39,24 @@ class _Value(NamedTuple):
     tensor: Any
     varies: bool  # if so it has a row for each element, unless it has `owners`
     owners: Any = None  # where the elements' tensors differ in length and are joined: the element of each row
+
+
+class Shared(NamedTuple):
+    """The form of a part that is the same array in every element, as `from_tensors(x).repeat()` gives."""
+
+    shape: tuple[int, ...]
+
+
+def forms_of(run: Run) -> tuple[Any, ...] | None:
+    """For each part of the elements, its one shape or `Shared`; None unless they are alike."""
+    if type(run) is Rows:
+        return run.shapes
+    forms: list[Any] = []
+    for first, *others in zip(*run):
+        if not isinstance(first, np.ndarray) or not all(x.shape == first.shape for x in others):
+            return None
+        forms.append(Shared(first.shape) if all(x is first for x in others) else first.shape)
+    return tuple(forms) if any(type(form) is not Shared for form in forms) else None
 
 
 def _need(condition: Any) -> None:
@@ -97,6 +116,25 @@ def _split_text(call: Call) -> list[_Value]:
     return [_Value(indices * [0, 1], True, owners), _Value(words, True, owners), _Value(shapes, True)]
 
 
+def _same(x: Any, y: Any) -> bool:
+    """Whether two tensors of a function without state are computed alike."""
+    if x is y or x.op.type != y.op.type or x.op.type == "Placeholder":
+        return x is y
+    if x.op.type == "Const":
+        return np.array_equal(constant_value(x), constant_value(y))
+    is_plain = x.op.type in ("AddV2", "Cast", "Mul", "Pack", "StridedSlice") and x.op.attrs == y.op.attrs
+    return is_plain and all(map(_same, x.op.inputs, y.op.inputs))
+
+
+def _range(op: Operation, starts: Any) -> _Value:
+    """Only `range(start, start + constant, constant)` on integers, which has one length."""
+    start, limit, step = op.inputs
+    _need(start.dtype.is_integer and limit.op.type == "AddV2" and _same(limit.op.inputs[0], start))
+    span, step = constant_value(limit.op.inputs[1]), constant_value(step)
+    _need(span is not None and step is not None and step > 0 and 0 <= span <= _LONGEST_RANGE * int(step))
+    return _Value(starts[:, None] + np.arange(0, span, step, start.dtype.numpy), True)
+
+
 def _on_uneven(op: Operation, inputs: list[_Value]) -> list[_Value]:
     """An op on vectors of different lengths, which must treat each of their items alone."""
     first, *others = inputs
@@ -122,6 +160,8 @@ def _rewritten(op: Operation, inputs: list[_Value], count: Any) -> list[_Value]:
         return [_Value(_look_up(call), True, inputs[1].owners)] if _is_fixed_lookup(op) else _on_uneven(op, inputs)
     if op.type in ("ParseExampleV2", "StringSplitV2"):
         return _parse(call) if op.type == "ParseExampleV2" else _split_text(call)
+    if op.type == "Range" and call.batched[0]:
+        return [_range(op, call.inputs[0])]
     if op.type in ("Shape", "Size", "Rank"):
         dims, dtype = call.inputs[0]._dims[1:], op.outputs[0].dtype
         _need(None not in dims)
@@ -136,29 +176,39 @@ def _rewritten(op: Operation, inputs: list[_Value], count: Any) -> list[_Value]:
 
 
 class Vectorised:
-    """A function over runs of up to `longest` elements of given shapes."""
+    """A function over runs of up to `longest` elements of given forms."""
 
-    def __init__(self, function: Subgraph, shapes: Sequence[tuple[int, ...]]) -> None:
+    def __init__(self, function: Subgraph, forms: Sequence[Any]) -> None:
+        self._varies = [type(form) is not Shared for form in forms]
+        shapes = [form.shape if type(form) is Shared else (None, *form) for form in forms]
         graph, largest = Graph(function.name), 1
         with graph.as_default(), context.overridden(autograph=False):
-            inputs = [graph.placeholder(x.dtype, (None, *shape)) for x, shape in zip(function.inputs, shapes)]
+            inputs = [graph.placeholder(x.dtype, shape) for x, shape in zip(function.inputs, shapes)]
             inputs += [graph.placeholder_like(x) for x in function.inputs[len(shapes) :]]
-            values = {id(old): _Value(inputs[at], at < len(shapes)) for at, old in enumerate(function.inputs)}
-            count = raw.Shape(inputs[0])[0]
+            varying = itertools.chain(self._varies, itertools.repeat(False))
+            values = dict(zip(map(id, function.inputs), map(_Value, inputs, varying)))
+            count = raw.Shape(inputs[self._varies.index(True)])[0]
             for op in function.operations:
                 values.update(zip(map(id, op.outputs), _rewritten(op, [values[id(x)] for x in op.inputs], count)))
         for x, varies, _ in values.values():
             if varies:
                 _need(x.ndim)
                 largest = max(largest, math.prod(filter(None, x._dims[1:])) * x.dtype.numpy.itemsize)
-        self.longest, self._results = fitting(largest), [values[id(y)] for y in function.outputs]
+        self._results = [values[id(y)] for y in function.outputs]
+        for y in [y.tensor for y in self._results if not y.varies and y.tensor.dtype.is_numpy_compatible]:
+            largest = max(largest, math.prod(filter(None, y._dims or ())) * y.dtype.numpy.itemsize)
+        self.longest = fitting(largest)
         _need(self.longest > 1 and self._results and all(y.tensor.dtype.is_numpy_compatible for y in self._results))
         owners = [y.owners for y in self._results if y.owners is not None]
         self._run = executor_for(Subgraph(graph, inputs, [y.tensor for y in self._results] + owners))
         self._run.patience = 1
 
-    def __call__(self, rows: Rows, captured: list[Any]) -> Run:
-        arrays, count = self._run([*rows.arrays(), *captured]), len(rows)
+    def __call__(self, run: Run, captured: list[Any]) -> Run:
+        if type(run) is Rows:
+            inputs = run.arrays()
+        else:
+            inputs = [stack(column) if varies else column[0] for column, varies in zip(zip(*run), self._varies)]
+        arrays, count = self._run([*inputs, *captured]), len(run)
         columns = [x if y.varies else x[None].repeat(count, 0) for x, y in zip(arrays, self._results)]
         if len(arrays) == len(columns):
             return Rows(columns)
@@ -172,8 +222,8 @@ class Vectorised:
         return list(zip(*parts))
 
 
-def vectorised(function: Subgraph, shapes: tuple[tuple[int, ...], ...]) -> Vectorised | None:
-    """The function for runs of elements of these shapes, if there is one."""
+def vectorised(function: Subgraph, shapes: tuple[Any, ...]) -> Vectorised | None:
+    """The function for runs of elements of these forms, if there is one."""
     known = function.cache.setdefault(Vectorised, {})
     if shapes not in known and len(known) < 8:
         try:

@@ -1,16 +1,17 @@
-"""JPEG, PNG, GIF, BMP and WebP. Images are arrays of [frames, height, width, channels]."""
+"""JPEG, PNG, GIF, BMP, WebP and JPEG XL. Images are arrays of [frames, height, width, channels]."""
 
 import contextlib
 import importlib
 import io
+import re
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.core.errors import Fault
+from headrace.core.errors import Fault, UnimplementedError
 
 Array = np.ndarray[Any, Any]
 
@@ -27,13 +28,16 @@ def format_of(data: bytes) -> str:
             return name
     if data[:4] + data[8:12] == b"RIFFWEBP":
         return "WebP"
-    raise Fault(f"the data is not a JPEG, PNG, GIF, BMP or WebP image; it starts with {data[:12]!r}")
+    if data.startswith((b"\xff\x0a", b"\0\0\0\x0cJXL ")):
+        return "Jxl"
+    raise Fault(f"the data is not a JPEG, PNG, GIF, BMP, WebP or JPEG XL image; it starts with {data[:12]!r}")
 
 
 @contextlib.contextmanager
 def opened(data: bytes) -> Iterator[Any]:
     """The image with only its header read. Whatever goes wrong while decoding it becomes a Fault."""
-    name = format_of(data)
+    if (name := format_of(data)) == "Jxl":
+        raise Fault("the data is a JPEG XL image")
     plugin = importlib.import_module(f"PIL.{name}ImagePlugin")
     try:
         yield getattr(plugin, f"{name}ImageFile")(io.BytesIO(data))
@@ -63,6 +67,24 @@ def jpeg_shape(data: bytes) -> tuple[int, int, int]:
         if image.format != "JPEG":
             raise Fault(f"the data is a {image.format} image, not a JPEG")
         return image.height, image.width, image.layers
+
+
+class _JpegHeader(NamedTuple):
+    height: int
+    width: int
+    layers: int
+    info: tuple[str, ...] = ()
+    format: str = "JPEG"
+
+
+def _usual_jpeg_header(data: bytes) -> _JpegHeader | None:
+    """Far quicker than Pillow's, which is left to tell the kinds of CMYK apart and to describe damage."""
+    import simplejpeg
+
+    with contextlib.suppress(ValueError, KeyError):
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+        return _JpegHeader(height, width, {"Gray": 1, "YCbCr": 3, "RGB": 3}[space])
+    return None
 
 
 def _jpeg(
@@ -154,8 +176,53 @@ def _frames(image: Any, channels: int, first_only: bool) -> Array:
     return frames
 
 
+def _jpeg_xl_pixels(data: bytes) -> int:
+    """How many pixels the header announces. Its sizes are bit fields, the lowest bit first."""
+    boxed = re.search(rb"(?s)jxlc(?:.{8})??\xff\x0a|jxlp.{4}(?:.{8})??\xff\x0a", data)
+    if data[:2] != b"\xff\x0a" and not boxed:
+        raise Fault("the JPEG XL data holds no image")
+    start = boxed.end() if boxed and data[:2] != b"\xff\x0a" else 2
+    bits = int.from_bytes(data[start : start + 10], "little")
+
+    def take(count: int) -> int:
+        nonlocal bits
+        bits, value = divmod(bits, 1 << count)
+        return value
+
+    def size() -> int:
+        return 8 * (take(5) + 1) if is_small else take((9, 13, 18, 30)[take(2)]) + 1
+
+    is_small = take(1)
+    height = size()
+    return height * (2 * height if take(3) else size())  # the widest of the fixed ratios is 2
+
+
+def _jpeg_xl(data: bytes, channels: int) -> Array:
+    try:
+        import imagecodecs
+    except ImportError:
+        raise Fault("JPEG XL needs imagecodecs", 'pip install "headrace[jxl]"', running=UnimplementedError) from None
+    if _jpeg_xl_pixels(data) > MOST_VALUES:
+        raise Fault("the image is too large")
+    try:
+        pixels = np.atleast_3d(imagecodecs.jpegxl_decode(data, index=0))
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise Fault(f"the JPEG XL data of {len(data)} bytes is damaged: {str(error)[:100]}") from None
+    if pixels.ndim != 3 or channels not in (0, pixels.shape[2]):
+        raise Fault(f"the JPEG XL image has shape {pixels.shape}, so it cannot be read with {channels} channels")
+    if pixels.dtype == np.uint8:
+        return pixels
+    scale = 255 if pixels.dtype.kind == "f" else 1 / 257
+    return (pixels.astype(np.float32) * scale).round().clip(0, 255).astype(np.uint8)
+
+
 def decode(data: bytes, channels: int, *, wide: bool = False, first_only: bool = False, **jpeg: Any) -> Array:
     """0 channels are those of the file. With `wide`, a PNG gives uint16; all else gives uint8."""
+    if format_of(data) == "Jpeg" and (header := _usual_jpeg_header(data)):
+        with contextlib.suppress(ValueError):
+            return _jpeg(header, data, channels, **jpeg)[None]
+    if format_of(data) == "Jxl":
+        return _jpeg_xl(data, channels)[None]
     with opened(data) as image:
         if image.format == "JPEG":
             return _jpeg(image, data, channels, **jpeg)[None]

@@ -76,6 +76,9 @@ def _decode_webp(contents: X, *, channels: int = 0, dtype: DType = dtypes.uint8)
     return _decode(contents, channels, dtype)
 
 
+op("DecodeJxl", "contents: string -> image: dtype", _image_shape, dtype=frozenset({dtypes.uint8}), **HOST)(_still)
+
+
 def _any_image_shape(contents: X, *, expand_animations: bool, **attrs: Any) -> Shape:
     shape = _image_shape(contents, **attrs)
     return None if expand_animations else shape

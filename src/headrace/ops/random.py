@@ -323,7 +323,9 @@ def new_stream(seed: int, seed2: int) -> EagerTensor:
         if seed == seed2 == 0
         else np.array([seed, 0, seed2]).astype(np.uint64)
     )
-    return EagerTensor(VariableStorage(dtypes.uint64, (3,), words), dtypes.resource)
+    stream = VariableStorage(dtypes.uint64, (3,), words)
+    vars(stream)["seeds"] = (seed, seed2) if seed or seed2 else None  # from which each dataset iterator starts it anew
+    return EagerTensor(stream, dtypes.resource)
 
 
 _unseeded = new_stream(0, 0)

@@ -29,6 +29,20 @@ NAMES = {
         "data.recipes": "make_batched_features_dataset make_csv_dataset",
         "data.storage": "save",
     },
+    "compat.v1.data": {
+        "data.legacy_datasets": """Dataset=DatasetV1 FixedLengthRecordDataset=FixedLengthRecordDatasetV1
+            TFRecordDataset=TFRecordDatasetV1 TextLineDataset=TextLineDatasetV1""",
+        "data.legacy_iterators": "Iterator make_initializable_iterator make_one_shot_iterator",
+        "data.legacy_structures": "get_output_classes get_output_shapes get_output_types",
+    },
+    "compat.v1.data.experimental": {
+        "data.experimental": "map_and_batch_with_legacy_function=map_and_batch",
+        "data.legacy_datasets": """Counter=counter CsvDataset=CsvDatasetV1 RandomDataset=RandomDatasetV1
+            SqlDataset=SqlDatasetV1 choose_from_datasets make_batched_features_dataset make_csv_dataset
+            sample_from_datasets""",
+        "data.legacy_structures": """RaggedTensorStructure=ragged_structure SparseTensorStructure=sparse_structure
+            TensorArrayStructure=tensor_array_structure TensorStructure=tensor_structure""",
+    },
     "experimental": {"data.iterators": "Optional"},
     "python.data.experimental.ops.distribute": {"data.batching": "compute_batch_size"},
     "io": {

@@ -1,7 +1,7 @@
 """tf.image, tf.audio, and the image codecs of tf.io."""
 
-_CODECS = """decode_and_crop_jpeg decode_bmp decode_gif decode_image decode_jpeg decode_png decode_webp encode_jpeg
-    encode_png extract_jpeg_shape is_jpeg"""
+_CODECS = """decode_and_crop_jpeg decode_bmp decode_gif decode_image decode_jpeg decode_jxl decode_png decode_webp
+    encode_jpeg encode_png extract_jpeg_shape is_jpeg"""
 
 NAMES = {
     "": {"api.image.geometry": "extract_volume_patches"},

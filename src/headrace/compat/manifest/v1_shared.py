@@ -252,7 +252,6 @@ OLD_PARAMETERS = {
     "boolean_mask": "tensor mask name='boolean_mask' axis=",
     "constant": "value dtype= shape= name='Const' verify_shape=False",
     "convert_to_tensor": "value dtype= name= preferred_dtype= dtype_hint=",
-    "data.Dataset": "",
     "debugging.assert_all_finite": "t= msg= name= x= message=",
     "debugging.assert_greater_equal": "x y data= summarize= message= name=",
     "debugging.assert_less_equal": "x y data= summarize= message= name=",

@@ -1,3 +1,3 @@
 """Datasets and iterators as ops, so that traced functions can make and read them."""
 
-from headrace.data.ops import reading, sources, transformations  # noqa: F401
+from headrace.data.ops import reading, session_iterators, sources, transformations  # noqa: F401

@@ -64,14 +64,14 @@ def _restore_position(cursor: Cursor, data: X) -> None:
 )
 def _reduce(source: Source, state: X, captured: X, *, f: Subgraph, output_types: Any, output_shapes: Any) -> Any:
     step = bound(f, captured)
-    for element in iter(source.open(Tuning()).next, None):
+    for element in iter(source.open(Tuning(streams={})).next, None):
         state = step([*state, *element])
     return state
 
 
 @op("DatasetToSingleElement", f"dataset: variant -> {_ELEMENT}", _element_shapes, **_READS)
 def _only(source: Source, *, output_types: Any, output_shapes: Any) -> Any:
-    reader = source.open(Tuning())
+    reader = source.open(Tuning(streams={}))
     element = reader.next()
     if element is None or reader.peek():
         raise Fault(f"the dataset has {'no elements' if element is None else 'more than one element'}")

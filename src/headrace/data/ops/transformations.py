@@ -8,6 +8,7 @@ import numpy as np
 
 from headrace.core.errors import Fault
 from headrace.core.graph import Subgraph
+from headrace.core.static_values import constant_value
 from headrace.data import caching, layouts, shuffling, stages
 from headrace.data.background import Prefetch
 from headrace.data.mapping import Map, bound
@@ -68,10 +69,35 @@ def _take_while(source: Source, captured: list[X], *, predicate: Subgraph) -> So
     return Source(lambda tuning: stages.Expand(source.open(tuning), lambda item: [item] if holds(item)[0] else None))
 
 
+def _batched_leaves(f: Subgraph, size: int, count: int) -> list[int] | None:
+    """If all that `f` does is to zip some of its `count` windows and batch them whole, which those are."""
+    leaves: dict[int, Any] = {
+        id(x): (False, [at]) for at, x in enumerate(f.inputs[:count])
+    }  # whether batched, and which
+    for op in f.operations:
+        found = [leaves[id(x)] for x in op.inputs if id(x) in leaves]
+        if op.type == "ZipDataset" and len(found) == len(op.inputs) and len({batched for batched, _ in found}) == 1:
+            leaves[id(op.outputs[0])] = found[0][0], [at for _, part in found for at in part]
+        elif op.type == "BatchDatasetV2" and found and not found[0][0] and not op.attrs["layout"]:
+            if constant_value(op.inputs[1]) != size:
+                return None
+            leaves[id(op.outputs[0])] = True, found[0][1]
+        elif op.type != "Const":
+            return None
+    batched, chosen = leaves.get(id(f.outputs[0]), (False, None))
+    return chosen if batched else None
+
+
 @dataset_op("FlatMapDataset", _APPLIES)
 def _flat_map(source: Source, captured: list[X], *, f: Subgraph) -> Source:
-    call = bound(f, captured)
-    return Source(lambda tuning: stages.Chain(source.open(tuning), lambda element: call(element)[0], tuning))
+    call, (name, args, attrs) = bound(f, captured), source.recipe or ("", (), {})
+    leaves = _batched_leaves(f, int(args[1]), len(attrs["widths"])) if name == "WindowDataset" else None
+
+    def start(tuning: Tuning) -> Reader:
+        shortcut = (lambda windows: windows.stacked(leaves)) if leaves and tuning.vectorise else None
+        return stages.Chain(source.open(tuning), lambda element: call(element)[0], tuning, shortcut)
+
+    return Source(start)
 
 
 def _interleaved(source: Source, make: Callable[[Any], Source], cycle: int, block: X) -> Source:
