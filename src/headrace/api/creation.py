@@ -42,8 +42,8 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
 
 def as_shape_tensor(shape: Any) -> Any:
     """A shape given as a number, a sequence or a tensor, as an integer vector."""
-    if isinstance(shape, list | tuple) and not shape:
-        return convert_to_tensor([], dtypes.int32)
+    if type(shape) in (list, tuple) and all([type(size) is int for size in shape]):
+        return convert_to_tensor(shape, None if shape else dtypes.int32)
     kinds = (
         {item.dtype for item in shape if type(item) is not int and is_tensor(item)}
         if isinstance(shape, list | tuple)

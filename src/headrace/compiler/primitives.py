@@ -1,6 +1,5 @@
 """The primitives. Each has a NumPy form here, and a generated form in the targets."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -79,9 +78,13 @@ def _locate_broadcast(at: Position, node: Node) -> Located:
     return tuple(ZERO if same(extent, 1) else index for index, extent in zip(at[len(at) - len(shape) :], shape)), ()
 
 
-def _slice(x: Array, starts: Dims, sizes: Dims, steps: Dims) -> Array:
+def slices(starts: Dims, sizes: Dims, steps: Dims) -> tuple[Any, ...]:
     ends = [start + size * step for start, size, step in zip(starts, sizes, steps)]
-    return x[(*[slice(start, end if end >= 0 else None, step) for start, end, step in zip(starts, ends, steps)], ...)]
+    return (*[slice(start, end if end >= 0 else None, step) for start, end, step in zip(starts, ends, steps)], ...)
+
+
+def _slice(x: Array, starts: Dims, sizes: Dims, steps: Dims) -> Array:
+    return x[slices(starts, sizes, steps)]
 
 
 def _locate_slice(at: Position, node: Node) -> Located:
@@ -106,8 +109,10 @@ def _locate_pad(at: Position, node: Node) -> Located:
 
 
 def _windows(x: Array, axis: int, size: int, stride: int, dilation: int) -> Array:
-    spans: Array = np.lib.stride_tricks.sliding_window_view(x, (size - 1) * dilation + 1, axis)
-    return spans[(*[slice(None)] * axis, slice(None, None, stride), ..., slice(None, None, dilation))]
+    count, step = (x.shape[axis] - (size - 1) * dilation - 1) // stride + 1, x.strides[axis]
+    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :], size)
+    strides = (*x.strides[:axis], step * stride, *x.strides[axis + 1 :], step * dilation)
+    return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
 
 
 def _locate_windows(at: Position, node: Node) -> Located:
@@ -135,7 +140,7 @@ def _locate_overlaps(at: Position, node: Node) -> Located:
 
 
 def _take(x: Array, indices: Array, axis: int) -> Array:
-    return np.take(x, np.asarray(indices, np.intp), axis, mode="clip")
+    return x.take(np.asarray(indices, np.intp), axis, None, "clip")
 
 
 def _view(name: str, numpy: Callable[..., Array], locate: Callable[..., Located] | None) -> Primitive:
@@ -172,11 +177,17 @@ def accumulator_type(combiner: str, dtype: NumpyType) -> NumpyType:
     return dtype if wider is None else np.dtype(wider)
 
 
+def reducer(dtype: NumpyType, combiner: str, axes: tuple[int, ...]) -> tuple[Callable[..., Array], tuple[Any, ...]]:
+    """NumPy's function for a reduction, and its arguments after the array. Its result may be wider than `dtype`."""
+    start = dtype.type(identity_of(combiner, dtype))
+    return COMBINERS[combiner].reduce, (axes, accumulator_type(combiner, dtype), None, False, start)
+
+
 def _reduce(x: Array, combiner: str, axes: tuple[int, ...]) -> Array:
     if x.dtype == object:
         return COMBINERS[combiner].reduce(x, axes)
-    start = x.dtype.type(identity_of(combiner, x.dtype))
-    return COMBINERS[combiner].reduce(x, axes, accumulator_type(combiner, x.dtype), initial=start).astype(x.dtype)
+    function, options = reducer(x.dtype, combiner, axes)
+    return function(x, *options).astype(x.dtype)
 
 
 def _scan(x: Array, combiner: str, axis: int) -> Array:
@@ -208,22 +219,31 @@ def _contract(a: Array, b: Array, batch: int, summed: int) -> Array:
 PHILOX_MULTIPLIERS, PHILOX_KEY_STEPS, PHILOX_ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
 
 
-_MULTIPLIERS, _LOW_WORD, _WORD = (np.array(x, np.uint64) for x in (PHILOX_MULTIPLIERS, 0xFFFFFFFF, 32))
+_FEW_BLOCKS = 96
+_LOW_WORD = 0xFFFFFFFF
+
+
+def _philox_rounds(key: int, low: Any, high: Any, ones: int = 1) -> tuple[Any, Any]:
+    """On arrays of uint64, or on Python integers made of 64-bit lanes, in each of which `ones` has a 1."""
+    mask, first, second = _LOW_WORD * ones, key & _LOW_WORD, key >> 32
+    a, b, c, d = low & mask, (low >> 32) & mask, high & mask, (high >> 32) & mask
+    for _ in range(PHILOX_ROUNDS):
+        a, c = a * PHILOX_MULTIPLIERS[0], c * PHILOX_MULTIPLIERS[1]
+        a, b, c, d = ((c >> 32) ^ b ^ first * ones) & mask, c, ((a >> 32) ^ d ^ second * ones) & mask, a
+        first, second = (first + PHILOX_KEY_STEPS[0]) & _LOW_WORD, (second + PHILOX_KEY_STEPS[1]) & _LOW_WORD
+    return a | (b & mask) << 32, c | (d & mask) << 32
 
 
 def philox_blocks(key: int, low: Array, high: Array) -> Array:
     """Philox 4x32 of the counters with these uint64 halves: four uint32 for each."""
-    state = np.stack([low, high], -1).astype("<u8", copy=False)  # words 0 and 1, then 2 and 3
-    for keys in _round_keys(key):
-        products = (state & _LOW_WORD) * _MULTIPLIERS
-        state = (state >> _WORD) ^ keys ^ products.view("<u4")[..., ::-1].copy().view("<u8")
-    return state.view("<u4")
-
-
-@functools.lru_cache(64)
-def _round_keys(key: int) -> list[Array]:
-    halves = np.array([key & 0xFFFFFFFF, key >> 32], np.uint64)
-    return list((halves + np.outer(np.arange(PHILOX_ROUNDS), PHILOX_KEY_STEPS).astype(np.uint64)) & _LOW_WORD)
+    blocks = np.empty((len(low), 2), "<u8")
+    if len(low) > _FEW_BLOCKS:
+        blocks[:, 0], blocks[:, 1] = _philox_rounds(key, low, high)
+    else:  # a step on one long integer costs less than a call of NumPy
+        lanes = [int.from_bytes(x.tobytes(), "little") for x in (low, high, np.ones(len(low), "<u8"))]
+        halves = _philox_rounds(key, *lanes)
+        blocks[:, 0], blocks[:, 1] = [np.frombuffer(half.to_bytes(8 * len(low), "little"), "<u8") for half in halves]
+    return blocks.view("<u4")
 
 
 def _philox(key: Array, counter: Array, count: int) -> Array:

@@ -67,10 +67,7 @@ def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
             return tensor
         if isinstance(value, list | tuple):
             kinds = _leaf_types(value)
-            if kinds == {int} and dtype in (None, dtypes.int32) and len(value) <= _MAX_RANK:  # most often a shape
-                with contextlib.suppress(OverflowError, ValueError):
-                    return _place(EagerTensor(np.array(value, np.int32), dtypes.int32), name)
-            if any(map(_is_tensor_type, kinds)):
+            if not kinds <= _PLAIN and any(map(_is_tensor_type, kinds)):
                 found = _first_dtype(value)
                 items = [convert_to_tensor(item, dtype_hint=dtype or found) for item in value]
                 if dtype not in (None, found):
@@ -99,6 +96,8 @@ def _leaf_types(items: Sequence[Any], depth: int = 0) -> set[type]:
     if depth > _MAX_RANK:
         raise ValueError(f"Cannot convert a sequence nested more than {_MAX_RANK} deep to a tensor")
     kinds = set(map(type, items))
+    if kinds <= _PLAIN:
+        return kinds
     nested = {kind for kind in kinds if issubclass(kind, list | tuple | range)}
     if nested:
         kinds = (kinds - nested).union(*[_leaf_types(item, depth + 1) for item in items if type(item) in nested])
@@ -113,6 +112,8 @@ def to_eager(value: Any, dtype: DType | None = None) -> EagerTensor:
         return EagerTensor(np.array(value, dtype.numpy), dtype)
     if kind is float and abs(value) < 3e38 and (dtype is None or dtype is dtypes.float32):
         return EagerTensor(np.array(value, np.float32), dtypes.float32)
+    if kind is np.ndarray:
+        return _from_array(value, dtype)
     if isinstance(value, TensorShape):
         if not value.is_fully_defined():
             raise ValueError(f"Cannot convert the partly known shape {value} to a tensor")
@@ -126,6 +127,7 @@ def to_eager(value: Any, dtype: DType | None = None) -> EagerTensor:
     return _from_python(value, {kind}, dtype)
 
 
+_ONLY_INTS = frozenset({int})
 _TAKE_SMALL_INTS = frozenset({dtypes.int32, dtypes.int64, dtypes.float32, dtypes.float64})
 
 
@@ -150,6 +152,8 @@ def _from_array(array: np.ndarray[Any, Any], dtype: DType | None) -> EagerTensor
         strings = np.fromiter(map(_as_bytes, array.flat), object, array.size)
         return EagerTensor(strings.reshape(array.shape), dtypes.string)
     dtype = dtype or dtypes.FROM_NUMPY[array.dtype]
+    if array.dtype is dtype.numpy:
+        return EagerTensor(array.copy(), dtype)
     if dtype.numpy.hasobject:
         if array.size:
             raise _mismatch(array, dtype)
@@ -160,6 +164,11 @@ def _from_array(array: np.ndarray[Any, Any], dtype: DType | None) -> EagerTensor
 
 
 def _from_python(value: Any, kinds: set[type], dtype: DType | None) -> EagerTensor:
+    if kinds == _ONLY_INTS and (dtype is None or dtype is dtypes.int32):  # most often a shape
+        try:
+            return EagerTensor(np.array(value, np.int32), dtypes.int32)
+        except (OverflowError, ValueError):
+            pass
     texts = {kind for kind in kinds if issubclass(kind, str | bytes)}
     if texts and texts != kinds:
         raise ValueError(f"Cannot convert {reprlib.repr(value)} to a tensor: it mixes strings with other values")

@@ -15,11 +15,8 @@ from headrace.core.registry import REQUIRED, Arg, OpDef
 from headrace.core.shapes import Shape, TensorShape
 from headrace.core.static_values import static_argument
 from headrace.core.tensor import Contents, EagerTensor, Tensor
-from headrace.ops.recipes import Recipes
+from headrace.ops.recipes import OBSERVERS, Recipes
 from headrace.runtime.eager import LARGE_FOR_ONE_CALL, run_op
-
-# Debugging aids that see every op, with its inputs and outputs.
-OBSERVERS: list[Callable[[OpDef, list[Any], list[Any]], None]] = []
 
 
 class Traced(NamedTuple):
@@ -164,29 +161,31 @@ def caller(op_def: OpDef) -> Callable[..., Any]:
     """The op as a function of positional inputs and keyword attributes."""
     single = len(op_def.outputs) == 1 and not op_def.outputs[0].is_list
 
-    repeatable = not (op_def.reenters or op_def.composed or any(name[0] == "_" for name in op_def.attrs))
-    recipes = Recipes(op_def) if repeatable and op_def.inputs else None
-
-    def call(*args: Any, name: str | None = None, **given: Any) -> Any:
-        key = None
-        if op_def.hidden is not None and len(args) < len(op_def.inputs):
-            args = (*args, op_def.hidden(op_def.name, _attributes(op_def, given)))
-        if recipes is not None and state.graph is None and not OBSERVERS:
-            key, found = recipes.key(args, given)
-            if key is not None and (outputs := recipes.follow(key, found)) is not None:
-                return outputs[0] if single else outputs if op_def.outputs else None
+    def general(args: Sequence[Any], name: str | None, given: dict[str, Any], learn: Any = None) -> Any:
         attrs = _attributes(op_def, given) if given or op_def.attrs else {}
         try:
             inputs = _inputs(op_def, args, attrs)
         except Fault as fault:
             raise fault.public(op_def.name, errors.user_site(), tracing=state.graph is not None) from None
         outputs = execute(op_def, inputs, attrs, name)
-        if recipes is not None and key is not None:
-            recipes.learn(key, found, inputs, attrs)
+        if learn:
+            learn(inputs, attrs)
         if single:
             return outputs[0]
         return outputs if op_def.outputs else None if state.graph is None else state.graph.operations[-1]
 
+    def always_general(*args: Any, name: str | None = None, **given: Any) -> Any:
+        return general(args, name, given)
+
+    def with_hidden(*args: Any, name: str | None = None, **given: Any) -> Any:
+        if hidden is not None and len(args) < len(op_def.inputs):
+            args = (*args, hidden(op_def.name, _attributes(op_def, given)))
+        return call(*args, name=name, **given)
+
+    repeatable = not (op_def.reenters or op_def.composed or any(name[0] == "_" for name in op_def.attrs))
+    call, hidden = Recipes(op_def, general).call if repeatable and op_def.inputs else always_general, op_def.hidden
+    if hidden is not None:
+        return with_hidden
     if op_def.ufunc is None:
         return call
     return (_unary_shortcut if len(op_def.inputs) == 1 else _binary_shortcut)(op_def, call)
@@ -195,11 +194,11 @@ def caller(op_def: OpDef) -> Callable[..., Any]:
 # Small eager arithmetic skips the general path: it costs more than the NumPy call itself.
 
 
-def _direct_types(op_def: OpDef) -> dict[DType, tuple[DType, dict[str, Any]]]:
-    """For each dtype that NumPy handles as TensorFlow does, the result's dtype and the attributes."""
+def _direct_types(op_def: OpDef) -> dict[str, tuple[DType, dict[str, Any]]]:
+    """For the name of each dtype that NumPy handles as TensorFlow does, the result's dtype and the attributes."""
     allowed = op_def.types.get("T", {dtypes.bool}) & (dtypes.NUMBERS - dtypes.HALVES | {dtypes.bool})
     attrs = {dtype: {**op_def.attrs, "T": dtype} for dtype in allowed}
-    return {dtype: (op_def.output_dtypes(attrs[dtype])[0], attrs[dtype]) for dtype in allowed}
+    return {dtype.name: (op_def.output_dtypes(attrs[dtype])[0], attrs[dtype]) for dtype in allowed}
 
 
 def _unary_shortcut(op_def: OpDef, call: Callable[..., Any]) -> Callable[..., Any]:
@@ -208,7 +207,7 @@ def _unary_shortcut(op_def: OpDef, call: Callable[..., Any]) -> Callable[..., An
     def unary(x: Any, name: str | None = None) -> Any:
         if type(x) is not EagerTensor or state.graph is not None or OBSERVERS:
             return call(x, name=name)
-        found = direct.get(x.dtype)
+        found = direct.get(x.dtype.name)
         if found is None or x._value.size >= LARGE_FOR_ONE_CALL:
             return call(x, name=name)
         y = EagerTensor(np.asarray(state.quiet.run(ufunc, x._value)), found[0])
@@ -234,7 +233,7 @@ def _binary_shortcut(op_def: OpDef, call: Callable[..., Any]) -> Callable[..., A
             or OBSERVERS
         ):
             return call(x, y, name=name, **given)
-        found, a, b = direct.get(x.dtype), x._value, y._value
+        found, a, b = direct.get(x.dtype.name), x._value, y._value
         if found is None or given or (a.size * b.size >= LARGE_FOR_ONE_CALL and not _stays_small(a, b)):
             return call(x, y, name=name, **given)
         try:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from headrace.compiler.ir import NotCompilable, Program
-from headrace.core.context import state
 from headrace.core.dtypes import DType
 from headrace.core.registry import OpDef
 from headrace.runtime.allocator import keep_freed_memory
@@ -21,8 +20,6 @@ from headrace.targets.host import numpy_function
 LARGE = 1 << 15
 LARGE_FOR_ONE_CALL = 1 << 18  # where NumPy does the whole op in one call
 _NATIVE_CALL_SECONDS = 6e-6
-
-Runner = Callable[[Sequence[Any]], Sequence[Any]]
 
 keep_freed_memory()
 
@@ -58,39 +55,30 @@ def run_op(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_type
     return run_checked_body(op_def, args, options, out_types)
 
 
-def runner(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_types: Sequence[DType]) -> Runner:
-    """`run_op` for any inputs with these shapes and static values, without the work that those settle."""
-    args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
-    if _is_large(op_def, inputs, args, options):
-        return _executor(op_def, tuple(attrs.items()), len(inputs), len(out_types))
-    try:
-        function = numpy_function(_traced(op_def, inputs, attrs, out_types))
+class Runner:
+    """`run` is `run_op` for any inputs with these shapes and static values, without the work that those settle.
 
-        def on_numpy(values: Sequence[Any]) -> Sequence[Any]:
-            return state.quiet.run(function, *values)
+    An op that gives the same bits either way stays on NumPy until that has proved slower than a native call, and has
+    taken a while in all.
+    """
 
-    except NotCompilable:
-
-        def on_numpy(values: Sequence[Any]) -> Sequence[Any]:
-            return run_checked_body(op_def, host_arguments(op_def, values, attrs), options, out_types)
-
-    exact = op_def.exact or not any(
-        dtype.is_floating for dtype in (*out_types, *attrs.values()) if type(dtype) is DType
-    )
-    if exact and not op_def.host and not op_def.traced:
-        return _Warming(on_numpy, _executor(op_def, tuple(attrs.items()), len(inputs), len(out_types)))
-    return on_numpy
-
-
-class _Warming:
-    """Runs an op on NumPy until that has proved slower than a native call, and has taken a while in all."""
-
-    def __init__(self, on_numpy: Runner, compiled: Runner) -> None:
-        self.run: Runner = self._timed
-        self._on_numpy, self._compiled, self._seconds = on_numpy, compiled, 0.0
-
-    def __call__(self, values: Sequence[Any]) -> Sequence[Any]:
-        return self.run(values)
+    def __init__(self, op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_types: Sequence[DType]) -> None:
+        args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
+        self._compiled = functools.partial(_executor, op_def, tuple(attrs.items()), len(inputs), len(out_types))
+        self.run: Callable[[Sequence[Any]], Sequence[Any]]
+        if _is_large(op_def, inputs, args, options):
+            self.run = self._compiled()
+            return
+        try:
+            self._on_numpy = numpy_function(_traced(op_def, inputs, attrs, out_types))
+        except NotCompilable:
+            self._on_numpy = lambda values: run_checked_body(
+                op_def, host_arguments(op_def, values, attrs), options, out_types
+            )
+        types = [dtype for dtype in (*out_types, *attrs.values()) if type(dtype) is DType]
+        exact = op_def.exact or not any(dtype.is_floating for dtype in types)
+        self.run = self._timed if exact and not op_def.host and not op_def.traced else self._on_numpy
+        self._seconds = 0.0
 
     def _timed(self, values: Sequence[Any]) -> Sequence[Any]:
         began = time.perf_counter()
@@ -98,7 +86,7 @@ class _Warming:
         seconds = time.perf_counter() - began
         self._seconds += seconds
         if seconds < _NATIVE_CALL_SECONDS or self._seconds > COLD_SECONDS:
-            self.run = self._on_numpy if seconds < _NATIVE_CALL_SECONDS else self._compiled
+            self.run = self._on_numpy if seconds < _NATIVE_CALL_SECONDS else self._compiled()
         return results
 
 
