@@ -1,7 +1,9 @@
 """Graphs of TensorFlow ops, as tracing builds them."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import re
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from headrace.core.context import state
 from headrace.core.dtypes import DType
 from headrace.core.registry import OPS, OpDef
 from headrace.core.shapes import Shape
-from headrace.core.tensor import Contents, EagerTensor, SymbolicTensor, Tensor
+from headrace.core.tensor import Contents, EagerTensor, Reference, SymbolicTensor, Tensor, is_variable
 
 # Captured integer tensors up to this size count as constants, since shapes are made of them.
 _CONSTANT_CAPTURE_SIZE = 64
@@ -21,6 +23,8 @@ class Operation:
     """One use of an op in a graph."""
 
     __module__ = "tensorflow.python.framework.ops"
+    __slots__ = ("__dict__", "__weakref__", "control_inputs", "device", "graph", "inputs", "name", "op_def", "outputs")
+    colocated_with: tuple[str, ...] = ()
 
     def __init__(
         self, graph: "Graph", op_def: OpDef, inputs: Sequence[SymbolicTensor], attrs: dict[str, Any], name: str
@@ -53,6 +57,27 @@ class Operation:
     def values(self) -> tuple[SymbolicTensor, ...]:
         return tuple(self.outputs)
 
+    @property
+    def node_def(self) -> Any:
+        from headrace.formats.graphs import node_def_of
+
+        return node_def_of(self)
+
+    @property
+    def traceback(self) -> list[traceback.FrameSummary]:
+        """The user's line that made the op."""
+        return [traceback.FrameSummary(*self.site, "")] if self.site else []
+
+    def colocation_groups(self) -> list[bytes]:
+        return [f"loc:@{name}".encode() for name in self.colocated_with or [self.name]]
+
+    def experimental_set_type(self, type_proto: Any) -> None:
+        """Sets the `experimental_type` of the op's NodeDef."""
+        self.full_type = type_proto
+
+    def __str__(self) -> str:
+        return str(self.node_def)
+
     def __repr__(self) -> str:
         return f"<tf.Operation '{self.name}' type={self.type}>"
 
@@ -61,6 +86,11 @@ class Graph:
     """Operations in program order. Tensors from outside enter as captured placeholders."""
 
     __module__ = "tensorflow.python.framework.ops"
+    __slots__ = ("__dict__", "__weakref__", "operations")
+    seed: int | None = None
+    finalized = False
+    holds_collections = False  # a function otherwise uses those of the graph around it
+    on_add: tuple[Callable[[Operation], None], ...] = ()  # what the open scopes do to each new op
 
     def __init__(self, name: str = "", outer: "Graph | None" = None) -> None:
         self.name, self.outer = name, outer
@@ -68,25 +98,42 @@ class Graph:
         self.control_inputs: list[Operation] = []
         self.variables: dict[int, Any] = {}  # those that its ops use, by id
         self.captured: dict[int, tuple[Tensor, SymbolicTensor]] = {}  # outside and inside, by id
+        self.unavailable: dict[str, Exception] = {}  # why each of these imported nodes could not be added
         self._name_counts: dict[str, int] = {}
+        self._by_name: dict[str, Operation] = {}
+        self._collections: dict[Any, list[Any]] = {}
+        self._unfeedable: set[Reference] = set()
+        self._unfetchable: set[Operation] = set()
+        if outer is not None and outer.on_add:
+            self.on_add = outer.on_add
 
     @property
     def building_function(self) -> bool:
         """False for a `tf.Graph()`, whose ops a session runs on demand."""
         return bool(self.name) or type(self) is not Graph
 
-    def unique_name(self, name: str) -> str:
+    def unique_name(self, name: str, mark_as_used: bool = True) -> str:
+        """`name` in the current scope, with a number if it is taken."""
         base = candidate = state.name_scope + name
+        count = self._name_counts.get(base, 0)
         while candidate in self._name_counts:
-            self._name_counts[base] += 1
-            candidate = f"{base}_{self._name_counts[base]}"
-        self._name_counts[candidate] = 0
+            count += 1
+            candidate = f"{base}_{count}"
+        if mark_as_used:
+            self._name_counts[base] = count
+            self._name_counts[candidate] = 0
         return candidate
 
     def add(
         self, op_def: OpDef, inputs: Sequence[SymbolicTensor], attrs: dict[str, Any], name: str | None = None
     ) -> Operation:
-        op = Operation(self, op_def, inputs, attrs, self.unique_name(name or op_def.name))
+        """Appends an op. A name that ends in a slash is a scope's, which the op takes as its own."""
+        if self.finalized:
+            raise RuntimeError("The graph is finalized, so no op can be added to it")
+        name = name[:-1] if name and name[-1] == "/" else self.unique_name(name or op_def.name)
+        op = Operation(self, op_def, inputs, attrs, name)
+        for adjust in self.on_add:
+            adjust(op)
         self.operations.append(op)
         return op
 
@@ -136,23 +183,115 @@ class Graph:
         with context.overridden(graph=self, tapes=(), name_scope=""):
             yield self
 
-    def as_graph_def(self, from_version: int | None = None, add_shapes: bool = False) -> Any:
+    def as_graph_def(
+        self, from_version: int | None = None, add_shapes: bool = False, use_pybind11_proto: bool = False
+    ) -> Any:
         from headrace.formats.graphs import graph_def_of
 
         return graph_def_of(self, add_shapes)
+
+    @property
+    def graph_def_versions(self) -> Any:
+        from headrace.formats import graphs, schemas
+
+        return schemas.VersionDef(producer=graphs.VERSIONS["producer"])
+
+    @property
+    def version(self) -> int:
+        """A number that grows with each op."""
+        return len(self.operations)
+
+    def finalize(self) -> None:
+        """Refuses more ops."""
+        self.finalized = True
+
+    def _unsafe_unfinalize(self) -> None:
+        self.finalized = False
+
+    def get(self) -> "Graph":
+        return self
+
+    def num_operations(self) -> int:
+        return len(self.operations)
 
     def get_operations(self) -> list[Operation]:
         return list(self.operations)
 
     def get_operation_by_name(self, name: str) -> Operation:
-        for op in self.operations:
-            if op.name == name:
-                return op
-        raise KeyError(f"The graph has no operation named {name!r}")
+        if not isinstance(name, str):
+            raise TypeError(f"An operation's name is a string, not {type(name).__name__}")
+        if ":" in name:
+            raise ValueError(f"{name!r} names a tensor; an operation's name has no colon")
+        if getattr(self._by_name.get(name), "name", None) != name:
+            self._by_name = {op.name: op for op in reversed(self.operations)}
+        if name not in self._by_name:
+            raise self.unavailable.get(name) or KeyError(f"The graph has no operation named {name!r}")
+        return self._by_name[name]
 
     def get_tensor_by_name(self, name: str) -> SymbolicTensor:
+        if not isinstance(name, str):
+            raise TypeError(f"A tensor's name is a string, not {type(name).__name__}")
         op_name, _, index = name.rpartition(":")
-        return self.get_operation_by_name(op_name).outputs[int(index)]
+        if not (op_name and index.isdigit()):
+            raise ValueError(f"{name!r} is not a tensor's name, which has the form 'operation:0'")
+        outputs = self.get_operation_by_name(op_name).outputs
+        if int(index) >= len(outputs):
+            raise KeyError(f"The graph has no tensor {name!r}: that operation has {len(outputs)} outputs")
+        return outputs[int(index)]
+
+    def as_graph_element(self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True) -> Any:
+        """The tensor or operation of this graph that `obj` is, names or stands for."""
+        if isinstance(obj, str | bytes):
+            name = obj if isinstance(obj, str) else obj.decode()
+            is_tensor = allow_tensor and (":" in name or not allow_operation)
+            obj = self.get_tensor_by_name(name) if is_tensor else self.get_operation_by_name(name)
+        elif is_variable(obj) and hasattr(obj, "_snapshot"):
+            obj = obj._snapshot
+        elif hasattr(obj, "_as_graph_element"):
+            obj = obj._as_graph_element()
+        if not ((allow_tensor and type(obj) is SymbolicTensor) or (allow_operation and isinstance(obj, Operation))):
+            raise TypeError(f"{type(obj).__name__} cannot stand for a tensor or an operation of the graph here")
+        if obj.graph is not self:
+            raise ValueError(f"{obj.name} belongs to another graph")
+        return obj
+
+    def prevent_feeding(self, tensor: Any) -> None:
+        self._unfeedable.add(Reference(tensor))
+
+    def is_feedable(self, tensor: Any) -> bool:
+        return Reference(tensor) not in self._unfeedable
+
+    def prevent_fetching(self, op: Operation) -> None:
+        self._unfetchable.add(op)
+
+    def is_fetchable(self, tensor_or_op: Any) -> bool:
+        return getattr(tensor_or_op, "op", tensor_or_op) not in self._unfetchable
+
+    @property
+    def collections(self) -> list[Any]:
+        return list(self._collections)
+
+    def get_all_collection_keys(self) -> list[str]:
+        return [key for key in self._collections if isinstance(key, str)]
+
+    def get_collection_ref(self, name: Any) -> list[Any]:
+        return self._collections.setdefault(name, [])
+
+    def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
+        items = self._collections.get(name, ())
+        return [x for x in items if scope is None or (hasattr(x, "name") and re.match(scope, x.name))]
+
+    def add_to_collection(self, name: Any, value: Any) -> None:
+        if self.finalized:
+            raise RuntimeError("The graph is finalized, so its collections cannot change")
+        self.get_collection_ref(name).append(value)
+
+    def add_to_collections(self, names: Any, value: Any) -> None:
+        for name in [names] if isinstance(names, str) else dict.fromkeys(names):
+            self.add_to_collection(name, value)
+
+    def clear_collection(self, name: Any) -> None:
+        self._collections.pop(name, None)
 
 
 class FuncGraph(Graph):
@@ -182,7 +321,7 @@ class Subgraph:
     def operations(self) -> list[Operation]:
         if self._ordered[0] != len(self.graph.operations):  # a gradient may have given an op new inputs
             roots = self._effects + [output.op for output in self.outputs]
-            self._ordered = (len(self.graph.operations), _in_order(self.graph, roots))
+            self._ordered = (len(self.graph.operations), in_order(self.graph, roots))
         return self._ordered[1]
 
     @property
@@ -203,8 +342,8 @@ def subgraphs(attrs: dict[str, Any]) -> list[Subgraph]:
     return [*attrs.get("branches", ()), *(value for value in attrs.values() if type(value) is Subgraph)]
 
 
-def _in_order(graph: Graph, roots: list[Operation]) -> list[Operation]:
-    """What the roots need, without placeholders: in program order, but each op after its inputs."""
+def in_order(graph: Graph, roots: list[Operation], *, placeholders: bool = False) -> list[Operation]:
+    """What the roots need: in program order, but each op after its inputs."""
     needed = set(roots)
     pending = list(needed)
     while pending:
@@ -216,12 +355,12 @@ def _in_order(graph: Graph, roots: list[Operation]) -> list[Operation]:
     ordered: dict[Operation, None] = {}
     pending = [op for op in reversed(graph.operations) if op in needed]
     while pending:
-        late = [x.op for x in pending[-1].inputs if x.op not in ordered]
+        late = [op for op in [x.op for x in pending[-1].inputs] + pending[-1].control_inputs if op not in ordered]
         if late:
             pending += late
         else:
             ordered[pending.pop()] = None
-    return [op for op in ordered if op.type != "Placeholder"]
+    return [op for op in ordered if placeholders or op.type != "Placeholder"]
 
 
 def _is_small(value: Any) -> bool:

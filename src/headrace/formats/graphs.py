@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes
-from headrace.core.graph import Graph, Operation, Subgraph
+from headrace.core.graph import Graph, Operation, Subgraph, in_order
 from headrace.core.registry import OpDef
+from headrace.core.storage import VariableStorage
 from headrace.core.tensor import SymbolicTensor
 from headrace.formats import attributes, schemas
 from headrace.formats.tensors import array_to_proto, shape_to_proto
@@ -56,6 +57,10 @@ class Nodes:
         self.effects: list[str] = []
         self._reads: list[str] = []  # since the last effect
 
+    @property
+    def last(self) -> Any:
+        return self._nodes[-1]
+
     def unique(self, name: str) -> str:
         base = name = re.sub(r"[^A-Za-z0-9_./-]", "_", name).lstrip("_/-") or "node"
         while name in self._counts:
@@ -75,11 +80,9 @@ class Nodes:
     def output(self, node: str, name: str = "output:0", index: int = 0) -> str:
         return f"{node}:{name}" if self._in_function else f"{node}:{index}" if index else node
 
-    def add_operation(self, op: Operation, *, with_shapes: bool = True) -> None:
+    def add_operation(self, op: Operation, *, with_shapes: bool = True, name: str | None = None) -> None:
         op_def, is_loop = op.op_def, op.type in LOOPS
-        grouped = zip(op_def.inputs, op_def.group(op.inputs, op.attrs))
-        shown = [x for arg, xs in grouped if not arg.name.startswith("_") for x in (xs if arg.is_list else [xs])]
-        inputs, attrs = [self.references[id(x)] for x in shown], self._library.attributes(op)
+        inputs, attrs = [self.references[id(x)] for x in _shown_inputs(op)], self._library.attributes(op)
         outputs: list[Any] = op.outputs
         shapes, names = [y._dims for y in outputs], output_names(op_def, op.attrs)
         if is_loop:
@@ -95,15 +98,30 @@ class Nodes:
         after = self.effects[-1:] + self._reads * op.has_effects if op_def.stateful or op.has_effects else []
         if not op.graph.building_function:  # a session orders effects by their control edges alone
             after = [self.written[earlier].name for earlier in op.control_inputs if op.type != "Placeholder"]
-        node = self.add(op.type, op.name, inputs + [f"^{name}" for name in after if op.type != "Placeholder"], **attrs)
+        node = self.add(op.type, name or op.name, inputs + [f"^{each}" for each in after if op.type != "Placeholder"], **attrs)
         self.written[op] = self._nodes[-1]
+        if not self._in_function:
+            _describe_placement(op, self._nodes[-1])
         if op.has_effects:
             self.effects.append(node)
             self._reads.clear()
         elif op_def.stateful and op.type != "Placeholder":
             self._reads.append(node)
-        for index, (tensor, name) in enumerate(zip(outputs, names)):
-            self.references[id(tensor)] = self.output(node, name, index)
+        for index, (tensor, output) in enumerate(zip(outputs, names)):
+            self.references[id(tensor)] = self.output(node, output, index)
+
+
+def _describe_placement(op: Operation, node: Any) -> None:
+    node.device = op.device
+    if op.colocated_with:
+        node.attr["_class"].list.s.extend(op.colocation_groups())
+    if hasattr(op, "full_type"):
+        node.experimental_type.CopyFrom(op.full_type)
+
+
+def _shown_inputs(op: Operation) -> list[SymbolicTensor]:
+    grouped = zip(op.op_def.inputs, op.op_def.group(op.inputs, op.attrs))
+    return [x for arg, xs in grouped if not arg.name.startswith("_") for x in (xs if arg.is_list else [xs])]
 
 
 def _argument(name: str, tensor: SymbolicTensor | None) -> dict[str, Any]:
@@ -185,13 +203,49 @@ class Library:
         return signature.name
 
 
+def node_def_of(op: Operation) -> Any:
+    """The NodeDef of one op."""
+    inputs = [x.name.removesuffix(":0") for x in _shown_inputs(op)] + [f"^{each.name}" for each in op.control_inputs]
+    attrs = Library(schemas.GraphDef(), strict=False).attributes(op)
+    node = schemas.NodeDef(name=op.name, op=op.type, input=inputs, attr=attrs)
+    _describe_placement(op, node)
+    return node
+
+
+def snapshot_name(variable: Any) -> str:
+    """The node that reads a graph's variable in a file, where its own name is that of its handle."""
+    return f"{variable._shared_name}/Read/ReadVariableOp"
+
+
+def _add_capture(nodes: Nodes, op: Operation, variable: Any) -> None:
+    """Writes a node that makes what a session's graph took from outside."""
+    outside = op.attrs["_outside"]
+    if isinstance(outside._value, np.ndarray):
+        name = nodes.constant(outside._value, op.name)
+    elif variable is None and hasattr(outside, "_node"):
+        name = nodes.add(outside._node[0], op.name, **outside._node[1])
+    elif type(outside._value) is VariableStorage:
+        dtype, dims = outside._contents
+        form = {"dtype": {"type": int(dtype)}, "shape": {"shape": shape_to_proto(dims)}}
+        name = nodes.add("VarHandleOp", op.name if variable is None else variable._shared_name, **form)
+        nodes.last.attr["shared_name"].s = name.encode()
+    else:
+        nodes.add_operation(op, with_shapes=False)
+        return
+    nodes.references[id(op.outputs[0])], nodes.written[op] = name, nodes.last
+    nodes.last.device = getattr(variable, "op", op).device if hasattr(variable, "_snapshot") else op.device
+
+
 def graph_def_of(graph: Graph, add_shapes: bool = False) -> Any:
-    """The GraphDef of a graph's ops, in which its arguments and captures are placeholders."""
+    """The GraphDef of a graph's ops. A function's arguments and captures are placeholders in it."""
     graph_def = schemas.GraphDef(versions={"producer": VERSIONS["producer"]})
     nodes = Nodes(Library(graph_def, strict=False), graph_def.node)
-    everything = Subgraph(graph, [], [y for op in graph.operations for y in op.outputs])
-    placeholders = [op for op in graph.operations if op.type == "Placeholder"]
-    groups = [] if graph.building_function else [op for op in graph.operations if op.type == "NoOp"]
-    for op in dict.fromkeys(placeholders + everything.operations + groups):
-        nodes.add_operation(op, with_shapes=add_shapes)
+    variables = {} if graph.building_function else {id(v.handle): v for v in graph.variables.values()}
+    renamed = {v._snapshot.op: snapshot_name(v) for v in variables.values() if hasattr(v, "_snapshot")}
+    used = {x.op for op in graph.operations for x in _shown_inputs(op)}
+    for op in in_order(graph, graph.operations, placeholders=True):
+        if graph.building_function or "_outside" not in op.attrs:
+            nodes.add_operation(op, with_shapes=add_shapes, name=renamed.get(op))
+        elif op in used or type(op.attrs["_outside"]._value) is not VariableStorage:  # random ops hide their streams
+            _add_capture(nodes, op, variables.get(id(op.attrs["_outside"])))
     return graph_def

@@ -1,18 +1,20 @@
 """The default graph and its collections. Importing this gives graphs the methods that sessions need."""
 
 import contextlib
+import dataclasses
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from headrace.api import scopes
-from headrace.core import shapes
+from headrace.api import devices, scopes
+from headrace.autodiff.registration import REGISTERED
+from headrace.core import context, errors, nest, shapes
 from headrace.core.context import state
-from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import Graph, Operation
 from headrace.core.registry import raw
-from headrace.core.tensor import Operators, SymbolicTensor, is_variable
+from headrace.core.tensor import Operators, SymbolicTensor
+from headrace.ops import load_all
 
 
 class GraphKeys:
@@ -26,9 +28,14 @@ class GraphKeys:
     GLOBAL_STEP, EVAL_STEP, TRAIN_OP, SAVERS = "global_step", "eval_step", "train_op", "savers"
     INIT_OP, LOCAL_INIT_OP, READY_OP, SUMMARY_OP = "init_op", "local_init_op", "ready_op", "summary_op"
     TABLE_INITIALIZERS, ASSET_FILEPATHS, QUEUE_RUNNERS = "table_initializer", "asset_filepaths", "queue_runners"
+    READY_FOR_LOCAL_INIT_OP, SAVEABLE_OBJECTS = "ready_for_local_init_op", "saveable_objects"
+    RESOURCES, LOCAL_RESOURCES, CONCATENATED_VARIABLES = "resources", "local_resources", "concatenated_variables"
+    TRAINABLE_RESOURCE_VARIABLES = "trainable_resource_variables"
+    COND_CONTEXT, WHILE_CONTEXT = "cond_context", "while_context"
 
 
 _global_graph = functools.cache(Graph)
+_SCOPE_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_.\\/>-]*")
 
 
 def building() -> bool:
@@ -50,7 +57,10 @@ def _enclosing_graph() -> Any:
 
 def outermost_graph() -> Any:
     """The graph that holds the variables and collections of the code being traced."""
-    return _enclosing_graph() or _global_graph()
+    graph = state.graph
+    while graph is not None and graph.building_function and not graph.holds_collections:
+        graph = graph.outer
+    return graph or _global_graph()
 
 
 def executing_eagerly_outside_functions() -> bool:
@@ -85,13 +95,7 @@ def enable_v2_behavior() -> None:
 
 def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Any:
     """A tensor that is `input` unless it is fed."""
-    if not building():
-        return raw.Identity(input, name=name)
-    default = convert_to_tensor(input)
-    default.shape.assert_is_compatible_with(shape)
-    stand_in = state.graph.placeholder(default.dtype, shapes.as_shape(shape), name or "PlaceholderWithDefault")
-    stand_in.op.attrs["_default"] = state.graph.capture(default)
-    return stand_in
+    return raw.PlaceholderWithDefault(input, shape=shapes.as_shape(shape), name=name)
 
 
 def get_collection_ref(key: Any) -> list[Any]:
@@ -106,7 +110,7 @@ def get_collection(key: Any, scope: str | None = None) -> list[Any]:
 
 def add_to_collection(name: Any, value: Any) -> None:
     """Appends to a collection of the default graph."""
-    get_collection_ref(name).append(value)
+    outermost_graph().add_to_collection(name, value)
 
 
 def add_to_collections(names: Any, value: Any) -> None:
@@ -114,28 +118,88 @@ def add_to_collections(names: Any, value: Any) -> None:
     outermost_graph().add_to_collections(names, value)
 
 
-@contextlib.contextmanager
-def name_scope(name: str | None, default_name: str | None = None, values: Any = None) -> Iterator[str]:
+class name_scope:
     """Prefixes the names of ops. In a graph, a name that is taken gets a number."""
-    name = (default_name if name is None else name) or ""
-    if name and not name.endswith("/") and state.graph is not None:
-        name = state.graph.unique_name(name) + "/"
-    with scopes.name_scope(name) as scope:
-        yield scope
 
-
-class _SessionGraph:
-    """Methods of Graph."""
-
-    finalized = False
+    def __init__(self, name: str | None, default_name: str | None = None, values: Any = None) -> None:
+        if name is None and default_name is None and values is not None:
+            raise ValueError("A name scope that is given values needs a name or a default_name")
+        self._name, self._values = default_name if name is None else name, values
+        self._blocks: list[contextlib.ExitStack] = []
 
     @property
-    def _collections(self) -> dict[Any, list[Any]]:
-        return vars(self).setdefault("_collected", {})
+    def name(self) -> str | None:
+        return self._name
 
-    @property
-    def collections(self) -> list[Any]:
-        return list(self._collections)
+    def __enter__(self) -> str:
+        name = self._name or ""
+        if state.graph is not None and name and not _SCOPE_NAME.fullmatch(state.name_scope + name):
+            raise ValueError(f"{name!r} is not a valid scope name")
+        self._blocks.append(block := contextlib.ExitStack())
+        homes = [x.graph for x in nest.flatten(self._values) if type(x) is SymbolicTensor]
+        if homes and not homes[0].building_function and homes[0] is not _enclosing_graph():
+            block.enter_context(homes[0].as_default())
+        if name and not name.endswith("/") and state.graph is not None:
+            name = state.graph.unique_name(name) + "/"
+        return block.enter_context(scopes.name_scope(name))
+
+    def __exit__(self, *exception: object) -> None:
+        self._blocks.pop().close()
+
+
+def op_scope(values: Any, name: str | None, default_name: str | None = None) -> name_scope:
+    """name_scope with an older order of arguments."""
+    return name_scope(name, default_name, values)
+
+
+def device(device_name_or_function: Any) -> contextlib.AbstractContextManager[None]:
+    """Asks for a device, by its name or, in a graph, by a function of each op."""
+    return (scopes.device if state.graph is None else state.graph.device)(device_name_or_function)
+
+
+def colocate_with(op: Any, ignore_existing: bool = False) -> contextlib.AbstractContextManager[None]:
+    """Puts the ops made within it on the device of `op`."""
+    return contextlib.nullcontext() if state.graph is None else state.graph.colocate_with(op, ignore_existing)
+
+
+def container(container_name: str) -> contextlib.AbstractContextManager[str]:
+    """Names the container of the resources made within it."""
+    return get_default_graph().container(container_name)
+
+
+def _merged_device(outer: str, inner: str) -> str:
+    return devices.DeviceSpec.from_string(outer).make_merged_spec(devices.DeviceSpec.from_string(inner)).to_string()
+
+
+def _device_text(device: Any) -> str:
+    return device.to_string() if isinstance(device, devices.DeviceSpec) else device or ""
+
+
+def _overriding_gradient(name: str) -> Callable[..., Any]:
+    def gradient(node: Any, *incoming: Any) -> Any:
+        if name not in REGISTERED and name not in load_all():
+            raise LookupError(f"No gradient is registered under the name {name!r}")
+        found = REGISTERED[name] if name in REGISTERED else load_all()[name].gradient
+        return found(node, *incoming) if found else ()
+
+    return gradient
+
+
+@contextlib.contextmanager
+def _adjusting(graph: Graph, *steps: Callable[[Operation], None], keep: bool = True) -> Iterator[None]:
+    """Applies steps to each op that is added within it: before those of outer scopes, which may then be left out."""
+    before = graph.on_add
+    graph.on_add = (*steps, *[step for step in before if keep or not hasattr(step, "places")])
+    try:
+        yield
+    finally:
+        graph.on_add = before
+
+
+class _ScopesOfGraph:
+    """Methods of Graph that need the layers above it."""
+
+    _container = ""
 
     @property
     def variable_class(self: Any) -> Any:
@@ -143,31 +207,8 @@ class _SessionGraph:
 
         return None if self.building_function else GraphVariable
 
-    def get_all_collection_keys(self) -> list[str]:
-        return [key for key in self._collections if isinstance(key, str)]
-
-    def get_collection_ref(self, name: Any) -> list[Any]:
-        return self._collections.setdefault(name, [])
-
-    def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
-        items = self._collections.get(name, ())
-        return [x for x in items if scope is None or (hasattr(x, "name") and re.match(scope, x.name))]
-
-    def add_to_collection(self, name: Any, value: Any) -> None:
-        self.get_collection_ref(name).append(value)
-
-    def add_to_collections(self, names: Any, value: Any) -> None:
-        for name in [names] if isinstance(names, str) else dict.fromkeys(names):
-            self.add_to_collection(name, value)
-
-    def clear_collection(self, name: Any) -> None:
-        self._collections.pop(name, None)
-
     def control_dependencies(self, control_inputs: Any) -> Any:
         return scopes.control_dependencies(control_inputs)
-
-    def device(self, device_name_or_function: Any) -> Any:
-        return scopes.device(device_name_or_function)
 
     def name_scope(self, name: str | None) -> Any:
         return name_scope(name)
@@ -175,26 +216,98 @@ class _SessionGraph:
     def get_name_scope(self) -> str:
         return scopes.get_current_name_scope()
 
-    def finalize(self) -> None:
-        """Refuses more ops."""
+    @contextlib.contextmanager
+    def device(self: Any, device_name_or_function: Any) -> Iterator[None]:
+        """Inner scopes come first, and a name fills in only the parts that they left open. None drops outer ones."""
+        asked = device_name_or_function
 
-        def refuse(*args: Any) -> None:
-            raise RuntimeError("The graph is finalized, so no op can be added to it")
+        def place(op: Operation) -> None:
+            if not op.colocated_with:
+                op.device = _device_text(asked(op)) if callable(asked) else _merged_device(_device_text(asked), op.device)
 
-        vars(self).update(finalized=True, add=refuse)
+        vars(place)["places"] = True
+        with _adjusting(self, place, keep=asked is not None):
+            yield
 
-    def as_graph_element(self: Any, obj: Any, allow_tensor: bool = True, allow_operation: bool = True) -> Any:
-        """The tensor or operation of this graph that `obj` is, names or stands for."""
-        if isinstance(obj, str | bytes):
-            name = obj if isinstance(obj, str) else obj.decode()
-            obj = self.get_tensor_by_name(name) if ":" in name else self.get_operation_by_name(name)
-        elif is_variable(obj) and hasattr(obj, "_snapshot"):
-            obj = obj._snapshot
-        if not ((allow_tensor and type(obj) is SymbolicTensor) or (allow_operation and isinstance(obj, Operation))):
-            raise TypeError(f"{type(obj).__name__} cannot stand for a tensor or an operation of the graph here")
-        if obj.graph is not self:
-            raise ValueError(f"{obj.name} belongs to another graph")
-        return obj
+    @contextlib.contextmanager
+    def colocate_with(self: Any, op: Any, ignore_existing: bool = False) -> Iterator[None]:
+        """Puts the ops made within it on the device of `op`."""
+        if op is None and not ignore_existing:
+            raise ValueError("colocate_with(None) needs ignore_existing=True")
+        other = getattr(op, "op", op)
+
+        def place(new: Operation) -> None:
+            if isinstance(other, Operation):
+                new.colocated_with = tuple(sorted({*new.colocated_with, *(other.colocated_with or [other.name])}))
+                new.device = other.device
+
+        vars(place)["places"] = True
+        with _adjusting(self, place, keep=not ignore_existing):
+            yield
+
+    @contextlib.contextmanager
+    def container(self, container_name: str) -> Iterator[str]:
+        """Each session has its own resources, whatever their container."""
+        before, self._container = self._container, container_name
+        try:
+            yield container_name
+        finally:
+            self._container = before
+
+    def gradient_override_map(self: Any, op_type_map: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:
+        """Gives ops of these types, made within it, the gradients that are registered under other names."""
+        if not isinstance(op_type_map, dict) or not all(isinstance(x, str) for x in nest.flatten([*op_type_map.items()])):
+            raise TypeError("op_type_map must be a dict from strings to strings")
+
+        def override(op: Operation) -> None:
+            if op.type in op_type_map and op.op_def is load_all().get(op.type):
+                op.op_def = dataclasses.replace(op.op_def, gradient=_overriding_gradient(op_type_map[op.type]))
+
+        return _adjusting(self, override)
+
+    def switch_to_thread_local(self) -> None:
+        """Name scopes belong to their thread already."""
+
+    def op_def_for_type(self, type: str) -> Any:
+        from headrace.formats.op_defs import op_def_proto
+
+        if type not in load_all():
+            raise errors.NotFoundError(None, None, f"headrace does not implement the op {type}")
+        return op_def_proto(load_all()[type])
+
+    def create_op(
+        self: Any,
+        op_type: str,
+        inputs: Any,
+        dtypes: Any = None,
+        input_types: Any = None,
+        name: str | None = None,
+        attrs: Any = None,
+        op_def: Any = None,
+        compute_shapes: bool = True,
+        compute_device: bool = True,
+    ) -> Operation:
+        """Adds an op, given its flat inputs and its attributes as AttrValue messages."""
+        from headrace.formats import schemas
+
+        return _from_node_def(schemas.NodeDef(name=name or op_type, op=op_type, attr=attrs), self, inputs)
+
+
+def _from_node_def(
+    node_def: Any,
+    g: Graph,
+    inputs: Any = None,
+    output_types: Any = None,
+    control_inputs: Any = None,
+    input_types: Any = None,
+    original_op: Any = None,
+    op_def: Any = None,
+) -> Operation:
+    """Adds the op that a NodeDef describes to `g`."""
+    from headrace.saving.graph_defs import add_node
+
+    with context.overridden(graph=g), scopes.control_dependencies(control_inputs or ()):
+        return add_node(node_def, inputs or ())
 
 
 def _hash(tensor: Any) -> int:
@@ -202,14 +315,15 @@ def _hash(tensor: Any) -> int:
     return Operators.__hash__(tensor) if tensor.graph.building_function else id(tensor)
 
 
-def _eval(tensor: Any, feed_dict: Any = None, session: Any = None) -> Any:
+def _eval(self: Any, feed_dict: Any = None, session: Any = None) -> Any:
     """Runs it in `session`, or in the default session."""
     from headrace.v1.sessions import default_session
 
-    return (session or default_session()).run(tensor, feed_dict)
+    return (session or default_session()).run(self, feed_dict)
 
 
-for _name, _member in vars(_SessionGraph).items():
+for _name, _member in vars(_ScopesOfGraph).items():
     if not _name.startswith("__"):
         setattr(Graph, _name, _member)
 SymbolicTensor.__hash__, SymbolicTensor.eval, Operation.run = _hash, _eval, _eval  # type: ignore[assignment,method-assign,attr-defined]
+Operation.from_node_def = staticmethod(_from_node_def)  # type: ignore[attr-defined]

@@ -1,26 +1,30 @@
 """Sessions: each set of feeds and fetches cuts a function out of the graph, which is compiled and kept."""
 
 import contextlib
-import copy
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.core import dtypes, errors, nest, shapes
+from headrace.core import context, dtypes, errors, nest, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
-from headrace.core.graph import Graph, Operation, Subgraph
+from headrace.core.cuts import Cut
+from headrace.core.graph import Graph, Operation
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.specs import CompositeTensor
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle, SymbolicTensor, Tensor
 from headrace.runtime import threads
 from headrace.runtime.executor import executor_for
+from headrace.v1 import placement
 from headrace.v1.graphs import get_default_graph
 
 _MAX_PLANS = 256
+_NEED_NO_VALUE = ("AssignVariableOp", "VarIsInitializedOp")
 
 
 class _Defaults(threading.local):
@@ -29,6 +33,7 @@ class _Defaults(threading.local):
 
 
 _defaults = _Defaults()
+_open_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
 
 def get_default_session() -> "Session | None":
@@ -47,72 +52,13 @@ class Slot(Handle):
 
     cursor: Any = None
 
+    def for_session(self) -> "Slot":
+        return Slot()
+
     def next(self) -> Any:
         if self.cursor is None:
             raise errors.Fault("the iterator's initializer has not been run", running=errors.FailedPreconditionError)
         return self.cursor.next()
-
-
-class _Cut(Subgraph):
-    """What the fetches need, back to the feeds. Unlike a function, it has no other effects."""
-
-    def __init__(self, graph: Graph, feeds: Sequence[Any], fetches: Sequence[Any]) -> None:
-        self.graph, self.name, self.cache = graph, graph.name, {}
-        self._fed, self._steps = {id(x) for x in feeds}, {}  # type: ignore[var-annotated]
-        self.outputs = [self._source(x) for x in fetches if type(x) is SymbolicTensor]
-        needed = self._needed([x for x in fetches if isinstance(x, Operation)] + self._makers(self.outputs))
-        self.fills = [op.fills for op in needed if hasattr(op, "fills")]
-        self.outputs += [made for _, made in self.fills]  # after those that are fetched
-        needed |= self._needed(self._makers(self.outputs))
-        pending = [op for op in reversed(graph.operations) if op in needed]
-        while pending:
-            if late := [op for op in self._before(pending[-1]) if op not in self._steps]:
-                pending += late
-            else:
-                op = pending.pop()
-                self._steps.setdefault(op, self._rewired(op))
-        self.captures = [op.outputs[0] for op in self._steps if "_outside" in op.attrs]
-        self.inputs = [*feeds, *self.captures]
-        self.has_effects = any(op.has_effects for op in needed)
-        for op in needed:
-            if op.type == "Placeholder" and "_outside" not in op.attrs and id(op.outputs[0]) not in self._fed:
-                problem = f"The placeholder {op.name} ({op.outputs[0].dtype.name}, {op.outputs[0].shape}) needs a value"
-                raise errors.InvalidArgumentError(None, op, errors.describe(problem, op.site, "add it to feed_dict"))
-
-    @property
-    def operations(self) -> list[Operation]:
-        return [step for step in self._steps.values() if step.type != "Placeholder"]
-
-    @property
-    def outdated(self) -> bool:
-        """Whether a gradient has since asked a loop or a branch for more."""
-        return any(len(op.outputs) != len(step.outputs) for op, step in self._steps.items())
-
-    def _source(self, tensor: Any) -> Any:
-        while id(tensor) not in self._fed and "_default" in tensor.op.attrs:
-            tensor = tensor.op.attrs["_default"]
-        return tensor
-
-    def _makers(self, tensors: Sequence[Any]) -> list[Operation]:
-        return [x.op for x in map(self._source, tensors) if id(x) not in self._fed]
-
-    def _before(self, op: Operation) -> list[Operation]:
-        return self._makers(op.inputs) + op.control_inputs
-
-    def _needed(self, pending: list[Operation]) -> set[Operation]:
-        needed = set()
-        while pending:
-            if (op := pending.pop()) not in needed:
-                needed.add(op)
-                pending += self._before(op)
-        return needed
-
-    def _rewired(self, op: Operation) -> Operation:
-        """A copy of the op that reads defaults and does not overwrite feeds."""
-        step = copy.copy(op)
-        step.inputs = list(map(self._source, op.inputs))
-        step.outputs = [SymbolicTensor(op, 0, y.dtype, y._dims) if id(y) in self._fed else y for y in op.outputs]
-        return step
 
 
 def _fed_value(tensor: SymbolicTensor, value: Any) -> Any:
@@ -120,6 +66,8 @@ def _fed_value(tensor: SymbolicTensor, value: Any) -> Any:
         raise TypeError(f"{tensor.name} must be fed numbers, strings, lists or arrays, not a tensor")
     if tensor.dtype is dtypes.string:
         array = convert_to_tensor(value, dtypes.string)._value
+    elif isinstance(value, Handle):
+        return value
     else:
         array = np.array(value, tensor.dtype.numpy, order="C")  # a copy, which a variable may keep
     if array.shape != tensor._dims and not shapes.compatible(array.shape, tensor._dims):
@@ -135,6 +83,8 @@ def _composite_value(composite: Any, parts: list[Any]) -> Any:
         return SparseTensorValue(*parts)
     if isinstance(composite, IndexedSlices):
         return IndexedSlicesValue(*[*parts, None][:3])
+    if hasattr(composite, "_from_fetched"):
+        return composite._from_fetched(parts)
     raise NotImplementedError(f"A {type(composite).__name__} cannot be fetched; fetch its component tensors")
 
 
@@ -150,15 +100,33 @@ def _parts(composite: Any) -> list[Any]:
     return [x for x in nest.flatten(composite, expand_composites=True) if x is not None]
 
 
+def _feed_key(graph: Graph, key: Any) -> Any:
+    try:
+        tensor = graph.as_graph_element(key, allow_operation=False)
+    except (KeyError, ValueError) as error:
+        raise TypeError(f"A key of feed_dict must be a tensor of the graph. {error.args[0]}") from None
+    if not graph.is_feedable(tensor):
+        raise ValueError(f"{tensor.name} may not be fed")
+    return tensor
+
+
 class _Plan:
     """One set of feeds and fetches, bound to a session's variables."""
 
-    def __init__(self, session: "Session", feeds: Sequence[Any], fetches: Sequence[Any]) -> None:
+    def __init__(
+        self, session: "Session", feeds: Sequence[Any], fetches: Sequence[Any], done: Collection[Operation] = ()
+    ) -> None:
         graph, self.keys = session.graph, (feeds, fetches)  # which keeps their ids taken
-        self.feeds = [graph.as_graph_element(x, allow_operation=False) for x in feeds]
+        self.feeds = [_feed_key(graph, x) for x in feeds]
         self.fetches = [x if isinstance(x, CompositeTensor) else graph.as_graph_element(x) for x in fetches]
         flat = [part for x in self.fetches for part in (_parts(x) if isinstance(x, CompositeTensor) else [x])]
-        self.cut, self.graph_size = _Cut(graph, self.feeds, flat), len(graph.operations)
+        for x in flat:
+            if not graph.is_fetchable(x):
+                raise ValueError(f"{x.name} is marked as not fetchable")
+        self.cut, self.graph_size = Cut(graph, self.feeds, flat, done), len(graph.operations)
+        for op in self.cut.unfed:
+            problem = f"The placeholder {op.name} ({op.outputs[0].dtype.name}, {op.outputs[0].shape}) needs a value"
+            raise errors.InvalidArgumentError(None, op, errors.describe(problem, op.site, "add it to feed_dict"))
         self.only_tensors = all(type(x) is SymbolicTensor for x in self.fetches)
         self.captured = [session._storage(x.op.attrs["_outside"]) for x in self.cut.captures]
         self.slots = [session._storage(slot) for slot, _ in self.cut.fills]
@@ -172,7 +140,7 @@ class _Plan:
         found = []
         for op in self.cut.operations:
             for x in op.inputs:
-                if (held := unseen.pop(id(x), None)) is not None and op.type != "AssignVariableOp":
+                if (held := unseen.pop(id(x), None)) is not None and op.type not in _NEED_NO_VALUE:
                     found.append((held, names.get(id(x.op.attrs["_outside"]), x.name)))
         return found
 
@@ -184,7 +152,7 @@ class _Plan:
         results = self.executor([*map(_fed_value, self.feeds, values), *self.captured])
         for slot in reversed(self.slots):
             slot.cursor = results.pop()
-        arrays = [y.copy() if y.ndim else y[()] for y in results]
+        arrays = [y if isinstance(y, Handle) else y.copy() if y.ndim else y[()] for y in results]
         if self.only_tensors:
             return arrays
         source = iter(arrays)
@@ -213,13 +181,53 @@ def _flat_feeds(feed_dict: Any) -> dict[Any, Any]:
         if type(key) is tuple:
             flat.update(_flat_feeds(dict(zip(key, value, strict=True))))
         elif isinstance(key, CompositeTensor):
-            flat.update(zip(_parts(key), value, strict=True))
+            parts = _parts(value) if isinstance(value, CompositeTensor) else value
+            if hasattr(value, "nested_row_splits"):
+                parts = [value.flat_values, *value.nested_row_splits]
+            flat.update(zip(_parts(key), [x for x in parts if x is not None], strict=True))
         else:
             flat[key] = value
     return flat
 
 
+class _PartialRun:
+    """A run in several steps, in which each op runs once."""
+
+    def __init__(self, session: "Session", fetches: Sequence[Any], feeds: Sequence[Any]) -> None:
+        self._session, graph = session, session.graph
+        self._fetches = set(map(graph.as_graph_element, fetches))
+        self._feeds = {_feed_key(graph, x) for x in feeds}
+        steps = Cut(graph, list(self._feeds), list(self._fetches)).steps
+        self._wanted = {id(x) for op in steps for x in op.inputs} | set(map(id, self._fetches))
+        self._known: dict[Any, Any] = {}
+        self._done: set[Operation] = set()
+
+    def step(self, fetches: Sequence[Any], feed_dict: dict[Any, Any]) -> list[Any]:
+        graph = self._session.graph
+        fetches, fed = list(map(graph.as_graph_element, fetches)), {_feed_key(graph, x): feed_dict[x] for x in feed_dict}
+        for given, allowed, verb in ((fed, self._feeds, "fed"), (fetches, self._fetches, "fetched")):
+            for x in set(given) - allowed:
+                problem = f"{x.name} was not named in partial_run_setup, or has been {verb} already"
+                raise errors.InvalidArgumentError(None, None, problem)
+        known = self._known | fed
+        ops = [op for op in Cut(graph, list(known), fetches, self._done).steps if op.type != "Placeholder"]
+        kept = [y for op in ops for y in op.outputs if id(y) in self._wanted and y not in known]
+        with context.eager_mode():
+            results = _Plan(self._session, list(known), [*fetches, *kept], self._done).run(known.values())
+        self._known = known | dict(zip(kept, results[len(fetches) :]))
+        self._done.update(ops)
+        self._feeds -= fed.keys()
+        self._fetches -= set(fetches)
+        return results[: len(fetches)]
+
+
 _PLAIN = frozenset({SymbolicTensor, Operation, str})
+
+
+def _deadline(milliseconds: int) -> contextlib.AbstractContextManager[None]:
+    """Ops that wait, such as those of queues, give up after this long."""
+    vars(state).setdefault("deadline", None)
+    return context.overridden(deadline=time.monotonic() + milliseconds / 1000 if milliseconds > 0 else None)
 
 
 class Session:
@@ -230,25 +238,51 @@ class Session:
             raise NotImplementedError("A session runs in this process, so it takes no target")
         if graph is not None and not isinstance(graph, Graph):
             raise TypeError(f"graph must be a tf.Graph, not {type(graph).__name__}")
-        if config is not None and config.intra_op_parallelism_threads:
+        if config is not None and type(config).__name__ != "ConfigProto":
+            raise TypeError(f"config must be a ConfigProto, not {type(config).__name__}")
+        if config is not None and config.intra_op_parallelism_threads > 0:
             with contextlib.suppress(RuntimeError):  # the process has one pool, which its first user sizes
                 threads.set_intra_op_parallelism_threads(config.intra_op_parallelism_threads)
-        self.graph: Any = graph or get_default_graph()
-        self.sess_str, self._closed = target, False
+        self._graph, self._target, self._closed = graph or get_default_graph(), target, False
+        self._placement = placement.Placement(config)
+        self._timeout_ms = 0 if config is None else config.operation_timeout_in_ms
         self._plans: dict[Any, _Plan] = {}
         self._storages: dict[Any, Any] = {}
         self._blocks: list[contextlib.ExitStack] = []
+        _open_sessions.add(self)
+
+    @property
+    def graph(self) -> Any:
+        return self._graph
+
+    @property
+    def sess_str(self) -> str:
+        return self._target
 
     @property
     def graph_def(self) -> Any:
         return self.graph.as_graph_def()
 
+    def list_devices(self) -> list[Any]:
+        """The devices on which ops can be placed."""
+        return self._placement.devices()
+
+    @staticmethod
+    def reset(target: str, containers: Any = None, config: Any = None) -> None:
+        """Closes the sessions of `target`, which frees their resources."""
+        for session in list(_open_sessions):
+            if session.sess_str == target:
+                session.close()
+
     def _storage(self, tensor: Any) -> Any:
         """What a captured tensor holds here: each session has its own value of a graph's variable."""
         held = tensor._value
-        if not hasattr(tensor, "_per_session"):
+        if not (hasattr(tensor, "_per_session") or hasattr(held, "for_session")):
             return held
-        fresh = Slot() if type(held) is Slot else VariableStorage(held.dtype, held.declared)
+        if held in self._storages:
+            return self._storages[held]
+        make = getattr(held, "for_session", None) or getattr(tensor, "_make_again", None)
+        fresh = make() if make else VariableStorage(held.dtype, held.declared)
         own = self._storages.setdefault(held, fresh)
         if own is fresh and hasattr(tensor, "_starter"):
             self.run(tensor._starter)
@@ -262,7 +296,7 @@ class Session:
     def _plan(self, feeds: Any, fetches: Sequence[Any]) -> _Plan:
         key = (*[x if type(x) is str else id(x) for x in (*feeds, None, *fetches)],)
         plan = self._plans.get(key)
-        if plan is not None and plan.graph_size != len(self.graph.operations):
+        if plan is not None and plan.graph_size != len(self._graph.operations):
             plan.graph_size = len(self.graph.operations)
             plan = None if plan.cut.outdated else plan
         if plan is None:
@@ -270,6 +304,7 @@ class Session:
                 raise RuntimeError("The session is closed")
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
+            self._placement.place(self.graph)
             try:
                 plan = self._plans[key] = _Plan(self, list(feeds), list(fetches))
             except KeyError as error:
@@ -278,8 +313,12 @@ class Session:
 
     def run(self, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
         """The values of `fetches`, in their structure: arrays for tensors, and None for operations."""
-        if options is not None or run_metadata is not None:
-            raise NotImplementedError("Session.run takes no options or run_metadata; see `headrace profile`")
+        if options is not None:
+            with _deadline(options.timeout_in_ms), placement.traced(options, run_metadata, self.graph):
+                return self.run(fetches, feed_dict)
+        if self._timeout_ms > 0 and getattr(state, "deadline", None) is None:
+            with _deadline(self._timeout_ms):
+                return self.run(fetches, feed_dict)
         feeds = feed_dict or {}
         if not _PLAIN.issuperset(map(type, feeds)):
             feeds = _flat_feeds(feeds)
@@ -295,11 +334,24 @@ class Session:
 
     def make_callable(self, fetches: Any, feed_list: Any = None, accept_options: bool = False) -> Callable[..., Any]:
         """`run` as a function of the values of `feed_list`."""
+        if feed_list is not None and not isinstance(feed_list, list | tuple):
+            raise TypeError(f"feed_list must be a list or a tuple, not {type(feed_list).__name__}")
         return lambda *values, **options: self.run(fetches, dict(zip(feed_list or (), values, strict=True)), **options)
 
+    def partial_run_setup(self, fetches: Any, feeds: Any = None) -> Any:
+        """A handle for `partial_run`, which may then use each of these feeds and fetches once."""
+        return _PartialRun(self, nest.flatten(fetches), [] if feeds is None else nest.flatten(feeds))
+
+    def partial_run(self, handle: Any, fetches: Any, feed_dict: Any = None) -> Any:
+        """Goes on with a run, from the values that its earlier steps computed."""
+        return nest.pack_sequence_as(fetches, handle.step(nest.flatten(fetches), _flat_feeds(feed_dict or {})))
+
     def close(self) -> None:
-        """Frees the variables' values."""
+        """Frees the variables' values, and wakes the ops that are waiting."""
         self._closed = True
+        for resource in list(self._storages.values()):
+            if hasattr(resource, "cancel"):
+                resource.cancel()
         self._plans.clear()
         self._storages.clear()
 

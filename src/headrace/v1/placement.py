@@ -1,0 +1,90 @@
+"""Where a session's ops run, and the record of how long they took."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from headrace.api import devices
+from headrace.core import errors
+from headrace.core.context import CPU_NAME
+from headrace.core.graph import Graph
+from headrace.runtime import profiling
+
+_TASK = CPU_NAME.rpartition("/")[0]
+_NOMINAL_MEMORY = 1 << 28  # what TensorFlow reports for a CPU
+
+
+class DeviceAttributes(NamedTuple):
+    """One of a session's devices."""
+
+    name: str
+    device_type: str
+    memory_limit_bytes: int = _NOMINAL_MEMORY
+    incarnation: int = 0
+
+
+class Placement:
+    """Gives each op of a graph a device, once."""
+
+    def __init__(self, config: Any) -> None:
+        self._soft = config is not None and config.allow_soft_placement
+        self._log = config is not None and config.log_device_placement
+        self._counts = {} if config is None else dict(config.device_count)
+        self._placed = 0
+
+    def devices(self) -> list[DeviceAttributes]:
+        present = [device.device_type for device in devices.list_logical_devices()]
+        counts = {kind: min(present.count(kind), self._counts.get(kind, len(present))) for kind in present}
+        counts["CPU"] = self._counts.get("CPU", counts["CPU"])
+        return [DeviceAttributes(f"{_TASK}/device:{kind}:{n}", kind) for kind in counts for n in range(counts[kind])]
+
+    def _device_for(self, asked: str) -> str | None:
+        wanted = devices.DeviceSpec.from_string(asked)
+        for device in self.devices():
+            spec = devices.DeviceSpec.from_string(device.name)
+            if spec.make_merged_spec(wanted.replace(job=None, replica=None, task=None)) == spec:
+                return device.name
+        return CPU_NAME if self._soft else None
+
+    def place(self, graph: Graph) -> None:
+        """Checks the devices of the ops that are new since the last call, and logs them if that is asked for."""
+        new = graph.operations[self._placed :]
+        chosen = {asked: self._device_for(asked) for asked in {op.device for op in new}}
+        for op in new:
+            if chosen[op.device] is None:
+                problem = f"The op {op.name} asks for the device {op.device}, which this session does not have"
+                fix = "pass config=ConfigProto(allow_soft_placement=True)"
+                raise errors.InvalidArgumentError(None, op, errors.describe(problem, op.site, fix))
+            if self._log:
+                sys.stdout.write(f"{op.name}: ({op.type}): {chosen[op.device]}\n")
+        self._placed += len(new)
+
+
+@contextlib.contextmanager
+def traced(options: Any, run_metadata: Any, graph: Graph) -> Iterator[None]:
+    """Fills a RunMetadata. Its nodes are the kernels and host ops that ran, each of which may do several ops."""
+    if run_metadata is not None:
+        run_metadata.Clear()
+        if options.output_partition_graphs:
+            run_metadata.partition_graphs.append(graph.as_graph_def())
+    if run_metadata is None or not options.trace_level or profiling.current is not None:
+        yield
+        return
+    profile = profiling.current = profiling.Profile()
+    try:
+        yield
+    finally:
+        profiling.current = None
+    stats, offset = run_metadata.step_stats.dev_stats.add(device=CPU_NAME), time.time() - time.perf_counter()
+    for activity, began, seconds, thread in profile._events:
+        start, length = round((began + offset) * 1e6), round(seconds * 1e6)
+        stats.node_stats.add(
+            node_name=activity.ops,
+            timeline_label=f"{activity.ops} = {activity.ops}()",
+            all_start_micros=start,
+            op_end_rel_micros=length,
+            all_end_rel_micros=length,
+            thread_id=thread,
+        )
