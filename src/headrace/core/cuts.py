@@ -9,6 +9,13 @@ from headrace.core.registry import OPS
 from headrace.core.tensor import SymbolicTensor
 
 
+def _is_kept_by_session(op: Operation) -> bool:
+    """Whether the op makes a resource, such as a table or a queue, of which a session has one."""
+    makes = op.op_def.stateful and len(op.outputs) == 1 and op.outputs[0].dtype.name == "resource"
+    is_named = not op.type.startswith(("Anonymous", "Dummy", "Placeholder"))
+    return makes and is_named and all(x.op.type == "Const" for x in op.inputs) and not op.graph.building_function
+
+
 class Cut(Subgraph):
     """What the fetches need, back to the feeds and to the ops that are `done`. It has no other effects."""
 
@@ -35,12 +42,13 @@ class Cut(Subgraph):
         placeholders = [op for op in self.steps if op.type == "Placeholder" and id(op.outputs[0]) not in self._fed]
         self.captures = [op.outputs[0] for op in placeholders if "_outside" in op.attrs]
         self.unfed = [op for op in placeholders if "_outside" not in op.attrs]
-        self.inputs = [*feeds, *self.captures]
+        self.resources = [op for op in self.steps if _is_kept_by_session(op) and id(op.outputs[0]) not in self._fed]
+        self.inputs = [*feeds, *self.captures, *(op.outputs[0] for op in self.resources)]
         self.has_effects = any(op.has_effects for op in needed)
 
     @property
     def operations(self) -> list[Operation]:
-        return [step for step in self.steps.values() if step.type != "Placeholder"]
+        return [step for step in self.steps.values() if step.type != "Placeholder" and not _is_kept_by_session(step)]
 
     @property
     def outdated(self) -> bool:

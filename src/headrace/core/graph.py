@@ -112,6 +112,11 @@ class Graph:
         """False for a `tf.Graph()`, whose ops a session runs on demand."""
         return bool(self.name) or type(self) is not Graph
 
+    @property
+    def runs_on_demand(self) -> bool:
+        """Whether parts are cut out of it, so that only control edges tie its effects to its results."""
+        return self.holds_collections or not self.building_function
+
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
         """`name` in the current scope, with a number if it is taken."""
         base = candidate = state.name_scope + name
@@ -166,7 +171,7 @@ class Graph:
 
     def _stand_in(self, outside: Tensor) -> SymbolicTensor:
         inside = self.placeholder_like(outside)
-        inside.op.attrs["_outside"] = outside
+        inside.op.attrs["_outside"], inside.op.control_inputs = outside, []
         return inside
 
     @property

@@ -248,6 +248,11 @@ class CheckpointReader:
         return array
 
 
+def open_checkpoint(filepattern: Any) -> CheckpointReader:
+    """A reader of the checkpoint with this prefix."""
+    return CheckpointReader(filepattern)
+
+
 def _form(entry: Any) -> tuple[DType, tuple[int, ...]]:
     shape: Any = shape_from_proto(entry.shape)
     if shape is None or None in shape:

@@ -11,13 +11,61 @@ _STATE_FILE = "checkpoint"
 _POLL_SECONDS = 1.0
 
 
-def record(folder: str, paths: list[str], **fields: Any) -> None:
-    """Lists a folder's checkpoints, the latest last, by relative names so that the folder can move."""
+def _write_state(folder: Any, state: Any, latest_filename: str | None) -> None:
     from google.protobuf import text_format
 
-    names = [os.path.basename(path) if os.path.dirname(path) == folder.rstrip("/") else path for path in paths]
+    files.write(files.join(folder, latest_filename or _STATE_FILE), text_format.MessageToBytes(state))
+
+
+def record(folder: str, paths: list[str], latest_filename: str | None = None, **fields: Any) -> None:
+    """Lists a folder's checkpoints, the latest last, by relative names so that the folder can move."""
+    names = [
+        os.path.basename(path) if os.path.dirname(path) == folder.rstrip("/") else _from_folder(folder, path)
+        for path in paths
+    ]
     state = schemas.CheckpointState(model_checkpoint_path=names[-1], all_model_checkpoint_paths=names, **fields)
-    files.write(files.join(folder, _STATE_FILE), text_format.MessageToBytes(state))
+    _write_state(folder, state, latest_filename)
+
+
+def _from_folder(folder: str, path: str) -> str:
+    return path if os.path.isabs(path) or "://" in path or os.path.isabs(folder) else os.path.relpath(path, folder or ".")
+
+
+def generate_checkpoint_state_proto(
+    save_dir: Any,
+    model_checkpoint_path: str,
+    all_model_checkpoint_paths: Any = None,
+    all_model_checkpoint_timestamps: Any = None,
+    last_preserved_timestamp: float | None = None,
+) -> Any:
+    """The CheckpointState that lists these checkpoints of a folder."""
+    paths = list(all_model_checkpoint_paths or ())
+    paths += [model_checkpoint_path] * (paths[-1:] != [model_checkpoint_path])
+    if all_model_checkpoint_timestamps and len(all_model_checkpoint_timestamps) != len(paths):
+        raise ValueError(f"There are {len(all_model_checkpoint_timestamps)} timestamps for {len(paths)} checkpoints")
+    names = [_from_folder(os.fsdecode(save_dir), os.fsdecode(path)) for path in paths]
+    return schemas.CheckpointState(
+        model_checkpoint_path=names[-1],
+        all_model_checkpoint_paths=names,
+        all_model_checkpoint_timestamps=all_model_checkpoint_timestamps,
+        last_preserved_timestamp=last_preserved_timestamp,
+    )
+
+
+def update_checkpoint_state(
+    save_dir: Any,
+    model_checkpoint_path: str,
+    all_model_checkpoint_paths: Any = None,
+    latest_filename: str | None = None,
+    all_model_checkpoint_timestamps: Any = None,
+    last_preserved_timestamp: float | None = None,
+) -> None:
+    """Writes the file that lists a folder's checkpoints."""
+    if model_checkpoint_path == files.join(save_dir, latest_filename or _STATE_FILE):
+        raise RuntimeError(f"The checkpoint {model_checkpoint_path} has the name of the file that lists checkpoints")
+    stamps = all_model_checkpoint_timestamps, last_preserved_timestamp
+    state = generate_checkpoint_state_proto(save_dir, model_checkpoint_path, all_model_checkpoint_paths, *stamps)
+    _write_state(save_dir, state, latest_filename)
 
 
 def get_checkpoint_state(checkpoint_dir: Any, latest_filename: str | None = None) -> Any:
@@ -28,7 +76,7 @@ def get_checkpoint_state(checkpoint_dir: Any, latest_filename: str | None = None
     if not files.exists(path):
         return None
     with bundles.parsing(path):
-        state = text_format.Parse(files.read(path), schemas.CheckpointState())
+        state = text_format.Parse(files.read(path).decode("utf-8-sig"), schemas.CheckpointState())
     if not state.model_checkpoint_path:
         raise ValueError(f"{path} names no checkpoint")
 

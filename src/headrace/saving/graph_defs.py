@@ -1,23 +1,138 @@
-"""Importing, pruning and writing whole GraphDefs."""
+"""Importing and writing whole GraphDefs."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from headrace.api.scopes import name_scope
-from headrace.core import context, nest
+from headrace.api.scopes import control_dependencies
+from headrace.core import context, errors, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
-from headrace.core.graph import Graph
+from headrace.core.graph import Graph, Operation
+from headrace.core.registry import raw
 from headrace.core.specs import TensorSpec
-from headrace.formats import files
-from headrace.function.polymorphic import function
-from headrace.function.replay import Replay
-from headrace.saving.conditionals import GraphScope
+from headrace.core.tensor import SymbolicTensor, is_variable
+from headrace.formats import files, schemas
+from headrace.saving.dataflow import GraphScope
+from headrace.saving.flow_analysis import MERGES
 from headrace.saving.functions import LoadedConcreteFunction
-from headrace.saving.importing import Library, attr, port
+from headrace.saving.importing import VARIABLES, Library, Port, attr, port
+from headrace.v1.graphs import get_default_graph
 
-_LAST_WITH_AMBIGUOUS_SCALARS = 21  # up to this producer, a placeholder of unknown shape was written as a scalar
+UNBOUND = "$unbound_inputs_"  # before the names of inputs from outside the scope that was exported
+_CANNOT_APPLY = (errors.OpError, NotImplementedError, TypeError, ValueError)
+
+
+class Import(GraphScope):
+    """Adds nodes to the graph being traced, so that each one outside branches and loops is an op of its own name."""
+
+    def __init__(self, graph_def: Any, feeds: Mapping[Port, Any], name: str | None) -> None:
+        super().__init__(Library(graph_def), graph_def.node, feeds)
+        if len(self.nodes) < len(graph_def.node):
+            raise ValueError("Two nodes of the graph have the same name")
+        self.graph, self._failures = state.graph, dict[str, Exception]()
+        self.prefix = state.name_scope
+        if name != "":
+            self.prefix = name if name and name.endswith("/") else self.graph.unique_name(name or "import") + "/"
+        with context.overridden(name_scope=self.prefix):
+            self.names = {own: self.graph.unique_name(own) for own in self.nodes}
+        self._awaited |= {own: [op] for (own, output), op in feeds.items() if output == "^"}
+
+    def add_all(self, *, lenient: bool = False) -> None:
+        """If `lenient`, a node that cannot be applied raises its error only when someone asks for it."""
+        for node in self.outer_nodes():
+            try:
+                self.run([(node.name, "^")])
+            except _CANNOT_APPLY as error:
+                if not lenient:
+                    raise
+                self._failures[node.name] = self.graph.unavailable[self.names[node.name]] = error
+
+    def has(self, text: str) -> bool:
+        """Whether the node of a tensor or an operation has been added."""
+        return (port(text)[0], "^") in self.values
+
+    def renamed(self, text: str) -> str:
+        """The name here of a tensor or an operation of the file."""
+        own, colon, index = text.partition(":")
+        return self.names.get(own, self.prefix + own) + colon + index
+
+    def element(self, text: str) -> Any:
+        """The tensor or the operation that has this name in the file."""
+        if port(text)[0] not in self.nodes:
+            raise ValueError(f"The graph has no node for {text!r}")
+        (found,) = self.run([port(text) if ":" in text else (text, "^")])
+        return self.graph.as_graph_element(self.names[text]) if ":" not in text else self._tensor(found)
+
+    def _tensor(self, value: Any) -> Any:
+        return value._snapshot if hasattr(value, "_snapshot") else convert_to_tensor(value)
+
+    def sources(self, node: Any) -> list[Port]:
+        if node.name in self._failures:
+            raise self._failures[node.name].with_traceback(None)
+        return super().sources(node)
+
+    def name_of(self, node: Any) -> str:
+        return self.names[node.name]
+
+    def apply(self, node: Any) -> None:
+        if state.graph is not self.graph:
+            super().apply(node)
+            return
+        with context.overridden(name_scope=f"{self.names[node.name]}/", device=node.device or state.device):
+            super().apply(node)
+
+    def record(self, node: Any, names: Sequence[str], outputs: Sequence[Any]) -> None:
+        if state.graph is self.graph:
+            op = self._named_op(node, outputs[:1] if node.op in MERGES else outputs)
+            self._awaited[node.name] = [] if node.op in VARIABLES else [op]
+            if node.op not in VARIABLES:
+                outputs = [old if is_variable(old) else new for old, new in zip(outputs, op.outputs)] + [
+                    *outputs[len(op.outputs) :]
+                ]
+        super().record(node, names, outputs)
+
+    def _named_op(self, node: Any, outputs: Sequence[Any]) -> Operation:
+        """An op with the node's name that gives its outputs, after all its effects. A variable's gives its value."""
+        name, made = self.names[node.name], self.new_operations()
+        if node.op in VARIABLES:
+            variable = self.variable(node)
+            if hasattr(variable, "_snapshot") and variable._shared_name == name:
+                return variable._snapshot.op
+            outputs = [variable]
+        last = outputs[0].op if outputs and type(outputs[0]) is SymbolicTensor else made[-1] if made else None
+        effects = [op for op in made if op.has_effects]
+        is_own = last is not None and last in made and "_outside" not in last.attrs
+        if last is not None and is_own and list(map(id, last.outputs)) == list(map(id, outputs)):
+            last.control_inputs += [op for op in effects if op is not last]
+        else:
+            with control_dependencies(effects):
+                raw.NoOp() if not outputs else raw.IdentityN(outputs) if outputs[1:] else raw.Identity(outputs[0])
+            last = self.graph.operations[-1]
+        last.name, self._start = name, len(self.graph.operations)
+        return last
+
+
+def _feeds(input_map: Mapping[Any, Any] | None) -> dict[Port, Any]:
+    if input_map is not None and not (isinstance(input_map, dict) and all(type(k) in (str, bytes) for k in input_map)):
+        raise TypeError("input_map must be a dict from names to tensors")
+    ports = {port(os.fsdecode(key)): value for key, value in (input_map or {}).items()}
+    return {key: getattr(x, "op", x) if key[1] == "^" else convert_to_tensor(x) for key, x in ports.items()}
+
+
+def start_import(graph_def: Any, input_map: Mapping[Any, Any] | None, name: str | None) -> Import:
+    if not hasattr(graph_def, "node") or not hasattr(graph_def, "library"):
+        raise TypeError(f"graph_def must be a GraphDef, not {type(graph_def).__name__}")
+    feeds = _feeds(input_map)
+    scope = Import(graph_def, feeds, name)
+    for (own, output), value in feeds.items():
+        if own.startswith(UNBOUND):
+            continue
+        if own not in scope.nodes:
+            raise ValueError(f"input_map names the node {own}, which the graph lacks")
+        if output != "^" and "Placeholder" in scope.nodes[own].op and attr(scope.nodes[own], "dtype") != value.dtype:
+            raise ValueError(f"input_map gives {value.dtype.name} for {own}, which is of another dtype")
+    return scope
 
 
 def import_graph_def(
@@ -28,29 +143,32 @@ def import_graph_def(
     op_dict: Any = None,
     producer_op_list: Any = None,
 ) -> Any:
-    """Adds the nodes to the graph being traced, and gives the tensors and operations in `return_elements`."""
-    if state.graph is None:
-        raise NotImplementedError("import_graph_def needs a graph: call it in tf.function or wrap_function")
-    feeds = {port(key): convert_to_tensor(value) for key, value in (input_map or {}).items()}
-    scope = GraphScope(Library(graph_def), graph_def.node, feeds)
-    if unknown := [node for node, _ in feeds if node not in scope.nodes]:
-        raise ValueError(f"input_map names nodes that the graph lacks: {', '.join(unknown)}")
-    with name_scope("import") if name is None else name_scope(name) if name else context.overridden():
-        scope.run([(node.name, "^") for node in graph_def.node])
-        found = list(map(convert_to_tensor, scope.run([port(text) for text in return_elements or () if ":" in text])))
-        prefix = state.name_scope
-    if return_elements is None:
-        return None
-    return [
-        found.pop(0) if ":" in text else state.graph.get_operation_by_name(prefix + text) for text in return_elements
-    ]
+    """Adds the nodes to the default graph, and gives the tensors and operations in `return_elements`."""
+    if return_elements is not None and not all(isinstance(text, str | bytes) for text in return_elements):
+        raise TypeError("return_elements must be a list of names")
+    with context.overridden(graph=get_default_graph()):
+        scope = start_import(graph_def, input_map, name)
+        if return_elements is None or scope.graph.runs_on_demand:  # a function would run every effect that it holds
+            scope.add_all()
+        return None if return_elements is None else [scope.element(os.fsdecode(text)) for text in return_elements]
+
+
+def add_node(node_def: Any, inputs: Iterable[Any]) -> Operation:
+    """Adds one node to the graph being traced, with these tensors for its inputs."""
+    graph_def = schemas.GraphDef(node=[node_def])
+    feeds = {(f"<input {position}>", "0"): x for position, x in enumerate(inputs)}
+    graph_def.node[0].input[:] = [name for name, _ in feeds]
+    return Import(graph_def, feeds, "").element(node_def.name)
+
+
+def write_message(path: Any, message: Any, *, as_text: bool) -> None:
+    files.write(path, str(message).encode() if as_text else message.SerializeToString(deterministic=True))
 
 
 def write_graph(graph_or_graph_def: Any, logdir: Any, name: str, as_text: bool = True) -> str:
     """Writes a graph to a file, and gives its path."""
     graph_def = graph_or_graph_def.as_graph_def() if isinstance(graph_or_graph_def, Graph) else graph_or_graph_def
-    path = files.join(logdir, name)
-    files.write(path, str(graph_def).encode() if as_text else graph_def.SerializeToString(deterministic=True))
+    write_message(path := files.join(logdir, name), graph_def, as_text=as_text)
     return os.fsdecode(path)
 
 
@@ -72,42 +190,13 @@ class GraphFile:
         return nest.pack_sequence_as(fetches, [None if y is None else convert_to_tensor(y) for y in found])
 
     def spec(self, tensor_name: str, name: str | None = None) -> TensorSpec:
-        with context.eager_mode(), Graph().as_default():
-            scope = self.scope({})
-            tensor, node = scope.run([port(tensor_name)])[0], scope.nodes[port(tensor_name)[0]]
-        ambiguous = node.op == "Placeholder" and self.graph_def.versions.producer <= _LAST_WITH_AMBIGUOUS_SCALARS
-        shape = attr(node, "shape") if node.op == "PlaceholderWithDefault" else tensor._dims
-        return TensorSpec(None if ambiguous and not shape else shape, tensor.dtype, name)
+        with context.eager_mode(), Graph("spec").as_default():
+            tensor = self.scope({}).run([port(tensor_name)])[0]
+        return TensorSpec(tensor._dims, tensor.dtype, name)
 
     def prune(self, feeds: Any, fetches: Any, name: str | None = None, input_signature: Any = None) -> Any:
         """A function from the tensors named in `feeds` to those named in `fetches`."""
-        names = nest.flatten(feeds)
-        return _flat_function(
-            lambda *values: self.evaluate(dict(zip(names, values)), fetches),
-            [self.spec(feed, port(feed)[0]) for feed in names],
-        )
-
-
-def _flat_function(body: Callable[..., Any], specs: Sequence[Any]) -> Any:
-    return LoadedConcreteFunction(lambda: (body, specs, {}))
-
-
-def _prune_traced(graph: Graph, feeds: Any, fetches: Any, name: str | None = None, input_signature: Any = None) -> Any:
-    def find(element: Any) -> Any:
-        return graph.get_tensor_by_name(element) if isinstance(element, str) else element
-
-    if any(op.has_effects for op in graph.operations):
-        raise NotImplementedError("Only a traced graph without side effects can be pruned")
-    inputs, outputs = list(map(find, nest.flatten(feeds))), nest.map_structure(find, fetches)
-
-    def body(*values: Any) -> Any:
-        return nest.map_structure(Replay(inputs, values).value, outputs)
-
-    return _flat_function(body, list(map(TensorSpec.from_tensor, inputs)))
-
-
-def wrap_function(fn: Callable[..., Any], signature: Sequence[Any], name: str | None = None) -> Any:
-    """Traces `fn` once. The result has `prune`, which cuts other functions out of its graph."""
-    traced = function(fn, autograph=False).get_concrete_function(*signature)
-    traced.prune = lambda *args, **kwargs: _prune_traced(traced.graph, *args, **kwargs)
-    return traced
+        names = [getattr(feed, "name", feed) for feed in nest.flatten(feeds)]
+        fetches = nest.map_structure(lambda fetch: getattr(fetch, "name", fetch), fetches)
+        specs = [self.spec(feed, port(feed)[0]) for feed in names]
+        return LoadedConcreteFunction(lambda: (lambda *values: self.evaluate(dict(zip(names, values)), fetches), specs, {}))

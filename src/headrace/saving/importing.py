@@ -20,7 +20,7 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import FuncGraph, Subgraph
 from headrace.core.registry import OPS, OpDef, raw
 from headrace.core.shapes import TensorShape
-from headrace.core.tensor import SymbolicTensor, wrap
+from headrace.core.tensor import SymbolicTensor, is_variable, wrap
 from headrace.formats import attributes, schemas
 from headrace.formats.graphs import BRANCHES, LOOPS, output_names
 from headrace.formats.tensors import dtype_from_enum
@@ -36,10 +36,12 @@ _HINTS = frozenset(
     output_shapes metadata use_inter_op_parallelism preserve_cardinality validate_indices""".split()
 )
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
+_LAST_WITH_AMBIGUOUS_SCALARS = 21  # up to this producer, a placeholder of unknown shape was written as a scalar
 _TABLES = ("HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
 
 
 _trust_shapes = contextvars.ContextVar("trust_shapes", default=True)
+_calls = contextvars.ContextVar[tuple[str, ...]]("calls", default=())  # the functions being inlined
 
 
 @contextlib.contextmanager
@@ -79,6 +81,7 @@ class Library:
     def __init__(self, graph_def: Any) -> None:
         self.functions = {function.signature.name: function for function in graph_def.library.function}
         self.resources: dict[Any, Any] = {}
+        self.producer = graph_def.versions.producer
         self.gradients = {
             each.registered_op_type: each.gradient_func for each in graph_def.library.registered_gradients
         }
@@ -88,12 +91,19 @@ class Library:
 
     def call(self, name: str, args: Sequence[Any]) -> list[Any]:
         """Inlines a function, and gives its results."""
+        from headrace.saving.dataflow import GraphScope
+
         function = self.functions[name]
         signature = function.signature
         feeds = {(arg.name, "0"): value for arg, value in zip(signature.input_arg, args, strict=True)}
-        scope = Scope(self, function.node_def, feeds, name)
-        scope.run([(node.name, "^") for node in function.node_def])
-        return scope.run([port(function.ret[arg.name]) for arg in signature.output_arg])
+        if name in _calls.get():
+            raise NotImplementedError(f"The function {name} calls itself, so it cannot be inlined")
+        token, scope = _calls.set((*_calls.get(), name)), GraphScope(self, function.node_def, feeds, name)
+        try:
+            scope.run([(node.name, "^") for node in scope.outer_nodes()])
+            return scope.run([port(function.ret[arg.name]) for arg in signature.output_arg])
+        finally:
+            _calls.reset(token)
 
     def subgraph(self, name: str) -> Subgraph:
         function, graph = self.functions[name], FuncGraph(name)
@@ -130,6 +140,17 @@ class Scope:
         }
         self.feeds = frozenset(feeds)
         self._awaited: dict[str, list[Any]] = {}  # the operations that a control edge from each node stands for
+        self._start = 0  # how many operations there were before the current node
+
+    def value(self, source: Port) -> Any:
+        return self.values[source]
+
+    def name_of(self, node: Any) -> str:
+        return node.name
+
+    def new_operations(self) -> list[Any]:
+        """Those that the current node has added."""
+        return state.graph.operations[self._start :]
 
     def run(self, wanted: Sequence[Port]) -> list[Any]:
         """Applies whichever nodes these outputs still need."""
@@ -147,31 +168,42 @@ class Scope:
             else:
                 entered.add(name)
                 pending += reversed(missing)
-        return [self.values[each] for each in wanted]
+        return list(map(self.value, wanted))
 
     def _apply_in_turn(self, node: Any) -> None:
         """A session runs only what it fetches, so in its graph control edges must be kept."""
         graph = state.graph
-        if graph is None or graph.building_function:
+        self._start = start = len(graph.operations) if graph else 0
+        if graph is None or not graph.runs_on_demand:
             self.apply(node)
             return
-        earlier = [op for text in node.input if text.startswith("^") for op in self._awaited.get(text[1:], ())]
-        start = len(graph.operations)
+        edges = [x for x in self.sources(node) if x[1] == "^" or is_variable(self.values[x])]
+        earlier = [op for name, _ in edges for op in self._awaited.get(name, ())]
         with control_dependencies(earlier):
             self.apply(node)
-            if node.op == "NoOp" and not self.function:
-                raw.NoOp(name=node.name)
-        self._awaited[node.name] = graph.operations[start:] or earlier
+        self._awaited.setdefault(node.name, graph.operations[start:] or earlier)
+
+    def variable(self, node: Any, **options: Any) -> Any:
+        """The variable of a node. In a session's graph, each session has its own value of it."""
+        key, resources = _resource_key(self, node), self.library.resources
+        if key not in resources:
+            dims = attr(node, "shape")
+            unknown = node.op == "Variable" and not dims  # this oldest op writes an unknown shape as a scalar's
+            make = unset_variable if (kind := _session_variable_class()) is None else kind._unset
+            resources[key] = make(attr(node, "dtype"), None if unknown else dims, name=self.name_of(node), **options)
+        return resources[key]
 
     def sources(self, node: Any) -> list[Port]:
         return list(map(port, node.input))
 
     def apply(self, node: Any) -> None:
-        inputs = [self.values[port(text)] for text in node.input if not text.startswith("^")]
+        inputs = [self.value(port(text)) for text in node.input if not text.startswith("^")]
         if node.op in self.library.refused:
             raise errors.PermissionDeniedError(None, None, f"A loaded model may not run {node.op} here ({node.name})")
         if node.op in _SPECIAL:
             names, outputs = _SPECIAL[node.op](self, node, inputs)
+        elif inputs and is_variable(inputs[0]) and node.op.startswith(_UPDATES) and _on_resources(node.op):
+            names, outputs = _update(self, node, inputs)
         elif node.op in self.library.functions:
             names = [f"{arg.name}:0" for arg in self.library.functions[node.op].signature.output_arg]
             outputs = self.library.call(node.op, inputs)
@@ -203,6 +235,10 @@ def _listed(outputs: Sequence[Any], name: str = "output") -> Outputs:
 
 def implements(op_name: str) -> bool:
     """Whether a node of this op can be loaded."""
+    from headrace.saving.dataflow import DATAFLOW_OPS
+
+    if op_name in DATAFLOW_OPS or (op_name.startswith(_UPDATES) and _on_resources(op_name)):
+        return True
     return op_name in _SPECIAL or has_op(op_name)
 
 
@@ -273,7 +309,9 @@ def _identity_n(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
 def _placeholder(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     if state.graph is None:
         raise ValueError(f"The placeholder {node.name} needs a value")
-    return _listed([state.graph.placeholder(attr(node, "dtype"), attr(node, "shape"), node.name)])
+    dims = attr(node, "shape")
+    ambiguous = dims == () and 0 < scope.library.producer <= _LAST_WITH_AMBIGUOUS_SCALARS
+    return _listed([state.graph.placeholder(attr(node, "dtype"), None if ambiguous else dims, node.name)])
 
 
 def _call(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
@@ -318,40 +356,55 @@ def _resource_key(scope: Scope, node: Any) -> Any:
     return attr(node, "shared_name") or (scope.function, node.name)
 
 
-def variable_of(scope: Scope, node: Any, **options: Any) -> Any:
-    key, resources = _resource_key(scope, node), scope.library.resources
-    if key not in resources:
-        dims = attr(node, "shape")
-        unknown = node.op == "Variable" and not dims  # this oldest op writes an unknown shape as a scalar's
-        resources[key] = unset_variable(attr(node, "dtype"), None if unknown else dims, name=node.name, **options)
-    return resources[key]
+def _session_variable_class() -> Any:
+    """The class of variables, where a session's graph is being built."""
+    graph = state.graph
+    while graph is not None and graph.building_function:
+        graph = graph.outer
+    return getattr(graph, "variable_class", None)
 
 
 def _variable(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     """A reference variable stays a tf.Variable, which each op reads when it is applied."""
-    variable = variable_of(scope, node)
+    variable = scope.variable(node)
     return _listed([variable._used() if node.op == "VarHandleOp" else variable], "resource")
 
 
 def _table(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
-    """Every run of a graph uses the same table."""
-    if scope.function:
+    """Every run of a graph uses the same table, and each session has its own."""
+    in_session = _session_variable_class() is not None
+    if scope.function and not in_session:
         return _apply_op(scope, node, inputs)
     key, resources = _resource_key(scope, node), scope.library.resources
-    if key not in resources:
+    if key not in resources and in_session:
+        resources[key] = _apply_op(scope, node, inputs)
+    elif key not in resources:
         with context.eager_mode():
             resources[key] = _apply_op(scope, node, list(map(Replay().value, inputs)))
     return resources[key]
 
 
-def _update(op_name: str, scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
-    getattr(raw, op_name)(inputs[0]._used(), *inputs[1:], name=node.name)
-    return _listed(inputs[:1])
+def _on_resources(op_name: str) -> str | None:
+    """The op that does to a resource variable what this one does to a reference."""
+    successor = f"{op_name}VariableOp" if op_name.startswith("Assign") else f"Resource{op_name}"
+    return successor if has_op(successor) else None
+
+
+def _update(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    successor = OPS[_on_resources(node.op) or ""]
+    args = [x._used() if arg.dtype is dtypes.resource else x for arg, x in zip(successor.inputs, inputs, strict=True)]
+    attrs = {name: node.attr[name] for name in node.attr if name != "validate_shape"}
+    renamed = schemas.NodeDef(name=node.name, op=successor.name, attr=attrs)
+    names, outputs = _apply_op(scope, renamed, args)
+    return (names, outputs) if outputs else _listed(inputs[:1], "out" if "Apply" in node.op else "output_ref")
 
 
 def _is_initialized(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
-    """Loading gives every variable its value."""
-    return _listed([convert_to_tensor(True)], "is_initialized")
+    """Outside a session, loading gives every variable its value."""
+    if _session_variable_class() is None:
+        return _listed([convert_to_tensor(True)], "is_initialized")
+    handle = inputs[0]._used() if is_variable(inputs[0]) else inputs[0]
+    return _listed([raw.VarIsInitializedOp(handle)], "is_initialized")
 
 
 def _same_as(op_name: str, scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
@@ -359,10 +412,7 @@ def _same_as(op_name: str, scope: Scope, node: Any, inputs: list[Any]) -> Output
     return _SPECIAL.get(op_name, _apply_op)(scope, renamed, inputs)
 
 
-_REFERENCE_UPDATES = {
-    **{name: f"{name}VariableOp" for name in ("Assign", "AssignAdd", "AssignSub")},
-    **{f"Scatter{name}": f"ResourceScatter{name}" for name in ("Update", "Add", "Sub", "Mul", "Min", "Max")},
-}
+_UPDATES = ("Assign", "Scatter", "Apply", "SparseApply", "StridedSliceAssign", "CountUpTo")
 # Ops from before resources, whose successors take the same arguments.
 _BEFORE_RESOURCES = """HashTable InitializeTable InitializeTableFromTextFile LookupTableExport LookupTableFind
     LookupTableImport LookupTableInsert LookupTableSize MutableHashTable""".split()
@@ -371,7 +421,6 @@ _SPECIAL: dict[str, Callable[[Scope, Any, list[Any]], Outputs]] = {
     "Identity": _identity,
     "IdentityN": _identity_n,
     "Placeholder": _placeholder,
-    "PlaceholderWithDefault": lambda scope, node, inputs: _listed([raw.Identity(inputs[0], name=node.name)]),
     **dict.fromkeys(("NoOp", "DisableCopyOnRead", "DestroyResourceOp"), lambda *_: _listed([])),
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _call),
     **dict.fromkeys(("IsVariableInitialized", "VarIsInitializedOp"), _is_initialized),
@@ -379,6 +428,5 @@ _SPECIAL: dict[str, Callable[[Scope, Any, list[Any]], Outputs]] = {
     **dict.fromkeys(LOOPS, _loop),
     **dict.fromkeys(VARIABLES, _variable),
     **dict.fromkeys(_TABLES, _table),
-    **{name: functools.partial(_update, successor) for name, successor in _REFERENCE_UPDATES.items()},
     **{name: functools.partial(_same_as, f"{name}V2") for name in _BEFORE_RESOURCES},
 }

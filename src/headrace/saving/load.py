@@ -25,32 +25,33 @@ from headrace.saving.functions import (
     _UserObject,
 )
 from headrace.saving.graph_defs import GraphFile
-from headrace.saving.importing import Library, Scope, attr, port, unset_variable, variable_of
+from headrace.saving.importing import Library, Scope, attr, port, unset_variable
 from headrace.saving.object_graph import OWN_TENSORS, TABLE
 from headrace.saving.options import LoadOptions
 from headrace.saving.restoration import restore_state, saved_nodes
 
-_WRITES_FILES = frozenset(
-    "SaveV2 WriteFile PrintV2 CreateSummaryFileWriter CacheDataset CacheDatasetV2 DatasetToTFRecord".split()
+WRITES_FILES = frozenset(
+    """Save SaveSlices SaveV2 MergeV2Checkpoints WriteFile PrintV2 CreateSummaryFileWriter CacheDataset CacheDatasetV2
+    DatasetToTFRecord SaveDataset SaveDatasetV2 SnapshotDatasetV2""".split()
 )
 _LONGEST_LIST = 1 << 20
 
 
 @contextlib.contextmanager
 def _writing_no_file(library: Library) -> Iterator[None]:
-    before, library.refused = library.refused, library.refused | _WRITES_FILES
+    before, library.refused = library.refused, library.refused | WRITES_FILES
     try:
         yield
     finally:
         library.refused = before
 
 
-def _parsing_graph(export_dir: Any) -> contextlib.AbstractContextManager[None]:
+def parsing_graph(export_dir: Any) -> contextlib.AbstractContextManager[None]:
     return bundles.parsing(model_files.graph_path(export_dir) or export_dir)
 
 
 def _asset_defs(meta_graph: Any) -> list[Any]:
-    older = meta_graph.collection_def[model_files.ASSETS_KEY].any_list.value
+    older = meta_graph.collection_def.get(model_files.ASSETS_KEY, schemas.CollectionDef()).any_list.value
     return list(meta_graph.asset_file_def) or [schemas.AssetFileDef.FromString(each.value) for each in older]
 
 
@@ -232,7 +233,7 @@ def _load_objects(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any
 
 
 def _all_objects(meta_graph: Any, export_dir: Any, options: LoadOptions, existing: Mapping[int, Any]) -> list[Any]:
-    with _parsing_graph(export_dir):
+    with parsing_graph(export_dir):
         loader = _ObjectLoader(meta_graph, export_dir, existing)
     with _writing_no_file(loader.library):
         if not options.experimental_skip_checkpoint:
@@ -242,7 +243,7 @@ def _all_objects(meta_graph: Any, export_dir: Any, options: LoadOptions, existin
             unset = [v.name for v in filter(is_variable, loader.objects) if v.handle._value.array is None]
             if unset and not options.allow_partial_checkpoint:
                 raise bundles.damaged(prefix, f"it has no value for {unset[0]}")
-        with _parsing_graph(export_dir):
+        with parsing_graph(export_dir):
             for node in loader.objects:
                 if isinstance(node, TrackableResource) and "_initialize" in vars(node):
                     node._initialize()
@@ -251,11 +252,11 @@ def _all_objects(meta_graph: Any, export_dir: Any, options: LoadOptions, existin
     return loader.objects
 
 
-def _tensor_names(info: Any) -> tuple[Any, list[str]]:
+def tensor_names(info: Any) -> tuple[Any, list[str]]:
     """The spec of a composite TensorInfo or None, and the names of its tensors."""
     if info.HasField("composite_tensor"):
         spec = structures.decode(schemas.StructuredValue(type_spec_value=info.composite_tensor.type_spec))
-        return spec, [name for part in info.composite_tensor.components for name in _tensor_names(part)[1]]
+        return spec, [name for part in info.composite_tensor.components for name in tensor_names(part)[1]]
     if info.HasField("coo_sparse"):
         from headrace.api.sparse import SparseTensorSpec
 
@@ -266,7 +267,7 @@ def _tensor_names(info: Any) -> tuple[Any, list[str]]:
 
 def _graph_signature(graph: GraphFile, signature: Any) -> LoadedConcreteFunction:
     inputs, outputs = (
-        {key: _tensor_names(info) for key, info in sorted(side.items())}
+        {key: tensor_names(info) for key, info in sorted(side.items())}
         for side in (signature.inputs, signature.outputs)
     )
 
@@ -281,10 +282,20 @@ def _graph_signature(graph: GraphFile, signature: Any) -> LoadedConcreteFunction
     return LoadedConcreteFunction(describe, list(inputs) if len(inputs) == 1 else ())
 
 
+def initializers(meta_graph: Any) -> list[str]:
+    """The operations to run once a graph's variables are restored."""
+    signature = meta_graph.signature_def.get(model_files.INIT_SIGNATURE)
+    found = [port(info.name)[0] for info in signature.outputs.values()] if signature else []
+    for key in (model_files.MAIN_OP_KEY, model_files.LEGACY_INIT_OP_KEY, "table_initializer"):
+        if not found and key in meta_graph.collection_def:
+            found = list(meta_graph.collection_def[key].node_list.value)
+    return found
+
+
 def _load_graph(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
     """A TensorFlow 1 model, whose own ops restore its variables and fill its tables."""
     graph, root, collections = GraphFile(meta_graph.graph_def), _UserObject(), meta_graph.collection_def
-    with _parsing_graph(export_dir):
+    with parsing_graph(export_dir):
         assets = {each.tensor_info.name: each.filename for each in _asset_defs(meta_graph)}
         graph.fixed = {name: Asset(model_files.asset_path(export_dir, file)) for name, file in assets.items()}
         defs = {
@@ -293,16 +304,14 @@ def _load_graph(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
         }
         scope = graph.scope({})
         variables = [
-            variable_of(scope, scope.nodes[port(name)[0]], trainable=name in defs["trainable_variables"])
+            scope.variable(scope.nodes[port(name)[0]], trainable=name in defs["trainable_variables"])
             for name in defs["variables"] + defs["local_variables"]
         ]
-    saved = dict(meta_graph.signature_def)
-    starts = [info.name for info in saved.pop(model_files.INIT_SIGNATURE, schemas.SignatureDef()).outputs.values()]
-    for key in (model_files.MAIN_OP_KEY, "legacy_init_op", "table_initializer"):
-        starts = starts or list(collections[key].node_list.value)
+    saved = {key: each for key, each in meta_graph.signature_def.items() if key != model_files.INIT_SIGNATURE}
+    starts = initializers(meta_graph)
 
     def run(feeds: Mapping[str, Any], nodes: list[str]) -> None:
-        with _writing_no_file(graph.library), _parsing_graph(export_dir):
+        with _writing_no_file(graph.library), parsing_graph(export_dir):
             function(lambda: graph.evaluate(feeds, [port(name)[0] for name in nodes]), autograph=False)()
 
     saver, prefix = meta_graph.saver_def, model_files.variables_prefix(export_dir)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import pathlib
+import re
 import shutil
 import sys
 from collections.abc import Iterator
@@ -26,8 +27,10 @@ PREDICT_METHOD_NAME = "tensorflow/serving/predict"
 REGRESS_METHOD_NAME = "tensorflow/serving/regress"
 
 INIT_SIGNATURE, MAIN_OP_KEY = "__saved_model_init_op", "saved_model_main_op"
+LEGACY_INIT_OP_KEY = "legacy_init_op"
 FINGERPRINT = "fingerprint.pb"
 _PARTS = {SAVED_MODEL_FILENAME_PB, FINGERPRINT, ASSETS_DIRECTORY, VARIABLES_DIRECTORY}
+_TEXT_START = re.compile(rb"(\xef\xbb\xbf)?(#|[a-z_]+ ?[:{]\s)")
 _AT_CURRENT_FOLDER, _EXCHANGE = -100, 2  # for Linux's renameat2
 
 
@@ -46,22 +49,34 @@ def contains_saved_model(export_dir: Any) -> bool:
 
 
 def read_message(path: str, message: Any) -> Any:
-    """Fills a message from a binary file, or from a text one named *txt."""
+    """Fills a message from a binary file, or from a text one."""
     from google.protobuf import text_format
 
     with bundles.parsing(path):
         contents = files.read(path)
-        text_format.Parse(contents, message) if path.endswith("txt") else message.ParseFromString(contents)
+        is_text = path.endswith("txt") or _TEXT_START.match(contents)
+        text_format.Parse(contents.decode("utf-8-sig"), message) if is_text else message.ParseFromString(contents)
     return message
 
 
-def read_meta_graphs(export_dir: Any) -> Any:
+def read_model(export_dir: Any) -> Any:
     if (path := graph_path(export_dir)) is None:
         raise OSError(f"{os.fsdecode(export_dir)} is not a SavedModel: it has no {SAVED_MODEL_FILENAME_PB}")
-    meta_graphs = read_message(path, schemas.SavedModel()).meta_graphs
-    if not meta_graphs:
+    if not (model := read_message(path, schemas.SavedModel())).meta_graphs:
         raise bundles.damaged(path, "it holds no graph")
-    return meta_graphs
+    return model
+
+
+def read_meta_graphs(export_dir: Any) -> Any:
+    return read_model(export_dir).meta_graphs
+
+
+def asset_name(taken: dict[str, str], path: str) -> str:
+    """The name of a file in a model's assets. `taken` has each name so far, and the path of its file."""
+    name = base = os.path.basename(path)
+    while taken.setdefault(name, path) != path:
+        name = f"{base}_{len(taken)}" if name == base else f"{name}_"
+    return name
 
 
 def asset_path(export_dir: Any, filename: str) -> str:

@@ -136,10 +136,7 @@ class _Exporter:
             saved.shape.CopyFrom(shape_to_proto(variable._dims))
             self._numbers[id(variable.handle)], self._nodes[number] = number, self._graph.variable(variable)
         elif isinstance(node, Asset):
-            path = os.fsdecode(node.asset_path.numpy())
-            name = base = os.path.basename(path)
-            while self.assets.setdefault(name, path) != path:
-                name = f"{base}_{len(self.assets)}" if name == base else f"{name}_"
+            name = model_files.asset_name(self.assets, os.fsdecode(node.asset_path.numpy()))
             proto.asset.asset_file_def_index = len(self._meta_graph.asset_file_def)
             proto.asset.SetInParent()
             self._numbers[id(node.asset_path)], self._nodes[number] = number, self._graph.asset(name)

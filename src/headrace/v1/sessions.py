@@ -18,6 +18,7 @@ from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.specs import CompositeTensor
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle, SymbolicTensor, Tensor
+from headrace.function.replay import Replay
 from headrace.runtime import threads
 from headrace.runtime.executor import executor_for
 from headrace.v1 import placement
@@ -129,6 +130,7 @@ class _Plan:
             raise errors.InvalidArgumentError(None, op, errors.describe(problem, op.site, "add it to feed_dict"))
         self.only_tensors = all(type(x) is SymbolicTensor for x in self.fetches)
         self.captured = [session._storage(x.op.attrs["_outside"]) for x in self.cut.captures]
+        self.captured += map(session._resource, self.cut.resources)
         self.slots = [session._storage(slot) for slot, _ in self.cut.fills]
         self.unchecked = self._variables_read()
         self.executor = executor_for(self.cut)
@@ -281,12 +283,18 @@ class Session:
             return held
         if held in self._storages:
             return self._storages[held]
-        make = getattr(held, "for_session", None) or getattr(tensor, "_make_again", None)
-        fresh = make() if make else VariableStorage(held.dtype, held.declared)
+        fresh = held.for_session() if hasattr(held, "for_session") else VariableStorage(held.dtype, held.declared)
         own = self._storages.setdefault(held, fresh)
         if own is fresh and hasattr(tensor, "_starter"):
             self.run(tensor._starter)
         return own
+
+    def _resource(self, op: Operation) -> Any:
+        """What an op that makes a resource gave when this session first needed it."""
+        if (key := op.attrs.get("shared_name") or op) not in self._storages:
+            with context.eager_mode():
+                self._storages.setdefault(key, Replay().value(op.outputs[0])._value)
+        return self._storages[key]
 
     def _read(self, variable: Any) -> Any:
         if (array := self._storage(variable.handle).array) is None:

@@ -76,6 +76,21 @@ class GraphVariable(variables.Variable):
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
         self.graph.add_to_collections(keys + [GraphKeys.TRAINABLE_VARIABLES] * bool(self.trainable), self)
 
+    @classmethod
+    def _unset(cls, dtype: Any, dims: Any, *, name: str, trainable: bool = True) -> "GraphVariable":
+        """A variable of an imported graph, with exactly this name, whose other nodes initialize it."""
+        self = object.__new__(cls)
+        self.dtype, self._dims, self.trainable, self.name = dtype, dims, trainable, f"{name}:0"
+        self._shared_name = self._unique_id = name
+        self.handle = EagerTensor(VariableStorage(dtype, dims), dtypes.resource)
+        self.handle._per_session = True
+        with outside_control_flow():
+            self.graph, self._snapshot = state.graph, self.value()
+        self.op = self._snapshot.op
+        self.op.name = name
+        vars(self._snapshot).update(assign=self.assign, assign_add=self.assign_add, assign_sub=self.assign_sub)
+        return self
+
     def value(self) -> Any:
         if state.graph is None:
             raise RuntimeError(f"{self.name} belongs to a graph; use it in that graph, or read it with Session.run")

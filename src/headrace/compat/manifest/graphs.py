@@ -11,6 +11,11 @@ _SCHEMAS = {
     "core.protobuf.rewriter_config": "AutoParallelOptions RewriterConfig ScopedAllocatorOptions",
 }
 _OPTIONS = "GraphOptions OptimizerOptions RunMetadata RunOptions"
+_SIGNATURES = """build_signature_def classification_signature_def is_valid_signature predict_signature_def
+    regression_signature_def"""
+_INFOS = "build_tensor_info get_tensor_from_tensor_info"
+_GRAPH_UTIL = """convert_variables_to_constants extract_sub_graph must_run_on_cpu remove_training_nodes
+    tensor_shape_from_node_def_name"""
 
 NAMES = {
     **{
@@ -20,5 +25,27 @@ NAMES = {
     "core.protobuf.config_pb2": {
         "formats.schemas": f"{_OPTIONS} CallableOptions SessionMetadata ThreadPoolOptionProto"
     },
-    "compat.v1": {"formats.schemas": _OPTIONS},
+    "compat.v1": {"formats.schemas": _OPTIONS, "v1.graphs": "colocate_with container device op_scope"},
+    "compat.v1.graph_util": {"saving.freezing": _GRAPH_UTIL},
+    "compat.v1.saved_model": {
+        "saving.model_files": "LEGACY_INIT_OP_KEY MAIN_OP_KEY",
+        "v1.saved_models": "Builder=SavedModelBuilder load main_op_with_restore simple_save",
+        "v1.signature_defs": f"{_SIGNATURES} {_INFOS}",
+    },
+    "compat.v1.saved_model.builder": {"v1.saved_models": "SavedModelBuilder"},
+    "compat.v1.saved_model.loader": {"v1.saved_models": "load"},
+    "compat.v1.saved_model.main_op": {"v1.saved_models": "main_op main_op_with_restore"},
+    "compat.v1.saved_model.signature_def_utils": {"v1.signature_defs": f"{_SIGNATURES} MethodNameUpdater"},
+    "compat.v1.saved_model.utils": {"v1.signature_defs": _INFOS},
+    "compat.v1.train": {
+        "saving.checkpoint_state": "generate_checkpoint_state_proto update_checkpoint_state",
+        "v1.meta_graphs": "export_meta_graph import_meta_graph",
+        "v1.saver": "get_checkpoint_mtimes remove_checkpoint",
+    },
+    "python.framework.convert_to_constants": {
+        "saving.freezing": """convert_variables_to_constants convert_variables_to_constants_v2
+            convert_variables_to_constants_v2_as_graph"""
+    },
+    "python.framework.graph_util": {"saving.freezing": _GRAPH_UTIL},
+    "python.framework.graph_util_impl": {"saving.freezing": _GRAPH_UTIL},
 }

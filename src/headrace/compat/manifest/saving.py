@@ -18,10 +18,11 @@ _TRAIN = {
 
 NAMES = {
     "": {"saving.graph_defs": "import_graph_def"},
-    "compat.v1": {"saving.graph_defs": "import_graph_def wrap_function"},
+    "compat.v1": {"saving.graph_defs": "import_graph_def", "v1.wrapping": "wrap_function"},
     "compat.v1.saved_model": _SAVED_MODEL | {"saving.load": "load_v2=load"},
+    "compat.v1.saved_model.constants": {"saving.model_files": "LEGACY_INIT_OP_KEY MAIN_OP_KEY"},
     "compat.v1.train": _TRAIN
-    | {"formats.bundles": "NewCheckpointReader=CheckpointReader", "saving.graph_defs": "write_graph"},
+    | {"formats.bundles": "NewCheckpointReader=open_checkpoint", "saving.graph_defs": "write_graph"},
     "graph_util": {"saving.graph_defs": "import_graph_def"},
     "io": {"saving.graph_defs": "write_graph"},
     "python.saved_model.signature_constants": {"saving.model_files": _CONSTANTS},
