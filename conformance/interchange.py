@@ -17,6 +17,7 @@ from pathlib import Path
 import common
 import differ
 import numpy as np
+import old_graphs
 
 WORDS = ["the mill", "race runs past the mill", "größe"]
 
@@ -262,6 +263,8 @@ def read_tensors(tf):
 CASES = {name: (name, ()) for name in ("tensors", "training", "module", "session", "composite", "older")} | {
     kind: ("keras", (kind,)) for kind in ("dense", "convolution", "recurrent", "attention", "text")
 }
+CASES |= {f"old_{name}": ("old_graph", (name,)) for name in old_graphs.GRAPHS}
+write_old_graph, read_old_graph = old_graphs.write, old_graphs.read
 
 
 def work(step, folder, names):
@@ -301,7 +304,7 @@ def main(names):
             errors = [each for each in (expected[name], found[name]) if isinstance(each, Exception)]
             problem = errors[0] if errors else differ.difference(found[name], expected[name], 1e-4)
             failures += problem is not None
-            print(f"{name:12} {writer:>9} -> {reader:10} {problem or 'agrees'}")
+            print(f"{name:18} {writer:>9} -> {reader:10} {problem or 'agrees'}")
     return failures
 
 

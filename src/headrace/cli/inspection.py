@@ -10,10 +10,7 @@ from headrace.core.shapes import TensorShape
 from headrace.formats import bundles, files, schemas
 from headrace.formats.tensors import dtype_from_enum, shape_from_proto
 from headrace.saving import checkpoint_state, model_files
-from headrace.saving.conditionals import MERGES, SWITCHES
 from headrace.saving.importing import implements, port
-
-_ONLY_FOR_SAVING = ("MergeV2Checkpoints", "ShardedFilename")
 
 
 def _variables(prefix: str) -> None:
@@ -47,9 +44,8 @@ def _needed(graph_def: Any, signature: Any) -> list[Any]:
 
 
 def _lacking(graph_def: Any, nodes: Iterable[Any]) -> str:
-    known = {*SWITCHES, *MERGES, *(function.signature.name for function in graph_def.library.function)}
-    lacking = sorted(name for name in {node.op for node in nodes} - known if not implements(name))
-    return ", ".join(name + " (not needed to load)" * (name in _ONLY_FOR_SAVING) for name in lacking)
+    known = {function.signature.name for function in graph_def.library.function}
+    return ", ".join(sorted(name for name in {node.op for node in nodes} - known if not implements(name)))
 
 
 def _ops(graph_def: Any) -> None:

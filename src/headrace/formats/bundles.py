@@ -62,6 +62,11 @@ def parse_slice(text: str) -> tuple[tuple[int, ...], Extents]:
     return shape, extents
 
 
+def slice_text(shape: Sequence[int], extents: Extents) -> str:
+    """The specification that parse_slice reads."""
+    return " ".join([*map(str, shape), ":".join("-" if n < 0 else f"{start},{n}" for start, n in extents)])
+
+
 def _region(extents: Extents, shape: Sequence[int]) -> tuple[slice, ...]:
     spans = [(0, size) if n < 0 else (start, start + n) for (start, n), size in zip(extents, shape, strict=True)]
     if any(start < 0 or stop > size for (start, stop), size in zip(spans, shape)):
@@ -216,14 +221,23 @@ class CheckpointReader:
             raise ValueError(f"{name} has shape {array.shape} in the checkpoint, not {shape}")
         return array[_region(extents, shape)].copy()
 
+    def entries(self) -> Iterator[tuple[str, str, Array]]:
+        """Each stored tensor or slice, as `write` takes them."""
+        for name, (_, shape) in self._forms.items():
+            entry = self._entries[name.encode()]
+            if not entry.slices:
+                yield name, "", self._array(name, entry)
+            for extents in _slices_of(entry):
+                yield name, slice_text(shape, extents), self._slice(name, extents)
+
+    def _slice(self, name: str, extents: Extents) -> Array:
+        return self._array(name, self._entries[_slice_key(name.encode(), extents)])
+
     def _assembled(self, name: str, entry: Any) -> Array:
         dtype, shape = self._forms[name]
         with parsing(self._index):
-            parts = {
-                tuple((axis.start, axis.length if axis.HasField("length") else -1) for axis in part.extent)
-                for part in entry.slices
-            }
-            pieces = [self._array(name, self._entries[_slice_key(name.encode(), extents)]) for extents in parts]
+            parts = _slices_of(entry)
+            pieces = [self._slice(name, extents) for extents in parts]
             if sum(piece.size for piece in pieces) != math.prod(shape):
                 raise ValueError(f"the slices of {name} do not cover it")
             whole = np.full(shape, b"", object) if dtype is dtypes.string else np.zeros(shape, dtype.numpy)
@@ -251,6 +265,15 @@ class CheckpointReader:
 def open_checkpoint(filepattern: Any) -> CheckpointReader:
     """A reader of the checkpoint with this prefix."""
     return CheckpointReader(filepattern)
+
+
+def _slices_of(entry: Any) -> list[Extents]:
+    return list(dict.fromkeys(map(extents_of, entry.slices)))
+
+
+def extents_of(part: Any) -> Extents:
+    """Those of a TensorSliceProto."""
+    return tuple((axis.start, axis.length if axis.HasField("length") else -1) for axis in part.extent)
 
 
 def _form(entry: Any) -> tuple[DType, tuple[int, ...]]:

@@ -1,11 +1,12 @@
 """Writing tensors to a checkpoint's files, and reading them back."""
 
+import contextlib
 import os
 from typing import Any
 
 from headrace.core import dtypes
 from headrace.core.errors import Fault
-from headrace.ops.declare import X, need_rank, need_shape, op
+from headrace.ops.declare import X, need_rank, need_shape, op, scalar_shape
 
 _FILES: dict[str, Any] = {"host": True, "stateful": True, "effects": True, "partial": True}
 _NAMED = "prefix: string, tensor_names: string, shape_and_slices: string"
@@ -53,5 +54,32 @@ def _as_saved(reader: Any, name: bytes, part: bytes, dtype: Any) -> X:
 def _restore(prefix: X, names: X, slices: X, *, dtypes: Any) -> list[X]:
     from headrace.formats import bundles
 
-    reader = bundles.CheckpointReader(prefix.item())
+    reader = bundles.open_checkpoint(prefix.item())
     return [_as_saved(reader, *wanted) for wanted in zip(names, slices, dtypes)]
+
+
+@op("ShardedFilename", "basename: string, shard: int32, num_shards: int32 -> filename: string", scalar_shape, host=True)
+def _sharded_filename(basename: X, shard: X, count: X) -> X:
+    return b"%s-%05d-of-%05d" % (basename.item(), shard.item(), count.item())
+
+
+def _merge_shape(prefixes: X, destination: X, **_: Any) -> None:
+    need_rank(prefixes, 1, "checkpoint_prefixes")
+    need_rank(destination, 0, "destination_prefix")
+
+
+@op("MergeV2Checkpoints", "checkpoint_prefixes: string, destination_prefix: string -> ", _merge_shape, **_FILES)
+def _merge(prefixes: X, destination: X, *, delete_old_dirs: bool = True, allow_missing_files: bool = False) -> None:
+    from headrace.formats import bundles, files
+
+    paths, target = list(map(os.fsdecode, prefixes)), os.fsdecode(destination.item())
+    paths = [path for path in paths if not allow_missing_files or files.exists(f"{path}.index")]
+    try:
+        bundles.write(target, (entry for path in paths for entry in bundles.CheckpointReader(path).entries()))
+    except ValueError as error:
+        raise Fault(str(error)) from None
+    for path in set(paths) - {target}:
+        bundles.remove(path)
+        if delete_old_dirs and os.path.dirname(path) != os.path.dirname(target):
+            with contextlib.suppress(OSError):  # it holds other files too
+                os.rmdir(os.path.dirname(path))
