@@ -2,4 +2,4 @@
 
 from samples import HOST_OPS
 
-HOST_OPS.update(["SaveV2", "RestoreV2"])
+HOST_OPS.update(["SaveV2", "RestoreV2", "ShardedFilename", "MergeV2Checkpoints"])

@@ -98,7 +98,9 @@ class Nodes:
         after = self.effects[-1:] + self._reads * op.has_effects if op_def.stateful or op.has_effects else []
         if not op.graph.building_function:  # a session orders effects by their control edges alone
             after = [self.written[earlier].name for earlier in op.control_inputs if op.type != "Placeholder"]
-        node = self.add(op.type, name or op.name, inputs + [f"^{each}" for each in after if op.type != "Placeholder"], **attrs)
+        node = self.add(
+            op.type, name or op.name, inputs + [f"^{each}" for each in after if op.type != "Placeholder"], **attrs
+        )
         self.written[op] = self._nodes[-1]
         if not self._in_function:
             _describe_placement(op, self._nodes[-1])

@@ -28,7 +28,9 @@ def record(folder: str, paths: list[str], latest_filename: str | None = None, **
 
 
 def _from_folder(folder: str, path: str) -> str:
-    return path if os.path.isabs(path) or "://" in path or os.path.isabs(folder) else os.path.relpath(path, folder or ".")
+    return (
+        path if os.path.isabs(path) or "://" in path or os.path.isabs(folder) else os.path.relpath(path, folder or ".")
+    )
 
 
 def generate_checkpoint_state_proto(

@@ -197,11 +197,12 @@ class GraphScope(Scope):
         return []
 
     def _branch(self, predicate: Port, side: Callable[["GraphScope"], list[Any]], users: Collection[str]) -> list[Any]:
-        """Adds a branching op, and gives the results of `side` in the branch that runs. `users` are what they are for."""
+        """Adds a branching op for the nodes `users`, and gives the results of `side` in the branch that runs."""
         holds = as_condition(self.run([predicate])[0])
         scopes = [self._inner((predicate, value)) for value in (True, False)]
         graphs, results = trace_branches(
-            [lambda inner=inner: list(map(convert_to_tensor, side(inner))) for inner in scopes], "cond"  # type: ignore[misc]
+            [lambda inner=inner: list(map(convert_to_tensor, side(inner))) for inner in scopes],
+            "cond",  # type: ignore[misc]
         )
         count = len(results[0])
         kept = [(s, *entry) for s in scopes for entry in s._stateful if self._flow.outlives(entry[0], predicate, users)]
@@ -265,7 +266,9 @@ class GraphScope(Scope):
             inner = turn(values)
             Scope.record(inner, condition, ["output:0"], [True])
             results = dict(zip(first, inner.run([flow.loop_ends(merge)[1] for merge in frame.merges])))
-            following = [convert_to_tensor(results[merge.name]) for merge in carried] + list(map(inner._lists.get, keys))
+            following = [convert_to_tensor(results[merge.name]) for merge in carried] + list(
+                map(inner._lists.get, keys)
+            )
             if not all(shapes.covers(dims, y._dims) for dims, y in zip(kept, following)):
                 kept[:] = [shapes.common(dims, y._dims) for dims, y in zip(kept, following)]
                 raise _ShapesChanged

@@ -92,7 +92,9 @@ def must_run_on_cpu(node: Any, pin_variables_on_cpu: bool = False) -> bool:
         return attr(node, "dtype") in (dtypes.string, dtypes.int32)
     if node.op in ("DynamicStitch", "ParallelDynamicStitch", "Cast"):
         return attr(node, "SrcT" if node.op == "Cast" else "T") is dtypes.int32
-    return pin_variables_on_cpu and bool(re.fullmatch(r"Variable(V2)?|Assign(Add|Sub)?|Scatter(Add|Sub|Update)", node.op))
+    return pin_variables_on_cpu and bool(
+        re.fullmatch(r"Variable(V2)?|Assign(Add|Sub)?|Scatter(Add|Sub|Update)", node.op)
+    )
 
 
 def tensor_shape_from_node_def_name(graph: Any, input_name: str) -> TensorShape:
@@ -153,7 +155,9 @@ class _Freezer:
                 del node.attr[name]
             node.attr[type_attr].type = given[0]
             if node.op == "GatherV2":
-                _make_constant(axis := nodes.add(name=f"{node.name}/axis"), np.array(attr(node, "batch_dims", 0), np.int32))
+                _make_constant(
+                    axis := nodes.add(name=f"{node.name}/axis"), np.array(attr(node, "batch_dims", 0), np.int32)
+                )
                 if not suffix:
                     axis.input.append(f"^{port(node.input[1])[0]}")  # which puts it in the same loop
                 node.input.insert(2, axis.name + suffix)
@@ -163,7 +167,9 @@ class _Freezer:
             for position, dtype in given.items():
                 node.attr["Tin" if "Tin" in node.attr else "T"].list.type[position] = dtype
                 if node.op in LOOPS and node.attr["output_shapes"].list.shape:
-                    node.attr["output_shapes"].list.shape[position].CopyFrom(schemas.TensorShapeProto(unknown_rank=True))
+                    node.attr["output_shapes"].list.shape[position].CopyFrom(
+                        schemas.TensorShapeProto(unknown_rank=True)
+                    )
             for named in _function_names(node):
                 named.name = self._specialised(named.name, given)
         else:
@@ -180,11 +186,17 @@ class _Freezer:
             _forget_shapes(function.arg_attr[position])
         reads = {node.name for node in function.node_def if node.op == "ReadVariableOp"}
         self.convert(function.node_def, frozen, in_function=True)
-        renamed = {f"{n.name}:value:0": f"{n.name}:output:0" for n in function.node_def if n.name in reads and n.op == "Identity"}
+        renamed = {
+            f"{n.name}:value:0": f"{n.name}:output:0"
+            for n in function.node_def
+            if n.name in reads and n.op == "Identity"
+        }
         function.ret.update({key: renamed.get(text, text) for key, text in function.ret.items()})
         for node in function.node_def:
             node.input[:] = [renamed.get(text, text) for text in node.input]
-        sources = [(arg, arg.name) for arg in signature.input_arg] + [(a, function.ret[a.name]) for a in signature.output_arg]
+        sources = [(arg, arg.name) for arg in signature.input_arg] + [
+            (a, function.ret[a.name]) for a in signature.output_arg
+        ]
         for arg, text in sources:
             if _key(text) in frozen:
                 arg.CopyFrom(type(arg)(name=arg.name, type=frozen[_key(text)]))
@@ -245,6 +257,8 @@ def convert_variables_to_constants_v2_as_graph(
     return WrappedFunction(graph, inputs, outputs), graph_def
 
 
-def convert_variables_to_constants_v2(func: Any, lower_control_flow: bool = True, aggressive_inlining: bool = False) -> Any:
+def convert_variables_to_constants_v2(
+    func: Any, lower_control_flow: bool = True, aggressive_inlining: bool = False
+) -> Any:
     """A concrete function with constants in place of its variables, from a list of tensors to another."""
     return convert_variables_to_constants_v2_as_graph(func)[0]

@@ -130,8 +130,9 @@ def start_import(graph_def: Any, input_map: Mapping[Any, Any] | None, name: str 
             continue
         if own not in scope.nodes:
             raise ValueError(f"input_map names the node {own}, which the graph lacks")
-        if output != "^" and "Placeholder" in scope.nodes[own].op and attr(scope.nodes[own], "dtype") != value.dtype:
-            raise ValueError(f"input_map gives {value.dtype.name} for {own}, which is of another dtype")
+        declared = attr(scope.nodes[own], "dtype") if output != "^" and "Placeholder" in scope.nodes[own].op else None
+        if declared is not None and declared is not value.dtype:
+            raise ValueError(f"input_map gives {value.dtype.name} for {own}, which is {declared.name}")
     return scope
 
 
@@ -199,4 +200,6 @@ class GraphFile:
         names = [getattr(feed, "name", feed) for feed in nest.flatten(feeds)]
         fetches = nest.map_structure(lambda fetch: getattr(fetch, "name", fetch), fetches)
         specs = [self.spec(feed, port(feed)[0]) for feed in names]
-        return LoadedConcreteFunction(lambda: (lambda *values: self.evaluate(dict(zip(names, values)), fetches), specs, {}))
+        return LoadedConcreteFunction(
+            lambda: (lambda *values: self.evaluate(dict(zip(names, values)), fetches), specs, {})
+        )

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -86,11 +87,6 @@ def enable_eager_execution(config: Any = None, device_policy: Any = None, execut
     if state.graph not in (None, _global_graph()):
         raise ValueError("Eager execution cannot be enabled while a graph is being built")
     state.graph = None
-
-
-def enable_v2_behavior() -> None:
-    """Undoes disable_v2_behavior."""
-    enable_eager_execution()
 
 
 def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Any:
@@ -223,7 +219,9 @@ class _ScopesOfGraph:
 
         def place(op: Operation) -> None:
             if not op.colocated_with:
-                op.device = _device_text(asked(op)) if callable(asked) else _merged_device(_device_text(asked), op.device)
+                op.device = (
+                    _device_text(asked(op)) if callable(asked) else _merged_device(_device_text(asked), op.device)
+                )
 
         vars(place)["places"] = True
         with _adjusting(self, place, keep=asked is not None):
@@ -256,7 +254,9 @@ class _ScopesOfGraph:
 
     def gradient_override_map(self: Any, op_type_map: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:
         """Gives ops of these types, made within it, the gradients that are registered under other names."""
-        if not isinstance(op_type_map, dict) or not all(isinstance(x, str) for x in nest.flatten([*op_type_map.items()])):
+        if not isinstance(op_type_map, dict) or not all(
+            isinstance(x, str) for x in nest.flatten([*op_type_map.items()])
+        ):
             raise TypeError("op_type_map must be a dict from strings to strings")
 
         def override(op: Operation) -> None:
@@ -310,6 +310,22 @@ def _from_node_def(
         return add_node(node_def, inputs or ())
 
 
+def called_from_headrace() -> bool:
+    """Whether the caller's caller is headrace's own code."""
+    return sys._getframe(2).f_code.co_filename.startswith(errors.PACKAGE_FOLDER)
+
+
+def comparison(member: str, by_identity: Callable[[Any], bool]) -> Callable[[Any, Any], Any]:
+    """`__eq__` or `__ne__`, with which a program compares some tensors as objects and not by their elements."""
+
+    def compare(self: Any, other: Any) -> Any:
+        if by_identity(self) and not called_from_headrace():
+            return (self is other) == (member == "__eq__")
+        return getattr(Operators, member)(self, other)
+
+    return compare
+
+
 def _hash(tensor: Any) -> int:
     """The tensors of a session's graph are the keys of its feeds."""
     return Operators.__hash__(tensor) if tensor.graph.building_function else id(tensor)
@@ -325,5 +341,7 @@ def _eval(self: Any, feed_dict: Any = None, session: Any = None) -> Any:
 for _name, _member in vars(_ScopesOfGraph).items():
     if not _name.startswith("__"):
         setattr(Graph, _name, _member)
+for _name in ("__eq__", "__ne__"):
+    setattr(SymbolicTensor, _name, comparison(_name, lambda tensor: not tensor.graph.building_function))
 SymbolicTensor.__hash__, SymbolicTensor.eval, Operation.run = _hash, _eval, _eval  # type: ignore[assignment,method-assign,attr-defined]
 Operation.from_node_def = staticmethod(_from_node_def)  # type: ignore[attr-defined]

@@ -94,7 +94,10 @@ class SavedModelBuilder:
         self._model.meta_graphs.append(meta_graph)
 
     def save(
-        self, as_text: bool = False, experimental_image_format: bool = False, experimental_image_writer_options: Any = None
+        self,
+        as_text: bool = False,
+        experimental_image_format: bool = False,
+        experimental_image_writer_options: Any = None,
     ) -> bytes:
         """Writes the main file, and gives its path."""
         if experimental_image_format:

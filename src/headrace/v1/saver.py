@@ -263,7 +263,9 @@ def get_checkpoint_mtimes(checkpoint_prefixes: Iterable[Any]) -> list[float]:
     return [files.stat(path).mtime_nsec / 1e9 for path in paths if path]
 
 
-def remove_checkpoint(checkpoint_prefix: Any, checkpoint_format_version: int = _V2, meta_graph_suffix: str = "meta") -> None:
+def remove_checkpoint(
+    checkpoint_prefix: Any, checkpoint_format_version: int = _V2, meta_graph_suffix: str = "meta"
+) -> None:
     """Deletes a checkpoint's files."""
     prefix = os.fsdecode(checkpoint_prefix)
     bundles.remove(prefix)

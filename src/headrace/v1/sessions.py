@@ -206,7 +206,10 @@ class _PartialRun:
 
     def step(self, fetches: Sequence[Any], feed_dict: dict[Any, Any]) -> list[Any]:
         graph = self._session.graph
-        fetches, fed = list(map(graph.as_graph_element, fetches)), {_feed_key(graph, x): feed_dict[x] for x in feed_dict}
+        fetches, fed = (
+            list(map(graph.as_graph_element, fetches)),
+            {_feed_key(graph, x): feed_dict[x] for x in feed_dict},
+        )
         for given, allowed, verb in ((fed, self._feeds, "fed"), (fetches, self._fetches, "fetched")):
             for x in set(given) - allowed:
                 problem = f"{x.name} was not named in partial_run_setup, or has been {verb} already"

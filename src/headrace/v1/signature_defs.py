@@ -85,7 +85,9 @@ def is_valid_signature(signature_def: Any) -> bool:
     """Whether TensorFlow Serving can serve it."""
     if signature_def is None or not (signature_def.inputs and signature_def.outputs):
         return False
-    inputs, outputs = ({(k, v.dtype) for k, v in side.items()} for side in (signature_def.inputs, signature_def.outputs))
+    inputs, outputs = (
+        {(k, v.dtype) for k, v in side.items()} for side in (signature_def.inputs, signature_def.outputs)
+    )
     text, number = int(dtypes.string), int(dtypes.float32)
     allowed = {
         model_files.REGRESS_METHOD_NAME: {("outputs", number)},

@@ -6,6 +6,7 @@ from typing import Any
 
 from headrace.api import variables
 from headrace.api.scopes import control_dependencies
+from headrace.api.variable_slices import SaveSliceInfo
 from headrace.api.variables import VariableAggregation, VariableSynchronization
 from headrace.core import context, dtypes, shapes
 from headrace.core.context import state
@@ -37,6 +38,8 @@ class GraphVariable(variables.Variable):
     """A variable that has a value in each session that has run its initializer."""
 
     initializer: Any
+    SaveSliceInfo = SaveSliceInfo
+    _save_slice_info: Any = None
 
     def __init__(
         self,
@@ -90,6 +93,12 @@ class GraphVariable(variables.Variable):
         self.op.name = name
         vars(self._snapshot).update(assign=self.assign, assign_add=self.assign_add, assign_sub=self.assign_sub)
         return self
+
+    def to_proto(self, export_scope: str | None = None) -> Any:
+        """The VariableDef, or None if the variable is outside `export_scope`."""
+        from headrace.v1.meta_graphs import variable_to_proto
+
+        return variable_to_proto(self, export_scope)
 
     def value(self) -> Any:
         if state.graph is None:

@@ -36,7 +36,9 @@ class WrappedFunction(ConcreteFunction):
 
     def __init__(self, graph: Graph, params: Sequence[Any], result: Any) -> None:
         TracedFunction.__init__(self, graph, tensors_in(params), result)
-        specs = [TensorSpec.from_tensor(x) if type(x) is SymbolicTensor else nest.map_structure(spec_of, x) for x in params]
+        specs = [
+            TensorSpec.from_tensor(x) if type(x) is SymbolicTensor else nest.map_structure(spec_of, x) for x in params
+        ]
         self.name, self.structured_input_signature = graph.name, (tuple(specs), {})
         self._parameters, self._given_names = _Parameters(lambda *args: None, graph.name), []
         vars(graph).update(inputs=self.inputs, outputs=self.outputs, structured_outputs=self.structured_outputs)

@@ -25,7 +25,14 @@ NAMES = {
     "core.protobuf.config_pb2": {
         "formats.schemas": f"{_OPTIONS} CallableOptions SessionMetadata ThreadPoolOptionProto"
     },
-    "compat.v1": {"formats.schemas": _OPTIONS, "v1.graphs": "colocate_with container device op_scope"},
+    "compat.v1": {
+        "formats.schemas": _OPTIONS,
+        "v1.graphs": "colocate_with container device op_scope",
+        "v1.behavior": """control_flow_v2_enabled disable_control_flow_v2 disable_resource_variables
+            disable_tensor_equality disable_v2_behavior disable_v2_tensorshape enable_control_flow_v2
+            enable_resource_variables enable_tensor_equality enable_v2_behavior enable_v2_tensorshape
+            resource_variables_enabled""",
+    },
     "compat.v1.graph_util": {"saving.freezing": _GRAPH_UTIL},
     "compat.v1.saved_model": {
         "saving.model_files": "LEGACY_INIT_OP_KEY MAIN_OP_KEY",

@@ -5,7 +5,7 @@ NAMES = {
     "compat.v1": {
         "api.random": "get_seed",
         "v1.graphs": """GraphKeys add_to_collection add_to_collections disable_eager_execution
-            disable_v2_behavior=disable_eager_execution enable_eager_execution enable_v2_behavior
+            enable_eager_execution
             executing_eagerly_outside_functions get_collection get_collection_ref get_default_graph name_scope
             placeholder_with_default reset_default_graph""",
         "v1.initializers": """constant_initializer=Constant glorot_normal_initializer=GlorotNormal
