@@ -166,17 +166,56 @@ assert tape.gradient(y, w).dtype == tf.float32
 """
 
 
+WEAK_TENSORS = """
+import numpy as np, pytest, tensorflow as tf
+enable = tf.experimental.numpy.experimental_enable_numpy_behavior
+enable(dtype_conversion_mode="all")
+i8, i32, h, w = tf.constant(1, tf.int8), tf.constant(1, tf.int32), tf.constant(1, tf.float16), tf.constant(1.5)
+for y, value, dtype, weak in [
+    (w, 1.5, "float32", True), (w + h, 2.5, "float16", False), (i32 + h, 2, "float16", False),
+    (i32 * 1.5, 1.5, "float64", True), (tf.add(x=1, y=2.0), 3, "float32", True), (tf.add(i8, 2), 3, "int8", False),
+    (-tf.square(w), -2.25, "float32", True), (tf.cast(w, tf.float32), 1.5, "float32", False),
+    (i8 - tf.constant(3, tf.uint8), -2, "int16", False), (tf.maximum(2, w), 2, "float32", False),
+    (tf.reduce_sum(tf.constant([1, 2])) / 2, 1.5, "float64", True), (h + np.float32(1), 2, "float32", False),
+    (tf.Variable(1.0).assign_add(h).value(), 2, "float32", False),
+    (tf.function(lambda x: x + tf.constant(2.0))(h), 3, "float16", False),
+]:
+    assert (float(y), y.dtype.name, repr(y).endswith(", weak=True>")) == (value, dtype, weak), repr(y)
+with tf.GradientTape() as tape:
+    tape.watch(w)
+    y = w * w * tf.constant(2, tf.float64)
+assert float(tape.gradient(y, w)) == 6
+enable(dtype_conversion_mode="safe")
+assert (i8 + h).dtype == tf.float16
+for unsafe in lambda: i32 + h, lambda: i32 + 1.5, lambda: i8 + tf.constant(1, tf.uint8):
+    pytest.raises(TypeError, unsafe)
+enable(dtype_conversion_mode="legacy")
+assert "weak" not in repr(tf.constant(1.0)) and (i32 + h).dtype == tf.float64
+"""
+
+
 def test_numpy_behavior():
     """In a process of its own, since it cannot be undone."""
     subprocess.run([sys.executable, "-c", NUMPY_BEHAVIOR], check=True)
 
 
-def test_dlpack_copies_and_uses_a_capsule_once():
-    source = INTS.copy()
+def test_weak_tensors():
+    subprocess.run([sys.executable, "-c", WEAK_TENSORS], check=True)
+
+
+def test_dlpack_shares_memory_and_uses_a_capsule_once():
+    dlpack, source = tf.experimental.dlpack, np.arange(1 << 19, dtype=np.float32)
     capsule = source.__dlpack__()
-    tensor = tf.experimental.dlpack.from_dlpack(capsule)
-    source[:] = 0
-    assert_same(tf.experimental.dlpack.from_dlpack(tf.experimental.dlpack.to_dlpack(tensor)), INTS)
+    tensor = dlpack.from_dlpack(capsule)
+    again = dlpack.from_dlpack(dlpack.to_dlpack(tensor))
+    assert np.shares_memory(np.asarray(again, copy=False), source)
+    variable = tf.Variable(again)
+    tf.function(lambda: variable.assign_add(tensor))()
+    assert_same(variable, np.arange(1 << 19, dtype=np.float32) * 2)
+    assert_same(tensor, np.arange(1 << 19, dtype=np.float32))
+    assert_same(dlpack.from_dlpack(INTS.T.__dlpack__()), INTS.T)
+    halves = dlpack.from_dlpack(dlpack.to_dlpack(tf.constant([1.5, -2], tf.bfloat16)))
+    assert (halves.dtype, halves.numpy().tolist()) == (tf.bfloat16, [1.5, -2])
     for call, value in [("from_dlpack", capsule), ("from_dlpack", 3), ("to_dlpack", tf.constant("text"))]:
         with pytest.raises(tf.errors.InvalidArgumentError):
             getattr(tf.experimental.dlpack, call)(value)

@@ -1,11 +1,15 @@
 """`headrace profile` and tf.profiler.experimental."""
 
 import json
+import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 import tensorflow as tf
+
+from headrace.formats import schemas
 
 PROGRAM = """\
 import sys, tensorflow as tf
@@ -49,3 +53,34 @@ def test_the_interface_records_kernels_and_spans(tmp_path):
     assert "train step_num=7" in names and any("Mul" in name for name in names)
     with pytest.raises(tf.errors.UnavailableError):
         tf.profiler.experimental.stop()
+    assert set(names) == event_names(trace.parent)
+
+
+def event_names(folder):
+    (path,) = folder.rglob("*.xplane.pb")
+    (plane,) = schemas.XSpace.FromString(path.read_bytes()).planes
+    return {plane.event_metadata[event.metadata_id].name for line in plane.lines for event in line.events}
+
+
+def test_a_client_profiles_a_running_process(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    profiler, done, step = tf.profiler.experimental, threading.Event(), tf.function(lambda x: tf.tanh(x) + 1)
+    profiler.server.start(port)
+    with pytest.raises(tf.errors.UnavailableError, match="ran no kernel"):
+        profiler.client.trace(f"grpc://127.0.0.1:{port}", tmp_path, 1)
+
+    def work():
+        while not done.wait(0.001):
+            step(tf.ones(100))
+
+    step(tf.ones(100))
+    (worker := threading.Thread(target=work)).start()
+    try:
+        profiler.client.trace(f"grpc://127.0.0.1:{port}", tmp_path, 200, num_tracing_attempts=20)
+        table = profiler.client.monitor(f"127.0.0.1:{port}", 200)
+    finally:
+        done.set()
+        worker.join()
+    assert any("Add" in name for name in event_names(tmp_path))
+    assert table.endswith("kernels and host ops")

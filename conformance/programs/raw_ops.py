@@ -116,6 +116,7 @@ def program_raw_older_parsers():
 
 
 def program_raw_odds_and_ends():
+    tf.random.set_seed(0)
     box = {"image_size": [20, 30, 3], "bounding_boxes": [[[0.1, 0.1, 0.6, 0.7]]], "seed": 1, "seed2": 2}
     boxed = ops.CompositeTensorVariantFromComponents(components=[tf.ones(2), tf.range(3)], metadata="")
     return [

@@ -1,6 +1,7 @@
 """tf.config: the switches that hold for the whole process."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace.api.build import __version__ as __version__
@@ -95,11 +96,45 @@ def get_experimental_options() -> dict[str, Any]:
 
 
 def set_experimental_options(options: dict[str, Any]) -> None:
-    """With `disable_meta_optimizer`, functions traced from now on run op by op. Other passes have no switch here."""
-    for name in filter(options.get, _LOWER_PRECISION_ON_CPU):
-        raise NotImplementedError(f"The option {name} is not implemented; use Keras's mixed_bfloat16 policy")
+    """Sets the optimiser's options for functions traced from now on.
+
+    With `disable_meta_optimizer` they run op by op. The mixed precision options round the operands of products to
+    bfloat16; plain `auto_mixed_precision` does so only where the CPU has instructions for that.
+    """
+    from headrace.targets.cpu.machine import host
+
     known = (*_PASSES, *_LOWER_PRECISION_ON_CPU, "auto_mixed_precision", "disable_meta_optimizer")
     settings.optimizer |= {name: value for name, value in options.items() if name in known and value is not None}
+    is_on = settings.optimizer.get
+    settings.mixed_precision = not is_on("disable_meta_optimizer") and bool(
+        any(map(is_on, _LOWER_PRECISION_ON_CPU)) or (is_on("auto_mixed_precision") and host().multiplies_bfloat16)
+    )
+
+
+def enable_mlir_bridge() -> None:
+    """Chooses one of Google's two ways into XLA. headrace compiles by itself, so nothing changes."""
+
+
+def disable_mlir_bridge() -> None:
+    """Chooses the other of Google's two ways into XLA."""
+
+
+def enable_strict_mode() -> None:
+    """Makes errors of TensorFlow's deprecation warnings, of which headrace gives none."""
+
+
+@contextlib.contextmanager
+def async_scope() -> Iterator[None]:
+    """A block whose ops may return before they finish, and have all finished at its end."""
+    before, settings.synchronous = settings.synchronous, False
+    try:
+        yield
+    finally:
+        settings.synchronous = before
+
+
+def async_clear_error() -> None:
+    """Forgets the errors of unfinished ops. Here each op has raised its own before it returns."""
 
 
 def enable_traceback_filtering() -> None:

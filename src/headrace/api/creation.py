@@ -10,6 +10,7 @@ from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor, to_eager
 from headrace.core.dtypes import as_dtype
 from headrace.core.registry import raw
+from headrace.core.settings import settings
 from headrace.core.static_values import constant_value
 from headrace.core.tensor import EagerTensor, SymbolicTensor, is_tensor
 
@@ -37,7 +38,12 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
             array.reshape(dims) if array.size == math.prod(dims) else np.broadcast_to(array.reshape(()), dims).copy()
         )
         tensor = EagerTensor(array, tensor.dtype)
-    return tensor if state.graph is None else state.graph.constant(tensor, name)
+    tensor = tensor if state.graph is None else state.graph.constant(tensor, name)
+    if dtype is None and settings.promotion in ("safe", "all"):
+        from headrace.api.tnp import weak
+
+        return weak.marked(tensor, (kind := weak.common_kind(value)) is not None and kind.weak)
+    return tensor
 
 
 def as_shape_tensor(shape: Any) -> Any:

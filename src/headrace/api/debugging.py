@@ -185,3 +185,8 @@ def assert_proper_iterable(values: Any) -> None:
 def is_numeric_tensor(tensor: Any) -> bool:
     """Whether `tensor` is a tf.Tensor of numbers."""
     return isinstance(tensor, Tensor) and tensor.dtype.is_numeric
+
+
+def check_pinned(tensor: Any, name: str | None = None) -> Any:
+    """Raises unless the tensor's memory is pinned for a GPU, as none of the CPU's is."""
+    raise errors.FailedPreconditionError(None, None, "The tensor is in ordinary host memory, which is not pinned")

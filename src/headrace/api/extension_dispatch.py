@@ -30,7 +30,7 @@ def _has_own_type(value: Any) -> bool:
     return not hasattr(value, "_dims") and type(value).__module__.partition(".")[0] not in ("builtins", "numpy")
 
 
-def _dispatcher(api: Function) -> dispatch.Dispatcher:
+def dispatcher_of(api: Function) -> dispatch.Dispatcher:
     """Wraps a function that is not wrapped yet, wherever the namespace has handed it out."""
     if not hasattr(api, "_dispatcher"):
         if not inspect.isfunction(api) or not api.__module__.startswith("headrace."):
@@ -53,7 +53,7 @@ def _register(dispatcher: dispatch.Dispatcher, owner: Function, types: dict[str,
 
 def dispatch_for_api(api: Function, *signatures: dict[Any, Any]) -> Callable[[Function], Function]:
     """Makes `api` call the decorated function when its arguments have the types of a signature, or as annotated."""
-    dispatcher = _dispatcher(api)
+    dispatcher = dispatcher_of(api)
     names = list(dispatcher.signature.parameters)
 
     def decorate(target: Function) -> Function:
@@ -83,7 +83,7 @@ def dispatch_for_api(api: Function, *signatures: dict[Any, Any]) -> Callable[[Fu
 
 def _elementwise(paths: list[str], *kinds: Any) -> Callable[[Function], Function]:
     def call(handler: Function, api: Function, *args: Any, **kwargs: Any) -> Any:
-        given = _dispatcher(api).signature.bind(*args, **kwargs).arguments
+        given = dispatcher_of(api).signature.bind(*args, **kwargs).arguments
         operands = [given.pop(name) for name in list(given)[: len(kinds)]]
         return handler(functools.partial(api, **given), *operands)
 
@@ -91,8 +91,8 @@ def _elementwise(paths: list[str], *kinds: Any) -> Callable[[Function], Function
         for path in paths:
             namespace, _, name = f"tensorflow.{path}".rpartition(".")
             api = getattr(importlib.import_module(namespace), name)
-            types = dict(zip(_dispatcher(api).signature.parameters, kinds))
-            _register(_dispatcher(api), handler, types, functools.partial(call, handler, api))
+            types = dict(zip(dispatcher_of(api).signature.parameters, kinds))
+            _register(dispatcher_of(api), handler, types, functools.partial(call, handler, api))
         return handler
 
     return decorate
@@ -115,7 +115,7 @@ def dispatch_for_binary_elementwise_assert_apis(x_type: Any, y_type: Any) -> Cal
 
 def unregister_dispatch_for(dispatch_target: Function) -> None:
     """Undoes the decorators on a function."""
-    lists = [_dispatcher(wrapper).handlers for wrapper in dispatch.wrappers.values()]
+    lists = [dispatcher_of(wrapper).handlers for wrapper in dispatch.wrappers.values()]
     if not any(entry[0] is dispatch_target for handlers in lists for entry in handlers):
         raise ValueError(f"{dispatch_target!r} is not registered for dispatch")
     for handlers in lists:

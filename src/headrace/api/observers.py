@@ -10,7 +10,7 @@ from headrace.core.registry import OpDef, raw
 from headrace.ops.dispatch import OBSERVERS
 
 
-def _switch(observer: Callable[..., None], enabled: bool) -> None:
+def switch(observer: Callable[..., None], enabled: bool) -> None:
     OBSERVERS[:] = [other for other in OBSERVERS if other is not observer] + [observer] * bool(enabled)
 
 
@@ -25,12 +25,12 @@ def _check_outputs(op_def: OpDef, inputs: list[Any], outputs: list[Any]) -> None
 
 def enable_check_numerics(stack_height_limit: int = 30, path_length_limit: int = 50) -> None:
     """From now on, the first op that gives a NaN or an infinity raises InvalidArgumentError with its line."""
-    _switch(_check_outputs, True)
+    switch(_check_outputs, True)
 
 
 def disable_check_numerics() -> None:
     """Undoes enable_check_numerics, except in functions that were traced meanwhile."""
-    _switch(_check_outputs, False)
+    switch(_check_outputs, False)
 
 
 def _log_placement(op_def: OpDef, inputs: list[Any], outputs: list[Any]) -> None:
@@ -39,7 +39,7 @@ def _log_placement(op_def: OpDef, inputs: list[Any], outputs: list[Any]) -> None
 
 def set_log_device_placement(enabled: bool) -> None:
     """Whether each op is reported on standard error, with its device, as it is run or traced."""
-    _switch(_log_placement, enabled)
+    switch(_log_placement, enabled)
 
 
 def get_log_device_placement() -> bool:

@@ -1,13 +1,13 @@
 """tf.profiler.experimental: records what `headrace profile` does."""
 
 import os
-import tempfile
+import socket
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from headrace.core import errors
-from headrace.formats import files
+from headrace.formats import files, schemas
 from headrace.runtime import profiling
 
 _logdir: str | None = None
@@ -30,20 +30,46 @@ def start(logdir: Any, options: ProfilerOptions | None = None) -> None:
     _logdir, profiling.current = os.fsdecode(logdir), profiling.Profile()
 
 
-def stop(save: bool = True) -> None:
-    """Writes `trace.json`, which Perfetto opens, and `kernels.txt` under `logdir/plugins/profile`."""
+def finish() -> tuple[profiling.Profile, Path]:
     global _logdir
     profile, logdir = profiling.current, _logdir
     if profile is None or logdir is None:
         raise errors.UnavailableError(None, None, "No profile has been started")
     profiling.current = _logdir = None
+    return profile, logdir
+
+
+def new_run(logdir: Any) -> Path:
+    folder = Path(logdir, "plugins", "profile", f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_{time.time_ns() % 10**9:09}")
+    folder.mkdir(parents=True)
+    return folder
+
+
+def xspace(profile: profiling.Profile) -> bytes:
+    """The events in the format of TensorBoard's profiler, with a line for each thread."""
+    space = schemas.XSpace(hostnames=[socket.gethostname()])
+    plane, lines = space.planes.add(name="/host:CPU"), dict[int, Any]()
+    numbers = {activity: number for number, activity in enumerate(list(profile.totals), 1)}
+    for activity, number in numbers.items():
+        plane.event_metadata[number].MergeFrom(schemas.XEventMetadata(id=number, name=activity.ops))
+    events = list(profile._events)
+    origin = min((began for _, began, _, _ in events), default=0)
+    for activity, began, seconds, thread in events:
+        if thread not in lines:
+            lines[thread] = plane.lines.add(id=thread, name=f"thread {thread}")
+        times = {"offset_ps": int((began - origin) * 1e12), "duration_ps": int(seconds * 1e12)}
+        lines[thread].events.add(metadata_id=numbers.get(activity, 0), **times)
+    return bytes(space.SerializeToString())
+
+
+def stop(save: bool = True) -> None:
+    """Writes an `.xplane.pb` for TensorBoard, `trace.json` for Perfetto and `kernels.txt` under `logdir/plugins`."""
+    profile, logdir = finish()
     if save:
-        run = f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_{time.time_ns() % 10**9:09}"
-        folder = files.join(logdir, "plugins", "profile", run)
-        with tempfile.TemporaryDirectory() as local:
-            profile.write_trace(Path(local, "trace.json"))
-            files.copy(Path(local, "trace.json"), files.join(folder, "trace.json"))
-        files.write(files.join(folder, "kernels.txt"), (profile.table(len(profile.totals)) + "\n").encode())
+        folder = new_run(logdir)
+        profile.write_trace(folder / "trace.json")
+        files.write(folder / "kernels.txt", f"{profile.table(len(profile.totals))}\n".encode())
+        files.write(folder / f"{socket.gethostname()}.xplane.pb", xspace(profile))
 
 
 class Profile:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import math
 import os
 import random
@@ -16,20 +17,30 @@ from typing import Any
 import numpy as np
 from absl.testing import absltest
 
+from headrace.api.build import GRAPH_DEF_VERSION
 from headrace.api.devices import DeviceSpec
 from headrace.api.random import set_seed
 from headrace.api.testing import evaluated
 from headrace.core import dtypes, errors, nest
-from headrace.core.tensor import is_tensor
+from headrace.core.context import state
+from headrace.core.tensor import is_symbolic_tensor, is_tensor
 
 _SEED = 87654321
 
 
+def _v1() -> Any:
+    return importlib.import_module("tensorflow.compat.v1")
+
+
 def _plain(value: Any) -> Any:
     """With NumPy values for dense tensors, and lists for ragged ones."""
-    return nest.map_structure(
-        lambda x: x.to_list() if hasattr(x, "to_list") else x.numpy() if is_tensor(x) else x, value
-    )
+
+    def plain(x: Any) -> Any:
+        if is_symbolic_tensor(x):
+            return (_v1().get_default_session() or _v1().Session(graph=x.graph)).run(x)
+        return x.to_list() if hasattr(x, "to_list") else x.numpy() if is_tensor(x) else x
+
+    return nest.map_structure(plain, value)
 
 
 def _array(value: Any) -> Any:
@@ -104,19 +115,41 @@ class TestCase(absltest.TestCase):
 
     def evaluate(self, tensors: Any) -> Any:
         """The structure with NumPy values for its tensors."""
-        return evaluated(tensors)
+        if state.graph is None or state.graph.building_function:
+            return evaluated(tensors)
+        with (
+            contextlib.nullcontext(current)
+            if (current := _v1().get_default_session())
+            else self.cached_session() as session
+        ):
+            return session.run(tensors)
 
     def evaluate_if_both_tensors(self, a: Any, b: Any) -> tuple[Any, Any]:
         """Both as NumPy values if both are tensors; else as they are."""
         return evaluated((a, b)) if is_tensor(a) and is_tensor(b) else (a, b)
 
     def session(self, graph: Any = None, config: Any = None, use_gpu: bool = True, force_gpu: bool = False) -> Any:
-        """A scope for tests in the style of TensorFlow 1, whose `run` evaluates eager tensors."""
-        if graph is not None:
-            raise NotImplementedError("A test's session evaluates eager tensors, and cannot run a graph")
-        return contextlib.nullcontext(types.SimpleNamespace(run=evaluated))
+        """A session, as the default one. Without a graph, its `run` only evaluates eager tensors."""
+        if graph is None and state.graph is None:
+            return contextlib.nullcontext(types.SimpleNamespace(run=evaluated))
+        return _v1().Session(graph=graph, config=config)
 
-    cached_session = session
+    @contextlib.contextmanager
+    def cached_session(
+        self, graph: Any = None, config: Any = None, use_gpu: bool = True, force_gpu: bool = False
+    ) -> Iterator[Any]:
+        """Like `session`, but the same one, with its variables' values, for the whole test."""
+        if (graph := graph or state.graph) is None:
+            yield types.SimpleNamespace(run=evaluated)
+            return
+        sessions = vars(self).setdefault("_sessions", {})
+        if graph not in sessions:
+            sessions[graph] = self.session(graph, config)
+            self.addCleanup(sessions[graph].close)
+        with graph.as_default(), sessions[graph].as_default():
+            yield sessions[graph]
+
+    test_session = cached_session
 
     def checkedThread(self, target: Callable[..., Any], args: Any = None, kwargs: Any = None) -> threading.Thread:
         """A thread whose `join` fails the test if `target` raised."""
@@ -246,6 +279,13 @@ class TestCase(absltest.TestCase):
         if isinstance(expected, str | bytes):
             expected = text_format.Parse(expected, type(validate_message)())
         self.assertEqual(expected, validate_message, msg)
+
+    def assertProtoEqualsVersion(
+        self, expected: Any, actual: Any, producer: int = GRAPH_DEF_VERSION, min_consumer: int = 0, msg: Any = None
+    ) -> None:
+        self.assertProtoEquals(
+            f"versions {{ producer: {producer} min_consumer: {min_consumer} }} {expected}", actual, msg
+        )
 
     @contextlib.contextmanager
     def assertRaisesWithPredicateMatch(self, exception_type: Any, expected_err_re_or_predicate: Any) -> Iterator[None]:  # type: ignore[override]

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -57,8 +58,19 @@ def assert_equal_graph_def(expected: Any, actual: Any) -> None:
             raise AssertionError(f"The graphs differ at the node {name!r}: {first.get(name)} is not {second.get(name)}")
 
 
+def with_eager_op_as_function(cls: Any = None, only_as_function: bool = False) -> Any:
+    """A class decorator that changes nothing, as in TensorFlow."""
+    return (lambda given: given) if cls is None else cls
+
+
 def main(argv: list[str] | None = None) -> None:
-    """Runs the tests of the main module."""
+    """Runs the tests of the main module, or with `--benchmark_filter=REGEX` its benchmarks."""
     from absl.testing import absltest
 
+    for argument in argv or sys.argv:
+        if (flag := argument.partition("="))[0] in ("--benchmark_filter", "--benchmarks"):
+            from headrace.api.benchmarking import run_benchmarks
+
+            return run_benchmarks(flag[2])
     absltest.main(argv=argv)
+    return None

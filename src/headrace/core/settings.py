@@ -14,6 +14,8 @@ class Settings:
     filter_tracebacks: bool = True
     inter_op_threads: int = 0
     jit: str = ""
+    mixed_precision: bool = False
+    promotion: str = "off"
     optimizer: dict[str, Any] = field(
         default_factory=lambda: {"disable_model_pruning": False, "disable_meta_optimizer": False}
     )

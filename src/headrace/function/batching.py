@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes
+from headrace.core import dtypes, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.errors import Fault
 from headrace.core.registry import OpDef, raw
 from headrace.core.static_values import constant_value
+from headrace.core.tensor import SymbolicTensor
 from headrace.ops.declare import X, broadcast_shape, shape_of
 from headrace.ops.dispatch import Traced
 
@@ -31,9 +32,25 @@ def _joined(*parts: Any) -> X:
     return raw.ConcatV2([_int32(part) for part in parts], 0)
 
 
+def batched_hint(shape: X, count: Any) -> Any:
+    """The element shape that a list op takes, for elements that are batches."""
+    return _joined([count], shape) if shape._dims else -1
+
+
 def stacked(x: X, count: Any) -> X:
-    """`x` once for each item of a batch."""
-    return raw.BroadcastTo(x, _joined([count], shape_of(x)))
+    """`x` once for each item of a batch. Of lists and optionals, only an empty one can be made so."""
+    if x.dtype is not dtypes.variant:
+        return raw.BroadcastTo(x, _joined([count], shape_of(x)))
+    made_by = x.op.type if type(x) is SymbolicTensor else None
+    if made_by in ("EmptyTensorList", "TensorListReserve"):
+        shape, size = x.op.inputs
+        return getattr(raw, made_by)(batched_hint(shape, count), size, element_dtype=x.op.attrs["element_dtype"])
+    if made_by == "ZerosLike" and x._contents and shapes.is_known(x._contents[1]):
+        dtype, dims = x._contents
+        return raw.TensorListReserve(_joined([count], list(dims or ())), raw.TensorListLength(x), element_dtype=dtype)
+    if made_by != "OptionalNone":
+        raise NoRule
+    return x
 
 
 class Call:
@@ -120,7 +137,7 @@ def _shifted(axis: int) -> int:
     return axis + (axis >= 0)
 
 
-def _moved(x: X, source: int, target: int) -> X:
+def moved(x: X, source: int, target: int) -> X:
     order = [axis for axis in range(x.ndim) if axis != source]
     return x if source == target else raw.Transpose(x, [*order[:target], source, *order[target:]])
 
@@ -328,7 +345,7 @@ def _gathered(call: Call, axis: int) -> X:
     if not batch and not call.batched[1]:
         return raw.GatherV2(params, indices, axis + 1)
     if not batch and not call.batched[0]:
-        return _moved(raw.GatherV2(params, indices, axis), axis, 0)
+        return moved(raw.GatherV2(params, indices, axis), axis, 0)
     return raw.GatherV2(call.each(0), call.each(1), axis + 1, batch_dims=batch + 1)
 
 

@@ -1,5 +1,8 @@
 """Runs a function of one item on a whole batch: traces it, and applies each op's batching rule."""
 
+import contextlib
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,7 +15,9 @@ from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor
 from headrace.core.tensor import EagerTensor
+from headrace.function import batching_lists  # noqa: F401
 from headrace.function.batching import Call, NoRule, rule_for, stacked
+from headrace.function.branches import add_branching_op, trace_branches
 from headrace.function.concrete import TracedFunction
 from headrace.function.loops import trace_loop
 from headrace.function.replay import Replay, replay
@@ -20,7 +25,7 @@ from headrace.function.tracing import tensors_in, with_tensors
 from headrace.ops.dispatch import execute
 from headrace.ops.lists import encoded
 
-_SAME_FOR_ALL = ("Shape", "Size", "Rank")
+_SAME_FOR_ALL = ("Shape", "Size", "Rank", "TensorListLength", "OptionalHasValue")
 _READS = ("ReadVariableOp", "ResourceGather", "ResourceGatherNd", "VariableShape", "LookupTableFindV2")
 _CHECKS = ("Assert", "CheckNumerics")
 
@@ -66,24 +71,70 @@ def _differs_each_time(op: Operation) -> bool:
     return any(leaf.op_def.stateful and leaf.type not in _READS + _CHECKS for leaf in _leaf_ops(op))
 
 
+class _NeedsWholeLoop(Exception):
+    """A list or an optional differs between items in a way that no batch can hold."""
+
+
+def _flags_of(tensors: Sequence[Any], found: set[int]) -> list[bool]:
+    return [id(x) in found and x.dtype is not dtypes.resource for x in tensors]
+
+
+def _shared_control_flow(op: Operation, flags: Sequence[bool]) -> list[bool] | None:
+    """Which outputs differ between items, for a loop or branch that takes the same way for all; else None."""
+    if not op.op_def.traced or not subgraphs(op.attrs):
+        return None
+    if "body" not in op.attrs:
+        branches = subgraphs(op.attrs)
+        found: Any = [None if flags[0] else _batched_tensors(branch, flags[1:]) for branch in branches]
+        return None if None in found else list(map(any, zip(*map(_flags_of, [b.outputs for b in branches], found))))
+    condition, body, carried = op.attrs["cond"], op.attrs["body"], list(flags)
+    while (found := _batched_tensors(body, carried)) is not None:
+        following = list(map(any, zip(carried, _flags_of(body.outputs, found))))
+        if following == carried:
+            tested = _batched_tensors(condition, carried)
+            return None if tested is None or id(condition.outputs[0]) in tested else carried
+        carried = following
+    return None
+
+
 def _batched_tensors(function: Subgraph, batched: Sequence[bool]) -> set[int] | None:
     """The ids of the tensors that differ between items, or None if only a loop over everything is right."""
     found = {id(x) for x, is_batched in zip(function.inputs, batched) if is_batched}
+    lost: set[int] = set()  # the lists and optionals of ops that run item by item, which do not stack
     for op in function.operations:
+        if any(id(x) in lost for x in op.inputs):
+            return None
         if any(leaf.op_def.effects and leaf.type not in _CHECKS for leaf in _leaf_ops(op)):
             return None
         flags = [id(x) in found for x in op.inputs]
         if any(arg.static and flag is True for arg, flag in zip(op.op_def.inputs, op.op_def.group(flags, op.attrs))):
             if op.type != "StridedSlice" or not shapes.is_known(op.outputs[0]._dims):
                 return None  # the items' shapes may differ
-        if any(flag and not x.dtype.is_numpy_compatible for x, flag in zip(op.inputs, flags)):
-            return None  # lists and optionals do not stack
+        if (shared := _shared_control_flow(op, flags)) is not None:
+            found.update(id(y) for y, flag in zip(op.outputs, shared) if flag)
+            continue
+        if rule_for(op.op_def) is None and (any(flags) or _differs_each_time(op)):
+            if any(flag and x.dtype is dtypes.variant for x, flag in zip(op.inputs, flags)):
+                return None
+            lost.update(id(y) for y in op.outputs if y.dtype is dtypes.variant)
         if (any(flags) and op.type not in _SAME_FOR_ALL) or _differs_each_time(op):
             if rule_for(op.op_def) is None and not subgraphs(op.attrs) and op.op_def.host:
                 if not all(shapes.is_known(y._dims) or None in (op.inputs[0]._dims or [None]) for y in op.outputs):
                     return None  # its shape depends on values
             found.update(id(y) for y in op.outputs if y.dtype is not dtypes.resource)
-    return found
+    return None if any(id(y) in lost for y in function.outputs) else found
+
+
+def _stacked_where(wanted: Sequence[bool], flags: Sequence[bool], values: Sequence[Any], count: Any) -> list[Any]:
+    try:
+        return [stacked(x, count) if want and not flag else x for want, flag, x in zip(wanted, flags, values)]
+    except NoRule:
+        raise _NeedsWholeLoop from None
+
+
+def _with_dims(x: Any, dims: shapes.Shape) -> Any:
+    x.set_shape(dims)
+    return x
 
 
 class _Batched(Replay):
@@ -92,6 +143,7 @@ class _Batched(Replay):
     def __init__(self, function: Subgraph, values: Sequence[Any], batched: set[int], count: Any, loops: bool) -> None:
         super().__init__(function.inputs, values)
         self._batched, self._count, self._loops = batched, count, loops
+        self._static_count = count if isinstance(count, int) else None
 
     def _apply(self, op: Operation) -> None:
         flags = [id(x) in self._batched for x in op.inputs]
@@ -99,13 +151,53 @@ class _Batched(Replay):
             super()._apply(op)
             return
         call = Call(op.op_def, op.attrs, [self._values[id(x)] for x in op.inputs], flags, self._count)
-        outputs = self._with_own_gradient(op, call) if op.attrs.get("_gradient") else self._by_rule(op, call)
-        for old, new in zip(op.outputs, outputs):
-            if op.type not in _SAME_FOR_ALL and new is not None and new.dtype.is_numpy_compatible:
+        if (differing := _shared_control_flow(op, flags)) is not None:
+            outputs = (self._loop if "body" in op.attrs else self._branch)(op, call, differing)
+        else:
+            outputs = self._with_own_gradient(op, call) if op.attrs.get("_gradient") else self._by_rule(op, call)
+            differing = [op.type not in _SAME_FOR_ALL and y.dtype is not dtypes.resource for y in op.outputs]
+        for old, new, differs in zip(op.outputs, outputs, differing):
+            if differs and new is not None:
                 self._batched.add(id(old))
-                if type(new) is not EagerTensor and old._dims is not None:
-                    new.set_shape([self._count if isinstance(self._count, int) else None, *old._dims])
+                if type(new) is not EagerTensor and old._dims is not None and new.dtype.is_numpy_compatible:
+                    new.set_shape([self._static_count, *old._dims])
             self._values[id(old)] = new
+
+    def _inner(self, function: Subgraph, values: Sequence[Any], flags: Sequence[bool], wanted: Sequence[bool]) -> Any:
+        """Applies a branch or a part of a loop. The `wanted` results are batches."""
+        batched = _batched_tensors(function, flags) or set()
+        results = _Batched(function, values, batched, self._count, self._loops).run(function)
+        return _stacked_where(wanted, _flags_of(function.outputs, batched), results, self._count)
+
+    def _branch(self, op: Operation, call: Call, differing: list[bool]) -> list[Any]:
+        arguments = call.inputs[1:], call.batched[1:], differing
+        branches = [functools.partial(self._inner, branch, *arguments) for branch in subgraphs(op.attrs)]
+        return add_branching_op(call.inputs[0], *trace_branches(branches, "cond"), is_case="branches" in op.attrs)
+
+    def _loop(self, op: Operation, call: Call, differing: list[bool]) -> list[Any]:
+        condition, body = op.attrs["cond"], op.attrs["body"]
+        first = _stacked_where(differing, call.batched, call.inputs, self._count)
+        moving = [i for i, (before, after) in enumerate(zip(body.inputs, body.outputs)) if before is not after]
+        kept = [
+            (self._static_count, *x._dims)
+            if differs and x._dims is not None and x.dtype.is_numpy_compatible
+            else x._dims
+            for x, differs in zip(body.inputs, differing)
+        ]
+
+        def merged(values: Sequence[Any]) -> list[Any]:
+            changed = dict(zip(moving, values))
+            return [changed.get(position, x) for position, x in enumerate(first)]
+
+        def turn(values: list[Any]) -> list[Any]:
+            results = self._inner(body, merged(values), differing, differing)
+            return [_with_dims(results[i], kept[i]) for i in moving]
+
+        def holds(values: list[Any]) -> Any:
+            return self._inner(condition, merged(values), differing, [False])[0]
+
+        start = [_with_dims(first[i], kept[i]) for i in moving]
+        return merged(trace_loop(holds, turn, start, [shapes.TensorShape(kept[i]) for i in moving]))
 
     def _by_rule(self, op: Operation, call: Call) -> Sequence[Any]:
         try:
@@ -113,8 +205,10 @@ class _Batched(Replay):
                 result = rule(call)
                 return result if isinstance(result, list) else [result]
         except NoRule:
-            pass
-        if not self._loops:
+            differing = [*itertools.compress(op.inputs, call.batched), *op.outputs]
+            if any(x.dtype is dtypes.variant for x in differing):
+                raise _NeedsWholeLoop from None
+        if not self._loops and not subgraphs(op.attrs):
             raise _needs_loop(f"{op.type} has no batching rule for this use")
 
         def row(index: Any) -> list[Any]:
@@ -152,13 +246,15 @@ def _needs_loop(problem: str) -> ValueError:
 def _run_batched(
     function: Subgraph, values: Sequence[Any], flags: Sequence[bool], count: Any, *, loops: bool
 ) -> list[Any]:
-    batched = _batched_tensors(function, flags)
-    if batched is None:
-        if not loops:
-            raise _needs_loop("The function has effects, lists or shapes that differ between items")
-        return mapped_rows(lambda index: replay(function, _items(values, flags, index)), count)
-    results = _Batched(function, values, batched, count, loops).run(function)
-    return [y if id(old) in batched else stacked(y, count) for old, y in zip(function.outputs, results)]
+    if state.graph is None and any(subgraphs(op.attrs) for op in function.operations):
+        return _traced(lambda: _run_batched(function, values, flags, count, loops=loops), []).call([])
+    if (batched := _batched_tensors(function, flags)) is not None:
+        with contextlib.suppress(_NeedsWholeLoop):
+            results = _Batched(function, values, batched, count, loops).run(function)
+            return _stacked_where([True] * len(results), _flags_of(function.outputs, batched), results, count)
+    if not loops:
+        raise _needs_loop("The function has effects, lists or shapes that differ between items")
+    return mapped_rows(lambda index: replay(function, _items(values, flags, index)), count)
 
 
 def vectorize(function: Callable[..., Any], batches: Sequence[Any], count: Any, *, loops: bool = True) -> Any:

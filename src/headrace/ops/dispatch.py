@@ -12,9 +12,11 @@ from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
 from headrace.core.graph import Graph, out_of_scope
 from headrace.core.registry import REQUIRED, Arg, OpDef
+from headrace.core.settings import settings
 from headrace.core.shapes import Shape, TensorShape
 from headrace.core.static_values import static_argument
 from headrace.core.tensor import Contents, EagerTensor, Tensor
+from headrace.ops.precision import lowered
 from headrace.ops.recipes import OBSERVERS, Recipes
 from headrace.runtime.eager import LARGE_FOR_ONE_CALL, run_op
 
@@ -122,7 +124,7 @@ def _trace(graph: Graph, op_def: OpDef, inputs: list[Any], attrs: dict[str, Any]
         results = op_def.listed(op_def.shape(*args, **op_def.options(attrs)))
     else:
         results = [None] * len(out_types)
-    op = graph.add(op_def, captured, attrs, name)
+    op = graph.add(lowered(op_def) if settings.mixed_precision else op_def, captured, attrs, name)
     for dtype, result in zip(out_types, results, strict=True):
         op.add_output(dtype, *((result.shape, result.held) if type(result) is Traced else (result,)))
     return op.outputs  # tapes keep this very list, which grows when a gradient asks a loop or branch for more

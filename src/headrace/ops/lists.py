@@ -26,7 +26,7 @@ from headrace.ops.declare import (
 )
 from headrace.ops.dispatch import Traced
 from headrace.runtime.traced import DenseList, Stack
-from headrace.runtime.variants import OptionalValue, TensorList
+from headrace.runtime.variants import OptionalValue, TensorList, zeros
 
 _LIST: dict[str, Any] = {"exact": True, "partial": True, "work": no_work}
 
@@ -309,7 +309,14 @@ def _concat_gradient(node: Any, dy: X, _: X) -> Any:
     partial=True,
 )
 def _concat(handle: X, hint: Any, leading: X, *, element_dtype: DType) -> Any:
-    items = handle.filled(_decoded(hint))
+    items = handle._all()
+    if any(item is None for item in items):
+        inner = next((item.shape for item in items if item is not None), None) or _decoded(hint)
+        if leading.shape != (len(items),) or not inner or not shapes.is_known(inner[1:]):
+            items = handle.filled(_decoded(hint))
+        else:  # an element that was never written has the length that it is given here
+            blanks = [dimensions([length, *inner[1:]]) or () for length in leading.tolist()]
+            items = [zeros(shape, element_dtype) if item is None else item for item, shape in zip(items, blanks)]
     if not items:
         return np.empty([0, *[size or 0 for size in (_decoded(hint) or ())[1:]]], element_dtype.numpy), []
     if any(item.shape[1:] != items[0].shape[1:] or not item.ndim for item in items):
@@ -319,7 +326,7 @@ def _concat(handle: X, hint: Any, leading: X, *, element_dtype: DType) -> Any:
 
 def _split_gradient(node: Any, dlist: X) -> Any:
     x, _, lengths = node.inputs
-    return (raw.TensorListConcatV2(dlist, -1, lengths, element_dtype=x.dtype)[0],)
+    return (raw.TensorListConcatV2(dlist, raw.ConcatV2([[-1], shape_of(x)[1:]], 0), lengths, element_dtype=x.dtype)[0],)
 
 
 @op(

@@ -1,6 +1,7 @@
 """Ragged tensors inside variant tensors, which is how TensorFlow's map_fn carries their rows."""
 
 import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -83,16 +84,17 @@ def _contents(boxes: X) -> list[Any]:
     partial=True,
 )
 def _values_gradient(boxes: X, bounds: X, shape: Any, *, Tvalues: DType) -> X:
-    found = np.zeros(shape, Tvalues.numpy)
-    if bounds.ndim != 1 or len(bounds) != len(_contents(boxes)) + 1:  # TensorFlow passes no splits for dense values
-        bounds = np.arange(len(boxes.items) + 1) if boxes.shape else np.array([0, len(found) if shape else 1])
-    flat = found.reshape(-1, *shape[1:]) if found.size else found
-    for parts, start, limit in zip(boxes.items, bounds, bounds[1:]):
-        if parts is not None:
-            if parts[-1].size != flat[start:limit].size:
-                raise Fault(f"a gradient of shape {parts[-1].shape} does not fit its row")
-            flat[start:limit] = parts[-1].reshape(flat[start:limit].shape)
-    return found
+    """The rows' gradients, joined. `bounds` is needed only to place the zeros of rows that have none."""
+    found, items = np.zeros(shape, Tvalues.numpy), _contents(boxes)
+    if not any(items) or not found.size:
+        return found
+    if bounds.shape != (len(items) + 1,):  # TensorFlow passes no splits for dense values
+        bounds = np.arange(len(items) + 1)
+    sizes = np.diff(bounds).clip(0, len(found.flat)) * math.prod(shape[1:])
+    pieces = [np.zeros(size, found.dtype) if parts is None else parts[-1].ravel() for parts, size in zip(items, sizes)]
+    if sum(map(len, pieces)) != found.size:
+        raise Fault(f"the rows' gradients do not fill the shape {shape}")
+    return np.concatenate(pieces).reshape(shape)
 
 
 def _from_variant_shape(boxes: X, *, input_ragged_rank: int, output_ragged_rank: int, **_: DType) -> Any:

@@ -19,6 +19,11 @@ class CombinedNonMaxSuppression(NamedTuple):
     valid_detections: Any
 
 
+class GenerateBoundingBoxProposals(NamedTuple):
+    rois: Any
+    roi_probabilities: Any
+
+
 class SampleDistortedBoundingBox(NamedTuple):
     begin: Any
     size: Any
@@ -160,3 +165,21 @@ def stateless_sample_distorted_bounding_box(
 def _sampling(*values: Any) -> dict[str, Any]:
     names = "aspect_ratio_range", "area_range", "max_attempts", "use_image_if_no_bounding_boxes", "name"
     return dict(zip(names, values))
+
+
+def generate_bounding_box_proposals(
+    scores: Any,
+    bbox_deltas: Any,
+    image_info: Any,
+    anchors: Any,
+    nms_threshold: Any = 0.7,
+    pre_nms_topn: Any = 6000,
+    min_size: Any = 16,
+    post_nms_topn: int = 300,
+    name: str | None = None,
+) -> Any:
+    """Each image's best regions and their scores, from anchors and their changes [dy, dx, log dh, log dw]."""
+    inputs = scores, bbox_deltas, image_info, anchors, nms_threshold, pre_nms_topn, min_size
+    return GenerateBoundingBoxProposals(
+        *raw.GenerateBoundingBoxProposals(*inputs, post_nms_topn=post_nms_topn, name=name)
+    )

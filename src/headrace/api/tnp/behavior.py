@@ -1,17 +1,24 @@
 """Gives every tensor NumPy's promotion, indexing and methods, on request."""
 
+import functools
+import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from headrace.api.tnp import elementwise, products, reductions, shaping
+from headrace.api import dispatch
+from headrace.api.extension_dispatch import dispatcher_of
+from headrace.api.tnp import elementwise, products, reductions, shaping, weak
 from headrace.api.tnp.promotion import Settings, X, asarray, rank, sizes
+from headrace.api.variables import Variable
 from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
+from headrace.core.settings import settings
 from headrace.core.specs import CompositeTensor
-from headrace.core.tensor import Operators, Tensor, is_tensor
+from headrace.core.tensor import EagerTensor, Operators, Tensor, is_tensor
 
 _ARITHMETIC = {
     **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "true_divide", "floordiv": "floor_divide"},
@@ -20,13 +27,20 @@ _ARITHMETIC = {
 _COMPARISONS = {
     **{"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal", "eq": "equal", "ne": "not_equal"},
 }
+_WEAK_BINARY = "add subtract multiply multiply_no_nan divide divide_no_nan truediv floordiv floormod pow scalar_mul"
+_WEAK_UNARY = """clip_by_value expand_dims identity ones_like reduce_max reduce_mean reduce_min reduce_prod reduce_sum
+    reshape squeeze stop_gradient transpose zeros_like"""
 _PLAIN: dict[str, Any] = {}  # TensorFlow's own operators
 
 
 def _promoting(name: str, function: Callable[..., X], reflected: bool = False) -> Callable[..., X]:
     plain = _PLAIN.setdefault(name, getattr(Operators, name))
 
+    weakly = weak.promoting(plain)
+
     def method(x: X, y: Any) -> Any:
+        if weak.is_on():
+            return weakly(x, y)
         is_array = (is_tensor(y) and not isinstance(y, CompositeTensor)) or isinstance(y, np.ndarray | np.generic)
         if not (is_array or isinstance(y, int | float | complex | list | tuple)) or x.dtype is dtypes.string:
             return plain(x, y)
@@ -82,14 +96,51 @@ def _spread(function: Callable[..., X]) -> Callable[..., X]:
     return lambda x, *args, **kwargs: function(x, *([args] if len(args) > 1 else args), **kwargs)
 
 
+@functools.cache
+def _install_weak_tensors() -> None:
+    """The functions go back to their plain ways whenever the mode does."""
+
+    def change(paths: list[str], version: Callable[..., Any], keeps_weak: bool) -> None:
+        for path in paths:
+            dispatcher = dispatcher_of(operator.attrgetter(path)(sys.modules["tensorflow"]))
+            changed = version(dispatcher.function, keeps_weak)
+            dispatcher.handlers.insert(0, (version, _has_plain_numbers, _by_position(changed, dispatcher)))
+
+    change([f"math.{name}" for name in _WEAK_BINARY.split()] + ["linalg.matmul"], weak.promoting, True)
+    change(["math.equal", "math.not_equal", "math.maximum", "math.minimum"], weak.promoting, False)
+    change([path for path in dispatch.UNARY if path.startswith("math.")] + _WEAK_UNARY.split(), weak.keeping, True)
+    change(["cast"], weak.keeping, False)
+    dispatch.wake()
+    for owner, names, version in [
+        (Operators, "__neg__ __abs__ __invert__", weak.keeping),
+        (EagerTensor, "__repr__ __str__", weak.labelled),
+        (Variable, "assign assign_add assign_sub", weak.assigning),
+    ]:
+        for name in names.split():
+            setattr(owner, name, version(getattr(owner, name)))  # type: ignore[operator]
+
+
+def _has_plain_numbers(given: dict[str, Any]) -> bool:
+    return weak.is_on() and not any(isinstance(value, CompositeTensor) for value in given.values())
+
+
+def _by_position(function: Callable[..., Any], dispatcher: dispatch.Dispatcher) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = dispatcher.signature.bind(*args, **kwargs)
+        return function(*bound.args, **bound.kwargs)
+
+    return call
+
+
 def experimental_enable_numpy_behavior(prefer_float32: bool = False, dtype_conversion_mode: str = "legacy") -> None:
     """From now on, tensors promote dtypes and take indices as NumPy's arrays do, and have their common methods."""
-    if dtype_conversion_mode in ("safe", "all"):
-        raise NotImplementedError(f"dtype_conversion_mode={dtype_conversion_mode!r} needs weak tensors; use 'legacy'")
-    if dtype_conversion_mode not in ("legacy", "off"):
+    if dtype_conversion_mode not in ("legacy", "off", "safe", "all"):
         raise ValueError(
             f"dtype_conversion_mode must be 'off', 'legacy', 'safe' or 'all', not {dtype_conversion_mode!r}"
         )
+    settings.promotion = dtype_conversion_mode
+    if weak.is_on():
+        _install_weak_tensors()
     Settings.prefer_float32 = bool(prefer_float32)
     functions = {name: elementwise.FUNCTIONS[own] for name, own in (_ARITHMETIC | _COMPARISONS).items()}
     for name, function in (functions | {"matmul": products.matmul}).items():

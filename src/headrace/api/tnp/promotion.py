@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.api.tnp import weak
 from headrace.core import dtypes, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.dtypes import DType
@@ -52,6 +53,8 @@ def as_dtype(dtype: Any) -> DType:
 
 
 def common_type(*values: Any) -> DType:
+    if weak.is_on() and (kind := weak.common_kind(*_leaves(values))) is not None:
+        return kind.dtype
     found = list(map(_for_numpy, _leaves(values)))
     if any(isinstance(item, np.dtype) and item.name == "bfloat16" for item in found):  # NumPy knows no rules for it
         dtype = np.result_type(*[np.float16 if str(item) == "bfloat16" else item for item in found])
@@ -79,6 +82,8 @@ def asarray(a: Any, dtype: Any = None) -> X:
     """`a` as a tensor of `dtype`, or else of the dtype that NumPy would choose."""
     if isinstance(a, Tensor) and dtype is None:
         return a
+    if dtype is None and weak.is_on() and (kind := weak.common_kind(*_leaves(a))) is not None:
+        return weak.marked(asarray(a, kind.dtype), kind.weak)
     dtype = common_type(a) if dtype is None else as_dtype(dtype)
     if is_tensor(a):
         return cast(convert_to_tensor(a), dtype)
