@@ -1,9 +1,11 @@
-"""Device names, and the devices that there are. The CPU is the only physical one."""
+"""Device names, and the devices that there are. Without plug-ins the CPU is the only physical one."""
 
 import functools
 import re
 import tracemalloc
 from typing import Any, NamedTuple
+
+from headrace.core.context import CPU_NAME
 
 _FIELDS = ("job", "replica", "task", "device_type", "device_index")
 _PART = re.compile(
@@ -89,7 +91,9 @@ class LogicalDeviceConfiguration(NamedTuple):
 
 
 _CPU = PhysicalDevice("/physical_device:CPU:0", "CPU")
-_visible = [_CPU]
+PLUGGED: list[PhysicalDevice] = []  # the devices of plug-ins
+REMOTE: list[LogicalDevice] = []  # those of the cluster that this process has connected to
+_hidden: set[PhysicalDevice] = set()
 _configurations: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}
 
 
@@ -101,12 +105,12 @@ def _known(device: Any) -> PhysicalDevice:
 
 def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
     """The devices of this machine that headrace can use."""
-    return [_CPU] if device_type in (None, "CPU") else []
+    return [device for device in (_CPU, *PLUGGED) if device_type in (None, device.device_type)]
 
 
 def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:
     """The physical devices that have not been hidden."""
-    return [device for device in list_physical_devices(device_type) if device in _visible]
+    return [device for device in list_physical_devices(device_type) if device not in _hidden]
 
 
 def set_visible_devices(devices: Any, device_type: str | None = None) -> None:
@@ -114,13 +118,20 @@ def set_visible_devices(devices: Any, device_type: str | None = None) -> None:
     chosen = [_known(device) for device in (devices if isinstance(devices, list) else [devices])]
     if any(device_type not in (None, device.device_type) for device in chosen):
         raise ValueError(f"Not all of {chosen} are of type {device_type}")
-    _visible[:] = [device for device in _visible if device_type not in (None, device.device_type)] + chosen
+    _hidden.update(list_physical_devices(device_type))
+    _hidden.difference_update(chosen)
+
+
+def list_local_devices(device_type: str | None = None) -> list[LogicalDevice]:
+    """The logical devices of this process."""
+    cpus = [LogicalDevice(f"/device:CPU:{index}", "CPU") for index in range(len(_configurations.get(_CPU, [_CPU])))]
+    plugged = [LogicalDevice(x.name.replace("physical_", ""), x.device_type) for x in PLUGGED if x not in _hidden]
+    return [device for device in cpus + plugged if device_type in (None, device.device_type)]
 
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
     """The devices that ops can be placed on."""
-    count = len(_configurations.get(_CPU, [_CPU])) if list_physical_devices(device_type) else 0
-    return [LogicalDevice(f"/device:CPU:{index}", "CPU") for index in range(count)]
+    return list_local_devices(device_type) + [device for device in REMOTE if device_type in (None, device.device_type)]
 
 
 def get_logical_device_configuration(device: Any) -> list[LogicalDeviceConfiguration] | None:
@@ -157,7 +168,13 @@ _parsed = functools.lru_cache(256)(DeviceSpec.from_string)
 def exists(name: str) -> bool:
     """Whether some logical device fits this name."""
     spec = _parsed(name)
-    return (spec.device_index or 0) < len(list_logical_devices(spec.device_type))
+    return (spec.device_index or 0) < len(list_local_devices(spec.device_type))
+
+
+def full_name(device: Any) -> str:
+    """A device's name with every part, those left open being the ones of this process's first CPU."""
+    name = device.to_string() if isinstance(device, DeviceSpec) else getattr(device, "name", device)
+    return _parsed(CPU_NAME).make_merged_spec(_parsed(name.replace("physical_", ""))).to_string()
 
 
 def get_memory_info(device: str) -> dict[str, int]:
@@ -190,5 +207,5 @@ def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any =
 
 def reset() -> None:
     """Makes every device visible and undivided again."""
-    _visible[:] = list_physical_devices()
+    _hidden.clear()
     _configurations.clear()

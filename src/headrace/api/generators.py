@@ -9,7 +9,7 @@ from headrace.api import random, shaping
 from headrace.api.creation import as_shape_tensor
 from headrace.api.random import Algorithm, algorithm_number
 from headrace.api.variables import Variable
-from headrace.core import dtypes
+from headrace.core import context, dtypes
 from headrace.core.context import init_scope
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -118,7 +118,16 @@ class Generator(AutoTrackable):
     def _reserve(self, shape: Any) -> tuple[Any, tuple[Any, ...]]:
         """The shape as a tensor, and the key, counter and algorithm for that many values."""
         shape = as_shape_tensor(shape)
-        return shape, reserve(self._state_var.handle, self._alg, shape)
+        key, counter, alg = reserve(self._state_var.handle, self._alg, shape)
+        return shape, (self._own_key(key), counter, alg)
+
+    def _own_key(self, key: Any) -> Any:
+        """A generator that was made in a strategy's scope gives each replica a stream of its own."""
+        replica = getattr(context.state.distribution, "replica_id", None)
+        if replica is None or not hasattr(self._state_var, "_distribute_strategy"):
+            return key
+        counter = np.array([replica, 0], np.uint64)
+        return raw.StatelessRandomUniformFullIntV2([1], key, counter, Algorithm.PHILOX.value, dtype=dtypes.uint64)
 
     def normal(
         self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = dtypes.float32, name: str | None = None

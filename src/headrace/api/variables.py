@@ -125,6 +125,10 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         vars(inside).update(vars(self), handle=handle)
         return inside
 
+    def _restore(self, array: Any) -> None:
+        """Takes a checkpoint's value."""
+        self.handle._value.write(array)
+
     def _used(self) -> Any:
         variable_accessed(self)
         return self.handle

@@ -3,12 +3,15 @@
 import contextlib
 import contextvars
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 CPU_NAME = "/job:localhost/replica:0/task:0/device:CPU:0"
+SAVING = "saving"  # the distribution under which each distributed variable is its first copy alone
+distributed_variables: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class ThreadState(threading.local):
@@ -19,6 +22,7 @@ class ThreadState(threading.local):
     device = ""
     autograph = False  # whether functions traced from here are converted
     variable_creators: tuple[Any, ...] = ()
+    distribution: Any = None  # the strategy in scope and the replica, each of which has traces of its own
 
     def __init__(self) -> None:
         # Bodies run in this context, where NumPy does not warn. That is cheaper than np.errstate.
@@ -56,6 +60,11 @@ def eager_mode() -> contextlib.AbstractContextManager[None]:
 
 
 init_scope = eager_mode
+
+
+def without_distribution() -> contextlib.AbstractContextManager[None]:
+    """Traces functions for a SavedModel, which holds one copy of each variable."""
+    return overridden(distribution=SAVING if distributed_variables else None)
 
 
 def async_wait() -> None:

@@ -7,11 +7,11 @@ from headrace.api.arithmetic import cast
 from headrace.api.reductions import reduce_sum
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
-from headrace.distribute import strategy
+from headrace.distribute import places, strategy
 
 
 def _replicas() -> int:
-    if strategy.has_strategy() and strategy.in_cross_replica_context():
+    if places.has_strategy() and places.in_cross_replica_context():
         raise RuntimeError("Losses must be scaled inside Strategy.run, not in a cross-replica context")
     return strategy.get_strategy().num_replicas_in_sync
 

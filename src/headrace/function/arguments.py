@@ -71,7 +71,7 @@ class Arguments:
             self.forms.append(value._type_spec)
             self.tensors += tensors_in(value)
             return type(self.forms[-1])
-        if hasattr(kind, "_with_handle"):
+        if getattr(kind, "_with_handle", None):
             return self._variable(value)
         if hasattr(kind, "__tf_tracing_type__"):
             return value.__tf_tracing_type__(None)
@@ -111,7 +111,7 @@ class Placeholders:
         self._variables: dict[int, Any] = {}
 
     def substitute(self, value: Any, name: str) -> Any:
-        if hasattr(type(value), "_with_handle"):
+        if getattr(type(value), "_with_handle", None):
             if id(value.handle) not in self._variables:
                 next(self._forms)
                 self.params.append(self._graph.placeholder_like(value.handle, name))

@@ -268,7 +268,7 @@ class Function(TypedCallable):
         if self.input_signature is not None:
             args = self._fit_signature(args)
         call = Arguments(args, kwargs)
-        concrete = self._chosen.get((call.key, *call.forms)) or self._choose(args, kwargs, call)
+        concrete = self._chosen.get((call.key, state.distribution, *call.forms)) or self._choose(args, kwargs, call)
         return concrete.call_with(call)
 
     def _fit_signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -287,7 +287,7 @@ class Function(TypedCallable):
     ) -> ConcreteFunction:
         """The most specific trace that serves a call, made if there is none."""
         with self._lock:
-            traces, forms = self._traces.get(call.key, []), call.forms
+            traces, forms = self._traces.get((call.key, state.distribution), []), call.forms
             if self.input_signature is not None:
                 args = (*self.input_signature, *args[len(self.input_signature) :])
                 forms = Arguments(args, kwargs).forms
@@ -307,12 +307,12 @@ class Function(TypedCallable):
             chosen = functools.reduce(lambda a, b: b if all(map(arguments.covers, a.forms, b.forms)) else a, serving)
             if len(self._chosen) >= _MAX_REMEMBERED_CALLS:
                 self._chosen.clear()
-            self._chosen[(call.key, *call.forms)] = chosen
+            self._chosen[(call.key, state.distribution, *call.forms)] = chosen
             return chosen
 
     def _remember(self, call: Arguments, trace: ConcreteFunction) -> None:
         trace.graph.outer = None
-        self._traces.setdefault(call.key, []).append(trace)
+        self._traces.setdefault((call.key, state.distribution), []).append(trace)
         self._chosen.clear()
 
     def _trace(
@@ -347,7 +347,16 @@ class Function(TypedCallable):
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         if self.input_signature is not None:
             self.get_concrete_function()
-        return [trace for traces in self._traces.values() for trace in traces]
+        found = [trace for traces in self._traces.values() for trace in traces]
+        if state.distribution is not context.SAVING:
+            return found
+        return list({(trace._key, *trace.forms): self._undistributed(trace) for trace in found}.values())
+
+    def _undistributed(self, trace: ConcreteFunction) -> ConcreteFunction:
+        if not any(hasattr(variable, "_distributed_container") for variable in trace.variables):
+            return trace
+        args, kwargs = trace.structured_input_signature
+        return self.get_concrete_function(*args, **kwargs)
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         return {f"trace_{n}": trace for n, trace in enumerate(self._list_all_concrete_functions())}

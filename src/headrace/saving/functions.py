@@ -26,13 +26,24 @@ class LoadedConcreteFunction(ConcreteFunction):
     def __init__(self, describe: Callable[[], Any], keywords: Sequence[str] = (), **known: Any) -> None:
         self._describe, self._keywords = describe, keywords
         self._wider: dict[Any, ConcreteFunction] = {}
+        self._by_place: dict[Any, ConcreteFunction] = {}
         vars(self).update(known)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_describe" not in vars(self) or "graph" in vars(self):
             raise AttributeError(f"A concrete function has no attribute {name!r}")
-        vars(self).update(vars(_traced(*self._describe())) | vars(self))
+        with context.without_distribution():
+            vars(self).update(vars(_traced(*self._describe())) | vars(self))
         return getattr(self, name)
+
+    def call(self, tensors: Sequence[Any], captures: Sequence[Any] | None = None) -> Any:
+        """Each replica has a trace of its own, over its own copies of the variables."""
+        if captures is not None or not context.distributed_variables:
+            return super().call(tensors, captures)
+        place = context.state.distribution
+        if place not in self._by_place:
+            self._by_place[place] = _traced(*self._describe())
+        return self._by_place[place].call(tensors)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """As in TensorFlow, a signature also takes tensors of other sizes than it was saved for."""
@@ -43,7 +54,7 @@ class LoadedConcreteFunction(ConcreteFunction):
         wider = {name: _widened(spec, kwargs.get(name)) for name, spec in specs.items()}
         if all(wider[name] is spec for name, spec in specs.items()):
             return super().__call__(**kwargs)
-        key = tuple(nest.flatten(wider))
+        key = (context.state.distribution, *nest.flatten(wider))
         if key not in self._wider:
             with distrusting_recorded_shapes():
                 self._wider[key] = _traced(self._describe()[0], (), wider)

@@ -70,8 +70,9 @@ def unset_variable(dtype: Any, dims: shapes.Shape, **options: Any) -> Any:
     with context.overridden(graph=None, tapes=(), name_scope=""):
         empty = np.array(b"", object) if dtype is dtypes.string else np.zeros((), dtype.numpy)
         variable = Variable(wrap(empty), shape=TensorShape(None), **options)
-    variable._dims = variable.handle._value.declared = dims
-    variable.handle._value.write(None)
+    for copy in getattr(variable, "values", [variable]):  # under a strategy there are several
+        variable._dims = copy._dims = copy.handle._value.declared = dims
+        copy.handle._value.write(None)
     return variable
 
 

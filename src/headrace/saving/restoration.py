@@ -32,7 +32,7 @@ def _assign(variable: Any, reader: bundles.CheckpointReader, key: str) -> None:
         raise errors.InvalidArgumentError(None, None, problem)
     if not shapes.compatible(variable._dims, value._dims):
         raise ValueError(problem)
-    variable.handle._value.write(value._value)
+    variable._restore(value._value)
 
 
 def restore_state(node: Any, saved: Any, reader: bundles.CheckpointReader) -> bool:

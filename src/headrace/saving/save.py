@@ -300,9 +300,10 @@ def save_and_return_nodes(
     model = schemas.SavedModel(saved_model_schema_version=model_files.SAVED_MODEL_SCHEMA_VERSION)
     info = {"tags": [model_files.SERVING, *(options.extra_tags or ())], "tensorflow_version": config.__version__}
     meta_graph = model.meta_graphs.add(meta_info_def=info, graph_def={"versions": graphs.VERSIONS})
-    exporter = _Exporter(obj, signatures, meta_graph, options)
-    exporter.add_aliases(options.function_aliases or {})
-    exporter.add_serving_graph()
+    with context.without_distribution():
+        exporter = _Exporter(obj, signatures, meta_graph, options)
+        exporter.add_aliases(options.function_aliases or {})
+        exporter.add_serving_graph()
     tensors = exporter.objects.tensors()
     if not options.experimental_skip_saver:
         exporter.add_saver(tensors[GRAPH_KEY])

@@ -1,4 +1,4 @@
-"""Types, variables, functions, errors and the default strategy."""
+"""Types, variables, functions and errors."""
 
 NAMES = {
     "": {
@@ -23,12 +23,6 @@ NAMES = {
     "compat.v1": {"core.shapes": "Dimension"},
     "config": {"function.polymorphic": "functions_run_eagerly run_functions_eagerly"},
     "config.threading": {"runtime.threads": "get_intra_op_parallelism_threads set_intra_op_parallelism_threads"},
-    "distribute": {
-        "compat.absent": "MultiWorkerMirroredStrategy TPUStrategy",
-        "distribute.strategy": """DistributedDataset DistributedIterator DistributedValues ReduceOp ReplicaContext
-            InputContext MirroredStrategy OneDeviceStrategy Strategy StrategyExtended get_replica_context get_strategy
-            has_strategy in_cross_replica_context""",
-    },
     "dtypes": {
         "core.dtypes": """DType as_dtype bfloat16 bool complex128 complex64 double float16 float32 float64 half int16
             int32 int64 int8 qint16 qint32 qint8 quint16 quint8 resource string uint16 uint32 uint64 uint8 variant""",
