@@ -225,5 +225,7 @@ family(
     ragged_sum=lambda r: tf.reduce_sum(r, 1),
     ragged_to_tensor=lambda r: r.to_tensor(),
     sparse_to_dense=(lambda s: tf.sparse.to_dense(s), sparse),
+    sparse_add=(lambda a, b: tf.sparse.add(a, b), sparse, sparse),
+    sparse_transpose=(lambda s: tf.sparse.transpose(s), sparse),
     sparse_matmul=(lambda s, x: tf.sparse.sparse_dense_matmul(s, x[:, :32]), sparse, matrix),
 )

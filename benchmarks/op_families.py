@@ -1,6 +1,6 @@
 """Times each family of ops on headrace and on Google's TensorFlow: eagerly and in a function, small and large.
 
-    python benchmarks/op_families.py [FAMILY_OR_OP ...] [--repeats 3] [-v]
+    python benchmarks/op_families.py [FAMILY_OR_OP ...] [--repeats 3] [--rare] [-v]
 
 A ratio is the reference's time over headrace's. The two sides take turns on each case.
 """
@@ -49,7 +49,10 @@ def main():
         "-v", "--verbose", action="store_true", help="every case, not only those where headrace is slower"
     )
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--rare", action="store_true", help="also the less common ops")
     args = parser.parse_args()
+    if args.rare or args.serve:
+        import rare_op_cases  # noqa: F401
     if args.serve:
         return serve()
     sides = [
