@@ -49,7 +49,8 @@ def model_bytes(model_path: Any, model_content: Any) -> bytes:
         raise ValueError(f"Could not open '{model_path}'.") from None
 
 
-def _array(value: Any) -> Any:
+def as_array(value: Any) -> Any:
+    """`value` as an array, with any strings as bytes objects."""
     array = np.asarray(value)
     if array.dtype.kind not in "OSU":
         return array
@@ -232,7 +233,7 @@ class _Session:
         return self._values[tensor]
 
     def set(self, tensor: Tensor, value: Any) -> None:
-        array, index = _array(value), self.indices[tensor]
+        array, index = as_array(value), self.indices[tensor]
         if array.dtype != tensor.dtype.numpy:
             given = "STRING" if array.dtype == object else array.dtype.name.upper()
             problem = f"Got value of type {given} but expected type {tensor.dtype.name.upper()}"

@@ -62,7 +62,7 @@ def biased(x: X, bias: X) -> X:
     return x if bias is None else x + bias
 
 
-def _same(op_name: str, *inputs: X, activation: str = "NONE", **options: Any) -> Any:
+def _same(op_name: str, *inputs: X, activation: str = "NONE", power_of_two: bool = False, **options: Any) -> Any:
     return activated(getattr(raw, op_name)(*inputs, **options), activation)
 
 

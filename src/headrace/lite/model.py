@@ -74,6 +74,7 @@ class Operator:
     outputs: list[Tensor]
     options: dict[str, Any] = field(default_factory=dict)
     custom: bytes | None = None
+    has_effects: bool = False  # set while converting: it stays even if nothing uses its outputs
 
     def input(self, position: int) -> Any:
         return self.inputs[position] if position < len(self.inputs) else None

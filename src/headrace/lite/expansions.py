@@ -1,0 +1,290 @@
+"""Rules for ops that have no builtin, in terms of ops that have one."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.core import dtypes
+from headrace.core.registry import raw
+from headrace.function.branches import cond
+from headrace.function.replay import replay
+from headrace.lite.kernels import sizes_of
+from headrace.lite.rules import RULES, Unsupported, builtin, fixed, int32, rank, rule
+from headrace.ops.declare import X, shape_of, where
+
+# Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
+_ERF_SCALE, _ERF_TERMS = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def _like(x: X, value: Any) -> X:
+    return np.array(value, x.dtype.numpy)
+
+
+def _filled(x: X, value: Any) -> X:
+    return raw.Fill(shape_of(x), _like(x, value))
+
+
+@rule("Erfc")
+def _erfc(x: X) -> X:
+    t = 1 / (1 + _ERF_SCALE * abs(x))
+    tail = functools.reduce(lambda total, term: (total + term) * t, _ERF_TERMS[1:], _ERF_TERMS[0] * t) * raw.Exp(-x * x)
+    return where(x < 0, 2 - tail, tail)
+
+
+@rule("Log1p")
+def _log1p(x: X) -> X:
+    return where(abs(x) < 0.01, x * (1 + x * (x * (1 / 3) - 0.5)), raw.Log(1 + x))
+
+
+@rule("Expm1")
+def _expm1(x: X) -> X:
+    return where(abs(x) < 0.01, x * (1 + x * (x * (1 / 6) + 0.5)), raw.Exp(x) - 1)
+
+
+@rule("TruncateDiv")
+def _truncated_quotient(x: X, y: X) -> X:
+    quotient = raw.Div(x, y)
+    return quotient if x.dtype.is_integer else raw.Sign(quotient) * raw.Floor(abs(quotient))
+
+
+def quantization_grid(low: float, high: float, bits: int, narrow: bool) -> tuple[float, int, int]:
+    """The step of a fake quantization, and its first and last levels, counted from zero."""
+    levels = 2**bits - 1 - narrow
+    step = np.float32(np.float32(high) - np.float32(low)) / np.float32(levels)
+    first = -int(np.clip(np.floor(-np.float32(low) / step + 0.5), 0, levels)) if step else 0
+    return float(step), first, first + levels
+
+
+@rule("FakeQuantWithMinMaxArgs")
+def _fake_quantization(x: X, **attrs: Any) -> X:
+    """One that int8 can stand for stays whole, for the quantiser."""
+    if attrs["num_bits"] == 8 and not attrs["narrow_range"]:
+        return builtin("FAKE_QUANT", x, **attrs)
+    return _on_grid(x, [attrs["min"]], [attrs["max"]], attrs["num_bits"], attrs["narrow_range"])
+
+
+def _on_grid(x: X, lows: Sequence[float], highs: Sequence[float], num_bits: int, narrow_range: bool) -> X:
+    grids = np.float32([quantization_grid(low, high, num_bits, narrow_range) for low, high in zip(lows, highs)])
+    step, first, last = np.squeeze(grids, 0) if len(grids) == 1 else grids.T
+    return raw.Minimum(raw.Maximum(raw.Floor(x / np.where(step, step, np.float32(1)) + 0.5), first), last) * step
+
+
+@rule("FakeQuantWithMinMaxVars")
+def _fake_quantization_by_variables(x: X, low: X, high: X, **attrs: Any) -> X:
+    low, high = fixed(low, "range"), fixed(high, "range")
+    return _fake_quantization(x, min=low, max=high, **attrs) if low < high else x * 0
+
+
+@rule("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV4")
+def _quantize_and_dequantize(x: X, low: X, high: X, *, num_bits: int, signed_input: bool, **attrs: Any) -> X:
+    if not attrs["range_given"] or attrs["axis"] != -1 or attrs["round_mode"] != "HALF_TO_EVEN":
+        raise Unsupported("it needs one given range, and rounding to even")
+    first, last = -(2 ** (num_bits - 1)) + attrs["narrow_range"], 2 ** (num_bits - 1) - 1
+    first, last = (first, last) if signed_input else (0, 2**num_bits - 1)
+    ends = [(first, fixed(low, "range")), (last, fixed(high, "range"))]
+    step = max(end / level for level, end in ends if level * end > 0)
+    if last - first == 255:
+        return builtin("FAKE_QUANT", x, min=first * step, max=last * step, num_bits=8)
+    return raw.Minimum(raw.Maximum(raw.Round(x / step), first), last) * step
+
+
+@rule("Case", "StatelessCase")
+def _case(index: X, inputs: Sequence[X], *, branches: Sequence[Any], **_: Any) -> list[X]:
+    def choose(number: int) -> list[X]:
+        if number == len(branches) - 1:
+            return replay(branches[number], inputs)
+        return cond(raw.Equal(index, number), lambda: replay(branches[number], inputs), lambda: choose(number + 1))
+
+    return choose(0)
+
+
+@rule("MatrixBandPart")
+def _band(x: X, lower: X, upper: X) -> X:
+    rows, columns = (raw.Range(0, size, 1) for size in sizes_of(x)[-2:])
+    offsets, lower, upper = columns - rows[:, None], int32(lower), int32(upper)
+    return where(((lower < 0) | (-offsets <= lower)) & ((upper < 0) | (offsets <= upper)), x, _like(x, 0))
+
+
+def _main_diagonal(k: X) -> None:
+    if np.any(fixed(k, "diagonal")):
+        raise Unsupported("it is not for the main diagonal")
+
+
+@rule("MatrixDiagV2", "MatrixDiagV3")
+def _diagonal_matrix(x: X, k: X, rows: X, columns: X, fill: X, **_: Any) -> X:
+    _main_diagonal(k)
+    if {fixed(rows, "size"), fixed(columns, "size")} - {-1, x._dims[-1]} or fixed(fill, "padding"):
+        raise Unsupported("it is padded")
+    return raw.MatrixDiag(x)
+
+
+@rule("MatrixSetDiagV2", "MatrixSetDiagV3")
+def _set_diagonal(x: X, diagonal: X, k: X, **_: Any) -> X:
+    _main_diagonal(k)
+    return builtin("MATRIX_SET_DIAG", x, diagonal)
+
+
+@rule("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
+def _diagonal(x: X, *rest: X, **_: Any) -> X:
+    if rest:
+        _main_diagonal(rest[0])
+    *outer, rows, columns = sizes_of(x)
+    places = raw.Range(0, raw.Minimum(rows, columns), 1) * (columns + 1)
+    return raw.GatherV2(raw.Reshape(x, [*outer, rows * columns]), places, -1)
+
+
+@rule("Roll")
+def _roll(x: X, shifts: X, axes: X) -> X:
+    for number, axis in enumerate(np.ravel(fixed(axes, "axes")).tolist()):
+        size = sizes_of(x)[axis]
+        x = raw.GatherV2(x, (raw.Range(0, size, 1) - int32(raw.Reshape(shifts, [-1])[number])) % size, axis)
+    return x
+
+
+@rule("ExtractImagePatches")
+def _patches(x: X, *, ksizes: Any, strides: Any, rates: Any, padding: str) -> X:
+    """A depthwise convolution copies each cell of a window into a channel of its own."""
+    cells, channels = ksizes[1] * ksizes[2], sizes_of(x)[3]
+    picks = raw.Tile(np.eye(cells, dtype=np.float32).reshape(*ksizes[1:3], 1, cells), [1, 1, channels, 1])
+    y = raw.DepthwiseConv2dNative(x, picks, strides=strides, padding=padding, dilations=rates)
+    outer = sizes_of(y)[:3]
+    y = raw.Transpose(raw.Reshape(y, [-1, channels, cells]), [0, 2, 1])
+    return raw.Reshape(y, [*outer, cells * channels])
+
+
+def _scattered(x: X, indices: X, updates: X) -> X:
+    return raw.ScatterNd(int32(indices), updates, shape_of(x))
+
+
+@rule("TensorScatterUpdate")
+def _scatter_update(x: X, indices: X, updates: X, **_: Any) -> X:
+    """Where an index repeats, TensorFlow leaves the winner open. Here it is the last."""
+    depth, sizes = indices._dims[-1], sizes_of(x)
+    steps = [math.prod(sizes[axis + 1 : depth]) for axis in range(depth)]
+    places = raw.Sum(raw.Reshape(int32(indices), [-1, depth]) * raw.Pack(steps), 1)
+    count = math.prod(sizes[:depth])
+    last = raw.UnsortedSegmentMax(raw.Range(0, sizes_of(places)[0], 1) + count, places, count)
+    rows = raw.ConcatV2([raw.Reshape(each, [-1, *sizes[depth:]]) for each in (x, updates)], 0)
+    return raw.Reshape(raw.GatherV2(rows, raw.Maximum(last, raw.Range(0, count, 1)), 0), sizes)
+
+
+@rule("BroadcastGradientArgs")
+def _broadcast_axes(first: X, second: X) -> list[X]:
+    length = max(first._dims[0], second._dims[0])
+    padded = [raw.PadV2(x, [[length - x._dims[0], 0]], _like(x, 1)) for x in (first, second)]
+    return [raw.Cast(raw.Reshape(raw.Where(raw.Equal(x, 1)), [-1]), DstT=first.dtype) for x in padded]
+
+
+@rule("SoftmaxCrossEntropyWithLogits")
+def _cross_entropy(logits: X, labels: X) -> list[X]:
+    return [-raw.Sum(labels * raw.LogSoftmax(logits), 1), raw.Softmax(logits) - labels]
+
+
+@rule("BiasAddGrad")
+def _bias_gradient(dy: X, *, data_format: str) -> X:
+    kept = 1 if data_format == "NCHW" else rank(dy) - 1
+    return raw.Sum(dy, [axis for axis in range(rank(dy)) if axis != kept])
+
+
+# A list is a tensor with one more axis.
+
+
+def empty_list(count: X, item: X) -> X:
+    """Zeros for `count` items like this one."""
+    return raw.Fill([count, *sizes_of(item)], _like(item, 0))
+
+
+@rule("TensorListSetItem")
+def _set_item(items: X, index: X, item: X, *, resize_if_index_out_of_bounds: bool) -> X:
+    if resize_if_index_out_of_bounds:
+        items = raw.ConcatV2([items, empty_list(raw.Maximum(index + 1 - shape_of(items)[0], 0), item)], 0)
+    elif items._dims[0] == 1:
+        return item[None]
+    return raw.XlaDynamicUpdateSlice(items, item[None], raw.Pack([index, *[0] * rank(item)]))
+
+
+def _read(handle: X, like: X) -> X:
+    return raw.ReadVariableOp(handle, dtype=like.dtype)
+
+
+def _no_nan(result: X, zero_where: X) -> X:
+    return where(raw.Equal(zero_where, 0), 0.0, result)
+
+
+def _sorted_places(before: Any, ordered: X, values: X, *, out_type: Any) -> X:
+    return raw.Cast(raw.Sum(int32(before(ordered[:, None], values[:, :, None])), 2), DstT=out_type)
+
+
+RULES |= {
+    "Acos": lambda x: raw.Atan2(raw.Sqrt(1 - x * x), x),
+    "Acosh": lambda x: raw.Log(x + raw.Sqrt(x * x - 1)),
+    "Add": lambda x, y: raw.AddV2(x, y),
+    "AddN": lambda xs: functools.reduce(raw.AddV2, xs),
+    "Asin": lambda x: raw.Atan2(x, raw.Sqrt(1 - x * x)),
+    "Asinh": lambda x: raw.Sign(x) * raw.Log1p(abs(x) + x * x / (1 + raw.Sqrt(x * x + 1))),
+    "AssignAddVariableOp": lambda handle, x: raw.AssignVariableOp(handle, _read(handle, x) + x) and [],
+    "AssignSubVariableOp": lambda handle, x: raw.AssignVariableOp(handle, _read(handle, x) - x) and [],
+    "Atan": lambda x: raw.Atan2(x, _filled(x, 1)),
+    "Atanh": lambda x: 0.5 * (raw.Log1p(x) - raw.Log1p(-x)),
+    "ClipByValue": lambda x, low, high: raw.Maximum(raw.Minimum(x, high), low),
+    "Cosh": lambda x: 0.5 * (raw.Exp(x) + raw.Exp(-x)),
+    "DivNoNan": lambda x, y: _no_nan(x / y, y),
+    "Erf": lambda x: where(abs(x) < 0.03, x * (2 / math.sqrt(math.pi)) * (1 - x * x * (1 / 3)), 1 - _erfc(x)),
+    "FakeQuantWithMinMaxVarsPerChannel": lambda x, low, high, **attrs: _on_grid(
+        x, fixed(low, "range"), fixed(high, "range"), **attrs
+    ),
+    "Gather": lambda x, indices, **_: raw.GatherV2(x, indices, 0),
+    "IsFinite": lambda x: raw.Equal(x - x, 0),
+    "IsInf": lambda x: abs(x) > np.finfo(np.float32).max,
+    "IsNan": lambda x: raw.NotEqual(x, x),
+    "L2Loss": lambda x: raw.Sum(x * x, list(range(rank(x)))) * 0.5,
+    "LowerBound": functools.partial(_sorted_places, lambda x, y: x < y),
+    "Mod": lambda x, y: x - _truncated_quotient(x, y) * y,
+    "MulNoNan": lambda x, y: _no_nan(x * y, y),
+    "OnesLike": lambda x: _filled(x, 1),
+    "RealDiv": lambda x, y: raw.Div(x, y),
+    "Reciprocal": lambda x: raw.Div(_like(x, 1), x),
+    "Relu6Grad": lambda dy, x: where((x > 0) & (x < 6), dy, 0.0),
+    "ReluGrad": lambda dy, x: where(x > 0, dy, 0.0),
+    "ResourceGather": lambda handle, indices, *, dtype, **_: raw.GatherV2(
+        raw.ReadVariableOp(handle, dtype=dtype), indices, 0
+    ),
+    "Rint": lambda x: raw.Round(x),
+    "RsqrtGrad": lambda y, dy: -0.5 * dy * y * y * y,
+    "Selu": lambda x: _SELU_SCALE * (raw.Relu(x) + _SELU_ALPHA * raw.Elu(raw.Minimum(x, 0.0))),
+    "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
+    "Sinh": lambda x: 0.5 * (raw.Expm1(x) - raw.Expm1(-x)),
+    "Size": lambda x, *, out_type: raw.Prod(raw.Shape(x, out_type=out_type), 0),
+    "Softplus": lambda x: raw.Relu(x) + raw.Log(1 + raw.Exp(-abs(x))),
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "SparseSoftmaxCrossEntropyWithLogits": lambda x, labels: _cross_entropy(
+        x, raw.OneHot(labels, sizes_of(x)[1], 1.0, 0.0)
+    ),
+    "SqrtGrad": lambda y, dy: 0.5 * dy / y,
+    "Square": lambda x: x * x,
+    "Tan": lambda x: raw.Sin(x) / raw.Cos(x),
+    "TanhGrad": lambda y, dy: dy * (1 - y * y),
+    "TensorListConcatV2": lambda items, *_, **__: [
+        raw.Reshape(items, [-1, *sizes_of(items)[2:]]),
+        raw.Fill(shape_of(items)[:1], shape_of(items, dtypes.int64)[1]),
+    ],
+    "TensorListGather": lambda items, indices, _, **__: raw.GatherV2(items, indices, 0),
+    "TensorListGetItem": lambda items, index, _, **__: raw.GatherV2(items, index, 0),
+    "TensorListLength": lambda items: shape_of(items)[0],
+    "TensorListPopBack": lambda items, _, **__: [items[:-1], items[-1]],
+    "TensorListPushBack": lambda items, item: raw.ConcatV2([items, item[None]], 0),
+    "TensorScatterAdd": lambda x, indices, updates, **_: x + _scattered(x, indices, updates),
+    "TensorScatterSub": lambda x, indices, updates, **_: x - _scattered(x, indices, updates),
+    "UpperBound": functools.partial(_sorted_places, lambda x, y: x <= y),
+    "VariableShape": lambda handle, *, out_type: shape_of(
+        raw.ReadVariableOp(handle, dtype=handle._contents[0]), out_type
+    ),
+    "Xdivy": lambda x, y: _no_nan(x / y, x),
+    "Xlog1py": lambda x, y: _no_nan(x * raw.Log1p(y), x),
+    "Xlogy": lambda x, y: _no_nan(x * raw.Log(y), x),
+}
+RULES |= {"Inv": RULES["Reciprocal"], "TruncateMod": RULES["Mod"]}

@@ -1,0 +1,143 @@
+"""Simplifies a converted subgraph: folds scales and shifts into layers, fuses activations, and drops what is unused."""
+
+import collections
+import math
+from typing import Any
+
+import numpy as np
+
+from headrace.lite import schema
+from headrace.lite.model import Operator, Subgraph, Tensor, present
+
+_TAKE_ACTIVATIONS = frozenset({*schema.LAYERS, "ADD", "CONV_3D", "DIV", "MUL", "SUB"})
+
+
+def drop_unused(subgraph: Subgraph) -> None:
+    needed, kept = set(subgraph.outputs), []
+    for operator in reversed(subgraph.operators):
+        if operator.has_effects or not needed.isdisjoint(operator.outputs):
+            needed.update(operator.inputs)
+            kept.append(operator)
+    subgraph.operators = kept[::-1]
+
+
+def uses(subgraph: Subgraph) -> collections.Counter[Tensor]:
+    """How many times each tensor is an operator's input or the subgraph's output."""
+    return collections.Counter([*subgraph.outputs, *[x for operator in subgraph.operators for x in operator.inputs]])
+
+
+def _for_each_channel(values: Any, result: Tensor, channels: int) -> Any:
+    """`values`, which broadcast against the last axes of `result`, as one number for each channel of a layer."""
+    dims: Any = result.dims
+    if dims is None or values.ndim > len(dims):
+        return None
+    for start in reversed(range(len(dims))):
+        if None not in dims[start:] and math.prod(dims[start:]) == channels:
+            tail = values.shape[max(values.ndim - len(dims) + start, 0) :]
+            if math.prod(tail) == values.size:
+                return np.broadcast_to(values.reshape(tail), dims[start:]).ravel()
+    return None
+
+
+def _fold(layer: Operator, operator: Operator, x: Tensor) -> bool:
+    """Has the layer also do this arithmetic between its result `x` and a constant, if it can."""
+    _, bias_at, axis = schema.LAYERS[layer.name]
+    (first, second), weights, bias = operator.inputs, layer.inputs[1], layer.inputs[bias_at]
+    other = second if first is x else first
+    if other.data is None or bias.data is None or x.dims != operator.outputs[0].dims or layer.activation != "NONE":
+        return False
+    values = _for_each_channel(other.data, x, bias.data.size)
+    if values is None or not np.isfinite(values).all() or (operator.name in ("SUB", "DIV") and first is not x):
+        return False
+    if operator.name in ("ADD", "SUB"):
+        layer.inputs[bias_at] = Tensor.constant(bias.data + (values if operator.name == "ADD" else -values), other.name)
+        return True
+    if weights.data is None or (operator.name == "DIV" and not values.all()):
+        return False
+    factors = values if operator.name == "MUL" else 1 / values
+    scaled = weights.data * factors.reshape(-1, *[1] * (weights.data.ndim - axis - 1))
+    layer.inputs[1] = Tensor.constant(scaled, weights.name)
+    layer.inputs[bias_at] = Tensor.constant(bias.data * factors, bias.name)
+    return True
+
+
+def _changes_nothing(operator: Operator) -> bool:
+    x, other = operator.inputs[0], operator.input(1)
+    if other is None or other.data is None or x.dims is None or x.dims != operator.outputs[0].dims:
+        return False
+    if operator.name == "TRANSPOSE":
+        return other.data.tolist() == list(range(len(x.dims)))
+    neutral = {"ADD": 0, "SUB": 0, "PAD": 0, "MUL": 1, "DIV": 1, "TILE": 1}.get(operator.name)
+    broadcasts = operator.name not in ("PAD", "TILE") and None in x.dims[len(x.dims) - other.data.ndim :]
+    return neutral is not None and not broadcasts and operator.activation == "NONE" and (other.data == neutral).all()
+
+
+class _Fuser:
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._uses = uses(subgraph)
+        self._makers: dict[Tensor, Operator] = {}
+        self._same: dict[Tensor, Tensor] = {}
+        self._outputs = set(subgraph.outputs)
+
+    def _only_for(self, x: Tensor, *names: str) -> Any:
+        """The operator that makes `x`, if it is one of these and nothing else uses `x`."""
+        maker = self._makers.get(x)
+        return maker if maker and maker.name in names and self._uses[x] == 1 else None
+
+    def _absorbed(self, operator: Operator, x: Tensor) -> bool:
+        """Whether the operator that makes `x`, or the one before a reshape, has taken over this one's work."""
+        reshape = self._only_for(x, "RESHAPE")
+        maker = self._only_for(reshape.inputs[0] if reshape else x, *_TAKE_ACTIVATIONS)
+        if maker is None or maker.activation != "NONE" or x.dtype.name != "float32":
+            return False
+        if operator.name in schema.CLIPS:
+            maker.options["activation"] = operator.name
+        elif maker.name not in schema.LAYERS or not _fold(maker, operator, x):
+            return False
+        self._take_over(reshape or maker, operator)
+        return True
+
+    def _take_over(self, maker: Operator, operator: Operator) -> None:
+        maker.outputs = operator.outputs
+        self._makers[operator.outputs[0]] = maker
+
+    def _leaky_part(self, x: Tensor, y: Tensor) -> tuple[Tensor, Any] | None:
+        """The input and the slopes, if `x` is `relu(input)` and `y` is `-slopes * relu(-input)`."""
+        positive, product = self._makers.get(x), self._makers.get(y)
+        if not positive or not product or (positive.name, product.name, product.activation) != ("RELU", "MUL", "NONE"):
+            return None
+        slopes, part = sorted(product.inputs, key=lambda factor: factor.data is None)
+        negative = self._makers.get(part)
+        negated = self._makers.get(negative.inputs[0]) if negative and negative.name == "RELU" else None
+        if slopes.data is None or not negated or negated.name != "NEG" or negated.inputs != positive.inputs:
+            return None
+        return (positive.inputs[0], -slopes.data) if part.dims == y.dims else None
+
+    def keeps(self, operator: Operator) -> bool:
+        """Takes the next operator, and says whether it is still needed."""
+        operator.inputs = [self._same.get(x, x) for x in operator.inputs]
+        name, inputs = operator.name, operator.inputs
+        if inputs and operator.outputs and operator.outputs[0] not in self._outputs and _changes_nothing(operator):
+            self._same[operator.outputs[0]] = inputs[0]
+            self._uses[inputs[0]] += self._uses[operator.outputs[0]] - 1
+            return False
+        if name in schema.CLIPS or name in ("ADD", "SUB", "MUL", "DIV"):
+            if any(self._absorbed(operator, x) for x in present(inputs)):
+                return False
+        if name == "ADD" and (found := self._leaky_part(*inputs)):
+            operator.name, operator.inputs, operator.options = "PRELU", [found[0], Tensor.constant(found[1])], {}
+        elif name == "RESHAPE" and inputs[1].data is not None and (earlier := self._only_for(inputs[0], "RESHAPE")):
+            inputs[0] = earlier.inputs[0]
+        elif name == "TRANSPOSE" and (earlier := self._only_for(inputs[0], "TRANSPOSE")):
+            if inputs[1].data is not None and earlier.inputs[1].data is not None:
+                operator.inputs = [earlier.inputs[0], Tensor.constant(earlier.inputs[1].data[inputs[1].data])]
+                return self.keeps(operator)
+        self._makers |= dict.fromkeys(operator.outputs, operator)
+        return True
+
+
+def simplify(subgraph: Subgraph) -> None:
+    """Rewrites the subgraph in place."""
+    drop_unused(subgraph)
+    subgraph.operators = list(filter(_Fuser(subgraph).keeps, subgraph.operators))
+    drop_unused(subgraph)
