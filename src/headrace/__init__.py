@@ -8,4 +8,8 @@ def __getattr__(name: str) -> Any:
         from headrace.compat.namespace import claim
 
         return claim()
+    if name == "register_op":
+        from headrace.capi.custom_ops import register_op
+
+        return register_op
     raise AttributeError(f"module 'headrace' has no attribute {name!r}")

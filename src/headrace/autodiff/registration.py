@@ -22,10 +22,11 @@ def _register(op_type: str, function: Callable[..., Any] | None) -> None:
     if not isinstance(op_type, str):
         raise TypeError(f"op_type must be a string, not {op_type!r}")
     load_all()
-    if op_type in REGISTERED or (op_type in OPS and OPS[op_type].gradient is not None):
+    own = OPS[op_type].gradient if op_type in OPS else None
+    if op_type in REGISTERED or (own is not None and not hasattr(own, "is_provisional")):
         raise KeyError(f"{op_type} already has a gradient")
     REGISTERED[op_type] = function and (lambda node, *dys: nest.flatten(function(_OpView(op_type, node), *dys)))
-    if op_type in OPS:
+    if op_type in OPS and own is None:  # a custom op's provisional gradient looks the function up
         OPS[op_type].gradient = REGISTERED[op_type]
         setattr(raw, op_type, caller(OPS[op_type]))
 

@@ -53,6 +53,16 @@ def _compile(options: argparse.Namespace) -> None:
     compile_model(options)
 
 
+def _build_capi(options: argparse.Namespace) -> None:
+    from headrace.capi import build
+
+    try:
+        folder = build.build(options.folder)
+    except (build.BuildError, OSError) as error:
+        sys.exit(f"headrace build-capi: {error}")
+    print(f"Built {folder / 'lib' / build.LIBRARY}; for pkg-config, set PKG_CONFIG_PATH={folder / 'lib/pkgconfig'}")
+
+
 def _add_compile(commands: Any) -> None:
     parser = commands.add_parser("compile", help="turn a model into an object file and a C header")
     parser.add_argument("model", help="a SavedModel, or a .keras, .h5 or .tflite file")
@@ -89,6 +99,9 @@ def main() -> None:
     inspect.set_defaults(action=_inspect)
     commands.add_parser("saved-model", help="show or run a SavedModel, with the flags of saved_model_cli")
     _add_compile(commands)
+    library = commands.add_parser("build-capi", help="build libtensorflow, its headers and a pkg-config file")
+    library.add_argument("folder", help="gets include/ and lib/")
+    library.set_defaults(action=_build_capi)
     timing = commands.add_parser("profile", help="run a script and show the time that each kernel takes")
     profile.add_arguments(timing)
     timing.set_defaults(action=profile.profile)

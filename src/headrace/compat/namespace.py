@@ -14,6 +14,7 @@ from headrace.compat.manifest import private, v1_shared
 
 ROOT = "tensorflow"
 ALIAS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_alias")
+_PLUGINS = "tensorflow-plugins"  # in site-packages; its libraries load with the package
 _V1 = "compat.v1"
 _NAMESPACES = [*manifest.TABLES, *(f"{_V1}.{name}" for name in (*v1_shared.SHARED_EXCEPT, *v1_shared.ALIASES) if name)]
 _PACKAGES = {".".join(name.split(".")[:depth]) for name in _NAMESPACES for depth in range(name.count(".") + 2)}
@@ -180,6 +181,8 @@ def install(package: types.ModuleType) -> None:
     sys.meta_path.insert(0, _Finder())
     _Namespace(package)
     package.__headrace__ = True  # type: ignore[attr-defined]
+    for folder in filter(os.path.isdir, [os.path.join(path, _PLUGINS) for path in sys.path if "-packages" in path]):
+        importlib.import_module("headrace.capi.libraries").load_plugins(folder)
 
 
 def claim() -> types.ModuleType:

@@ -35,8 +35,16 @@ def name_in_files(op_def: OpDef, name: str) -> str:
     return _NAMES_IN_FILES.get((op_def.name, name), name)
 
 
+def field_of(declared: str) -> str:
+    """The field of AttrValue for an attribute of a type such as "int" or "list(shape)"."""
+    kind = declared.removeprefix("list(").removesuffix(")")
+    return kind[0] if kind in ("string", "int", "float", "bool") else kind
+
+
 def _kind(op_def: OpDef, name: str, items: Any) -> str:
     """The field of AttrValue for these values. A default settles whether 1 is a number or a flag."""
+    if name in op_def.kinds:
+        return field_of(op_def.kinds[name])
     default = op_def.attrs.get(name)
     samples = [*(default if isinstance(default, tuple | list) else [default]), *items]
     if name in _FLOATS or any(isinstance(sample, float) for sample in samples):
@@ -50,9 +58,11 @@ def _kind(op_def: OpDef, name: str, items: Any) -> str:
 
 def encode(op_def: OpDef, name: str, value: Any, function_name: Callable[[Subgraph], str]) -> dict[str, Any]:
     """The fields of the AttrValue. `function_name` writes a subgraph as a function."""
-    if name.endswith("shapes"):
+    declared = op_def.kinds.get(name)
+    if declared == "list(shape)" or (not declared and name.endswith("shapes")):
         return {"list": {"shape": list(map(shape_to_proto, value))}}
-    if name.endswith("shape") and name not in op_def.types and not isinstance(value, bool):
+    is_shape = name.endswith("shape") and name not in op_def.types and not isinstance(value, bool)
+    if declared == "shape" or (not declared and is_shape):
         return {"shape": shape_to_proto(value)}
     is_list = isinstance(value, tuple | list)
     if is_list and not value:

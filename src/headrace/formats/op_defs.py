@@ -1,48 +1,59 @@
 """An op's record as an OpDef message."""
 
+import re
 from typing import Any
 
 from headrace.core import dtypes
-from headrace.core.registry import REQUIRED, Arg, OpDef
+from headrace.core.registry import REQUIRED, OpDef
 from headrace.formats import attributes, schemas
 
-_TYPE_NAMES = {"b": "bool", "i": "int", "f": "float", "s": "string"}
+# The kinds of attributes that neither a default nor an annotation gives away.
+_KINDS_BY_NAME = {
+    r"f|.*_func|predicate|body|cond|.*_branch": "func",
+    r"branches": "list(func)",
+    r".*shapes": "list(shape)",
+    r"(.*_)?shape": "shape",
+    r"row_partition_types|.*_names|.*_keys": "list(string)",
+    r".*types|T(in|out)\w*": "list(type)",
+    r".*type": "type",
+    r"value": "tensor",
+    r"boundaries|pooling_ratio|unigrams": "list(float)",
+    r"explicit_paddings|ksizes?|rates|strides|key|ngram_widths|select_cols": "list(int)",
+    r"padding|token": "string",
+    r"unique": "bool",
+}
+_KINDS_BY_CLASS = {bool: "bool", int: "int", float: "float", str: "string", bytes: "string", dtypes.DType: "type"}
 
 
-def _argument(arg: Arg) -> dict[str, Any]:
-    kind = "type_list_attr" if arg.is_list and not arg.count_attr else "type_attr"
-    typed = {"type": int(arg.dtype)} if arg.dtype else {kind: arg.type_attr}
-    return {"name": arg.name, "number_attr": arg.count_attr, **typed}
+def _kind(record: OpDef, name: str) -> str:
+    if name in record.kinds:
+        return record.kinds[name]
+    default = record.attrs[name]
+    if type(default) in _KINDS_BY_CLASS:
+        return _KINDS_BY_CLASS[type(default)]
+    annotation = getattr(getattr(record.body, "func", record.body), "__annotations__", {}).get(name)
+    if annotation in _KINDS_BY_CLASS:
+        return _KINDS_BY_CLASS[annotation]
+    if named := [kind for pattern, kind in _KINDS_BY_NAME.items() if re.fullmatch(pattern, name)]:
+        return named[0]
+    is_list = isinstance(default, tuple | list)
+    return f"list({_KINDS_BY_CLASS.get(type(default[0]), 'int') if default else 'int'})" if is_list else "int"
 
 
-def _attribute(op_def: OpDef, name: str, args: list[Arg]) -> dict[str, Any]:
-    """A record does not say of what type a required attribute is, unless it holds types, shapes or a count."""
-    found: dict[str, Any] = {"name": attributes.name_in_files(op_def, name)}
-    if (default := op_def.attrs.get(name, REQUIRED)) is not REQUIRED and default is not None:
-        found["default_value"] = value = attributes.encode(op_def, name, default, str)
-        kind = next(iter(value.get("list", value)), "i")
-        found["type"] = ("list({})" if "list" in value else "{}").format(_TYPE_NAMES.get(kind, kind))
-    if name in op_def.types:
-        is_list = any(arg.type_attr == name and arg.is_list and not arg.count_attr for arg in args)
-        found["type"] = "list(type)" if is_list else "type"
-        if op_def.types[name] != dtypes.ANY:
-            found["allowed_values"] = {"list": {"type": sorted(map(int, op_def.types[name]))}}
-    elif any(arg.count_attr == name for arg in args):
-        found["type"] = "int"
-    elif name.endswith(("shape", "shapes")):
-        found.setdefault("type", "shape" if name.endswith("shape") else "list(shape)")
-    return found
-
-
-def op_def_proto(op_def: OpDef) -> Any:
+def op_def_proto(record: OpDef) -> Any:
     """The op's name, inputs, outputs and attributes."""
-    inputs = [arg for arg in op_def.inputs if not arg.name.startswith("_")]
-    args = [*inputs, *op_def.outputs]
-    names = dict.fromkeys([*op_def.attrs, *(arg.count_attr for arg in args), *op_def.types])
-    return schemas.OpDef(
-        name=op_def.name,
-        input_arg=map(_argument, inputs),
-        output_arg=map(_argument, op_def.outputs),
-        attr=[_attribute(op_def, name, args) for name in names if name and not name.startswith("_")],
-        is_stateful=op_def.stateful,
-    )
+    made, kinds = schemas.OpDef(name=record.name, is_stateful=record.stateful and "Placeholder" not in record.name), {}
+    for args, declared in (made.input_arg, record.inputs), (made.output_arg, record.outputs):
+        for arg in [arg for arg in declared if not arg.name.startswith("_")]:
+            mixed = arg.is_list and not arg.count_attr
+            typed = {"type_list_attr" if mixed else "type_attr": arg.type_attr}
+            args.add(name=arg.name, type=int(arg.dtype or 0), number_attr=arg.count_attr, **typed)
+            kinds |= {arg.count_attr: "int", arg.type_attr: "list(type)" if mixed else "type"}
+    for name in [name for name in dict.fromkeys([*record.attrs, *kinds]) if name[:1] not in "_"]:
+        attr = made.attr.add(name=attributes.name_in_files(record, name), type=kinds.get(name) or _kind(record, name))
+        if record.types.get(name, dtypes.ANY) != dtypes.ANY:
+            attr.allowed_values.list.type.extend(sorted(map(int, record.types[name])))
+        default = record.attrs.get(name, REQUIRED)
+        if default is not REQUIRED and (default is not None or attr.type == "shape"):
+            attr.default_value.CopyFrom(schemas.AttrValue(**attributes.encode(record, name, default, str)))
+    return made

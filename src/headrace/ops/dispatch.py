@@ -19,6 +19,8 @@ from headrace.core.tensor import Contents, EagerTensor, Tensor
 from headrace.ops.precision import lowered
 from headrace.ops.recipes import OBSERVERS, Recipes
 from headrace.runtime.eager import LARGE_FOR_ONE_CALL, run_op
+# Where a library has registered kernels: gives the record that runs an op, from its own, its attributes and its name.
+PLACERS: list[Callable[[OpDef, dict[str, Any], str | None], OpDef]] = []
 
 
 class Traced(NamedTuple):
@@ -134,6 +136,8 @@ def execute(op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str |
     """Runs or traces an op on tensors, given all of its attributes."""
     graph = state.graph
     try:
+        for place in PLACERS:
+            op_def = place(op_def, attrs, name)
         if op_def.composed:
             result = op_def.body(*op_def.group(inputs, attrs), **op_def.options(attrs))
             return nest.flatten(result) if op_def.outputs else []

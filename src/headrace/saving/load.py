@@ -38,7 +38,7 @@ _LONGEST_LIST = 1 << 20
 
 
 @contextlib.contextmanager
-def _writing_no_file(library: Library) -> Iterator[None]:
+def writing_no_file(library: Library) -> Iterator[None]:
     before, library.refused = library.refused, library.refused | WRITES_FILES
     try:
         yield
@@ -53,6 +53,11 @@ def parsing_graph(export_dir: Any) -> contextlib.AbstractContextManager[None]:
 def _asset_defs(meta_graph: Any) -> list[Any]:
     older = meta_graph.collection_def.get(model_files.ASSETS_KEY, schemas.CollectionDef()).any_list.value
     return list(meta_graph.asset_file_def) or [schemas.AssetFileDef.FromString(each.value) for each in older]
+
+
+def asset_paths(meta_graph: Any, export_dir: Any) -> dict[str, str]:
+    """The path of each asset, by the name of the tensor that is fed it."""
+    return {x.tensor_info.name: model_files.asset_path(export_dir, x.filename) for x in _asset_defs(meta_graph)}
 
 
 def _named(body: Callable[..., Any], name: str, parameters: list[str]) -> Callable[..., Any]:
@@ -235,7 +240,7 @@ def _load_objects(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any
 def _all_objects(meta_graph: Any, export_dir: Any, options: LoadOptions, existing: Mapping[int, Any]) -> list[Any]:
     with parsing_graph(export_dir):
         loader = _ObjectLoader(meta_graph, export_dir, existing)
-    with _writing_no_file(loader.library):
+    with writing_no_file(loader.library):
         if not options.experimental_skip_checkpoint:
             prefix = model_files.variables_prefix(export_dir)
             with bundles.parsing(prefix):
@@ -296,8 +301,7 @@ def _load_graph(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
     """A TensorFlow 1 model, whose own ops restore its variables and fill its tables."""
     graph, root, collections = GraphFile(meta_graph.graph_def), _UserObject(), meta_graph.collection_def
     with parsing_graph(export_dir):
-        assets = {each.tensor_info.name: each.filename for each in _asset_defs(meta_graph)}
-        graph.fixed = {name: Asset(model_files.asset_path(export_dir, file)) for name, file in assets.items()}
+        graph.fixed = {name: Asset(path) for name, path in asset_paths(meta_graph, export_dir).items()}
         defs = {
             key: [schemas.VariableDef.FromString(each).variable_name for each in collections[key].bytes_list.value]
             for key in ("variables", "local_variables", "trainable_variables")
@@ -311,7 +315,7 @@ def _load_graph(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
     starts = initializers(meta_graph)
 
     def run(feeds: Mapping[str, Any], nodes: list[str]) -> None:
-        with _writing_no_file(graph.library), parsing_graph(export_dir):
+        with writing_no_file(graph.library), parsing_graph(export_dir):
             function(lambda: graph.evaluate(feeds, [port(name)[0] for name in nodes]), autograph=False)()
 
     saver, prefix = meta_graph.saver_def, model_files.variables_prefix(export_dir)

@@ -151,10 +151,7 @@ def load(sess: Any, tags: Any, export_dir: Any, import_scope: str | None = None,
     with sess.graph.as_default(), loading.parsing_graph(export_dir):
         scope = meta_graphs.add_meta_graph(meta_graph, import_scope=import_scope, **saver_kwargs)
         saver = meta_graphs.saver_of(meta_graph, scope)
-        assets = {
-            scope.renamed(each.tensor_info.name): model_files.asset_path(export_dir, each.filename)
-            for each in loading._asset_defs(meta_graph)
-        }
+        assets = {scope.renamed(name): path for name, path in loading.asset_paths(meta_graph, export_dir).items()}
     with loading.parsing_graph(export_dir):
         if saver is not None and (scope.graph.variables or files.exists(f"{prefix}.index")):
             _run_while_loading(sess, [saver.saver_def.restore_op_name], {saver.saver_def.filename_tensor_name: prefix})

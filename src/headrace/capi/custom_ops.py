@@ -1,0 +1,244 @@
+"""Ops that users define, in a C library or in Python."""
+
+import functools
+import inspect
+import keyword
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headrace.api.raw_ops import raw_op
+from headrace.autodiff import registration
+from headrace.autodiff.backprop import Record
+from headrace.autodiff.custom import custom_gradient
+from headrace.capi import op_defs
+from headrace.capi.boundary import failure
+from headrace.capi.kernels import node_def
+from headrace.core import context, dtypes, errors, nest, shapes
+from headrace.core.convert import convert_to_tensor
+from headrace.core.errors import Fault
+from headrace.core.registry import OPS, REQUIRED, Arg, OpDef, raw
+from headrace.core.shapes import Shape, TensorShape
+from headrace.formats import attributes
+from headrace.ops.dispatch import Traced, caller
+
+# From an op's NodeDef, its attributes and its inputs' shapes (in lists where the inputs are), each output's shape.
+ShapeFunction = Callable[[Any, Mapping[str, Any], Sequence[Any]], Sequence[Shape]]
+
+
+def _arg(arg: Any) -> Arg:
+    if arg.is_ref:
+        raise NotImplementedError(f"{arg.name} is a reference, which custom ops cannot use; take a resource")
+    fixed = dtypes.as_dtype(arg.type) if arg.type else None
+    return Arg(arg.name, fixed, arg.type_attr or arg.type_list_attr, arg.number_attr, op_defs.is_list(arg), False)
+
+
+def _gradient(name: str) -> Callable[..., Any]:
+    def gradient(node: Any, *incoming: Any) -> Any:
+        if name not in registration.REGISTERED:
+            raise LookupError(errors.describe(f"{name} has no gradient", None, f"add tf.RegisterGradient({name!r})"))
+        found = registration.REGISTERED[name]
+        return found(node, *incoming) if found else [None] * len(node.inputs)
+
+    gradient.is_provisional = True  # type: ignore[attr-defined]
+    return gradient
+
+
+def _results(record: OpDef, flat: Sequence[Any]) -> Any:
+    """A flat list of outputs as rules and bodies give them."""
+    return flat[0] if len(record.outputs) == 1 and not record.outputs[0].is_list else flat
+
+
+def define(proto: Any, infer: ShapeFunction | None, body: Callable[..., Any] | None = None, **options: Any) -> OpDef:
+    """Registers an op. Without a body, it needs a kernel to run."""
+    if op_defs.lookup(proto.name):
+        raise failure(errors.ALREADY_EXISTS, f"There is already an op named {proto.name}")
+    inputs, outputs = tuple(map(_arg, proto.input_arg)), tuple(map(_arg, proto.output_arg))
+    inferred = {name for arg in inputs for name in (arg.type_attr, arg.count_attr)}
+
+    def check(attrs: Mapping[str, Any]) -> Any:
+        try:
+            definition = node_def(record, attrs)
+            op_defs.complete(definition, proto, op_defs.flat_types(proto.input_arg, definition.attr))
+        except (ValueError, TypeError) as error:
+            raise Fault(str(error)) from None
+        return definition
+
+    def rule(*args: Any, **attrs: Any) -> Any:
+        """Only tracing asks for shapes."""
+        flat = [x for arg, value in zip(inputs, args) for x in (value if arg.is_list else [value])]
+        found: Sequence[Shape] = [None] * len(record.output_dtypes(attrs))
+        is_traced = type(flat[0]) is Traced if flat else context.inside_function()
+        definition = check(attrs) if is_traced or record.attrs else None
+        if is_traced and infer is not None:
+            found = infer(definition, attrs, record.group([x.shape for x in flat], attrs))
+        return _results(record, found)
+
+    def without_kernel(*args: Any, **attrs: Any) -> Any:
+        types = {name: value for name, value in attrs.items() if name in record.types}
+        raise Fault(f"no kernel is registered for this device and {types or 'op'}", running=errors.NotFoundError)
+
+    def checked_body(*args: Any, **attrs: Any) -> Any:
+        if record.composed:
+            check(attrs)
+        return (body or without_kernel)(*args, **attrs)
+
+    record = OpDef(
+        proto.name,
+        inputs,
+        outputs,
+        {
+            each.name: attributes.decode(each.default_value) if each.HasField("default_value") else REQUIRED
+            for each in proto.attr
+            if each.name not in inferred
+        },
+        tuple(each.name for each in proto.attr),
+        {
+            each.name: frozenset(map(dtypes.as_dtype, each.allowed_values.list.type)) or dtypes.ANY
+            for each in proto.attr
+            if op_defs.kind_of(each)[0] == "type"
+        },
+        rule,
+        checked_body,
+        _gradient(proto.name),
+        host=True,
+        reenters=True,
+        partial=True,
+        stateful=proto.is_stateful,
+        effects=proto.is_stateful or not outputs,
+        empty_lists=any(each.name in inferred and each.has_minimum and not each.minimum for each in proto.attr),
+        kinds={each.name: each.type for each in proto.attr},
+        **options,
+    )
+    OPS[proto.name], op_defs.CUSTOM[proto.name] = record, proto
+    op_defs.WITH_BODIES.update([proto.name] if body else ())
+    setattr(raw, proto.name, caller(record))
+    return record
+
+
+def snake_case(name: str) -> str:
+    """An op's name as a function's: ZeroOut gives zero_out, and Conv2DBackprop conv2d_backprop."""
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])", "_", name.replace(">", "_")).lower()
+    return f"_{text}" if keyword.iskeyword(text) else text
+
+
+def python_function(name: str) -> Callable[..., Any]:
+    """The op as a function of its inputs, then its attributes, then `name`."""
+    call = raw_op(name)
+    parameters = inspect.signature(call).parameters.values()
+    signature = inspect.Signature([each.replace(kind=each.POSITIONAL_OR_KEYWORD) for each in parameters])
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return call(**signature.bind(*args, **kwargs).arguments)
+
+    function.__name__ = function.__qualname__ = snake_case(name)
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return function
+
+
+def _with_named_attrs(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Passes on only the attributes that a function has parameters for."""
+    parameters = inspect.signature(function).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return function
+    return lambda *args, **attrs: function(*args, **{name: attrs[name] for name in attrs if name in parameters})
+
+
+def _flat_outputs(record: OpDef, result: Any, attrs: Mapping[str, Any]) -> list[tuple[Any, dtypes.DType]]:
+    """What a body returned, with the dtype that each tensor must have."""
+    groups = [result] if len(record.outputs) == 1 else result if record.outputs else []
+    types = record.output_dtypes(attrs)
+    if isinstance(groups, list | tuple) and len(groups) == len(record.outputs):
+        flat = [y for arg, group in zip(record.outputs, groups) for y in (group if arg.is_list else [group])]
+        if len(flat) == len(types) and all(y is not None for y in flat):
+            return list(zip(flat, types))
+    raise Fault(f"its body must return {', '.join(arg.name for arg in record.outputs)}", tracing=TypeError)
+
+
+def _shape_function(shape: Callable[..., Any], single: bool) -> ShapeFunction:
+    function = _with_named_attrs(shape)
+
+    def infer(definition: Any, attrs: Mapping[str, Any], given: Sequence[Any]) -> Sequence[Shape]:
+        found = function(*[[*map(TensorShape, x)] if type(x) is list else TensorShape(x) for x in given], **attrs)
+        return list(map(shapes.as_shape, [found] if single else found))
+
+    return infer
+
+
+def _read_only(array: Any) -> Any:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _on_numpy(name: str, body: Callable[..., Any], infer: ShapeFunction | None, *args: Any, **attrs: Any) -> Any:
+    record = OPS[name]
+    with context.eager_mode():
+        pairs = _flat_outputs(record, body(*nest.map_structure(_read_only, args), **attrs), attrs)
+        arrays = [
+            convert_to_tensor(y, dtype)._value if dtype is dtypes.string else _cast(y, dtype) for y, dtype in pairs
+        ]
+    declared = infer(None, attrs, [[y.shape for y in x] if type(x) is list else x.shape for x in args]) if infer else ()
+    for array, dims in zip(arrays, declared):
+        if not shapes.compatible(array.shape, dims):
+            raise Fault(f"its body gave an array of shape {array.shape}, but its shape function says {dims}")
+    return _results(record, arrays)
+
+
+def _cast(value: Any, dtype: dtypes.DType) -> Any:
+    """A copy, since the body may keep the array and change it."""
+    array = np.asarray(value)
+    if not np.can_cast(array.dtype, dtype.numpy, "same_kind") and not (array.dtype.kind in "iu" and dtype.is_integer):
+        if not (array.dtype.kind == "f" and dtype.is_floating):
+            raise Fault(f"its body gave {array.dtype} values for an output of type {dtype.name}")
+    return array.astype(dtype.numpy, order="C")
+
+
+def _on_tensors(name: str, body: Callable[..., Any], *args: Any, **attrs: Any) -> Any:
+    record = OPS[name]
+
+    def run(*inputs: Any) -> list[Any]:
+        pairs = _flat_outputs(record, body(*record.group(inputs, attrs), **attrs), attrs)
+        return [convert_to_tensor(y, dtype) for y, dtype in pairs]
+
+    @custom_gradient
+    def with_gradient(*inputs: Any) -> Any:
+        node = Record(_gradient(name), inputs, outputs := run(*inputs), attrs)
+        return outputs, lambda *incoming: node.gradient(node, *incoming)
+
+    return (with_gradient if name in registration.REGISTERED else run)(*nest.flatten(args))
+
+
+def register_op(
+    name: str,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    attrs: Sequence[str] = (),
+    *,
+    gradient: Callable[..., Any] | None = None,
+    numpy: bool = False,
+    shape: Callable[..., Any] | None = None,
+    stateful: bool = False,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorates the body of a new op, written in TensorFlow ops or, with `numpy`, on arrays. See docs/custom-ops.md."""
+    proto = op_defs.parse(name, *[[specs] if isinstance(specs, str) else specs for specs in (inputs, outputs, attrs)])
+    proto.is_stateful |= stateful
+    if shape is not None and not numpy:
+        raise ValueError("Only a NumPy body takes `shape`; TensorFlow ops give their own shapes")
+    if op_defs.lookup(name):
+        raise ValueError(f"There is already an op named {name}")
+
+    def register(body: Callable[..., Any]) -> Callable[..., Any]:
+        single = len(proto.output_arg) == 1 and not op_defs.is_list(proto.output_arg[0])
+        infer, run = shape and _shape_function(shape, single), _with_named_attrs(body)
+        wrapped = functools.partial(_on_numpy, name, run, infer) if numpy else functools.partial(_on_tensors, name, run)
+        define(proto, infer, wrapped, composed=not numpy)
+        if gradient is not None:
+            registration.RegisterGradient(name)(gradient)
+        function = python_function(name)
+        function.__doc__ = body.__doc__
+        return function
+
+    return register

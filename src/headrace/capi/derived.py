@@ -1,0 +1,140 @@
+"""Nodes that the library adds to a graph: gradients and loops."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+from headrace.autodiff.backprop import backpropagate, records_of, zero_gradient
+from headrace.autodiff.tape import seed_for
+from headrace.capi import function_defs, merging, op_defs
+from headrace.capi.boundary import failure
+from headrace.capi.graph import (
+    Graph,
+    Node,
+    Output,
+    add_function,
+    library_of,
+    name_of,
+    new_trace,
+    port_of,
+    reachable,
+    type_of,
+    unique,
+)
+from headrace.capi.running import PlacedScope
+from headrace.core import errors
+from headrace.core.convert import convert_to_tensor
+from headrace.core.graph import subgraphs
+from headrace.core.registry import raw
+from headrace.core.static_values import constant_value
+from headrace.core.tensor import wrap
+from headrace.formats import schemas
+from headrace.formats.graphs import type_list
+
+_LARGEST_COPIED_CONSTANT = 64
+
+
+def _rename_functions(graph_def: Any) -> None:
+    """So that they differ from those of an earlier gradient."""
+    suffix, functions = f"_{secrets.token_hex(4)}", graph_def.library.function
+    for function in functions:
+        function.signature.name += suffix
+    for node in [*graph_def.node, *(node for function in functions for node in function.node_def)]:
+        for value in node.attr.values():
+            for named in [value.func] if value.HasField("func") else value.list.func:
+                named.name += suffix
+
+
+def _adopt(graph: Graph, trace: Any, results: list[Any], known: dict[Output, Any], prefix: str) -> list[Output]:
+    """Adds the traced ops that the results need. `known` gives the tensors that the graph has already."""
+    graph_def = trace.as_graph_def()
+    _rename_functions(graph_def)
+    written = {node.name: node for node in graph_def.node}
+    for node in written.values():
+        node.input[:] = [text for text in node.input if not text.startswith("^")]
+    # A loop or a branch gains outputs when it is differentiated, so it is added again.
+    mapped = {(x.op.name, x.value_index): output for output, x in known.items() if not subgraphs(x.op.attrs)}
+    keys = [(y.op.name, y.value_index) for y in results]
+
+    def before(name: Any) -> list[Any]:
+        return [key[0] for key in map(merging.key_of, written[name].input) if key not in mapped]
+
+    needed: Any = reachable([name for name, _ in keys], before)
+    kept = schemas.GraphDef(node=[x for x in graph_def.node if x.name in needed], library=graph_def.library)
+    kept.versions.CopyFrom(graph.versions)
+    return merging.merge(graph, kept, merging.Options(prefix, input_map=mapped, outputs=keys, checked=False)).outputs
+
+
+def add_gradients(graph: Graph, prefix: str | None, ys: Any, xs: Any, seeds: Any) -> list[Output]:
+    """Adds the gradients of the sum of `ys`, weighted by `seeds` if there are any, by each of `xs`."""
+    if prefix is not None and prefix in graph.scopes():
+        raise ValueError(f"The graph already has nodes under '{prefix}'; choose another prefix")
+    upstream = reachable([graph.own(y) for y, _ in ys], lambda node: [x for x, _ in node.inputs])
+    if apart := [x for x in xs if x[0] not in upstream]:
+        raise ValueError(f"None of the outputs depends on {name_of(apart[0])}, so it has no gradient")
+
+    def after(node: Node) -> list[Node]:
+        return [user for user, position in graph.consumers(node) if position >= 0 and user in upstream]
+
+    between = reachable([user for x, _ in xs for user in after(x)], after)
+    definitions = [schemas.NodeDef.FromString(x.definition.SerializeToString()) for x in graph.nodes if x in between]
+    for definition in definitions:
+        definition.input[:] = [text for text in definition.input if not text.startswith("^")]
+    used = [*ys, *xs, *(seeds or ()), *(x for node in graph.nodes if node in between for x in node.inputs)]
+    trace, known = new_trace("gradients"), {}
+    with trace.as_default():
+        for output in dict.fromkeys(x for x in used if x[0] not in between):
+            like = graph.tensor(output)
+            value = None if output in xs else constant_value(like)
+            is_small = value is not None and value.size <= _LARGEST_COPIED_CONSTANT
+            known[output] = trace.constant(wrap(value)) if is_small else trace.placeholder_like(like)
+        scope = PlacedScope(library_of(dict(graph.functions)), definitions, {port_of(k): x for k, x in known.items()})
+        found = dict(zip(used, map(convert_to_tensor, scope.run(list(map(port_of, used))))))
+        targets, sources = [found[y] for y in ys], [found[x] for x in xs]
+        weights = [seed_for(y, found[seeds[i]] if seeds else None) for i, y in enumerate(targets)]
+        try:
+            gradients = backpropagate(records_of(trace.operations), targets, weights, sources)
+        except LookupError as error:
+            raise failure(errors.NOT_FOUND, str(error)) from None
+        results = [raw.Identity(zero_gradient(x) if dx is None else dx) for x, dx in zip(sources, gradients)]
+    return _adopt(graph, trace, results, found | known, prefix or unique("gradients", graph.scopes()))
+
+
+class Loop:
+    """A while loop whose condition and body are being built, each in a graph of its own."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Output]) -> None:
+        if not inputs:
+            raise ValueError("A loop needs at least one value to carry")
+        self.graph, self.inputs, self.parts = graph, inputs, (Graph(), Graph())
+        self.types = [type_of(x) % op_defs.REFERENCE for x in inputs]
+        self.params = [[self._param(part, index) for index in range(len(inputs))] for part in self.parts]
+
+    def _param(self, part: Graph, index: int) -> Output:
+        part.functions.update(self.graph.functions)
+        attrs = {"dtype": {"type": self.types[index]}}
+        return part.add(schemas.NodeDef(name=f"loop_value{index}", op="Placeholder", attr=attrs)), 0
+
+    def finish(self, name: str | None, holds: Output, following: Sequence[Output]) -> list[Output]:
+        """Adds a While node, and gives the values after it."""
+        if name is None or any(node is None for node, _ in (holds, *following)):
+            raise ValueError("A loop needs its name, cond_output and every one of its body_outputs")
+        condition = self.parts[0].tensor(holds)
+        if not condition.dtype.is_bool or condition._dims:
+            raise ValueError(f"A loop's condition must be one bool, not {condition.dtype.name} {condition.shape}")
+        if list(map(type_of, following)) != self.types:
+            raise ValueError("A loop's body must keep the type of each value")
+        with self.graph.transaction():
+            name, attrs = unique(name, self.graph.scopes()), {"T": type_list(self.types)}
+            for role, part, params, results in zip(("cond", "body"), self.parts, self.params, ([holds], following)):
+                function = function_defs.from_graph(part, f"while_{role}", None, params, results)
+                function_defs.append_hash(function)
+                for each in (*part.functions.values(), function):
+                    add_function(self.graph.functions, each)
+                attrs[role] = {"func": {"name": function.signature.name}}
+            loop = self.graph.add(schemas.NodeDef(name=f"{name}/While", op="While", attr=attrs), self.inputs)
+            exits = [
+                schemas.NodeDef(name=f"{name}/Exit{f'_{i}' * bool(i)}", op="Identity", attr={"T": {"type": number}})
+                for i, number in enumerate(self.types)
+            ]
+            return [(self.graph.add(definition, [(loop, i)]), 0) for i, definition in enumerate(exits)]

@@ -1,0 +1,420 @@
+"""Eager contexts, tensor handles and ops."""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+
+from headrace.api.devices import DeviceSpec
+from headrace.capi import kernels, op_defs, plugins
+from headrace.capi.attributes import TYPE_CODES, attr_values, serialized
+from headrace.capi.boundary import encoded, failure, kept, pointer, shell, type_number
+from headrace.capi.declare import eager_api, eager_experimental, experimental
+from headrace.capi.eager import Context, Executor, Op, Options
+from headrace.capi.function_defs import Function
+from headrace.capi.graph import add_function
+from headrace.core import context, dtypes, errors
+from headrace.core.tensor import EagerTensor, Handle
+from headrace.formats import schemas
+
+_POLICY = "TFE_ContextDevicePlacementPolicy"
+
+eager_api.add("TFE_ContextOptions* TFE_NewContextOptions()", "The default options.", Options)
+eager_api.deleter("TFE_DeleteContextOptions", "TFE_ContextOptions")
+eager_api.setter(
+    "void TFE_ContextOptionsSetAsync(TFE_ContextOptions* options, unsigned char enable)",
+    "is_async",
+    "Whether an op's failure is reported when its result is needed.",
+)
+eager_api.setter(
+    f"void TFE_ContextOptionsSetDevicePlacementPolicy(TFE_ContextOptions* options, {_POLICY} policy)",
+    "policy",
+    "Sets the policy. Inputs are copied to an op's device whichever it is.",
+)
+eager_api.add(
+    "TFE_Context* TFE_NewContext(const TFE_ContextOptions* options, TF_Status* status)", "A context.", Context
+)
+eager_api.deleter("TFE_DeleteContext", "TFE_Context")
+eager_api.add("void TFE_ContextClearCaches(TFE_Context* ctx)", "Drops what earlier calls compiled.", Context.forget)
+eager_api.add(
+    f"void TFE_ContextSetThreadLocalDevicePlacementPolicy(TFE_Context* ctx, {_POLICY} policy)",
+    "Sets this thread's policy.",
+    lambda owner, policy: setattr(owner.thread, "policy", policy),
+)
+eager_api.add(
+    f"{_POLICY} TFE_ContextGetDevicePlacementPolicy(TFE_Context* ctx)", "Reads it.", lambda x: x.thread.policy
+)
+eager_experimental.setter(
+    "void TFE_ContextSetSoftDevicePlacement(TFE_Context* ctx, unsigned char enable, TF_Status* status)",
+    "soft_placement",
+    "Whether an op that asks for a missing device runs on the CPU.",
+)
+eager_experimental.add("uint64_t TFE_GetContextId(TFE_Context* ctx)", "0, as there is no cluster.", lambda owner: 0)
+eager_experimental.add(
+    "void TFE_HostAddressSpace(TFE_Context* ctx, TF_Buffer* >name)",
+    "The job, replica and task of the local devices.",
+    lambda owner: encoded(context.CPU_NAME.rpartition("/")[0]),
+)
+
+# Switches for machinery that headrace does not have, and that change no result.
+for _header, _text in [
+    (eager_api, "TFE_ContextStartStep(TFE_Context* ctx)"),
+    (eager_api, "TFE_ContextEndStep(TFE_Context* ctx)"),
+    (eager_api, "TFE_ContextEnableRunMetadata(TFE_Context* ctx)"),
+    (eager_api, "TFE_ContextDisableRunMetadata(TFE_Context* ctx)"),
+    (eager_experimental, "TFE_ContextEnableGraphCollection(TFE_Context* ctx)"),
+    (eager_experimental, "TFE_ContextDisableGraphCollection(TFE_Context* ctx)"),
+    (eager_experimental, "TFE_ContextOptionsSetTfrt(TFE_ContextOptions* options, bool enable)"),
+    *[
+        (eager_experimental, f"TFE_ContextSet{_name}(TFE_Context* ctx, unsigned char enable, TF_Status* status)")
+        for _name in ("LogDevicePlacement", "RunEagerOpAsFunction", "JitCompileRewrite")
+    ],
+]:
+    _header.add(f"void {_text}", "Has no effect in headrace.", lambda *_: None)
+eager_api.add(
+    "void TFE_ContextExportRunMetadata(TFE_Context* ctx, TF_Buffer* >metadata, TF_Status* status)",
+    "Reports a pending failure, or gives an empty RunMetadata: headrace collects none.",
+    lambda owner: owner.thread.executor.wait() or b"",
+)
+
+
+@eager_experimental("void TFE_SetLogicalCpuDevices(TFE_Context* ctx, int count, const char* prefix, TF_Status* status)")
+def set_logical_cpus(owner: Context, count: int, prefix: str) -> None:
+    """Adds CPU devices up to this number. They share the cores and the memory."""
+    names = [f"{prefix or context.CPU_NAME.rpartition('/')[0]}/device:CPU:{index}" for index in range(count)]
+    owner.devices = list(dict.fromkeys([*owner.devices, *names]))
+
+
+# Functions
+
+
+def _function(owner: Context, name: str, code: int = errors.NOT_FOUND) -> Any:
+    if name not in owner.functions:
+        raise failure(code, f"The context has no function '{name}'")
+    return owner.functions[name]
+
+
+@eager_api("void TFE_ContextAddFunction(TFE_Context* ctx, TF_Function* function, TF_Status* status)")
+def register_function(owner: Context, function: Function) -> None:
+    """Makes a function callable by its name, as an op is."""
+    name = function.definition.signature.name
+    add_function(owner.functions, function.definition)
+    owner.library.functions[name] = owner.functions[name]
+    owner.registrations[name] += 1
+
+
+@eager_api("void TFE_ContextAddFunctionDef(TFE_Context* ctx, const char* proto[size], size_t size, TF_Status* status)")
+def register_function_def(owner: Context, proto: bytes) -> None:
+    """TFE_ContextAddFunction, for a serialized FunctionDef."""
+    register_function(owner, Function(schemas.FunctionDef.FromString(proto)))
+
+
+@eager_api("void TFE_ContextRemoveFunction(TFE_Context* ctx, const char* name, TF_Status* status)")
+def remove_function(owner: Context, name: str) -> None:
+    """Undoes one TFE_ContextAddFunction."""
+    _function(owner, name, errors.INVALID_ARGUMENT)
+    owner.registrations[name] -= 1
+    if not owner.registrations[name]:
+        del owner.functions[name], owner.registrations[name]
+        owner.forget()
+
+
+eager_api.add(
+    "unsigned char TFE_ContextHasFunction(TFE_Context* ctx, const char* name)",
+    "Whether a function of this name was added.",
+    lambda owner, name: name in owner.functions,
+)
+eager_experimental.add(
+    "void TFE_ContextGetFunctionDef(TFE_Context* ctx, const char* name, TF_Buffer* >function_def, TF_Status* status)",
+    "A function's serialized FunctionDef.",
+    lambda owner, name: serialized(_function(owner, name)),
+)
+eager_experimental.add(
+    "TF_Function* TFE_ContextGetFunction(TFE_Context* ctx, const char* name, TF_Status* status)",
+    "A copy of a function.",
+    lambda owner, name: Function(_function(owner, name)),
+)
+
+
+# Executors and cancellation
+
+eager_experimental.add(
+    "TFE_Executor* TFE_NewExecutor(bool is_async, bool streaming, int in_flight_limit)",
+    "An executor. No op is ever left in flight, so the other arguments change nothing.",
+    lambda is_async, *_: Executor(is_async),
+)
+eager_experimental.deleter("TFE_DeleteExecutor", "TFE_Executor")
+for _text, _summary, _call in [
+    ("bool TFE_ExecutorIsAsync(TFE_Executor* executor)", "Whether it defers failures.", lambda x: x.is_async),
+    ("void TFE_ExecutorClearError(TFE_Executor* executor)", "Lets ops run again.", lambda x: setattr(x, "error", None)),
+    (
+        "void TFE_ExecutorWaitForAllPendingNodes(TFE_Executor* executor, TF_Status* status)",
+        "Reports the first failure.",
+        Executor.wait,
+    ),
+    ("TFE_Executor* TFE_ContextGetExecutorForThread(TFE_Context* ctx)", "The one in use.", lambda x: x.thread.executor),
+    (
+        "void TFE_ContextSetExecutorForThread(TFE_Context* ctx, TFE_Executor* executor)",
+        "Chooses this thread's executor.",
+        lambda owner, executor: setattr(owner.thread, "executor", executor),
+    ),
+]:
+    eager_experimental.add(_text, _summary, _call)
+
+
+@eager_experimental("void TFE_ContextAsyncWait(TFE_Context* ctx, TF_Status* status)")
+def async_wait(owner: Context) -> None:
+    """Reports the first failure of this thread's executor, and clears it."""
+    try:
+        owner.thread.executor.wait()
+    finally:
+        owner.thread.executor.error = None
+
+
+class Cancellation:
+    """A TFE_CancellationManager."""
+
+    def __init__(self) -> None:
+        self.cancelling = self.cancelled = False
+        self.tokens, self.callbacks = iter(range(2**63)), dict[int, Any]()
+
+    def cancel(self) -> None:
+        self.cancelling = True
+        while self.callbacks:
+            callback, argument = self.callbacks.popitem()[1]
+            callback(argument)
+        self.cancelling, self.cancelled = False, True
+
+    def register(self, token: int, address: int, name: str) -> bool:
+        if in_time := not (self.cancelling or self.cancelled):
+            given = pointer("TFE_CancelCallback*", address)
+            self.callbacks[token] = (given.callback, given.context)
+        return in_time
+
+    def deregister(self, token: int) -> bool:
+        self.callbacks.pop(token, None)
+        return not (self.cancelling or self.cancelled)
+
+
+_TOKEN = ", TFE_CancellationToken token"
+eager_experimental.add("TFE_CancellationManager* TFE_NewCancellationManager()", "A manager.", Cancellation)
+eager_experimental.deleter("TFE_DeleteCancellationManager", "TFE_CancellationManager")
+for _result, _name, _more, _summary, _call in [
+    ("bool", "IsCancelled", "", "Whether it has cancelled.", lambda manager: manager.cancelled),
+    ("bool", "IsCancelling", "", "Whether its callbacks are running.", lambda manager: manager.cancelling),
+    ("void", "StartCancel", "", "Runs the callbacks.", Cancellation.cancel),
+    ("TFE_CancellationToken", "GetToken", "", "A key for one callback.", lambda manager: next(manager.tokens)),
+    (
+        "bool",
+        "RegisterCallback",
+        f"{_TOKEN}, const TFE_CancelCallback* callback, const char* name",
+        "Adds a callback, unless it is too late.",
+        Cancellation.register,
+    ),
+    ("bool", "DeregisterCallback", _TOKEN, "Removes a callback, unless it is too late.", Cancellation.deregister),
+    ("bool", "TryDeregisterCallback", _TOKEN, "Removes a callback, unless it is too late.", Cancellation.deregister),
+]:
+    eager_experimental.add(
+        f"{_result} TFE_CancellationManager{_name}(TFE_CancellationManager* manager{_more})", _summary, _call
+    )
+eager_experimental.setter(
+    "void TFE_OpSetCancellationManager(TFE_Op* op, TFE_CancellationManager* manager, TF_Status* status)",
+    "cancellation",
+    "Keeps the op from starting once the manager has cancelled.",
+)
+
+
+# Handles
+
+
+@eager_api("TFE_TensorHandle* TFE_NewTensorHandle(const TF_Tensor* tensor, TF_Status* status)")
+def new_handle(value: Any) -> EagerTensor:
+    """A handle that shares the tensor's memory."""
+    is_handle = isinstance(value, Handle)
+    return EagerTensor(value, dtypes.as_dtype(type_number(value) if is_handle else value.dtype))
+
+
+eager_experimental.add(
+    "TFE_TensorHandle* TFE_NewTensorHandleFromTensor(TFE_Context* ctx, TF_Tensor* tensor, TF_Status* status)",
+    "TFE_NewTensorHandle.",
+    lambda owner, value: new_handle(value),
+)
+eager_api.deleter("TFE_DeleteTensorHandle", "TFE_TensorHandle")
+eager_api.add("TF_DataType TFE_TensorHandleDataType(TFE_TensorHandle* h)", "The type.", lambda h: int(h.dtype))
+for _header, _result, _name, _summary, _call in [
+    (eager_api, "int", "NumDims", "The rank.", lambda h: len(h._value.shape)),
+    (eager_api, "int64_t", "NumElements", "The product of the sizes.", lambda h: math.prod(h._value.shape)),
+    (eager_api, "const char*", "DeviceName", "The device that made it.", lambda h: kept(h, h.device)),
+    (eager_api, "const char*", "BackingDeviceName", "The device that holds it.", lambda h: kept(h, h.backing_device)),
+    (eager_api, "TFE_TensorHandle*", "CopySharingTensor", "Another reference to it.", lambda h: h.dtype and h),
+    (eager_api, "TF_Tensor*", "Resolve", "The value, in host memory.", lambda h: h._value),
+    (eager_api, "TFE_TensorDebugInfo*", "TensorDebugInfo", "The shape in memory.", lambda h: h._value.shape),
+    (eager_experimental, "const char*", "DeviceType", "Its device's type.", lambda h: kept(h, _spec(h).device_type)),
+    (eager_experimental, "int", "DeviceID", "Its device's number.", lambda h: _spec(h).device_index),
+    (eager_experimental, "void", "GetStatus", "Reports the failure of the op that made it.", lambda h: h._value),
+    (eager_experimental, "size_t", "DeviceMemorySize", "The size of its data.", lambda h: _numbers(h).nbytes),
+]:
+    _header.add(f"{_result} TFE_TensorHandle{_name}(TFE_TensorHandle* h, TF_Status* status)", _summary, _call)
+eager_api.deleter("TFE_DeleteTensorDebugInfo", "TFE_TensorDebugInfo")
+eager_api.add("int TFE_TensorDebugInfoOnDeviceNumDims(TFE_TensorDebugInfo* info)", "The rank.", len)
+eager_api.add("int64_t TFE_TensorDebugInfoOnDeviceDim(TFE_TensorDebugInfo* info, int i)", "A size.", tuple.__getitem__)
+
+
+def _spec(handle: Any) -> DeviceSpec:
+    return DeviceSpec.from_string(handle.device)
+
+
+def _numbers(handle: Any) -> Any:
+    if handle._value is not None and (handle.dtype is dtypes.string or not handle.dtype.is_numpy_compatible):
+        raise ValueError(f"A {handle.dtype.name} tensor has no plain memory")
+    return handle._value
+
+
+@eager_api("int64_t TFE_TensorHandleDim(TFE_TensorHandle* h, int axis, TF_Status* status)")
+def dim(handle: Any, axis: int) -> int:
+    """The size along an axis."""
+    if not 0 <= axis < len(shape := handle._value.shape):
+        raise ValueError(f"A tensor of shape {shape} has no axis {axis}")
+    return shape[axis]
+
+
+@eager_api(
+    """TFE_TensorHandle* TFE_TensorHandleCopyToDevice(TFE_TensorHandle* h, TFE_Context* ctx, const char* device,
+    TF_Status* status)"""
+)
+def copy_to_device(handle: Any, owner: Context, device: str) -> EagerTensor:
+    """An equal tensor on another device."""
+    return kernels.copied_to(handle, owner.device(device if device.startswith("/") else f"/device:{device}"))
+
+
+@eager_experimental("void* TFE_TensorHandleDevicePointer(TFE_TensorHandle* h, TF_Status* status)")
+def device_pointer(handle: Any) -> int:
+    """Where the data is, on the handle's device."""
+    if (device := plugins.DEVICES.get(handle.device)) is None:
+        return _numbers(handle).ctypes.data
+    return vars(handle).setdefault("_memory", device.upload(_numbers(handle))).address
+
+
+@eager_experimental(
+    """TFE_TensorHandle* TFE_NewTensorHandleFromDeviceMemory(TFE_Context* ctx, const char* device, TF_DataType dtype,
+    const int64_t* dims[rank], int rank, void* data, size_t size, TF_Deallocator deallocator, void* argument,
+    TF_Status* status)"""
+)
+def from_device_memory(owner: Context, device: str, number: int, dims: Any, *memory: int) -> EagerTensor:
+    """A handle over the caller's memory on a CPU device."""
+    data, size, deallocator, argument = memory
+    keeper = set[None]()  # it lives as long as the memory is in use
+    if deallocator:
+        release = pointer("TF_Deallocator", deallocator)
+        weakref.finalize(keeper, release, pointer("void*", data), size, pointer("void*", argument)).atexit = False
+    name = owner.device(device if device.startswith("/") else f"/device:{device}")
+    if name in plugins.DEVICES:
+        raise NotImplementedError(f"Memory on {name} cannot be adopted; use TFE_TensorHandleCopyToDevice")
+    tensor = kernels.Tensor.over(keeper, number, dims, data, size)
+    return kernels.copied_to(new_handle(shell().value(tensor.address)), name)
+
+
+@experimental(
+    "TFE_TensorHandle* TFE_NewTensorHandleFromScalar(TF_DataType dtype, void* data[size], size_t size, TF_Status* status)"
+)
+def from_scalar(number: int, data: bytes) -> EagerTensor:
+    """A handle with a copy of one number."""
+    return new_handle(np.frombuffer(data, dtypes.as_dtype(number).numpy).reshape(()).copy())
+
+
+@eager_experimental(
+    """&TF_Tensor* TFE_AllocateHostTensor(TFE_Context* ctx, TF_DataType dtype, const int64_t* dims[rank], int rank,
+    TF_Status* status)"""
+)
+def allocate_host_tensor(owner: Context, number: int, dims: Any) -> int:
+    """A tensor that is yet to be written."""
+    return kernels.Tensor.empty(number, dims, None).shared()
+
+
+# Ops
+
+eager_api.add("TFE_Op* TFE_NewOp(TFE_Context* ctx, const char* name, TF_Status* status)", "An op or a call.", Op)
+eager_api.deleter("TFE_DeleteOp", "TFE_Op")
+eager_api.add("void TFE_OpAddInput(TFE_Op* op, TFE_TensorHandle* h, TF_Status* status)", "Adds a tensor.", Op.add_input)
+eager_api.add(
+    "void TFE_OpAddInputList(TFE_Op* op, TFE_TensorHandle** inputs[count], int count, TF_Status* status)",
+    "Adds an input that is a list.",
+    Op.add_input_list,
+)
+eager_api.add(
+    "void TFE_Execute(TFE_Op* op, TFE_TensorHandle** >retvals[*num_retvals], int* num_retvals, TF_Status* status)",
+    "Runs the op and clears its inputs. `num_retvals` goes in as the room, and comes out as the number of results.",
+    Op.execute,
+)
+for _result, _name, _summary, _call in [
+    ("const char*", "Name", "The op's name.", lambda op: kept(op, op.name)),
+    ("const char*", "Device", "The device that it asks for.", lambda op: kept(op, op.device)),
+    ("&TFE_Context*", "Context", "Its context.", lambda op: op.context),
+    ("int", "FlatInputCount", "The number of tensors that were added.", lambda op: len(op.inputs)),
+]:
+    eager_api.add(f"{_result} TFE_OpGet{_name}(const TFE_Op* op, TF_Status* status)", _summary, _call)
+eager_api.add(
+    "&TFE_TensorHandle* TFE_OpGetFlatInput(const TFE_Op* op, int index, TF_Status* status)",
+    "One of the inputs, which stays the op's.",
+    lambda op, index: op.inputs[index],
+)
+for _side in ("Input", "Output"):
+    eager_api.add(
+        f"int TFE_OpGet{_side}Length(TFE_Op* op, const char* name, TF_Status* status)",
+        f"The number of tensors in a named {_side.lower()}.",
+        lambda op, name, side=_side: op_defs.arg_length(
+            getattr(op.op_def, f"{side.lower()}_arg"), attr_values(op.settings()), name
+        ),
+    )
+
+
+@eager_api("void TFE_OpSetDevice(TFE_Op* op, const char* device, TF_Status* status)")
+def set_device(op: Op, device: str | None) -> None:
+    """Asks for a device, by any part of its name."""
+    device = device or ""
+    op.device = DeviceSpec.from_string(device if device[:1] in "/" else f"/device:{device}").to_string()
+
+
+@eager_experimental("void TFE_OpReset(TFE_Op* op, const char* name, const char* device, TF_Status* status)")
+def reset(op: Op, name: str, device: str | None) -> None:
+    """Makes the op as new."""
+    Op.__init__(op, op.context, name)
+    if device or op.device or op.lists or op.cancellation:
+        op.lists, op.cancellation = (), None
+        set_device(op, device)
+
+
+@eager_api(
+    """TF_AttrType TFE_OpNameGetAttrType(TFE_Context* ctx, const char* op, const char* name, unsigned char* >is_list,
+    TF_Status* status)"""
+)
+def attr_type(owner: Context, op: str, name: str) -> tuple[int, bool]:
+    """The type of one of an op's attributes."""
+    for attr_def in op_defs.find(op, owner.functions).attr:
+        if attr_def.name == name:
+            field, is_list = op_defs.kind_of(attr_def)
+            return TYPE_CODES.index(field), is_list
+    if op in owner.functions and name in ("executor_type", "config_proto"):
+        return TYPE_CODES.index("s"), False
+    raise ValueError(f"{op} has no attribute '{name}'")
+
+
+eager_api.add(
+    "TF_AttrType TFE_OpGetAttrType(TFE_Op* op, const char* name, unsigned char* >is_list, TF_Status* status)",
+    "TFE_OpNameGetAttrType, for this op.",
+    lambda op, name: attr_type(op.context, op.name, name),
+)
+eager_experimental.add("const TFE_OpAttrs* TFE_OpGetAttrs(const TFE_Op* op)", "Its attributes.", lambda op: op)
+
+
+@eager_experimental("void TFE_OpAddAttrs(TFE_Op* op, const TFE_OpAttrs* attrs)")
+def add_attrs(op: Op, other: Op) -> None:
+    """Copies the attributes that the op does not have yet."""
+    op.attrs |= other.settings() | op.attrs
+
+
+@eager_experimental("void TFE_OpAttrsSerialize(const TFE_OpAttrs* attrs, TF_Buffer* >buffer, TF_Status* status)")
+def serialize_attrs(op: Op) -> bytes:
+    """The op's name and attributes as a serialized NameAttrList."""
+    return serialized(schemas.NameAttrList(name=op.name, attr=attr_values(op.settings())))
