@@ -63,6 +63,23 @@ STEPS = [
         lambda d, k: d.window(k + 20).flat_map(lambda w: w.take(9)),
         lambda v, k: [x for w in chunks(v, k + 20) for x in w[:9]],
     ),
+    (
+        lambda d, k: d.window(3, k, 2, k % 2 == 1).flat_map(lambda w: w.batch(3)).unbatch(),
+        lambda v, k: [x for at in range(0, len(v) - 4 * (k % 2), k) for x in v[at : at + 5 : 2]],
+    ),
+    (
+        lambda d, k: (
+            d.enumerate()
+            .window(k, 2)
+            .flat_map(lambda i, x: Dataset.zip(x.batch(k), i.batch(k)))
+            .map(lambda x, i: x[-1] - i[0])
+        ),
+        lambda v, k: [v[at : at + k][-1] - at for at in range(0, len(v), 2)],
+    ),
+    (
+        lambda d, k: Dataset.zip(Dataset.from_tensors(np.arange(20) * k).repeat(), d).map(lambda t, x: t[x % 20]),
+        lambda v, k: [x % 20 * k for x in v],
+    ),
     (lambda d, k: d.scan(np.int64(0), lambda s, x: (x, s)), lambda v, k: [0, *v][: len(v)]),
     (
         lambda d, k: Dataset.from_tensors(0).repeat(2).interleave(lambda _: d, 2, k),
@@ -72,7 +89,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(40))
 def test_random_pipelines_match_plain_python_and_resume_anywhere(seed):
     chance = random.Random(seed)
     values = list(range(chance.choice([0, 5, 300, 1100])))
@@ -109,6 +126,10 @@ def words_of(n):
     return tf.strings.split(tf.gather(["a bb c", "", " bb"], n % 3))
 
 
+def lines_of(n):
+    return tf.strings.split(tf.gather(["a bb c", "", " bb", "", "bb a"], [n % 5, n % 4]))
+
+
 ON_WHOLE_RUNS = [
     lambda x, n: (tf.cast(n, tf.float32) / 7 + tf.tanh(x) * [1.0, 2.0, 3.0], tf.constant("same")),
     lambda x, n: (tf.reshape(x, [-1])[1::2], x[..., None, 0], tf.transpose(x), tf.reverse(x, [0])),
@@ -122,6 +143,9 @@ ON_WHOLE_RUNS = [
     lambda x, n: (tf.reduce_max(x), tf.argmax(x, 1), tf.where(n > 9, x, 0.0), tf.squeeze(tf.expand_dims(x, 0), 0)),
     lambda x, n: tf.strings.to_number(tf.strings.as_string(n)),
     lambda x, n: (n, words_of(n), tf.strings.length(words_of(n)) + 1, IDS.lookup(words_of(n))),
+    lambda x, n: (lines_of(n).values, lines_of(n).row_splits, lines_of(n).to_tensor("?")),
+    lambda x, n: IDS.lookup(lines_of(n)).to_tensor(-1, shape=[None, 2]),
+    lambda x, n: tf.range(n, n + 7, 2),
     lambda x, n: tf.nest.flatten(tf.io.parse_single_example(tf.gather(RECORDS, n % 3), FEATURES), True),
 ]
 
@@ -133,6 +157,15 @@ def test_a_map_of_whole_runs_gives_the_same_bits(function, monkeypatch):
     expected = listed(unoptimised(dataset))
     monkeypatch.setattr(mapping, "bound", lambda *_: None)  # which serves for single elements
     assert listed(dataset) == expected
+
+
+def test_keras_text_and_time_series_pipelines_run_in_bulk(monkeypatch):
+    layer = tf.keras.layers.TextVectorization(output_sequence_length=3, vocabulary=["a", "b"])
+    texts = Dataset.from_tensor_slices(["A, b!", "", "c b a a"] * 32).batch(3).map(layer)
+    series = tf.keras.utils.timeseries_dataset_from_array(np.arange(70), np.arange(70), 3, 2, 3, batch_size=None)
+    monkeypatch.setattr(mapping, "bound", lambda *_: None)
+    assert listed(texts) == [[[2, 3, 0], [0, 0, 0], [1, 3, 2]]] * 32
+    assert listed(series) == [([at, at + 3, at + 6], at) for at in range(0, 64, 2)]
 
 
 def test_a_map_with_state_sees_each_change_and_runs_no_further_than_it_is_read():

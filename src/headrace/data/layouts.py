@@ -14,6 +14,7 @@ from headrace.core.specs import TensorSpec
 from headrace.data.runs import Element, Run, rows_of, stack
 
 Layout = Sequence[tuple[Any, int]]
+_MOST_PADDED = 1 << 23  # values
 
 
 def _leaves(layout: Layout) -> Iterator[tuple[Any, slice]]:
@@ -65,6 +66,27 @@ def padded(shapes: list[list[int]], fills: list[Any], run: Run) -> Element:
                 batch[(row, *map(slice, x.shape), ...)] = x
         arrays.append(batch)
     return arrays
+
+
+def padded_each(values: Any, bounds: Any, splits: Any, fill: Any, shape: Any) -> list[Any]:
+    """`to_tensor` for many ragged matrices, whose values lie between `bounds`. Each has a row of `splits`."""
+    lengths, (count, rows) = np.diff(splits).astype(np.int64), (len(splits), splits.shape[1] - 1)
+    if splits[:, 0].any() or (lengths < 0).any() or (splits[:, -1] != np.diff(bounds)).any():
+        raise Fault("the row splits do not fit the values")
+    width = int(shape.ravel()[-1])
+    widths = lengths.max(1, initial=0) if width < 0 else np.full(count, width)
+    starts = np.concatenate([[0], widths.cumsum() * rows])
+    if starts[-1] > _MOST_PADDED:
+        raise Fault("these are too many to pad at once")
+    firsts = bounds[:-1, None] + splits[:, :-1]
+    shifts = starts[:-1, None] + np.arange(rows) * widths[:, None] - firsts
+    places = np.arange(len(values)) + shifts.repeat(lengths.ravel())
+    if 0 <= width < lengths.max(initial=0):
+        kept = np.arange(len(values)) < (firsts + width).repeat(lengths.ravel())
+        places, values = places[kept], values[kept]
+    flat = np.full(starts[-1], fill, values.dtype)
+    flat[places] = values
+    return [flat[at : at + rows * size].reshape(rows, size) for at, size in zip(starts.tolist(), widths.tolist())]
 
 
 def as_sparse_batch(row_shape: list[int], run: Run) -> Element:

@@ -26,7 +26,7 @@ def records(compression: bytes, path: bytes) -> Iterator[Run]:
 def lines(compression: bytes, path: bytes) -> Iterator[Run]:
     unfinished: list[bytes] = []
     for block in read_blocks(path, compression):
-        *found, rest = block.replace(b"\r", b"").split(b"\n")
+        *found, rest = (block.replace(b"\r", b"") if b"\r" in block else block).split(b"\n")
         if found:
             found[0], unfinished = b"".join([*unfinished, found[0]]), []
             yield Rows([strings(found)])

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.core import context
+from headrace.core import context, dtypes
 from headrace.core.graph import Graph, Operation, Subgraph, subgraphs
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
 from headrace.core.tensor import EagerTensor
+from headrace.data import layouts
 from headrace.data.runs import Rows, Run, fitting, stack
 from headrace.function.batching import Call, NoRule, rule_for
 from headrace.ops.declare import broadcast_shape, no_work
@@ -24,6 +25,7 @@ from headrace.runtime.executor import executor_for
 
 # On floats, the order in which these add may depend on the size of the batch.
 _SUMMING = tuple("Avg Cum Euclidean LRN LogSoftmax Mean Prod Scatter Softmax SparseSoftmax Sum Tensor Unsorted".split())
+_STRING_BYTES = 1024  # a guess, with what is made of it
 _LONGEST_RANGE = 1 << 16
 # Host ops that treat each element of their first input alone, and may add axes after its own.
 _ON_EACH = frozenset(
@@ -39,6 +41,7 @@ class _Value(NamedTuple):
     tensor: Any
     varies: bool  # if so it has a row for each element, unless it has `owners`
     owners: Any = None  # where the elements' tensors differ in length and are joined: the element of each row
+    padding: tuple[Any, ...] = ()  # the row splits, default and shape with which these are yet to become matrices
 
 
 class Shared(NamedTuple):
@@ -109,11 +112,16 @@ def _parse(call: Call) -> list[_Value]:
 
 
 def _split_text(call: Call) -> list[_Value]:
-    _need(call.inputs[0]._dims[1:] == (1,))
-    indices, words, _ = execute(call.op_def, [call.inputs[0][:, 0], *call.others()], dict(call.attrs))
-    owners = indices[:, 0]
-    shapes = raw.PadV2(_lengths(owners, call.count), [[0, 0], [1, 0]], 1)
-    return [_Value(indices * [0, 1], True, owners), _Value(words, True, owners), _Value(shapes, True)]
+    _need(call.inputs[0].ndim == 2 and (rows := call.inputs[0]._dims[1]))
+    indices, words, _ = execute(call.op_def, [raw.Reshape(call.inputs[0], [-1]), *call.others()], dict(call.attrs))
+    owners = indices[:, 0] // rows
+    widths = raw.Max(raw.Reshape(_lengths(indices[:, 0], call.count * rows), [-1, rows]), 1, keep_dims=True)
+    shapes = raw.PadV2(widths, [[0, 0], [1, 0]], rows)
+    return [
+        _Value(indices - owners[:, None] * [rows, 0], True, owners),
+        _Value(words, True, owners),
+        _Value(shapes, True),
+    ]
 
 
 def _same(x: Any, y: Any) -> bool:
@@ -135,16 +143,56 @@ def _range(op: Operation, starts: Any) -> _Value:
     return _Value(starts[:, None] + np.arange(0, span, step, start.dtype.numpy), True)
 
 
-def _on_uneven(op: Operation, inputs: list[_Value]) -> list[_Value]:
-    """An op on vectors of different lengths, which must treat each of their items alone."""
-    first, *others = inputs
-    _need(first.owners is not None and first.tensor.ndim == 1 and not any(x.varies for x in others))
-    if op.type == "Reshape":
-        _need(np.array_equal(constant_value(others[0].tensor), [-1]))
+def _segment_sums(inputs: list[_Value], count: Any) -> _Value:
+    """How ragged tensors count the values in their rows."""
+    data, ids, segments = inputs
+    size = None if segments.varies else constant_value(segments.tensor)
+    _need(
+        data.tensor.dtype.is_integer
+        and data.owners is ids.owners
+        and size is not None
+        and ids.tensor.dtype is dtypes.int64
+    )
+    total, size = raw.Cast(count, DstT=dtypes.int64) * int(size), int(size)  # type: ignore[arg-type]
+    places = raw.SelectV2((ids.tensor >= 0) & (ids.tensor < size), ids.tensor + ids.owners * size, total)  # which fails
+    sums = raw.Reshape(raw.UnsortedSegmentSum(data.tensor, places, total), [count, size])
+    return _Value(sums, True)
+
+
+def _to_tensor(op: Operation, inputs: list[_Value]) -> _Value:
+    shape, values, default, splits, *deeper = inputs
+    _need(not deeper and splits.varies and splits.owners is None and not (shape.varies or default.varies))
+    _need(list(op.attrs["row_partition_types"]) == ["ROW_SPLITS"] and values.owners is not None)
+    sizes, rows = constant_value(shape.tensor), splits.tensor._dims[1]
+    _need(sizes is not None and rows and default.tensor.ndim == 0 and np.shape(sizes) in ((), (2,)))
+    height, width = np.broadcast_to(sizes, 2).tolist()  # type: ignore[arg-type]
+    _need(height in (-1, rows - 1) and (np.ndim(sizes) or width == -1) and -1 <= width <= _LONGEST_RANGE)
+    return values._replace(padding=(splits.tensor, default.tensor, shape.tensor))
+
+
+def _on_uneven(op: Operation, inputs: list[_Value], count: Any) -> list[_Value]:
+    """An op on tensors of different lengths, which must treat each of their rows alone."""
+    first, tensors = next(x for x in inputs if x.owners is not None), [x.tensor for x in inputs]
+    if op.type == "Identity":
         return [first]
-    _need(op.type in _ON_EACH or op.type in ("Cast", "Identity", "Equal") or op.op_def.shape is broadcast_shape)
-    _need(op.type in _ON_EACH or all(x.tensor.ndim == 0 for x in others))
-    outputs = execute(op.op_def, [x.tensor for x in inputs], dict(op.attrs))
+    _need(not any(x.padding for x in inputs))
+    if op.type == "StridedSlice":
+        masks = op.attrs["ellipsis_mask"] or op.attrs["new_axis_mask"] or op.attrs["shrink_axis_mask"] & 1
+        _need(not masks and op.attrs["begin_mask"] & op.attrs["end_mask"] & 1 and not any(x.varies for x in inputs[1:]))
+        _need((steps := constant_value(tensors[3])) is not None and steps[0] == 1)
+        return [_Value(execute(op.op_def, tensors, dict(op.attrs))[0], True, first.owners)]
+    _need(first.tensor.ndim == 1)
+    if op.type in ("UnsortedSegmentSum", "RaggedTensorToTensor"):
+        return [_segment_sums(inputs, count) if op.type == "UnsortedSegmentSum" else _to_tensor(op, inputs)]
+    if op.type == "Reshape":
+        _need(first is inputs[0] and np.array_equal(constant_value(tensors[1]), [-1]))
+        return [first]
+    if op.type in _ON_EACH:
+        _need(not any(x.varies for x in inputs[1:]))
+    else:
+        _need(op.type in ("Cast", "Equal", "NotEqual", "OnesLike", "SelectV2") or op.op_def.shape is broadcast_shape)
+        _need(all(x.owners is first.owners and x.tensor.ndim == 1 if x.varies else x.tensor.ndim == 0 for x in inputs))
+    outputs = execute(op.op_def, tensors, dict(op.attrs))
     _need(all(y.ndim == 1 for y in outputs))
     return [_Value(y, True, first.owners) for y in outputs]
 
@@ -157,7 +205,9 @@ def _rewritten(op: Operation, inputs: list[_Value], count: Any) -> list[_Value]:
     if not any(call.batched):
         return [_Value(y, False) for y in execute(op.op_def, list(call.inputs), dict(op.attrs))]
     if any(x.owners is not None for x in inputs):
-        return [_Value(_look_up(call), True, inputs[1].owners)] if _is_fixed_lookup(op) else _on_uneven(op, inputs)
+        if _is_fixed_lookup(op) and not inputs[1].padding:
+            return [_Value(_look_up(call), True, inputs[1].owners)]
+        return _on_uneven(op, inputs, count)
     if op.type in ("ParseExampleV2", "StringSplitV2"):
         return _parse(call) if op.type == "ParseExampleV2" else _split_text(call)
     if op.type == "Range" and call.batched[0]:
@@ -190,16 +240,17 @@ class Vectorised:
             count = raw.Shape(inputs[self._varies.index(True)])[0]
             for op in function.operations:
                 values.update(zip(map(id, op.outputs), _rewritten(op, [values[id(x)] for x in op.inputs], count)))
-        for x, varies, _ in values.values():
+        for x, varies, *_ in values.values():
             if varies:
                 _need(x.ndim)
-                largest = max(largest, math.prod(filter(None, x._dims[1:])) * x.dtype.numpy.itemsize)
+                item_bytes = _STRING_BYTES if x.dtype is dtypes.string else x.dtype.numpy.itemsize
+                largest = max(largest, math.prod(filter(None, x._dims[1:])) * item_bytes)
         self._results = [values[id(y)] for y in function.outputs]
         for y in [y.tensor for y in self._results if not y.varies and y.tensor.dtype.is_numpy_compatible]:
             largest = max(largest, math.prod(filter(None, y._dims or ())) * y.dtype.numpy.itemsize)
         self.longest = fitting(largest)
         _need(self.longest > 1 and self._results and all(y.tensor.dtype.is_numpy_compatible for y in self._results))
-        owners = [y.owners for y in self._results if y.owners is not None]
+        owners = [x for y in self._results if y.owners is not None for x in (y.owners, *y.padding)]
         self._run = executor_for(Subgraph(graph, inputs, [y.tensor for y in self._results] + owners))
         self._run.patience = 1
 
@@ -217,8 +268,11 @@ class Vectorised:
             if y.owners is None:
                 parts.append([x[row, ...] for row in range(count)])
             else:
-                bounds = np.searchsorted(next(owners), np.arange(count + 1)).tolist()
-                parts.append([x[start:stop] for start, stop in itertools.pairwise(bounds)])
+                bounds = np.searchsorted(next(owners), np.arange(count + 1))
+                if y.padding:
+                    parts.append(layouts.padded_each(x, bounds, *itertools.islice(owners, 3)))
+                else:
+                    parts.append([x[start:stop] for start, stop in itertools.pairwise(bounds.tolist())])
         return list(zip(*parts))
 
 

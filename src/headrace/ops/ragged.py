@@ -137,6 +137,13 @@ def _to_tensor_gradient(node: Any, dy: X) -> Any:
 def _to_tensor(shape: Any, values: X, default: X, partitions: list[X], *, row_partition_types: Any) -> X:
     nested = _as_splits(partitions, row_partition_types)
     check_splits(nested, len(values))
+    if len(nested) == values.ndim == 1 and not default.ndim:
+        lengths = nested[0][1:] - nested[0][:-1]
+        longest, (rows, width) = lengths.max(initial=0), shape if type(shape) is list else (-1, -1)
+        if rows in (-1, len(lengths)) and (width == -1 or width >= longest):  # the usual padded batch
+            dense = np.full((len(lengths), max(width, longest)), default, values.dtype)
+            dense[np.arange(dense.shape[1]) < lengths[:, None]] = values
+            return dense
     sizes, depth = _bounds(nested, values), len(nested) + 1
     if type(shape) is list:
         sizes = [found if asked == -1 else asked for asked, found in zip(shape, sizes)]

@@ -21,7 +21,6 @@ NAMES = {
             scatter_mul scatter_nd_add scatter_nd_sub scatter_nd_update scatter_sub scatter_update
             trainable_variables""",
     },
-    "compat.v1.data": {"v1.inputs": "make_initializable_iterator make_one_shot_iterator"},
     "compat.v1.gfile": {
         "v1.files": """Copy DeleteRecursively Exists Glob IsDirectory ListDirectory MakeDirs MkDir Remove Rename
             Stat Walk""",

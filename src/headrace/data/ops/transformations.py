@@ -91,7 +91,7 @@ def _batched_leaves(f: Subgraph, size: int, count: int) -> list[int] | None:
 @dataset_op("FlatMapDataset", _APPLIES)
 def _flat_map(source: Source, captured: list[X], *, f: Subgraph) -> Source:
     call, (name, args, attrs) = bound(f, captured), source.recipe or ("", (), {})
-    leaves = _batched_leaves(f, int(args[1]), len(attrs["widths"])) if name == "WindowDataset" else None
+    leaves = _batched_leaves(f, int(args[1]), len(attrs.get("widths", [1]))) if name == "WindowDataset" else None
 
     def start(tuning: Tuning) -> Reader:
         shortcut = (lambda windows: windows.stacked(leaves)) if leaves and tuning.vectorise else None
