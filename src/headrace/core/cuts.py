@@ -30,6 +30,9 @@ class Cut(Subgraph):
         self.steps: dict[Operation, Operation] = {}  # each needed op in order, and the copy of it that runs
         self.outputs = [x for x in fetches if type(x) is SymbolicTensor]
         needed = self._needed([x for x in fetches if isinstance(x, Operation)] + self._makers(self.outputs))
+        for op in needed:
+            if hasattr(op, "failure"):
+                raise op.failure
         self.fills = [op.fills for op in needed if hasattr(op, "fills")]
         self.outputs += [made for _, made in self.fills]  # after those that are fetched
         needed |= self._needed(self._makers(self.outputs))

@@ -64,6 +64,14 @@ class Import(GraphScope):
         (found,) = self.run([port(text) if ":" in text else (text, "^")])
         return self.graph.as_graph_element(self.names[text]) if ":" not in text else self._tensor(found)
 
+    def stand_in(self, text: str) -> Any:
+        """Like `element`, but for a node that could not be applied it gives an operation that raises its error."""
+        if (failure := self._failures.get(port(text)[0])) is None:
+            return self.element(text) if self.has(text) else None
+        op = raw.NoOp(name="unavailable")
+        op.failure = failure
+        return op
+
     def _tensor(self, value: Any) -> Any:
         return value._snapshot if hasattr(value, "_snapshot") else convert_to_tensor(value)
 

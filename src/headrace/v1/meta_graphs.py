@@ -152,7 +152,7 @@ def _collected(scope: Import, key: str, collection: Any, import_scope: str | Non
     kind = collection.WhichOneof("kind")
     values = list(getattr(collection, kind).value) if kind else []
     if kind == "node_list":
-        return [scope.element(name) for name in values if scope.has(name)]
+        return [item for item in map(scope.stand_in, values) if item is not None]
     if kind == "bytes_list" and key in _VARIABLE_KEYS:
         protos = [each for each in map(schemas.VariableDef.FromString, values) if scope.has(each.variable_name)]
         variables = [scope.variable(scope.nodes[port(each.variable_name)[0]]) for each in protos]
