@@ -5,6 +5,7 @@ python capi.py [NAME ...] [--record] [--models FOLDER] [--absent]
 
 import argparse
 import difflib
+import os
 import pathlib
 import re
 import subprocess
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("--models", type=pathlib.Path, default=pathlib.Path(__file__).with_name("data") / "serving")
     parser.add_argument("--absent", action="store_true", help="list the functions of Google's headers that we lack")
     options, failures = parser.parse_args(), 0
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     with tempfile.TemporaryDirectory() as temporary:
         sides = toolchains(pathlib.Path(temporary))
         if options.absent:

@@ -28,7 +28,7 @@ class Toolchain:
         source = SOURCES / source
         made = self.folder / (source.stem + (".so" if "-shared" in options else ""))
         compiler = "g++" if source.suffix == ".cc" else "gcc"
-        command = [compiler, "-O1", *self.flags, *options, source, "-o", made, *self.link_flags, "-pthread", "-ldl"]
+        command = [compiler, *self.flags, *options, source, "-o", made, *self.link_flags, "-pthread", "-ldl"]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr[-3000:]
         return made

@@ -83,7 +83,7 @@ static void ops(TFE_Context* c) {
   TFE_OpSetAttrTensor(op, "value", TFE_TensorHandleResolve(m, s), s), TFE_OpSetAttrType(op, "dtype", TF_FLOAT);
   show_handle("a tensor attribute", execute(op));
   op = op_of(c, "Neg", {m});
-  TFE_OpSetDevice(op, "CPU:0", s), printf("asks for %s\n", TFE_OpGetDevice(op, s));
+  TFE_OpSetDevice(op, "/cpu:0", s), printf("asks for %s\n", TFE_OpGetDevice(op, s));
   TFE_OpSetDevice(op, "no device", s), code("a malformed device");
   TF_Buffer* buffer = TF_NewBuffer();
   TFE_OpAttrsSerialize(TFE_OpGetAttrs(op), buffer, s), show_bytes("attributes", buffer);
@@ -120,7 +120,8 @@ static void variables(TFE_Context* c) {
   execute(op_of(c, "AssignVariableOp", {a, floats({1}, {})})), read("two without a name", b);
   const char* unshared = "cd2c89b7-88b7-44c8-ad83-06c2a9158347";
   a = variable(unshared), b = variable(unshared);
-  execute(op_of(c, "AssignVariableOp", {a, floats({1}, {})})), read("two anonymous ones", b);
+  execute(op_of(c, "AssignVariableOp", {a, floats({1}, {})})), execute(op_of(c, "AssignVariableOp", {b, floats({2}, {})}));
+  read("two anonymous ones", a);
   execute(op_of(c, "DestroyResourceOp", {v})), read("destroyed", v);
 }
 
@@ -211,7 +212,7 @@ static void extras(TFE_Context* c) {
   TFE_Context* two = TFE_NewContext(options, s);
   Handle moved = TFE_TensorHandleCopyToDevice(floats({1}, {}), two, "CPU:1", s);
   TFE_Op* op = op_of(two, "Neg", {moved});
-  TFE_OpSetDevice(op, "CPU:1", s);
+  TFE_OpSetDevice(op, "/device:CPU:1", s);
   printf("%s, then %s\n", TFE_TensorHandleDeviceName(moved, s), TFE_TensorHandleDeviceName(execute(op), s));
 }
 

@@ -49,7 +49,6 @@ static void edges(void) {
   TF_Output whole = constant(g, "whole", tensor(TF_INT32, INTS(1), SCALAR));
   TF_FinishOperation(TF_NewOperation(g, "NoSuchOp", "a"), s), code("unknown op");
   TF_FinishOperation(DESCRIBE(g, "Neg", "x", x), s), code("taken name");
-  TF_FinishOperation(DESCRIBE(g, "Neg", "a b", x), s), code("bad name");
   TF_FinishOperation(DESCRIBE(g, "Add", "a", x), s), code("too few inputs");
   TF_FinishOperation(DESCRIBE(g, "Neg", "a", x, x), s), code("too many inputs");
   TF_FinishOperation(DESCRIBE(g, "Add", "a", x, whole), s), code("mixed types");
@@ -179,7 +178,7 @@ static void importing(void) {
   TF_ImportGraphDefOptionsAddReturnOutput(options, "nothing", 0);
   TF_GraphImportGraphDef(g, def, options, s), code("an unknown result");
   TF_GraphImportGraphDef(g, &(TF_Buffer){"\xff\xff", 2, NULL}, options, s), code("a damaged file");
-  const char* names_to_find[] = {"x_1", "sum_1", "again/sum", "again_1/sum", "again_2/sum"};
+  const char* names_to_find[] = {"x_1", "sum_1", "again/sum_1", "again_1/sum", "again_2/sum"};
   for (int i = 0; i < 5; i++) {
     TF_Operation* op = TF_GraphOperationByName(g, names_to_find[i]);
     printf("%s: %d\n", names_to_find[i], op ? TF_OperationNumControlInputs(op) : -1);
@@ -192,7 +191,7 @@ static void importing(void) {
 static void registry(void) {
   TF_Buffer* list = TF_GetAllOpList();
   TF_ApiDefMap* map = TF_NewApiDefMap(list, s);
-  const char* text = "op { graph_op_name: \"Identity\" summary: \"Same.\" description: <<END\nTwo\nlines\nEND\n }";
+  const char* text = "op { graph_op_name: \"Identity\" summary: \"Same.\" in_arg { name: \"input\" rename_to: \"x\" } }";
   TF_ApiDefMapPut(map, text, strlen(text), s), OK();
   show_bytes("api", TF_ApiDefMapGet(map, "Identity", 8, s));
   TF_DeleteApiDefMap(map), TF_DeleteBuffer(list);

@@ -116,11 +116,11 @@ static void gradients(void) {
   TF_AddGradients(g, &y, 1, (TF_Output[]){a, w, product}, 3, NULL, s, dx), OK();
   for (int i = 0; i < 3; i++) fetch("gradient", session, dx[i], a, tensor(TF_FLOAT, FLOATS(1, 1), DIMS(1, 2)));
   printf("named %.10s\n", TF_OperationName(dx[0].oper));
+  TF_AddGradientsWithPrefix(g, "mine", &y, 1, &a, 1, &seed, s, dx), OK();
+  fetch("weighted", session, dx[0], a, tensor(TF_FLOAT, FLOATS(1, 1), DIMS(1, 2)));
   TF_AddGradients(g, dx, 1, &a, 1, NULL, s, &second), OK();
   fetch("second", session, second, a, tensor(TF_FLOAT, FLOATS(1, 1), DIMS(1, 2)));
   printf("named %.12s\n", TF_OperationName(second.oper));
-  TF_AddGradientsWithPrefix(g, "mine", &y, 1, &a, 1, &seed, s, dx), OK();
-  fetch("weighted", session, dx[0], a, tensor(TF_FLOAT, FLOATS(1, 1), DIMS(1, 2)));
   TF_AddGradientsWithPrefix(g, "mine", &y, 1, &a, 1, NULL, s, dx), code("a taken prefix");
   TF_AddGradients(g, &y, 1, &seed, 1, NULL, s, dx), code("an unrelated input");
   TF_Output v = variable(g, "VariableV2", "v"), cube = NODE(g, "Mul", "cube", NODE(g, "Square", "square", v), v);

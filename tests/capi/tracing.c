@@ -83,5 +83,5 @@ int main(void) {
     TF_DeleteAbstractFunction(function), TF_DeleteOutputList(results);
   }
   TF_AddFunctionParameter(eager, TF_FLOAT, (TF_Shape){-1, NULL}, s), code("a parameter in eager execution");
-  TF_DeleteAbstractTensor(x), TF_DeleteExecutionContext(eager), TF_DeleteContextOptions(options);
+  TF_DeleteAbstractTensor(x), TF_DeleteExecutionContext(eager), TFE_DeleteContextOptions(options);
 }

@@ -166,7 +166,7 @@ class Op:
         owner = self.context
         try:
             definition = self.node_def()
-        except op_defs.UnsupportedType as error:
+        except op_defs.MissingAttribute as error:
             raise failure(errors.NOT_FOUND, str(error)) from None
         types = list(map(dtype_from_enum, op_defs.flat_types(self.op_def.output_arg, definition.attr)))
         is_free = not self.device or (owner.soft_placement and not running.match_device(self.device, owner.devices))
@@ -189,30 +189,27 @@ def apply(library: importing.Library, definition: Any, count: int, inputs: Seque
     return [convert_to_tensor(scope.values[definition.name, str(index)]) for index in range(count)]
 
 
-def is_plain(op: str) -> bool:
-    """Whether the op's record is all that there is to it."""
-    return op in OPS and (op not in importing._SPECIAL or op in ("Identity", "VarIsInitializedOp"))
-
-
 def _runner(owner: Context, definition: Any, count: int) -> Runner:
     op, attrs = definition.op, definition.attr
     if op in owner.functions or any(value.HasField("func") or value.list.func for value in attrs.values()):
         return _function_runner(functools.partial(apply, owner.library, definition, count))
-    if "shared_name" in attrs and attrs["shared_name"].s in (b"", _ANONYMOUS):
+    if "shared_name" in attrs and attrs["shared_name"].s == _ANONYMOUS:
         return lambda inputs: apply(library_of({}), definition, count, inputs)
+    if running.makes_resource(definition):
+        return lambda inputs: apply(owner.library if attrs["shared_name"].s else library_of({}), definition, 1, inputs)
     if op == "DestroyResourceOp":
         return functools.partial(_destroy, owner)
-    if not is_plain(op):
+    if not importing.is_plain(op):
         return functools.partial(apply, owner.library, definition, count)
     record, call = OPS[op], getattr(raw, op)
-    given = importing._given_attributes(owner.library, record, definition)
+    given = importing.given_attributes(owner.library, record, definition)
     if changed := {k: v for k, v in given.items() if type(v) is not type(record.attrs[k]) or v != record.attrs[k]}:
         call = functools.partial(call, **changed)
     if op == "AssignVariableOp":
         return lambda inputs: call(*inputs) or running.unshare([inputs[0]._value]) or ()
     if len(record.outputs) == 1 and not (record.has_lists or record.outputs[0].is_list):
         return lambda inputs: (call(*inputs),)
-    return lambda inputs: record.listed(call(*importing._grouped(record, definition, inputs)))
+    return lambda inputs: record.listed(call(*importing.grouped(record, definition, inputs)))
 
 
 def _destroy(owner: Context, inputs: list[Any]) -> Sequence[Any]:

@@ -20,8 +20,9 @@ from headrace.saving import importing
 from headrace.saving.importing import attr
 
 Output = tuple["Node", int]
-_NAME = re.compile(r"[A-Za-z0-9.][A-Za-z0-9_./>-]*")
-_HANDS_ON = re.compile(r"(Ref)?(Switch|Enter|Exit|NextIteration)|LoopCond|Assign(Add|Sub)?|Scatter(?!Nd)\w+")
+_HANDS_ON = re.compile(
+    r"(Ref)?(Switch|Enter|Exit|NextIteration)|LoopCond|Assign(Add|Sub)?|Scatter(?!Nd$|NdNon)\w+|(Sparse)?Apply\w+"
+)
 
 
 class Node:
@@ -64,6 +65,8 @@ def port_of(output: Output) -> importing.Port:
 def type_of(output: Output) -> int:
     node, index = output
     if not 0 <= index < len(types := node.types):
+        if index >= 0 and types and not types[0]:
+            return 0
         raise failure(errors.OUT_OF_RANGE, f"Node '{node.name}' has {len(types)} outputs, so no output {index}")
     return types[index]
 
@@ -86,7 +89,7 @@ def new_trace(name: str) -> FuncGraph:
 def library_of(functions: dict[str, Any]) -> importing.Library:
     """The importer's view of functions, which follows changes to the dictionary."""
     library = importing.Library(schemas.GraphDef())
-    library.functions = functions
+    library.functions, library.starts_unset = functions, True
     return library
 
 
@@ -133,8 +136,6 @@ class Graph:
         """Adds a node that is yet to be connected and checked."""
         if definition.name in self.by_name:
             raise ValueError(f"The graph already has a node named '{definition.name}'")
-        if not _NAME.fullmatch(definition.name):
-            raise ValueError(f"'{definition.name}' is not a valid name for a node")
         node = self.by_name[definition.name] = Node(self, definition)
         self.nodes.append(node)
         return node

@@ -1,6 +1,7 @@
 """Adds the nodes of a GraphDef to a graph."""
 
 import heapq
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from headrace.saving import importing
 
 Key = tuple[str, int]  # a node's name in the GraphDef, and its output or CONTROL
 CONTROL = -1
+_NAME = re.compile(r"[A-Za-z0-9._][A-Za-z0-9_./>-]*")
 _LAST_WITH_AMBIGUOUS_SCALARS = 21
 
 
@@ -74,15 +76,15 @@ def _in_order(definitions: Any, mapped: Any) -> list[Any]:
 
 def _new_names(graph: Graph, definitions: Any, options: Options) -> dict[str, str]:
     taken, prefix = graph.scopes(), options.prefix.removesuffix("/")
-    if prefix:
-        prefix = unique(prefix, taken) if options.uniquify_prefix else prefix
-        return {node.name: f"{prefix}/{node.name}" for node in definitions}
-    names = {node.name: node.name for node in definitions}
+    prefix = prefix and f"{unique(prefix, taken) if options.uniquify_prefix else prefix}/"
+    names = {node.name: prefix + node.name for node in definitions}
+    if invalid := [name for name in names.values() if options.checked and not _NAME.fullmatch(name)]:
+        raise ValueError(f"'{invalid[0]}' is not a valid name for a node")
     if options.uniquify_names:
-        clashing = [name for name in names if name in taken]
-        taken |= names.keys()
+        clashing = [name for name in names if names[name] in taken]
+        taken.update(names.values())
         for name in clashing:
-            names[name] = unique(name, taken)
+            names[name] = unique(names[name], taken)
             taken.add(names[name])
     return names
 

@@ -11,6 +11,7 @@ from headrace.core.registry import OPS, REQUIRED
 from headrace.formats import attributes, schemas
 from headrace.formats.op_defs import op_def_proto
 from headrace.ops import has_op, load_all
+from headrace.saving import importing
 
 REFERENCE = 100  # added to a type's number, it gives that of a reference to such a tensor
 CUSTOM: dict[str, Any] = {}  # the definitions that libraries and `register_op` gave
@@ -48,9 +49,6 @@ _UNRECORDED = {
     "DestroyResourceOp": "resource: resource -> | ignore_lookup_error: bool = true",
     "Assign": """ref: Ref(T), value: T -> output_ref: Ref(T) | T: type; validate_shape: bool = true;
         use_locking: bool = true""",
-    "AssignAdd AssignSub": "ref: Ref(T), value: T -> output_ref: Ref(T) | T: numbertype; use_locking: bool = false",
-    "ScatterUpdate ScatterAdd ScatterSub ScatterMul ScatterMin ScatterMax": """ref: Ref(T), indices: Tindices,
-        updates: T -> output_ref: Ref(T) | T: type; Tindices: {int32, int64}; use_locking: bool = false""",
     "Switch": "data: T, pred: bool -> output_false: T, output_true: T | T: type",
     "RefSwitch": "data: Ref(T), pred: bool -> output_false: Ref(T), output_true: Ref(T) | T: type",
     "Merge": "inputs: N * T -> output: T, value_index: int32 | T: type; N: int >= 1",
@@ -58,12 +56,22 @@ _UNRECORDED = {
     "Enter": f"data: T -> output: T | {_ENTER}",
     "RefEnter": f"data: Ref(T) -> output: Ref(T) | {_ENTER}",
     "Exit NextIteration": "data: T -> output: T | T: type",
+    "ControlTrigger": " -> | ",
+    "TensorArrayV3": """size: int32 -> handle: resource, flow: float | dtype: type;
+        element_shape: shape = { unknown_rank: true }; dynamic_size: bool = false; clear_after_read: bool = true;
+        identical_element_shapes: bool = false; tensor_array_name: string = ''""",
+    "TensorArrayWriteV3": "handle: resource, index: int32, value: T, flow_in: float -> flow_out: float | T: type",
+    "TensorArrayScatterV3": "handle: resource, indices: int32, value: T, flow_in: float -> flow_out: float | T: type",
+    "TensorArrayReadV3": "handle: resource, index: int32, flow_in: float -> value: dtype | dtype: type",
+    "TensorArrayGatherV3": """handle: resource, indices: int32, flow_in: float -> value: dtype | dtype: type;
+        element_shape: shape = { unknown_rank: true }""",
+    "TensorArraySizeV3": "handle: resource, flow_in: float -> size: int32 | ",
     "LoopCond": "input: bool -> output: bool | ",
 }
 
 
-class UnsupportedType(ValueError):
-    """An op does not take the type in one of its attributes."""
+class MissingAttribute(ValueError):
+    """A node lacks an attribute that has no default."""
 
 
 def kind_of(attr_def: Any) -> tuple[str, bool]:
@@ -147,11 +155,33 @@ def _unrecorded() -> dict[str, Any]:
 _derived = functools.cache(op_def_proto)
 
 
+@functools.cache
+def _on_references(name: str, successor: str) -> Any:
+    """An op that updates reference variables, from the one that does the same to resources."""
+    made = op_def_proto(OPS[successor])
+    made.name, made.is_stateful = name, False
+    for each in [each for each in made.attr if each.name == "dtype"]:
+        each.name = "T"
+    for arg in made.input_arg:
+        if arg.type == int(dtypes.resource) or arg.type_attr == "dtype":
+            arg.is_ref, arg.type, arg.type_attr = bool(arg.type), 0, "T"
+    if "use_locking" not in [each.name for each in made.attr]:
+        _add_attr(made, "use_locking: bool = false")
+    if not made.output_arg:
+        made.output_arg.add(name="out" if "Apply" in name else "output_ref", type_attr="T", is_ref=True)
+    return made
+
+
 def lookup(name: str, functions: Mapping[str, Any] | None = None) -> Any:
     """The OpDef of an op, or the signature of one of `functions`; None if there is neither."""
     if functions and name in functions:
         return functions[name].signature
-    return CUSTOM.get(name) or _unrecorded().get(name) or (has_op(name) and _derived(OPS[name])) or None
+    if found := CUSTOM.get(name) or _unrecorded().get(name):
+        return found
+    if has_op(name):
+        return _derived(OPS[name])
+    successor = importing.implements(name) and importing.on_resources(name)
+    return _on_references(name, successor) if successor else None
 
 
 def find(name: str, functions: Mapping[str, Any] | None = None) -> Any:
@@ -162,16 +192,17 @@ def find(name: str, functions: Mapping[str, Any] | None = None) -> Any:
 
 def op_list(names: Iterable[str] | None = None) -> Any:
     """The OpList of these ops, or of all."""
-    return schemas.OpList(
-        op=[find(name) for name in (sorted({*load_all(), *_unrecorded()}) if names is None else names)]
-    )
+    if names is None:
+        older = [re.sub(r"^Resource|VariableOp$", "", name) for name in load_all()]
+        names = sorted(filter(lookup, {*OPS, *_unrecorded(), *older}))
+    return schemas.OpList(op=list(map(find, names)))
 
 
 def arg_types(arg: Any, attrs: Mapping[str, Any]) -> list[int]:
     """The type of each tensor of one input or output, given the node's AttrValues."""
     for name in (arg.type_attr, arg.number_attr, arg.type_list_attr):
         if name and name not in attrs:
-            raise ValueError(f"The attribute '{name}', which {arg.name} depends on, is not set")
+            raise MissingAttribute(f"The attribute '{name}', which {arg.name} depends on, is not set")
     if arg.type_list_attr:
         return list(attrs[arg.type_list_attr].list.type)
     count = attrs[arg.number_attr].i if arg.number_attr else 1
@@ -232,8 +263,7 @@ def _check_attr(attr_def: Any, value: Any) -> None:
         if (allowed and item not in allowed) or (field == "type" and not 0 < item < REFERENCE):
             show: Any = type_name if field == "type" else bytes.decode
             choices = f"; it takes {', '.join(map(show, allowed))}" if allowed else ""
-            kind = UnsupportedType if field == "type" else ValueError
-            raise kind(f"The attribute '{attr_def.name}' cannot be {show(item)}{choices}")
+            raise ValueError(f"The attribute '{attr_def.name}' cannot be {show(item)}{choices}")
 
 
 def complete(node_def: Any, op_def: Any, input_types: list[int]) -> None:
@@ -246,7 +276,7 @@ def complete(node_def: Any, op_def: Any, input_types: list[int]) -> None:
         elif attr_def.HasField("default_value"):
             node_def.attr[attr_def.name].CopyFrom(attr_def.default_value)
         elif not record or record.attrs.get(attr_def.name, REQUIRED) is REQUIRED or attr_def.name in implied:
-            raise ValueError(f"{op_def.name} needs the attribute '{attr_def.name}'")
+            raise MissingAttribute(f"{op_def.name} needs the attribute '{attr_def.name}'")
     wanted = flat_types(op_def.input_arg, node_def.attr)
     if len(wanted) != len(input_types):
         raise ValueError(f"{op_def.name} takes {len(wanted)} inputs here, but has {len(input_types)}")

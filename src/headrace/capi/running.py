@@ -13,6 +13,7 @@ from headrace.capi.boundary import failure, is_borrowed
 from headrace.capi.graph import Graph, Node, Output, library_of, name_of, new_trace, port_of, reachable, type_of
 from headrace.core import context, dtypes, errors, shapes
 from headrace.core.convert import convert_to_tensor
+from headrace.core.registry import OPS
 from headrace.core.storage import VariableStorage
 from headrace.formats.tensors import dtype_from_enum
 from headrace.function.concrete import TracedFunction
@@ -30,8 +31,26 @@ class PlacedScope(GraphScope):
     """Applies each node on its device, and with its functions' attributes filled in."""
 
     def apply(self, node: Any) -> None:
+        if makes_resource(node):
+            self._apply_once(node)
+            return
         with context.overridden(device=node.device or context.state.device):
             super().apply(function_defs.instantiated(self.library.functions, node))
+
+    def _apply_once(self, node: Any) -> None:
+        key, resources = importing.attr(node, "shared_name") or node.name, self.library.resources
+        if key not in resources:
+            with context.eager_mode():
+                importing.Scope.apply(scope := importing.Scope(self.library, [node], {}), node)
+            resources[key] = scope.values[node.name, "0"]
+        self.record(node, ["handle:0"], [resources[key]])
+
+
+def makes_resource(node: Any) -> bool:
+    """Whether the node gives a queue, a reader or the like, which every run shares."""
+    if node.input or not importing.is_plain(node.op):
+        return False
+    return [arg.dtype for arg in OPS[node.op].outputs] == [dtypes.resource] and "Anonymous" not in node.op
 
 
 def unshare(variables: Iterable[Any]) -> None:
@@ -115,8 +134,8 @@ class Session:
             raise failure(errors.CANCELLED, "The session is closed")
         if not fetches and not targets:
             raise ValueError("A run needs something to fetch, or a target")
-        if len(set(feeds)) < len(feeds):
-            raise ValueError("A tensor is fed more than once")
+        if len(set(feeds)) < len(feeds) or not set(feeds).isdisjoint(fetches):
+            raise ValueError("A tensor that is fed cannot be fed again, or fetched")
         self.check_unchanged()
         forms = tuple(map(self._form, feeds, values))
         key = (feeds, fetches, targets, forms)
@@ -216,12 +235,12 @@ class PartialRun:
             raise ValueError(f"{name_of(missing.pop())} has not been fed yet, and these fetches need it")
         later = {x for node in self._nodes - running for x in node.inputs} | self._wanted
         plain = [(node, i) for node in running for i, number in enumerate(node.types) if _is_plain(number)]
-        wanted = (*fetches, *[x for x in plain if x in later and x not in known])
+        wanted = tuple(x for x in dict.fromkeys([*fetches, *plain]) if x in later and x not in known)
         results = self._session.run(tuple(known), tuple(known.values()), wanted, targets) if wanted or targets else []
         self._values = known | dict(zip(wanted, results))
         self._unfed -= set(feeds)
         self._wanted -= {*fetches, *targets}
-        return results[: len(fetches)]
+        return [self._values[x] for x in fetches]
 
 
 def _is_plain(number: int) -> bool:

@@ -82,6 +82,7 @@ class Library:
     def __init__(self, graph_def: Any) -> None:
         self.functions = {function.signature.name: function for function in graph_def.library.function}
         self.resources: dict[Any, Any] = {}
+        self.starts_unset = False  # whether variables may be without a value outside a session too
         self.producer = graph_def.versions.producer
         self.gradients = {
             each.registered_op_type: each.gradient_func for each in graph_def.library.registered_gradients
@@ -203,7 +204,7 @@ class Scope:
             raise errors.PermissionDeniedError(None, None, f"A loaded model may not run {node.op} here ({node.name})")
         if node.op in _SPECIAL:
             names, outputs = _SPECIAL[node.op](self, node, inputs)
-        elif inputs and is_variable(inputs[0]) and node.op.startswith(_UPDATES) and _on_resources(node.op):
+        elif inputs and is_variable(inputs[0]) and node.op.startswith(_UPDATES) and on_resources(node.op):
             names, outputs = _update(self, node, inputs)
         elif node.op in self.library.functions:
             names = [f"{arg.name}:0" for arg in self.library.functions[node.op].signature.output_arg]
@@ -238,12 +239,17 @@ def implements(op_name: str) -> bool:
     """Whether a node of this op can be loaded."""
     from headrace.saving.dataflow import DATAFLOW_OPS
 
-    if op_name in DATAFLOW_OPS or (op_name.startswith(_UPDATES) and _on_resources(op_name)):
+    if op_name in DATAFLOW_OPS or (op_name.startswith(_UPDATES) and on_resources(op_name)):
         return True
     return op_name in _SPECIAL or has_op(op_name)
 
 
-def _grouped(op_def: OpDef, node: Any, inputs: list[Any]) -> list[Any]:
+def is_plain(op_name: str) -> bool:
+    """Whether a node of this op only calls its record."""
+    return (op_name == "Identity" or op_name not in _SPECIAL) and has_op(op_name)
+
+
+def grouped(op_def: OpDef, node: Any, inputs: list[Any]) -> list[Any]:
     args = [arg for arg in op_def.inputs if not arg.name.startswith("_")]
     counts = [
         1
@@ -259,7 +265,7 @@ def _grouped(op_def: OpDef, node: Any, inputs: list[Any]) -> list[Any]:
     return [[next(source) for _ in range(n)] if arg.is_list else next(source) for arg, n in zip(args, counts)]
 
 
-def _given_attributes(library: Library, op_def: OpDef, node: Any) -> dict[str, Any]:
+def given_attributes(library: Library, op_def: OpDef, node: Any) -> dict[str, Any]:
     own = {attributes.name_in_files(op_def, name): name for name in op_def.attrs}
     counts, given = {arg.count_attr for arg in op_def.inputs}, {}
     for name in node.attr:
@@ -277,8 +283,8 @@ def _apply_op(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     if not has_op(node.op):
         raise errors.NotFoundError(None, None, f"headrace does not implement the op {node.op}, of the node {node.name}")
     op_def = OPS[node.op]
-    given = _given_attributes(scope.library, op_def, node)
-    result = getattr(raw, node.op)(*_grouped(op_def, node, inputs), name=node.name, **given)
+    given = given_attributes(scope.library, op_def, node)
+    result = getattr(raw, node.op)(*grouped(op_def, node, inputs), name=node.name, **given)
     outputs = op_def.listed(result)
     if op_def.composed:
         return output_names(op_def, {name: attr(node, name) for name in node.attr}), outputs
@@ -385,14 +391,14 @@ def _table(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     return resources[key]
 
 
-def _on_resources(op_name: str) -> str | None:
+def on_resources(op_name: str) -> str | None:
     """The op that does to a resource variable what this one does to a reference."""
     successor = f"{op_name}VariableOp" if op_name.startswith("Assign") else f"Resource{op_name}"
     return successor if has_op(successor) else None
 
 
 def _update(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
-    successor = OPS[_on_resources(node.op) or ""]
+    successor = OPS[on_resources(node.op) or ""]
     args = [x._used() if arg.dtype is dtypes.resource else x for arg, x in zip(successor.inputs, inputs, strict=True)]
     attrs = {name: node.attr[name] for name in node.attr if name != "validate_shape"}
     renamed = schemas.NodeDef(name=node.name, op=successor.name, attr=attrs)
@@ -402,7 +408,7 @@ def _update(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
 
 def _is_initialized(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     """Outside a session, loading gives every variable its value."""
-    if _session_variable_class() is None:
+    if _session_variable_class() is None and not scope.library.starts_unset:
         return _listed([convert_to_tensor(True)], "is_initialized")
     handle = inputs[0]._used() if is_variable(inputs[0]) else inputs[0]
     return _listed([raw.VarIsInitializedOp(handle)], "is_initialized")

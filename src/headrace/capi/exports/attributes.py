@@ -119,8 +119,11 @@ _setter(
 
 
 def _getter(header: Header, start: str, parameters: str, field: str, convert: Callable[..., Any] | None = None) -> None:
+    is_plain_list = field.startswith("list.") and field != "list.tensor"
+    missing = errors.INVALID_ARGUMENT if header is c_api and (field == "s" or is_plain_list) else errors.NOT_FOUND
+
     def get(owner: Any, name: str, *given: Any) -> Any:
-        value = read(owner.definition, name, field, errors.NOT_FOUND)
+        value = read(owner.definition, name, field, missing)
         return convert(value, *given) if convert else value
 
     header.add(f"void {start}, const char* name, {parameters}{_STATUS})", f"Reads an AttrValue's {field}.", get)

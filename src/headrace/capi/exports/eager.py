@@ -316,7 +316,7 @@ def from_device_memory(owner: Context, device: str, number: int, dims: Any, *mem
 
 
 @experimental(
-    "TFE_TensorHandle* TFE_NewTensorHandleFromScalar(TF_DataType dtype, void* data[size], size_t size, TF_Status* status)"
+    "TFE_TensorHandle* TFE_NewTensorHandleFromScalar(TF_DataType type, void* data[len], size_t len, TF_Status* status)"
 )
 def from_scalar(number: int, data: bytes) -> EagerTensor:
     """A handle with a copy of one number."""
@@ -372,8 +372,9 @@ for _side in ("Input", "Output"):
 @eager_api("void TFE_OpSetDevice(TFE_Op* op, const char* device, TF_Status* status)")
 def set_device(op: Op, device: str | None) -> None:
     """Asks for a device, by any part of its name."""
-    device = device or ""
-    op.device = DeviceSpec.from_string(device if device[:1] in "/" else f"/device:{device}").to_string()
+    if device and not device.startswith("/"):
+        raise ValueError(f"{device!r} is not a device's name, such as /device:CPU:0")
+    op.device = DeviceSpec.from_string(device or "").to_string()
 
 
 @eager_experimental("void TFE_OpReset(TFE_Op* op, const char* name, const char* device, TF_Status* status)")

@@ -24,7 +24,7 @@ def _builder(is_async: bool, op: str, device_type: str, *functions: int) -> Kern
 
 for _kind in ("", "Async"):
     api.add(
-        f"""TF_KernelBuilder* TF_New{_kind}KernelBuilder(const char* op, const char* device_type, TF_KernelCreate create,
+        f"""TF_KernelBuilder* TF_New{_kind}KernelBuilder(const char* op, const char* device, TF_KernelCreate create,
         TF_KernelCompute{_kind} compute, TF_KernelDelete destroy)""",
         "Starts to describe a kernel. `create` and `destroy` may be NULL.",
         lambda *args, is_async=bool(_kind): _builder(is_async, *args),

@@ -1,8 +1,6 @@
 """Defining ops and their shape functions, and asking about those that exist."""
 
-import json
 import operator
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -279,14 +277,10 @@ def new_api_defs(op_list: bytes) -> dict[str, Any]:
 
 @c_api("void TF_ApiDefMapPut(TF_ApiDefMap* map, const char* text[size], size_t size, TF_Status* status)")
 def put_api_defs(found: dict[str, Any], text: bytes) -> None:
-    """Overrides fields from an ApiDefs in text form, where a field may also read `name: <<END`, lines, `END`."""
+    """Overrides fields from an ApiDefs in text form."""
     from google.protobuf import text_format
 
-    def quoted(match: re.Match[str]) -> str:
-        return f": {json.dumps(match[2], ensure_ascii=False)}"
-
-    plain = re.sub(r"(?s): *<<(\w+)\n(.*?)\n?^\1", quoted, text.decode(), flags=re.MULTILINE)
-    for change in text_format.Parse(plain, schemas.ApiDefs()).op:
+    for change in text_format.Parse(text, schemas.ApiDefs()).op:
         api_def = found.get(change.graph_op_name, schemas.ApiDef())
         for name in ("in_arg", "out_arg", "attr"):
             for part in getattr(change, name):
@@ -340,7 +334,7 @@ def _new_list(forms: Sequence[tuple[Any, Shape]]) -> int:
     TF_ShapeAndTypeList** >output_shapes, TF_ShapeAndTypeList*** output_contents, TF_Status* status)"""
 )
 def infer_shapes(op: eager.Op, shapes: int, tensors: int, as_shapes: int, contents: int, _: int) -> int:
-    """The shapes of an op's results, from its attributes and what is known of its inputs. Only the shapes are needed."""
+    """The shapes of an op's results, from its attributes and its inputs' shapes. The other inputs may be NULL."""
     op_def, given, partial = op.op_def, _items(shapes), _items(as_shapes)
     values = [pointer("TF_Tensor**", tensors)[index] if tensors else None for index in range(len(given))]
     arrays = [shell().value(address_of(value)) if value else None for value in values]

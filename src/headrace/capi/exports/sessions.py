@@ -46,7 +46,7 @@ c_api.setter("void TF_SetTarget(TF_SessionOptions* options, const char* target)"
 
 @c_api("void TF_SetConfig(TF_SessionOptions* options, const void* proto[size], size_t size, TF_Status* status)")
 @eager_api(
-    "void TFE_ContextOptionsSetConfig(TFE_ContextOptions* options, const void* proto[size], size_t size, TF_Status* status)"
+    "void TFE_ContextOptionsSetConfig(TFE_ContextOptions* opts, const void* proto[len], size_t len, TF_Status* status)"
 )
 def set_config(options: Any, proto: bytes) -> None:
     """Takes a serialized ConfigProto."""

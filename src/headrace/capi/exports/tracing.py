@@ -278,7 +278,7 @@ def finalize(execution: Execution, outputs: OutputList) -> list[Function]:
 
 
 @unified(
-    "void TF_ExecutionContextRegisterFunction(TF_ExecutionContext* ctx, TF_AbstractFunction* function, TF_Status* status)"
+    "void TF_ExecutionContextRegisterFunction(TF_ExecutionContext* ctx, TF_AbstractFunction* func, TF_Status* status)"
 )
 def register(execution: Execution, functions: list[Function]) -> None:
     """Makes a function, and those that it uses, callable by name in a context."""
