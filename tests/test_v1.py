@@ -28,7 +28,7 @@ def test_the_versions_are_modules():
     assert v1.log is tf.math.log
     assert v1.compat.v1 is v1
     assert v1.where is not tf.where
-    assert not hasattr(v1.image, "resize")  # today's function would give other pixels
+    assert v1.image.resize is not tf.image.resize  # today's function would give other pixels
 
 
 def test_every_old_parameter_has_a_meaning_or_is_refused():
@@ -37,7 +37,7 @@ def test_every_old_parameter_has_a_meaning_or_is_refused():
         adapted = getattr(old_arguments, path)
         current = inspect.signature(adapted.__wrapped__).parameters
         refused |= {old for old in inspect.signature(adapted).parameters if not old_arguments._new_name(old, current)}
-    assert refused - set(old_arguments._HINTS.split()) == {"verify_shape"}
+    assert refused - set(old_arguments._HINTS.split()) == set()
     with pytest.raises(NotImplementedError, match="verify_shape"):
         v1.constant(1, verify_shape=True)
 

@@ -9,16 +9,40 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 
 
+class Dealt(list[Any]):
+    """The parts of a table whose rows were dealt out to them in turn."""
+
+
+def has_parts(params: Any) -> bool:
+    return isinstance(params, list | tuple) or hasattr(params, "_get_variable_list")
+
+
+def _from_parts(parts: Any, ids: Any) -> Any:
+    """Gathers from each part alone, so that its gradient stays sparse."""
+    flat, count = raw.Reshape(ids, [-1]), len(parts)
+    if isinstance(parts, Dealt):
+        owners, rows = flat % count, flat // count
+    else:
+        starts = raw.Cumsum(cast(raw.Pack([creation.shape(part)[0] for part in parts]), ids.dtype), 0, exclusive=True)
+        owners = raw.Sum(cast(flat[:, None] >= starts[1:], ids.dtype), 1)
+        rows = flat - raw.GatherV2(starts, owners, 0)
+    places, rows = (
+        raw.DynamicPartition(x, cast(owners, dtypes.int32), num_partitions=count)
+        for x in (raw.Range(0, raw.Size(flat), 1), rows)
+    )
+    found = raw.DynamicStitch(places, list(map(indexing.gather, parts, rows)))
+    joined = raw.Reshape(found, shaping.concat([creation.shape(ids), creation.shape(found)[1:]], 0))
+    return shaping.ensure_shape(joined, ids.shape.concatenate(found.shape[1:]))
+
+
 def embedding_lookup(params: Any, ids: Any, max_norm: Any = None, name: str | None = None) -> Any:
     """The rows of `params` at `ids`. A list of tensors is one table, cut into consecutive parts."""
     if params is None or (isinstance(params, list | tuple) and not params):
         raise ValueError("params must be a tensor or a list of at least one")
     if hasattr(ids, "with_flat_values"):
         return ids.with_flat_values(embedding_lookup(params, ids.flat_values, max_norm, name))
-    if isinstance(params, list | tuple):
-        params = params[0] if len(params) == 1 else shaping.concat(list(params), 0)
-    ids = convert_to_tensor(ids)
-    rows = indexing.gather(params, ids, name=name)
+    ids, parts = convert_to_tensor(ids), params if has_parts(params) else [params]
+    rows = _from_parts(parts, ids) if len(parts) > 1 else indexing.gather(next(iter(parts)), ids, name=name)
     return rows if max_norm is None else reductions.clip_by_norm(rows, max_norm, list(range(ids.ndim, rows.ndim)))
 
 

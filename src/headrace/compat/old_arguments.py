@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from headrace.api import embeddings
 from headrace.compat.manifest.v1_shared import OLD_PARAMETERS
 from headrace.core import dtypes
 
@@ -31,8 +32,10 @@ _RENAMED = {
     "variance": "v",
     "x": "t",
 }
-# These change no result, and nor does partition_strategy while there is one partition.
-_HINTS = "colocate_gradients_with_ops data optimize partition_strategy summarize use_cudnn_on_gpu validate_indices"
+# These change no result.
+_HINTS = """arg_types arg_values colocate_gradients_with_ops data indentation optimize partition_strategy summarize
+    use_cudnn_on_gpu validate_indices"""
+_TABLES = "params", "weights", "biases", "embedding_weights"
 
 
 def _parameter(text: str) -> inspect.Parameter:
@@ -47,6 +50,12 @@ def _new_name(old: str, current: Any) -> str | None:
     return next(
         (new for new in (old, *(new for new in _RENAMED if old in _RENAMED[new].split())) if new in current), None
     )
+
+
+def _dealt(table: Any, strategy: str) -> Any:
+    if strategy not in ("div", "mod"):
+        raise ValueError(f"partition_strategy must be 'div' or 'mod', not {strategy!r}")
+    return embeddings.Dealt(table) if strategy == "mod" and embeddings.has_parts(table) else table
 
 
 @functools.cache
@@ -64,7 +73,8 @@ def __getattr__(path: str) -> Callable[..., Any]:
     @functools.wraps(function)
     def adapted(*args: Any, **kwargs: Any) -> Any:
         given: dict[str, Any] = {}
-        for old, value in signature.bind(*args, **kwargs).arguments.items():
+        arguments = signature.bind(*args, **kwargs).arguments
+        for old, value in arguments.items():
             new = targets[old]
             if value is None:
                 continue
@@ -74,9 +84,9 @@ def __getattr__(path: str) -> Callable[..., Any]:
                 given[new] = value
             elif old not in _HINTS.split() and value != defaults[old]:
                 raise NotImplementedError(f"tf.compat.v1.{path} with {old}={value!r} is not implemented in headrace")
-        table = given.get("params", given.get("weights", given.get("embedding_weights")))
-        if "partition_strategy" in targets and isinstance(table, list | tuple) and len(table) > 1:
-            raise NotImplementedError(f"tf.compat.v1.{path} takes one table, not partitions; use tf.{path}")
+        if "partition_strategy" in targets:
+            strategy = arguments.get("partition_strategy", defaults["partition_strategy"])
+            given |= {name: _dealt(given[name], strategy) for name in _TABLES if name in given}
         return function(**base | given)
 
     adapted.__signature__ = signature  # type: ignore[attr-defined]

@@ -1,17 +1,22 @@
 """Initializers that carry a dtype, and whose seeds are those of stateful random ops."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
 
-from headrace.api import creation, random
+import numpy as np
+
+from headrace.api import creation, linalg, random
 from headrace.core import dtypes
+from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
+from headrace.v1.operations import constant
 
 _TRUNCATED_DEVIATION = 0.87962566103423978  # of a standard normal distribution cut off at 2
 
 
-class _Initializer:
+class Initializer:
     _make: Callable[..., Any]
 
     def __init__(self, dtype: Any = dtypes.float32) -> None:
@@ -20,33 +25,54 @@ class _Initializer:
     def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Any:
         return self._make(shape, dtypes.as_dtype(dtype or self.dtype))
 
+    def get_config(self) -> dict[str, Any]:
+        """The arguments with which to make it again."""
+        names = [name for name in inspect.signature(type(self)).parameters if name != "verify_shape"]
+        return {name: getattr(self, name) for name in names} | {"dtype": self.dtype.name}
 
-class Zeros(_Initializer):
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        """The initializer that `get_config` describes."""
+        return cls(**config)
+
+
+def _whole(shape: Any, partition_info: Any) -> Any:
+    return TensorShape(shape if partition_info is None else partition_info.full_shape).as_list()
+
+
+class Zeros(Initializer):
     """Fills with zeros."""
 
     _make = staticmethod(creation.zeros)
 
 
-class Ones(_Initializer):
+class Ones(Initializer):
     """Fills with ones."""
 
     _make = staticmethod(creation.ones)
 
 
-class Constant(_Initializer):
-    """Fills with one value, or with as many values as there are elements."""
+class Constant(Initializer):
+    """Fills with one value, or with the given values and then repeats of the last."""
 
     def __init__(self, value: Any = 0, dtype: Any = dtypes.float32, verify_shape: bool = False) -> None:
         super().__init__(dtype)
         self.value, self._verify_shape = value, verify_shape
 
     def _make(self, shape: Any, dtype: Any) -> Any:
-        if self._verify_shape and creation.constant(self.value).shape != shape:
-            raise TypeError(f"The initializer's value does not have the shape {shape}")
-        return creation.constant(self.value, dtype, shape)
+        return constant(self.value, dtype, shape, verify_shape=self._verify_shape)
+
+    def __call__(
+        self, shape: Any, dtype: Any = None, partition_info: Any = None, verify_shape: bool | None = None
+    ) -> Any:
+        if partition_info is not None and np.size(self.value) > math.prod(shape):
+            return raw.Slice(self(partition_info.full_shape, dtype), partition_info.var_offset, shape)
+        return (
+            Constant(self.value, dtype or self.dtype, True)(shape) if verify_shape else super().__call__(shape, dtype)
+        )
 
 
-class RandomNormal(_Initializer):
+class RandomNormal(Initializer):
     """Draws from a normal distribution."""
 
     def __init__(
@@ -66,7 +92,7 @@ class TruncatedNormal(RandomNormal):
         return random.truncated_normal(shape, self.mean, self.stddev, dtype, self.seed)
 
 
-class RandomUniform(_Initializer):
+class RandomUniform(Initializer):
     """Draws evenly from `minval` up to, but without, `maxval`."""
 
     def __init__(
@@ -79,7 +105,7 @@ class RandomUniform(_Initializer):
         return random.uniform(shape, self.minval, self.maxval, dtype, self.seed)
 
 
-class VarianceScaling(_Initializer):
+class VarianceScaling(Initializer):
     """Draws with a variance of `scale` over the number of a unit's inputs, its outputs, or their mean."""
 
     def __init__(
@@ -97,8 +123,8 @@ class VarianceScaling(_Initializer):
             raise ValueError(f"There is no distribution {distribution!r}")
         self.scale, self.mode, self.distribution, self.seed = scale, mode, distribution, seed
 
-    def _make(self, shape: Any, dtype: Any) -> Any:
-        sizes: Any = TensorShape(shape).as_list()
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Any:
+        sizes, dtype = _whole(shape, partition_info), dtypes.as_dtype(dtype or self.dtype)
         *window, inputs, outputs = sizes if len(sizes) > 1 else (sizes or [1]) * 2
         fan = {"fan_in": inputs, "fan_out": outputs, "fan_avg": (inputs + outputs) / 2}[self.mode]
         variance = self.scale / max(1, math.prod(window) * fan)
@@ -121,6 +147,50 @@ class GlorotNormal(VarianceScaling):
 
     def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
+
+
+class UniformUnitScaling(Initializer):
+    """Draws evenly, so that a product with the values keeps the variance of its input, times `factor` squared."""
+
+    def __init__(self, factor: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+        super().__init__(dtype)
+        self.factor, self.seed = factor, seed
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Any:
+        limit = math.sqrt(3 / max(1, math.prod(_whole(shape, partition_info)[:-1]))) * self.factor
+        return random.uniform(shape, -limit, limit, dtype or self.dtype, self.seed)
+
+
+class Orthogonal(Initializer):
+    """Draws a matrix whose rows or columns are orthogonal. All axes but the last count as its rows."""
+
+    def __init__(self, gain: float = 1.0, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+        super().__init__(dtype)
+        self.gain, self.seed = gain, seed
+
+    def _make(self, shape: Any, dtype: Any) -> Any:
+        *outer, columns = sizes = _whole(shape, None) or [0]
+        if not outer:
+            raise ValueError(f"An orthogonal initializer needs at least two axes, not the shape {shape}")
+        rows = math.prod(outer)
+        q, r = raw.Qr(random.normal([max(rows, columns), min(rows, columns)], dtype=dtype, seed=self.seed))
+        q *= raw.Sign(linalg.diag_part(r))
+        return self.gain * raw.Reshape(raw.Transpose(q, [1, 0]) if rows < columns else q, sizes)
+
+
+class Identity(Initializer):
+    """Makes an identity matrix."""
+
+    def __init__(self, gain: float = 1.0, dtype: Any = dtypes.float32) -> None:
+        super().__init__(dtype)
+        self.gain = gain
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Any:
+        sizes = _whole(shape, partition_info)
+        if len(sizes) != 2:
+            raise ValueError(f"An identity initializer makes matrices, not the shape {sizes}")
+        whole = self.gain * creation.eye(*sizes, dtype=dtype or self.dtype)
+        return whole if partition_info is None else raw.Slice(whole, partition_info.var_offset, shape)
 
 
 def _by_inputs(scale: float, distribution: str) -> Callable[..., VarianceScaling]:

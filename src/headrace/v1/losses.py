@@ -206,3 +206,35 @@ def sparse_softmax_cross_entropy(
     labels, weights = (raw.Squeeze(x, axis=[-1]) if x.ndim and x.ndim == logits.ndim else x for x in (labels, weights))
     losses = sparse_entropy(labels, logits)
     return compute_weighted_loss(losses, weights, scope or "sparse_softmax_cross_entropy", loss_collection, reduction)
+
+
+def cosine_distance(
+    labels: Any,
+    predictions: Any,
+    axis: Any = None,
+    weights: Any = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _USUAL,
+    dim: Any = None,
+) -> Any:
+    """One less the product of unit vectors along an axis."""
+    if (axis is None) == (dim is None):
+        raise ValueError("Give the axis, under one of its two names")
+    losses = 1 - reduce_sum(raw.Mul(*_floats(labels, predictions)), dim if axis is None else axis, keepdims=True)
+    return compute_weighted_loss(losses, weights, scope or "cosine_distance_loss", loss_collection, reduction)
+
+
+def mean_pairwise_squared_error(
+    labels: Any, predictions: Any, weights: Any = 1.0, scope: str | None = None, loss_collection: Any = GraphKeys.LOSSES
+) -> Any:
+    """The sum over the batch of the mean squared difference between the errors of any two elements of a sample."""
+    with graphs.name_scope(scope, "mean_pairwise_squared_error"):
+        errors, weights = raw.Sub(*_floats(labels, predictions)), cast(convert_to_tensor(weights), dtypes.float32)
+        present = raw.BroadcastTo(cast(raw.NotEqual(weights, 0.0), dtypes.float32), raw.Shape(errors))
+        axes = raw.Range(1, raw.Rank(errors), 1)
+        count, total, squares = (reduce_sum(x, axes, keepdims=True) for x in (present, errors, errors * errors))
+        spread = raw.DivNoNan(squares - raw.DivNoNan(total * total, count), raw.Maximum(count - 1, 0.0))
+        loss = reduce_sum(2 * spread * weights, name="value")
+    add_loss(loss, loss_collection)
+    return loss

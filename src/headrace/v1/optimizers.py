@@ -1,20 +1,19 @@
 """The optimisers of tf.compat.v1.train, and the global step."""
 
-from collections.abc import Callable
 from typing import Any
 
-from headrace.api import creation, scopes, training
-from headrace.autodiff.symbolic import gradients
-from headrace.autodiff.tape import GradientTape
+from headrace.api import scopes
 from headrace.core import dtypes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.indexed_slices import IndexedSlices
-from headrace.core.registry import raw
-from headrace.core.tensor import is_variable
+from headrace.core.registry import OPS, raw
+from headrace.core.tensor import is_tensor
+from headrace.ops import training  # noqa: F401
 from headrace.v1 import graphs
 from headrace.v1.graphs import GraphKeys
-from headrace.v1.variables import Variable, after, outside_control_flow, trainable_variables
+from headrace.v1.optimizer_base import Optimizer, as_type, filled_like
+from headrace.v1.variables import Variable
 
 
 def get_global_step(graph: Any = None) -> Any:
@@ -45,151 +44,90 @@ def global_step(sess: Any, global_step_tensor: Any) -> int:
     return int(global_step_tensor if sess is None else sess.run(global_step_tensor))
 
 
-class _Rows:
-    """Reads and writes a variable or its slots: whole, or at the rows that a sparse gradient names."""
-
-    def __init__(self, gradient: Any, sparse: bool) -> None:
-        self.indices = None
-        if sparse and isinstance(gradient, IndexedSlices):
-            self.indices, places = raw.Unique(gradient.indices)
-            gradient = raw.UnsortedSegmentSum(gradient.values, places, raw.Size(self.indices))
-        self.gradient = convert_to_tensor(gradient)
-
-    def read(self, variable: Any) -> Any:
-        return variable.value() if self.indices is None else variable.sparse_read(self.indices)
-
-    def write(self, variable: Any, value: Any) -> Any:
-        if self.indices is None:
-            return variable.assign(value, read_value=False)
-        return raw.ResourceScatterUpdate(variable._used(), self.indices, value)
+def assert_global_step(global_step_tensor: Any) -> None:
+    """Raises TypeError unless it is an integer scalar."""
+    step = global_step_tensor
+    if not (is_tensor(step) and step.dtype.is_integer and step.shape.is_compatible_with(())):
+        raise TypeError(f"The global step must be a scalar integer variable or tensor, not {step!r}")
 
 
-class Optimizer:
-    """Computes gradients and applies them. A subclass gives its slots, its settings and `_step`."""
+class _ByRule(Optimizer):
+    """Updates through the ops of `ops.training`."""
 
-    GATE_NONE, GATE_OP, GATE_GRAPH = range(3)
-    _only_given_rows = True  # whether a sparse gradient leaves the other rows and their slots alone
-    _step: Callable[..., tuple[Any, ...]]  # gradient, value, slots, settings -> the next value and slots
+    def __init__(self, use_locking: bool, name: str, rule: str, slots: dict[str, float], **settings: Any) -> None:
+        """`slots` gives the first values, and `settings` the ops' other inputs and attributes by name."""
+        super().__init__(use_locking, name)
+        self._rule, self._first_slots, self._settings = rule, slots, settings
+        self._slot_order = list(slots)  # as the ops take them
+        self._slot_op_names: dict[str, str | None] = {}
 
-    def __init__(self, use_locking: bool, name: str) -> None:
-        if not name:
-            raise ValueError("An optimizer needs a name")
-        self._name = name
-        self._settings: tuple[Any, ...] = ()
-        self._first_slots: dict[str, float] = {}
-        self._slots: dict[int, dict[str, Any]] = {}  # by the id of the variable's handle
-        self._served: list[Any] = []
-        self._shared: list[Any] = []
-
-    def get_name(self) -> str:
-        return self._name
-
-    def get_slot(self, var: Any, name: str) -> Any:
-        return self._slots.get(id(var.handle), {}).get(name)
-
-    def get_slot_names(self) -> list[str]:
-        return sorted(self._first_slots) if self._slots else []
-
-    def variables(self) -> list[Any]:
-        slots = [slot for held in self._slots.values() for slot in held.values()]
-        return sorted(self._shared + slots, key=lambda variable: variable.name)
-
-    def compute_gradients(
-        self,
-        loss: Any,
-        var_list: Any = None,
-        gate_gradients: int = GATE_OP,
-        aggregation_method: Any = None,
-        colocate_gradients_with_ops: bool = False,
-        grad_loss: Any = None,
-    ) -> list[tuple[Any, Any]]:
-        """Pairs of a gradient, or None, and its variable. Eagerly, `loss` is a function."""
-        if callable(loss):
-            with GradientTape() as tape:
-                tape.watch(var_list or [])
-                value = loss()
-            var_list = list(tape.watched_variables() if var_list is None else var_list)
-            return list(zip(tape.gradient(value, var_list, grad_loss), var_list))
-        if state.graph is None:
-            raise RuntimeError("When ops run eagerly, loss must be a function")
-        var_list = trainable_variables() if var_list is None else list(var_list)
-        if not var_list:
-            raise ValueError("There are no variables to optimize")
-        return list(zip(gradients(loss, var_list, grad_loss), var_list))
-
-    def minimize(
-        self,
-        loss: Any,
-        global_step: Any = None,
-        var_list: Any = None,
-        gate_gradients: int = GATE_OP,
-        aggregation_method: Any = None,
-        colocate_gradients_with_ops: bool = False,
-        name: str | None = None,
-        grad_loss: Any = None,
-    ) -> Any:
-        """An operation that takes one step against the gradients of `loss`."""
-        return self.apply_gradients(self.compute_gradients(loss, var_list, grad_loss=grad_loss), global_step, name)
-
-    def apply_gradients(
-        self,
-        grads_and_vars: Any,
-        global_step: Any = None,
-        name: str | None = None,
-        skip_gradients_aggregation: bool = False,
-    ) -> Any:
-        """An operation that updates the variables, and then counts the step."""
-        pairs = [(gradient, variable) for gradient, variable in grads_and_vars if gradient is not None]
-        if not pairs:
-            raise ValueError("No variable has a gradient; check that the loss depends on them differentiably")
-        with outside_control_flow():
-            self._make_slots([variable for _, variable in pairs])
-        with graphs.name_scope(name or self._name) as scope:
-            settings = [value() if callable(value) else value for value in self._settings] + self._shared
-            updates = [op for pair in pairs for op in self._update(*pair, settings)] + self._finish(*settings)
-            if global_step is not None:
-                updates.append(global_step.assign_add(1, read_value=False))
-            done = after(updates)
-        if done is not None:
-            done.name = scope[:-1]
-            graphs.add_to_collection(GraphKeys.TRAIN_OP, done)
-        return done
-
-    def _make_slots(self, var_list: list[Any]) -> None:
+    def _create_slots(self, var_list: list[Any]) -> None:
         for variable in var_list:
-            if id(variable.handle) not in self._slots:
-                self._served.append(variable)
-                with scopes.name_scope(f"{variable.name.rpartition(':')[0]}/"):
-                    self._slots[id(variable.handle)] = {
-                        slot: Variable(creation.constant(first, variable.dtype, variable.shape), False, name=self._name)
-                        for slot, first in self._first_slots.items()
-                    }
+            for slot, first in self._first_slots.items():
+                name = self._slot_op_names.get(slot) or self._name
+                self._get_or_make_slot(variable, filled_like(variable, first), slot, name)
 
-    def _update(self, gradient: Any, variable: Any, settings: list[Any]) -> list[Any]:
-        rows, held = _Rows(gradient, self._only_given_rows), [variable, *self._slots[id(variable.handle)].values()]
-        numbers = [raw.Cast(convert_to_tensor(x, dtype_hint=variable.dtype), DstT=variable.dtype) for x in settings]
-        updates = list(map(rows.write, held, self._step(rows.gradient, *map(rows.read, held), *numbers)))
-        if variable.constraint is not None:
-            updates.append(variable.assign(variable.constraint(variable), read_value=False))
-        return updates
+    def _prepare(self) -> None:
+        self._now = {name: self._call_if_callable(value) for name, value in self._settings.items()}
 
-    def _finish(self, *settings: Any) -> list[Any]:
-        return []
+    def _by_op(self, op_name: str, variable: Any, **given: Any) -> Any:
+        op_def, held = OPS[op_name], [variable, *(self.get_slot(variable, slot) for slot in self._slot_order)]
+        inputs = [
+            given[arg.name] if arg.name in given else as_type(self._now[arg.name], arg.dtype or variable.dtype)
+            for arg in op_def.inputs[len(held) :]
+        ]
+        attrs = {name: value for name, value in self._now.items() if name in op_def.attrs}
+        return getattr(raw, op_name)(*[x._used() for x in held], *inputs, use_locking=self._use_locking, **attrs)
+
+    def _resource_apply_dense(self, grad: Any, handle: Any) -> Any:
+        return self._by_op(f"ResourceApply{self._rule}", handle, grad=grad, delta=grad)
+
+    def _resource_apply_sparse(self, grad: Any, handle: Any, indices: Any) -> Any:
+        return self._by_op(f"ResourceSparseApply{self._rule}", handle, grad=grad, indices=indices)
 
 
-class GradientDescentOptimizer(Optimizer):
+def _setting(name: str) -> property:
+    """An attribute under which programs read and change a setting."""
+    return property(lambda self: self._settings[name], lambda self, value: self._settings.update({name: value}))
+
+
+def _need_positive(**values: float) -> None:
+    for name, value in values.items():
+        if value <= 0:
+            raise ValueError(f"{name} must be positive, not {value}")
+
+
+class GradientDescentOptimizer(_ByRule):
     """Steps against the gradient."""
 
+    _learning_rate = _setting("alpha")
+
     def __init__(self, learning_rate: Any, use_locking: bool = False, name: str = "GradientDescent") -> None:
-        super().__init__(use_locking, name)
-        self._settings = (learning_rate,)
+        super().__init__(use_locking, name, "GradientDescent", {}, alpha=learning_rate)
 
-    def _step(self, g: Any, x: Any, rate: Any) -> tuple[Any, ...]:
-        return (x - rate * g,)
+    def _resource_apply_sparse_duplicate_indices(self, grad: Any, handle: Any, indices: Any) -> Any:
+        return raw.ResourceScatterSub(handle._used(), indices, grad * as_type(self._now["alpha"], handle.dtype))
 
 
-class MomentumOptimizer(Optimizer):
+class ProximalGradientDescentOptimizer(_ByRule):
+    """Steps against the gradient, and then shrinks the variable."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        l1_regularization_strength: Any = 0.0,
+        l2_regularization_strength: Any = 0.0,
+        use_locking: bool = False,
+        name: str = "ProximalGradientDescent",
+    ) -> None:
+        strengths = {"l1": l1_regularization_strength, "l2": l2_regularization_strength}
+        super().__init__(use_locking, name, "ProximalGradientDescent", {}, alpha=learning_rate, **strengths)
+
+
+class MomentumOptimizer(_ByRule):
     """Steps against a decaying sum of gradients."""
+
+    _learning_rate, _momentum = _setting("lr"), _setting("momentum")
 
     def __init__(
         self,
@@ -199,16 +137,14 @@ class MomentumOptimizer(Optimizer):
         name: str = "Momentum",
         use_nesterov: bool = False,
     ) -> None:
-        super().__init__(use_locking, name)
-        self._settings, self._first_slots, self._nesterov = (learning_rate, momentum), {"momentum": 0}, use_nesterov
-
-    def _step(self, g: Any, x: Any, total: Any, rate: Any, momentum: Any) -> tuple[Any, ...]:
-        total = total * momentum + g
-        return x - rate * (g + momentum * total if self._nesterov else total), total
+        settings = {"lr": learning_rate, "momentum": momentum, "use_nesterov": use_nesterov}
+        super().__init__(use_locking, name, "Momentum", {"momentum": 0}, **settings)
 
 
-class AdagradOptimizer(Optimizer):
+class AdagradOptimizer(_ByRule):
     """Divides each step by the root of the sum of squared gradients."""
+
+    _learning_rate = _setting("lr")
 
     def __init__(
         self,
@@ -217,18 +153,83 @@ class AdagradOptimizer(Optimizer):
         use_locking: bool = False,
         name: str = "Adagrad",
     ) -> None:
-        if initial_accumulator_value <= 0:
-            raise ValueError(f"initial_accumulator_value must be positive, not {initial_accumulator_value}")
-        super().__init__(use_locking, name)
-        self._settings, self._first_slots = (learning_rate,), {"accumulator": initial_accumulator_value}
-
-    def _step(self, g: Any, x: Any, squares: Any, rate: Any) -> tuple[Any, ...]:
-        squares = squares + g * g
-        return x - rate * g * raw.Rsqrt(squares), squares
+        _need_positive(initial_accumulator_value=initial_accumulator_value)
+        super().__init__(use_locking, name, "Adagrad", {"accumulator": initial_accumulator_value}, lr=learning_rate)
 
 
-class AdadeltaOptimizer(Optimizer):
+class ProximalAdagradOptimizer(_ByRule):
+    """Adagrad, which then shrinks the variable."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        initial_accumulator_value: float = 0.1,
+        l1_regularization_strength: Any = 0.0,
+        l2_regularization_strength: Any = 0.0,
+        use_locking: bool = False,
+        name: str = "ProximalAdagrad",
+    ) -> None:
+        _need_positive(initial_accumulator_value=initial_accumulator_value)
+        settings = {"lr": learning_rate, "l1": l1_regularization_strength, "l2": l2_regularization_strength}
+        super().__init__(use_locking, name, "ProximalAdagrad", {"accumulator": initial_accumulator_value}, **settings)
+
+
+class AdagradDAOptimizer(_ByRule):
+    """Dual averaging: sets the variable from the sums of all its gradients and of their squares."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        global_step: Any,
+        initial_gradient_squared_accumulator_value: float = 0.1,
+        l1_regularization_strength: Any = 0.0,
+        l2_regularization_strength: Any = 0.0,
+        use_locking: bool = False,
+        name: str = "AdagradDA",
+    ) -> None:
+        _need_positive(initial_gradient_squared_accumulator_value=initial_gradient_squared_accumulator_value)
+        slots = {"gradient_accumulator": 0, "gradient_squared_accumulator": initial_gradient_squared_accumulator_value}
+        settings = {"lr": learning_rate, "l1": l1_regularization_strength, "l2": l2_regularization_strength}
+        super().__init__(use_locking, name, "AdagradDA", slots, global_step=lambda: global_step + 1, **settings)
+
+
+class FtrlOptimizer(_ByRule):
+    """Follow the regularised leader, which drives many weights to exactly zero."""
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        learning_rate_power: float = -0.5,
+        initial_accumulator_value: float = 0.1,
+        l1_regularization_strength: float = 0.0,
+        l2_regularization_strength: float = 0.0,
+        use_locking: bool = False,
+        name: str = "Ftrl",
+        accum_name: str | None = None,
+        linear_name: str | None = None,
+        l2_shrinkage_regularization_strength: float = 0.0,
+        beta: float | None = None,
+    ) -> None:
+        strengths = {"l1": l1_regularization_strength, "l2": l2_regularization_strength}
+        strengths["l2_shrinkage"] = l2_shrinkage_regularization_strength
+        if min(initial_accumulator_value, -learning_rate_power, *strengths.values()) < 0:
+            raise ValueError("learning_rate_power may not be positive, nor the accumulator or a strength negative")
+        slots = {"accum": initial_accumulator_value, "linear": 0}
+        super().__init__(
+            use_locking, name, "FtrlV2", slots, lr=learning_rate, lr_power=learning_rate_power, **strengths
+        )
+        self._slot_op_names, self._beta = {"accum": accum_name, "linear": linear_name}, beta
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        if self._beta:
+            self._now["l2"] += self._beta / (2 * raw.Maximum(self._now["lr"], 1e-36))
+
+
+class AdadeltaOptimizer(_ByRule):
     """Scales each gradient by the ratio of the sizes of recent steps and recent gradients."""
+
+    _lr = _setting("lr")
 
     def __init__(
         self,
@@ -238,17 +239,14 @@ class AdadeltaOptimizer(Optimizer):
         use_locking: bool = False,
         name: str = "Adadelta",
     ) -> None:
-        super().__init__(use_locking, name)
-        self._settings, self._first_slots = (learning_rate, rho, epsilon), {"accum": 0, "accum_update": 0}
-
-    def _step(self, g: Any, x: Any, squares: Any, steps: Any, rate: Any, rho: Any, epsilon: Any) -> tuple[Any, ...]:
-        squares = rho * squares + (1 - rho) * g * g
-        step = g * raw.Sqrt(steps + epsilon) * raw.Rsqrt(squares + epsilon)
-        return x - rate * step, squares, rho * steps + (1 - rho) * step * step
+        slots: dict[str, float] = {"accum": 0, "accum_update": 0}
+        super().__init__(use_locking, name, "Adadelta", slots, lr=learning_rate, rho=rho, epsilon=epsilon)
 
 
-class RMSPropOptimizer(Optimizer):
+class RMSPropOptimizer(_ByRule):
     """Divides each gradient by the root of a moving mean of its squares."""
+
+    _learning_rate = _setting("lr")
 
     def __init__(
         self,
@@ -260,22 +258,17 @@ class RMSPropOptimizer(Optimizer):
         centered: bool = False,
         name: str = "RMSProp",
     ) -> None:
-        super().__init__(use_locking, name)
-        self._settings = (learning_rate, decay, momentum, epsilon)
-        self._first_slots = {"rms": 1, "mg": 0, "momentum": 0} if centered else {"rms": 1, "momentum": 0}
-
-    def _step(self, g: Any, x: Any, squares: Any, *rest: Any) -> tuple[Any, ...]:
-        *means, step, rate, decay, momentum, epsilon = rest
-        squares = squares + (g * g - squares) * (1 - decay)
-        means = [mean + (g - mean) * (1 - decay) for mean in means]
-        step = momentum * step + rate * g * raw.Rsqrt((squares - means[0] * means[0] if means else squares) + epsilon)
-        return x - step, squares, *means, step
+        settings = {"lr": learning_rate, "rho": decay, "momentum": momentum, "epsilon": epsilon}
+        super().__init__(use_locking, name, "RMSProp", {"rms": 1, "momentum": 0}, **settings)
+        if centered:
+            self._rule, self._first_slots = "CenteredRMSProp", {"rms": 1, "mg": 0, "momentum": 0}
+            self._slot_order = ["mg", "rms", "momentum"]
 
 
-class AdamOptimizer(Optimizer):
+class AdamOptimizer(_ByRule):
     """Steps by the moving mean of the gradients over the root of that of their squares."""
 
-    _only_given_rows = False
+    _lr, _beta1, _beta2, _epsilon = map(_setting, ("lr", "beta1", "beta2", "epsilon"))
 
     def __init__(
         self,
@@ -285,43 +278,40 @@ class AdamOptimizer(Optimizer):
         epsilon: Any = 1e-8,
         use_locking: bool = False,
         name: str = "Adam",
+        use_own_namescope_for_non_slot_vars: bool = False,
     ) -> None:
-        super().__init__(use_locking, name)
-        self._settings, self._first_slots = (learning_rate, beta1, beta2, epsilon), {"m": 0, "v": 0}
+        settings = {"lr": learning_rate, "beta1": beta1, "beta2": beta2, "epsilon": epsilon}
+        super().__init__(use_locking, name, "Adam", {"m": 0, "v": 0}, **settings)
+        self._own_scope = use_own_namescope_for_non_slot_vars
 
-    def _make_slots(self, var_list: list[Any]) -> None:
-        if not self._shared:
-            self._shared = [Variable(self._settings[n], False, name=f"beta{n}_power") for n in (1, 2)]
-        super()._make_slots(var_list)
+    def _create_slots(self, var_list: list[Any]) -> None:
+        for beta in "beta1", "beta2":
+            self._create_non_slot_variable(self._call_if_callable(self._settings[beta]), f"{beta}_power", var_list[0])
+        super()._create_slots(var_list)
 
-    def _step(self, g: Any, x: Any, m: Any, v: Any, *settings: Any) -> tuple[Any, ...]:
-        rate, beta1, beta2, epsilon, power1, power2 = settings
-        m, v = m + (g - m) * (1 - beta1), v + (g * g - v) * (1 - beta2)
-        return x - rate * raw.Sqrt(1 - power2) / (1 - power1) * m / (raw.Sqrt(v) + epsilon), m, v
+    def _get_beta_accumulators(self) -> tuple[Any, Any]:
+        return self._get_non_slot_variable("beta1_power"), self._get_non_slot_variable("beta2_power")
 
-    def _finish(self, *settings: Any) -> list[Any]:
-        return [power.assign(power * beta, read_value=False) for power, beta in zip(self._shared, settings[1:3])]
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._now["beta1_power"], self._now["beta2_power"] = map(convert_to_tensor, self._get_beta_accumulators())
+        self._lr_t, self._beta1_t, self._beta2_t, self._epsilon_t = (
+            convert_to_tensor(self._now[name]) for name in self._settings
+        )
 
+    def _resource_apply_sparse(self, grad: Any, handle: Any, indices: Any) -> Any:
+        """The moments of all rows decay, so this is the dense update."""
+        return self._resource_apply_dense(convert_to_tensor(IndexedSlices(grad, indices, raw.Shape(handle))), handle)
 
-class ExponentialMovingAverage(training.ExponentialMovingAverage):
-    """In a graph, `apply` gives the operation that updates the averages."""
+    def _resource_apply_sparse_duplicate_indices(self, grad: Any, handle: Any, indices: Any) -> Any:
+        if type(self) is AdamOptimizer:  # making the gradient dense adds up the repeats
+            return self._resource_apply_sparse(grad, handle, indices)
+        return super()._resource_apply_sparse_duplicate_indices(grad, handle, indices)
 
-    def apply(self, var_list: Any = None) -> Any:
-        if not graphs.building():
-            return super().apply(var_list)
-        var_list = trainable_variables() if var_list is None else list(var_list)
-        for variable in var_list:
-            if not is_variable(variable):
-                raise NotImplementedError(f"Only variables can be averaged, not {variable!r}")
-            if self.average(variable) is None:
-                with outside_control_flow(), scopes.name_scope(""):
-                    shadow = Variable(variable.initialized_value(), False, name=self.average_name(variable))
-                self._shadows[id(variable.handle)] = variable, shadow
-                graphs.add_to_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, variable)
-        start = len(state.graph.operations)
-        super().apply(var_list)
-        return after([op for op in state.graph.operations[start:] if op.has_effects], self.name)
-
-    def average_name(self, var: Any) -> str:
-        """The name of a variable's average in checkpoints."""
-        return f"{var._shared_name}/{self.name}"
+    def _finish(self, update_ops: list[Any], name_scope: str) -> Any:
+        with scopes.control_dependencies(update_ops if state.graph else ()):
+            decayed = [
+                power.assign(power * as_type(self._now[beta], power.dtype), read_value=False)
+                for power, beta in zip(self._get_beta_accumulators(), ("beta1", "beta2"))
+            ]
+        return super()._finish(update_ops + decayed, name_scope)

@@ -144,12 +144,12 @@ class GraphVariable(variables.Variable):
         return f"<tf.Variable '{self.name}' shape={self.shape} dtype={self.dtype.name}>"
 
 
-class _AnyVariable(type):
+class _AnyVariable(type(variables.Variable)):  # type: ignore[misc]
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, variables.Variable)
+        return isinstance(instance, variables.Variable) if cls is Variable else super().__instancecheck__(instance)
 
 
-class Variable(metaclass=_AnyVariable):
+class Variable(GraphVariable, metaclass=_AnyVariable):
     """tf.Variable with the older order of arguments, and with collections."""
 
     def __new__(
@@ -170,11 +170,14 @@ class Variable(metaclass=_AnyVariable):
         aggregation: Any = VariableAggregation.NONE,
         shape: Any = None,
     ) -> Any:
+        if cls is not Variable:
+            return super().__new__(cls)
         arguments = (initial_value, trainable, validate_shape, caching_device, name, variable_def, dtype, import_scope)
         rest = (constraint, synchronization, aggregation, shape)
         if graphs.executing_eagerly_outside_functions():
             return variables.Variable(*arguments, *rest)
-        return GraphVariable(*arguments, *rest, collections=collections)
+        with outside_control_flow():
+            return variables.Variable(*arguments, *rest, collections=collections)  # type: ignore[call-arg]
 
 
 def _lister(key: str) -> Any:
@@ -238,5 +241,40 @@ scatter_add, scatter_sub, scatter_mul, scatter_div, scatter_min, scatter_max, sc
 
 
 def tables_initializer(name: str = "init_all_tables") -> Any:
-    """An operation with nothing left to do, since a table is filled when it is made."""
-    return after([], name)
+    """An operation that fills the tables that are not filled when they are made."""
+    return after(graphs.get_collection(GraphKeys.TABLE_INITIALIZERS), name)
+
+
+def batch_scatter_update(ref: Any, indices: Any, updates: Any, use_locking: bool = True, name: Any = None) -> Any:
+    """scatter_update where the leading axes of `indices` are those of the variable."""
+    return ref.batch_scatter_update(IndexedSlices(convert_to_tensor(updates, ref.dtype), indices), name=name)
+
+
+def count_up_to(ref: Any, limit: int, name: str | None = None) -> Any:
+    """Adds one to a variable and gives its value from before, or raises OutOfRangeError if that is `limit`."""
+    return raw.ResourceCountUpTo(ref._used(), limit=limit, T=ref.dtype, name=name)
+
+
+GraphVariable.count_up_to = count_up_to  # type: ignore[method-assign,assignment]
+
+
+def is_variable_initialized(variable: Any) -> Any:
+    """Whether the variable has a value."""
+    return raw.VarIsInitializedOp(variable.handle)
+
+
+def report_uninitialized_variables(var_list: Any = None, name: str = "report_uninitialized_variables") -> Any:
+    """The names of those variables, by default of all, that have no value."""
+    var_list = global_variables() + local_variables() if var_list is None else list(var_list)
+    with graphs.name_scope(name):
+        names = convert_to_tensor([x._shared_name for x in var_list], dtypes.string)
+        if not var_list:
+            return names
+        unset = raw.LogicalNot(raw.Pack(list(map(is_variable_initialized, var_list))))
+        return raw.GatherV2(names, raw.Where(unset)[:, 0], 0)
+
+
+def assert_variables_initialized(var_list: Any = None) -> Any:
+    """A tensor that raises FailedPreconditionError if a variable has no value; None if there is no variable."""
+    var_list = global_variables() + local_variables() if var_list is None else list(var_list)
+    return raw.Pack([raw.Size(raw.VariableShape(x.handle)) for x in var_list]) if var_list else None

@@ -1,5 +1,6 @@
 """Resizing, cropping, padding and flipping. An image is [height, width, channels], or a batch of those."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -71,6 +72,24 @@ def _as_int(value: Any) -> Any:
     return _number(raw.Cast(value, DstT=dtypes.int32))
 
 
+def resizing(images: Any, size: Any, preserve_aspect_ratio: bool) -> tuple[Any, Any]:
+    """The images as a batch, and the size to give them."""
+    x = convert_to_tensor(images)
+    if x.ndim is None:
+        problem = "The images have no known rank"
+        raise ValueError(errors.describe(problem, errors.user_site(), "decode them with expand_animations=False"))
+    try:
+        size = convert_to_tensor(size, dtypes.int32)
+        size.shape.assert_is_compatible_with([2])
+    except (TypeError, ValueError):
+        raise ValueError(f"size must be two int32 values, the height and the width; not {size!r:.80}") from None
+    batch = raw.ExpandDims(x, 0) if as_image(x).ndim == 3 else x
+    if preserve_aspect_ratio:
+        extents = _as_float(sizes(batch)[1:3])
+        size = raw.Cast(raw.Round(raw.Min(_as_float(size) / extents, 0) * extents), DstT=dtypes.int32)
+    return batch, size
+
+
 def resize(
     images: Any,
     size: Any,
@@ -82,21 +101,10 @@ def resize(
     """The images resampled to `size`, as float32 unless the method is 'nearest'."""
     if hasattr(images, "row_splits"):
         return _resize_each(images, lambda x: resize(x, size, method, preserve_aspect_ratio, antialias))
-    x = convert_to_tensor(images)
-    if x.ndim is None:
-        problem = "The images have no known rank"
-        raise ValueError(errors.describe(problem, errors.user_site(), "decode them with expand_animations=False"))
     if method not in _METHODS:
         raise ValueError(f"method must be one of {', '.join(_METHODS)}; not {method!r}")
-    try:
-        size = convert_to_tensor(size, dtypes.int32)
-        size.shape.assert_is_compatible_with([2])
-    except (TypeError, ValueError):
-        raise ValueError(f"size must be two int32 values, the height and the width; not {size!r:.80}") from None
-    batch = raw.ExpandDims(x, 0) if as_image(x).ndim == 3 else x
-    if preserve_aspect_ratio:
-        extents = _as_float(sizes(batch)[1:3])
-        size = raw.Cast(raw.Round(raw.Min(_as_float(size) / extents, 0) * extents), DstT=dtypes.int32)
+    x = convert_to_tensor(images)
+    batch, size = resizing(x, size, preserve_aspect_ratio)
     if method == "area":
         y = raw.ResizeArea(batch, size, name=name)
     elif method == "nearest":
@@ -180,12 +188,17 @@ def resize_with_pad(
     image: Any, target_height: Any, target_width: Any, method: str = ResizeMethod.BILINEAR, antialias: bool = False
 ) -> Any:
     """The image resized to fit the target without distortion, and padded with zeros."""
+    fit = functools.partial(resize, method=method, antialias=antialias)
+    return fitted_and_padded(image, target_height, target_width, fit)
+
+
+def fitted_and_padded(image: Any, target_height: Any, target_width: Any, fit: Callable[[Any, Any], Any]) -> Any:
     x, target = as_image(image), [_number(target_height), _number(target_width)]
     for size in target:
         require(size > 0, "The height and the width must be positive")
     extents, room = _as_float(sizes(x)[-3:-1]), _as_float(target)
     fitted = extents / raw.Max(extents / room, 0)
-    x = resize(x, raw.Cast(fitted, DstT=dtypes.int32), method, antialias=antialias)
+    x = fit(x, raw.Cast(fitted, DstT=dtypes.int32))
     margins = raw.Maximum((room - fitted) / 2, 0.0)
     return pad_to_bounding_box(x, _as_int(margins[0]), _as_int(margins[1]), *target)
 

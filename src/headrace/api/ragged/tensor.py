@@ -10,6 +10,7 @@ import numpy as np
 from headrace.api import dispatch
 from headrace.api.parts import cast, extent, join, largest, positive_axis, require, reshape_front, take
 from headrace.api.ragged.partition import RowPartition, by_splits, restored, uniform
+from headrace.api.ragged.values import from_parts
 from headrace.core import dtypes, nest
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -30,7 +31,6 @@ class RaggedTensor(CompositeTensor, TensorLike):
 
     __module__ = "tensorflow.python.ops.ragged.ragged_tensor"
     __array_priority__ = 100
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, values: Any, row_partition: RowPartition, internal: bool = False) -> None:
         if not internal:
@@ -290,6 +290,13 @@ class RaggedTensor(CompositeTensor, TensorLike):
         if not self._is_eager():
             raise ValueError("A ragged tensor has no value while tracing")
         return self.flat_values.numpy(), [splits.numpy() for splits in self.nested_row_splits]
+
+    def __hash__(self) -> int:
+        """Only those of a session's graph have a hash, as the keys of its feeds."""
+        return hash((self.flat_values, self.row_splits))
+
+    def _from_fetched(self, parts: list[Any]) -> Any:
+        return from_parts(parts[0], parts[1:])
 
     def to_list(self) -> list[Any]:
         """The value as nested Python lists."""

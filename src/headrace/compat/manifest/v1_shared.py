@@ -29,7 +29,7 @@ SHARED_EXCEPT = {
         unsorted_segment_min unsorted_segment_prod unsorted_segment_sqrt_n unsorted_segment_sum where where_v2
         while_loop write_file zeros_initializer zeta""",
     "audio": "",
-    "autograph": "to_code to_graph",
+    "autograph": "",
     "autograph.experimental": "",
     "bitwise": "",
     "config": "",
@@ -113,17 +113,22 @@ ALIASES = {
             serialize_many_sparse serialize_sparse""",
         "compat.v1.linalg": "norm",
         "compat.v1.math": "bincount confusion_matrix count_nonzero reduce_all reduce_any reduce_logsumexp",
-        "compat.v1.nn": "space_to_batch",
+        "compat": "dimension_at_index dimension_value",
+        "compat.v1.image": "extract_image_patches",
+        "compat.v1.nn": "depth_to_space space_to_batch space_to_depth",
         "compat.v1.random": "random_poisson=poisson set_random_seed",
         "compat.v1.sparse": """sparse_add=add sparse_concat=concat sparse_merge=merge
             sparse_placeholder=placeholder sparse_reduce_max=reduce_max
             sparse_reduce_max_sparse=reduce_max_sparse sparse_reduce_sum=reduce_sum
             sparse_reduce_sum_sparse=reduce_sum_sparse sparse_segment_mean=segment_mean
             sparse_segment_sqrt_n=segment_sqrt_n sparse_segment_sum=segment_sum sparse_split=split""",
-        "compat.v1.strings": "reduce_join string_to_hash_bucket=to_hash_bucket string_to_number=to_number",
+        "compat.v1.strings": "reduce_join string_to_hash_bucket=to_hash_bucket string_to_number=to_number substr",
         "debugging": """assert_proper_iterable assert_same_float_dtype check_numerics
             is_numeric_tensor assert_integer assert_type""",
         "errors": "OpError",
+        "sysconfig": "CXX11_ABI_FLAG CXX_VERSION MONOLITHIC_BUILD",
+        "version": """COMPILER_VERSION GIT_VERSION GRAPH_DEF_VERSION GRAPH_DEF_VERSION_MIN_CONSUMER
+            GRAPH_DEF_VERSION_MIN_PRODUCER VERSION""",
         "image": "random_crop",
         "io": """FixedLenFeature FixedLenSequenceFeature SparseFeature
             VarLenFeature decode_base64 decode_compressed decode_json_example deserialize_many_sparse
@@ -185,7 +190,7 @@ ALIASES = {
         "linalg": "transpose=matrix_transpose",
     },
     "manip": {
-        "": "reverse roll scatter_nd space_to_batch_nd tile",
+        "": "reshape reverse roll scatter_nd space_to_batch_nd tile",
         "compat.v1": "batch_to_space_nd gather_nd",
     },
     "math": {
@@ -194,7 +199,7 @@ ALIASES = {
     "nn": {
         "compat.v1.math": "in_top_k log_softmax softmax",
         "compat.v1.nn": "avg_pool2d=avg_pool conv3d_backprop_filter_v2=conv3d_backprop_filter",
-        "nn": """avg_pool_v2=avg_pool
+        "nn": """avg_pool_v2=avg_pool ctc_loss_v2=ctc_loss
             ctc_beam_search_decoder_v2=ctc_beam_search_decoder
             depthwise_conv2d_native_backprop_filter=depthwise_conv2d_backprop_filter
             depthwise_conv2d_native_backprop_input=depthwise_conv2d_backprop_input max_pool_v2=max_pool""",
@@ -234,10 +239,8 @@ ALIASES = {
     },
     "train": {
         "compat.v1.train": "piecewise_constant_decay=piecewise_constant",
-        "io": "match_filenames_once write_graph",
-    },
-    "train.queue_runner": {
-        "compat.v1.train": "QueueRunner add_queue_runner",
+        "compat.v1.io": "match_filenames_once",
+        "io": "write_graph",
     },
 }
 
@@ -249,8 +252,10 @@ OLD_PARAMETERS = {
     "assert_greater": "x y data= summarize= message= name=",
     "assert_less": "x y data= summarize= message= name=",
     "assert_rank": "x rank data= summarize= message= name=",
+    "autograph.to_code": """entity recursive=True arg_values= arg_types= indentation='\\x20\\x20'
+        experimental_optional_features=""",
+    "autograph.to_graph": "entity recursive=True arg_values= arg_types= experimental_optional_features=",
     "boolean_mask": "tensor mask name='boolean_mask' axis=",
-    "constant": "value dtype= shape= name='Const' verify_shape=False",
     "convert_to_tensor": "value dtype= name= preferred_dtype= dtype_hint=",
     "debugging.assert_all_finite": "t= msg= name= x= message=",
     "debugging.assert_greater_equal": "x y data= summarize= message= name=",

@@ -1,0 +1,159 @@
+"""The base of the layers, and their forms as functions."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from headrace.core import dtypes, nest
+from headrace.core.context import state
+from headrace.core.convert import convert_to_tensor
+from headrace.core.registry import raw
+from headrace.core.tensor import is_tensor, is_variable
+from headrace.core.trackable import AutoTrackable
+from headrace.v1 import graphs
+from headrace.v1.graphs import GraphKeys
+from headrace.v1.variable_scopes import VariableScope, get_variable, sharing, variable_scope
+
+
+class Layer(AutoTrackable):
+    """Opens a variable scope and calls `build` when it is first called, and `call` in that scope each time."""
+
+    def __init__(self, trainable: bool = True, name: Any = None, dtype: Any = None, **kwargs: Any) -> None:
+        if unknown := kwargs.keys() - {"_scope", "_reuse", "activity_regularizer", "autocast"}:
+            raise TypeError(f"{type(self).__name__} takes no argument {sorted(unknown)[0]}")
+        default = re.sub(
+            r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__
+        )
+        self.name = self._base_name = getattr(name, "name", name) or default.lower()
+        self.trainable, self.built, self.activity_regularizer = trainable, False, kwargs.get("activity_regularizer")
+        self._dtype, self._reuse = dtype and dtypes.as_dtype(dtype), kwargs.get("_reuse")
+        self._wanted_scope = name if isinstance(name, VariableScope) else kwargs.get("_scope")
+        vars(self).update(_scope=None, _weights=[], updates=[], losses=[])  # none of these is for checkpoints
+
+    @property
+    def dtype(self) -> str | None:
+        return self._dtype and self._dtype.name
+
+    @property
+    def scope_name(self) -> str:
+        if self._scope is None:
+            raise ValueError(f"The layer {self.name} gets its scope when it is first called")
+        return self._scope.name
+
+    def _inner_layers(self) -> list["Layer"]:
+        return [x for value in vars(self).values() for x in _flat(value) if isinstance(x, Layer)]
+
+    @property
+    def weights(self) -> list[Any]:
+        found = self._weights + [x for layer in self._inner_layers() for x in layer.weights]
+        return sorted({id(x): x for x in found}.values(), key=lambda x: not x.trainable)
+
+    @property
+    def trainable_weights(self) -> list[Any]:
+        return [x for x in self.weights if x.trainable and self.trainable]
+
+    @property
+    def non_trainable_weights(self) -> list[Any]:
+        return [x for x in self.weights if not (x.trainable and self.trainable)]
+
+    variables, trainable_variables, non_trainable_variables = weights, trainable_weights, non_trainable_weights
+
+    def _entered(self, scope: Any = None, reuse: Any = None) -> Any:
+        if self._scope is None:
+            wanted = self._wanted_scope or scope or (self._base_name if self._reuse else None)
+            with variable_scope(wanted, self._base_name, auxiliary_name_scope=False) as opened:
+                self._scope, self.name = opened, opened.name.rpartition("/")[2]
+        return variable_scope(self._scope, reuse=reuse or self._reuse, auxiliary_name_scope=False)
+
+    def add_weight(
+        self,
+        name: str,
+        shape: Any,
+        dtype: Any = None,
+        initializer: Any = None,
+        regularizer: Any = None,
+        trainable: bool | None = None,
+        constraint: Any = None,
+        **options: Any,
+    ) -> Any:
+        """Makes a variable in the layer's scope, or finds it if that reuses."""
+        trainable = self.trainable and trainable is not False
+        before = len(graphs.get_collection_ref(GraphKeys.REGULARIZATION_LOSSES))
+        with self._entered():
+            variable = get_variable(
+                name, shape, dtype or self._dtype, initializer, regularizer, trainable, constraint=constraint, **options
+            )
+        self.losses.extend(graphs.get_collection_ref(GraphKeys.REGULARIZATION_LOSSES)[before:])
+        self._weights.extend(variable if hasattr(variable, "_get_variable_list") else [variable])
+        if is_variable(variable):
+            self._track_trackable(variable, name, overwrite=True)
+        return variable
+
+    add_variable = add_weight
+
+    def add_loss(self, losses: Any, inputs: Any = None) -> None:
+        """Adds to the graph's regularization losses."""
+        self._collect(GraphKeys.REGULARIZATION_LOSSES, self.losses, losses)
+
+    def add_update(self, updates: Any, inputs: Any = None) -> None:
+        """Adds to the graph's update ops."""
+        self._collect(GraphKeys.UPDATE_OPS, self.updates, updates)
+
+    def _collect(self, key: str, own: list[Any], items: Any) -> None:
+        for item in nest.flatten(items) if graphs.building() else ():
+            own.append(item)
+            graphs.add_to_collection(key, item)
+
+    def build(self, input_shape: Any) -> None:
+        """Makes the variables."""
+
+    def call(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Computes the outputs."""
+        return inputs
+
+    def __call__(self, inputs: Any, *args: Any, scope: Any = None, **kwargs: Any) -> Any:
+        inputs = nest.map_structure(lambda x: x if is_tensor(x) else convert_to_tensor(x), inputs)
+        shares = self.built and sharing()
+        with self._entered(scope, shares), graphs.name_scope(self._scope.name.rpartition("/")[2]):
+            if not self.built:
+                first = nest.flatten(inputs)[0].dtype
+                self._dtype = self._dtype or (first if first.is_floating else dtypes.float32)
+                self.build(nest.map_structure(lambda x: x.shape, inputs))
+            outputs = self.call(inputs, *args, **kwargs)
+            self.built = True
+            if self.activity_regularizer and state.graph is not None:
+                for y in nest.flatten(outputs):
+                    self.add_loss(self.activity_regularizer(y) / raw.Cast(raw.Shape(y)[0], DstT=y.dtype))
+        return outputs
+
+    def apply(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Calls it."""
+        return self(inputs, *args, **kwargs)
+
+
+def _flat(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def as_function(kind: type, training_after: str | None = None) -> Callable[..., Any]:
+    """A function that makes a layer and calls it once. It takes `inputs`, the class's parameters and `reuse`."""
+
+    def parameter(name: str, default: Any = inspect.Parameter.empty) -> inspect.Parameter:
+        return inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default=default)
+
+    parameters = [parameter("inputs")]
+    for own in inspect.signature(kind).parameters.values():
+        parameters += [own] * (own.kind is own.POSITIONAL_OR_KEYWORD)
+        parameters += [parameter("training", False)] * (own.name == training_after)
+        parameters += [parameter("reuse", None)] * (own.name == "name")
+    signature = inspect.Signature(parameters)
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        inputs, reuse = given.pop("inputs"), given.pop("reuse", None)
+        mode = {"training": given.pop("training", False)} if training_after else {}
+        return kind(**given, _scope=given.get("name"), _reuse=reuse)(inputs, **mode)
+
+    function.__doc__, function.__signature__ = kind.__doc__, signature  # type: ignore[attr-defined]
+    return function
