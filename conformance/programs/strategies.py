@@ -57,8 +57,9 @@ def replica_id():
     return tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, tf.float32)
 
 
-def two_replicas():
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+def two_replicas(*more):
+    """The reference's own collectives can hang on devices that have not been configured."""
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", *more], tf.distribute.ReductionToOneDevice())
 
 
 def parts(strategy, value):
@@ -92,7 +93,7 @@ def program_mirrored_and_sync_on_read_variables():
     found = [repr(mirrored[0]), [parts(strategy, v) for v in mirrored + on_read], [v.numpy() for v in on_read]]
     path = tf.train.Checkpoint(v=mirrored[1:] + on_read).write("state")
     for variable in mirrored + on_read:
-        variable.assign([8.0, 4.0])
+        variable.assign(tf.constant([8.0, 4.0]))
     found += [[parts(strategy, v) for v in mirrored + on_read], failure_of(lambda: on_read[0].assign_add([1.0, 1.0]))]
     tf.train.Checkpoint(v=mirrored[1:] + on_read).read(path)
     return [*found, [parts(strategy, v) for v in mirrored + on_read]]
@@ -126,7 +127,7 @@ def program_replica_collectives_and_their_gradients():
 
 
 def program_uneven_distributed_batches():
-    strategy, found = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1", "CPU:2"]), []
+    strategy, found = two_replicas("CPU:2"), []
     for count, size in ((11, 4), (16, 7), (6, 3)):
         batches = tf.data.Dataset.range(count).map(lambda n: {"n": n, "text": tf.strings.as_string([n])}).batch(size)
         for data in (

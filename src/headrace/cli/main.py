@@ -14,7 +14,12 @@ from headrace.compat.namespace import ALIAS_FOLDER
 def _run(arguments: list[str]) -> None:
     """Becomes a Python that finds headrace's `tensorflow` before any other, as its children will."""
     path = os.pathsep.join(filter(None, [ALIAS_FOLDER, os.environ.get("PYTHONPATH")]))
-    os.execve(sys.executable, [sys.executable, *arguments], os.environ | {"PYTHONPATH": path})
+    environment = os.environ | {"PYTHONPATH": path}
+    if arguments[0].partition("=")[0] == "--workers":
+        from headrace.cli import workers
+
+        sys.exit(workers.main(arguments, environment))
+    os.execve(sys.executable, [sys.executable, *arguments], environment)
 
 
 def _info() -> None:
@@ -89,8 +94,11 @@ def main() -> None:
     parser.add_argument("--version", action="version", version=f"headrace {importlib.metadata.version('headrace')}")
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
-        "run", help="run a program with headrace as its tensorflow", usage="headrace run (SCRIPT | -m MODULE) [ARG ...]"
+        "run",
+        help="run a program with headrace as its tensorflow",
+        usage="headrace run [--workers N] (SCRIPT | -m MODULE) [ARG ...]",
     )
+    run.add_argument("--workers", metavar="N", help="start N workers of a MultiWorkerMirroredStrategy")
     run.add_argument("program", nargs="+", help="what you would pass to python")
     info = commands.add_parser("info", help="show versions, devices, vector width, threads and the kernel cache")
     info.set_defaults(action=lambda _: _info())

@@ -18,7 +18,6 @@ def is_absent(value: Any) -> bool:
 TPUStrategy = _absent("TPUStrategy", "is outside headrace, which has no TPU support")
 Mesh = _absent("Mesh", "is outside headrace, which has no DTensor")
 Layout = _absent("Layout", "is outside headrace, which has no DTensor")
-MultiWorkerMirroredStrategy = _absent("MultiWorkerMirroredStrategy", "is not implemented in headrace")
 DVariable = _absent("DVariable", "is outside headrace, which has no DTensor")
 AutoGraphPass = _absent("AutoGraphPass", "is part of Google's AutoGraph; headrace's has no such passes")
 InitialValue = _absent("InitialValue", "is not used: headrace restores a variable just after it is made")
