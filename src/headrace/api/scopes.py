@@ -51,7 +51,7 @@ def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
         raise ValueError(f"tf.device takes a device's name, not {name!r}")
     if not devices.exists(name.replace("physical_", "")) and not settings.soft_device_placement:
         raise errors.InvalidArgumentError(None, None, f"There is no device {name}, and soft placement is off")
-    return context.overridden(device=name)
+    return context.overridden(device=name, placement=name if devices.PLUGGED else "")
 
 
 @contextlib.contextmanager

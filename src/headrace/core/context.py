@@ -22,6 +22,7 @@ class ThreadState(threading.local):
     device = ""
     autograph = False  # whether functions traced from here are converted
     variable_creators: tuple[Any, ...] = ()
+    placement = ""  # the device, where plug-ins make that matter to a trace
     distribution: Any = None  # the strategy in scope and the replica, each of which has traces of its own
 
     def __init__(self) -> None:

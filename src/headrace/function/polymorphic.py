@@ -268,7 +268,9 @@ class Function(TypedCallable):
         if self.input_signature is not None:
             args = self._fit_signature(args)
         call = Arguments(args, kwargs)
-        concrete = self._chosen.get((call.key, state.distribution, *call.forms)) or self._choose(args, kwargs, call)
+        concrete = self._chosen.get((call.key, state.distribution, state.placement, *call.forms)) or self._choose(
+            args, kwargs, call
+        )
         return concrete.call_with(call)
 
     def _fit_signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -287,7 +289,7 @@ class Function(TypedCallable):
     ) -> ConcreteFunction:
         """The most specific trace that serves a call, made if there is none."""
         with self._lock:
-            traces, forms = self._traces.get((call.key, state.distribution), []), call.forms
+            traces, forms = self._traces.get((call.key, state.distribution, state.placement), []), call.forms
             if self.input_signature is not None:
                 args = (*self.input_signature, *args[len(self.input_signature) :])
                 forms = Arguments(args, kwargs).forms
@@ -307,12 +309,12 @@ class Function(TypedCallable):
             chosen = functools.reduce(lambda a, b: b if all(map(arguments.covers, a.forms, b.forms)) else a, serving)
             if len(self._chosen) >= _MAX_REMEMBERED_CALLS:
                 self._chosen.clear()
-            self._chosen[(call.key, state.distribution, *call.forms)] = chosen
+            self._chosen[(call.key, state.distribution, state.placement, *call.forms)] = chosen
             return chosen
 
     def _remember(self, call: Arguments, trace: ConcreteFunction) -> None:
         trace.graph.outer = None
-        self._traces.setdefault((call.key, state.distribution), []).append(trace)
+        self._traces.setdefault((call.key, state.distribution, state.placement), []).append(trace)
         self._chosen.clear()
 
     def _trace(
