@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from headrace.core import context, dtypes, nest
 from headrace.core.specs import TensorSpec
 from headrace.function.polymorphic import ConcreteFunction, Function, function
-from headrace.lite import calibration, codec, fusing, quantizing
+from headrace.lite import calibration, codec, fusing, quantizing, schema
 from headrace.lite.lowering import Lowering, Unconverted
 from headrace.lite.model import Model, Operator, Signature, Subgraph
 from headrace.lite.rules import Unsupported
@@ -145,6 +145,7 @@ class Converter:
         self.inference_output_type: Any = dtypes.float32
         self.allow_custom_ops = False
         self._experimental_disable_per_channel = False
+        self._experimental_disable_per_channel_quantization_for_dense_layers = False
         self._experimental_full_integer_quantization_bias_type: Any = None
         # These choose among the parts of Google's converter, and change nothing here.
         self.experimental_new_converter = self.experimental_new_quantizer = True
@@ -184,68 +185,81 @@ class Converter:
             signature = _name(model.subgraphs[index], entry, index)
             model.signatures |= {entry.key: signature} if entry.key else {}
         self._check(lowering, model)
+        for subgraph in model.subgraphs:
+            _make_names_unique(subgraph)
         return model
-
-    def _integer_settings(self) -> quantizing.IntegerSettings:
-        wide = _INT16 in self._ops()
-        bias = self._experimental_full_integer_quantization_bias_type or (dtypes.int64 if wide else dtypes.int32)
-        dtype = dtypes.int16 if wide else dtypes.int8
-        return quantizing.IntegerSettings(dtype, not self._experimental_disable_per_channel, dtypes.as_dtype(bias))
-
-    def _ranges(self, model: Model) -> quantizing.Ranges:
-        dataset = getattr(self.representative_dataset, "input_gen", self.representative_dataset)
-        if dataset is not None and not callable(dataset):
-            raise TypeError("representative_dataset must be a function that gives samples, such as a generator's")
-        return {} if dataset is None else calibration.calibrate(model, dataset())
 
     def _end_types(self) -> list[Any]:
         return [dtypes.as_dtype(self.inference_input_type), dtypes.as_dtype(self.inference_output_type)]
 
-    def _quantize(self, model: Model, settings: quantizing.IntegerSettings) -> None:
-        types, ops = set(map(dtypes.as_dtype, self.target_spec.supported_types)), self._ops()
-        shrinks = bool(
-            set(map(Optimize, nest.flatten(list(self.optimizations or ())))) - {Optimize.EXPERIMENTAL_SPARSITY}
-        )
-        demands_integers = bool(ops & {OpsSet.TFLITE_BUILTINS_INT8, _INT16}) or dtypes.int8 in types
-        halves = dtypes.float16 in types and dtypes.int8 not in types
-        trained, calibrated = (
-            quantizing.has_fake_quantization(model.operators()),
-            self.representative_dataset is not None,
-        )
-        calibrated &= (shrinks and not halves) or demands_integers
-        if demands_integers and halves:
+    def _shrinks(self) -> bool:
+        return bool(set(map(Optimize, self.optimizations or ())) - {Optimize.EXPERIMENTAL_SPARSITY})
+
+    def _halves(self) -> bool:
+        types = set(map(dtypes.as_dtype, self.target_spec.supported_types))
+        return dtypes.float16 in types and dtypes.int8 not in types
+
+    def _known_ranges(self, model: Model) -> quantizing.Ranges:
+        return {}
+
+    def _ranges(self, model: Model) -> quantizing.Ranges | None:
+        """The ranges from which to make an integer model, or None for one with float activations."""
+        ops, known = self._ops(), self._known_ranges(model)
+        dataset = getattr(self.representative_dataset, "input_gen", self.representative_dataset)
+        demanded = bool(ops & {OpsSet.TFLITE_BUILTINS_INT8, _INT16})
+        if demanded and self._halves():
             raise ValueError("Integer operators cannot be combined with float16 in target_spec.supported_types")
-        if demands_integers and not (calibrated or trained) and OpsSet.TFLITE_BUILTINS not in ops:
+        if dataset is not None and (demanded or (self._shrinks() and not self._halves())):
+            if not callable(dataset):
+                raise TypeError("representative_dataset must be a function that gives samples, such as a generator's")
+            return known | calibration.calibrate(model, dataset())
+        if known or quantizing.has_fake_quantization(model.operators()):
+            return known
+        if demanded and OpsSet.TFLITE_BUILTINS not in ops:
             raise ValueError("For full integer quantization, a `representative_dataset` must be specified.")
-        allowed = [dtypes.float32]
-        if calibrated or trained:
-            allowed += [dtypes.int16] if _INT16 in ops else [dtypes.int8, dtypes.uint8]
+        return None
+
+    def _quantize(self, model: Model, settings: quantizing.IntegerSettings) -> None:
+        ranges = self._ranges(model)
+        integer_types = [dtypes.int16] if settings.dtype is dtypes.int16 else [dtypes.int8, dtypes.uint8]
+        allowed = [dtypes.float32] + integer_types * (ranges is not None)
         if not set(self._end_types()) <= set(allowed):
             raise ValueError(f"The inference_input_type and inference_output_type must be in {allowed}.")
-        ranges = self._ranges(model) if calibrated else {}
         ends = [model.subgraphs[index] for index, _, _ in model.signatures.values()] or model.subgraphs[:1]
         for subgraph in model.subgraphs:
-            if calibrated or trained:
+            if ranges is not None:
                 quantizing.quantize(subgraph, ranges, settings)
-            if shrinks and halves:
+            if self._shrinks() and self._halves():
                 quantizing.halve_weights(subgraph)
-            elif shrinks:
-                quantizing.quantize_weights(subgraph, settings.per_channel)
+            elif self._shrinks():
+                quantizing.quantize_weights(subgraph, settings)
             for retype, dtype in zip((quantizing.set_input_type, quantizing.set_output_type), self._end_types()):
                 if subgraph in ends and dtype is not dtypes.float32:
-                    retype(subgraph, dtype, settings.dtype, ranges)
+                    retype(subgraph, dtype, settings.dtype, ranges or {})
+
+    def _converted(self, float_ops: Sequence[str] = (), float_nodes: Sequence[str] = ()) -> bytes:
+        dtype, bias_dtype = (dtypes.int16, dtypes.int64) if _INT16 in self._ops() else (dtypes.int8, dtypes.int32)
+        bias_dtype = dtypes.as_dtype(self._experimental_full_integer_quantization_bias_type or bias_dtype)
+        whole = set(schema.LAYERS) if self._experimental_disable_per_channel else set()
+        whole |= {"FULLY_CONNECTED"} if self._experimental_disable_per_channel_quantization_for_dense_layers else set()
+        with context.eager_mode():
+            model = self._float_model()
+            self._quantize(model, quantizing.IntegerSettings(dtype, bias_dtype, whole, float_ops, float_nodes))
+        return encoded(model)
 
     def convert(self) -> bytes:
         """The contents of a `.tflite` file."""
-        with context.eager_mode():
-            model = self._float_model()
-            self._quantize(model, self._integer_settings())
-        for subgraph in model.subgraphs:
-            _make_names_unique(subgraph)
-        return codec.encode(model)
+        return self._converted()
 
 
-def keras_entry(model: Any) -> Entry:
+def encoded(model: Model) -> bytes:
+    """The model's bytes, with a name of its own for each tensor."""
+    for subgraph in model.subgraphs:
+        _make_names_unique(subgraph)
+    return codec.encode(model)
+
+
+def keras_entry(model: Any, input_shapes: Any = None) -> Entry:
     """The model's call for inference."""
     from keras.src.export.export_utils import get_input_signature, make_tf_tensor_spec
 
@@ -257,6 +271,8 @@ def keras_entry(model: Any) -> Entry:
         specs = nest.map_structure(make_tf_tensor_spec, list(get_input_signature(model)))
         if len(specs) > 1 and hasattr(model, "_functional"):
             specs = [specs]
+    if input_shapes:
+        specs = nest.map_structure(lambda s: TensorSpec(input_shapes.get(s.name, s.shape), s.dtype, s.name), specs)
     traced = function(lambda *args: model(*args, training=False)).get_concrete_function(*specs)
     flat: list[TensorSpec] = nest.flatten(specs)
     return Entry(traced, _DEFAULT_KEY, [spec.name or f"args_0{f'_{at}' * (at > 0)}" for at, spec in enumerate(flat)])

@@ -13,6 +13,7 @@ from headrace.lite.kernels import KERNELS, sizes_of
 from headrace.ops.declare import X
 
 FLEX = "Flex"
+_WIDE_STRING, _WIDE_VECTOR = 22, 42  # the tags of FlexBuffer values with 32-bit sizes
 
 
 def _root(options: bytes) -> Any:
@@ -32,14 +33,16 @@ def _option(options: bytes, name: str, default: Any = None) -> Any:
 
 
 def flex_options(node: Any) -> bytes:
-    """The options of the Flex op that runs this NodeDef."""
-    from flatbuffers import flexbuffers
+    """The options of the Flex op that runs this NodeDef: a FlexBuffer with a vector of its op and its bytes.
 
-    builder = flexbuffers.Builder()
-    with builder.Vector():
-        builder.String(node.op)
-        builder._stack.append(builder._WriteBlob(node.SerializeToString(), True, flexbuffers.Type.STRING))
-    return bytes(builder.Finish())
+    The library's builder takes only text for a string.
+    """
+    data, starts = b"", []
+    for text in node.op.encode(), node.SerializeToString():
+        starts.append(len(data) + 4)
+        data += struct.pack("<I", len(text)) + text + bytes(4 - len(text) % 4)
+    offsets = [len(data) + 4 * number - start for number, start in enumerate(starts, 1)]
+    return data + struct.pack("<3I2B2xI2B", 2, *offsets, _WIDE_STRING, _WIDE_STRING, 12, _WIDE_VECTOR, 4)
 
 
 def flex(inputs: Sequence[X], options: bytes) -> list[X]:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes
+from headrace.core import dtypes, shapes
 from headrace.core.registry import raw
 from headrace.function.branches import cond
 from headrace.function.replay import replay
 from headrace.lite.kernels import sizes_of
 from headrace.lite.rules import RULES, Unsupported, builtin, fixed, int32, rank, rule
-from headrace.ops.declare import X, shape_of, where
+from headrace.ops.declare import X, conj, shape_of, where
 
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
 _ERF_SCALE, _ERF_TERMS = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
@@ -43,6 +43,15 @@ def _log1p(x: X) -> X:
 @rule("Expm1")
 def _expm1(x: X) -> X:
     return where(abs(x) < 0.01, x * (1 + x * (x * (1 / 6) + 0.5)), raw.Exp(x) - 1)
+
+
+@rule("Atan2")
+def _angle(y: X, x: X) -> X:
+    """The builtin does not broadcast."""
+    if x._dims != y._dims or not shapes.is_known(x._dims):
+        shape = shape_of(x + y)
+        y, x = raw.BroadcastTo(y, shape), raw.BroadcastTo(x, shape)
+    return builtin("ATAN2", y, x)
 
 
 @rule("TruncateDiv")
@@ -254,9 +263,10 @@ RULES |= {
         raw.ReadVariableOp(handle, dtype=dtype), indices, 0
     ),
     "Rint": lambda x: raw.Round(x),
-    "RsqrtGrad": lambda y, dy: -0.5 * dy * y * y * y,
+    "RsqrtGrad": lambda y, dy: -0.5 * dy * conj(y * y * y),
+    "SegmentSum": lambda x, ids: raw.UnsortedSegmentSum(x, ids, int32(ids[-1]) + 1),
     "Selu": lambda x: _SELU_SCALE * (raw.Relu(x) + _SELU_ALPHA * raw.Elu(raw.Minimum(x, 0.0))),
-    "SigmoidGrad": lambda y, dy: dy * y * (1 - y),
+    "SigmoidGrad": lambda y, dy: dy * conj(y * (1 - y)),
     "Sinh": lambda x: 0.5 * (raw.Expm1(x) - raw.Expm1(-x)),
     "Size": lambda x, *, out_type: raw.Prod(raw.Shape(x, out_type=out_type), 0),
     "Softplus": lambda x: raw.Relu(x) + raw.Log(1 + raw.Exp(-abs(x))),
@@ -267,7 +277,7 @@ RULES |= {
     "SqrtGrad": lambda y, dy: 0.5 * dy / y,
     "Square": lambda x: x * x,
     "Tan": lambda x: raw.Sin(x) / raw.Cos(x),
-    "TanhGrad": lambda y, dy: dy * (1 - y * y),
+    "TanhGrad": lambda y, dy: dy * conj(1 - y * y),
     "TensorListConcatV2": lambda items, *_, **__: [
         raw.Reshape(items, [-1, *sizes_of(items)[2:]]),
         raw.Fill(shape_of(items)[:1], shape_of(items, dtypes.int64)[1]),

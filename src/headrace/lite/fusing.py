@@ -61,6 +61,29 @@ def _fold(layer: Operator, operator: Operator, x: Tensor) -> bool:
     return True
 
 
+def _fold_forwards(operator: Operator, layer: Operator) -> bool:
+    """Has the layer also do the arithmetic with a constant that makes its input, if it can."""
+    x, other = sorted(operator.inputs, key=lambda operand: operand.data is not None)
+    _, weights, bias = layer.inputs
+    if any(each.data is None for each in (other, weights, bias)) or operator.activation != "NONE":
+        return False
+    if not x.dims or x.dims != layer.inputs[0].dims or x.dims[-1] != weights.shape[-1]:
+        return False
+    values = _for_each_channel(other.data, x, weights.shape[-1])
+    if values is None or not np.isfinite(values).all():
+        return False
+    if operator.name == "MUL":
+        layer.inputs[1] = Tensor.constant(weights.data * values, weights.name)
+    elif layer.options.get("padding") == "SAME" and weights.shape[1:3] != (1, 1):
+        return False  # the zeros around the input are not shifted
+    else:
+        summed = [axis for axis in range(weights.data.ndim) if axis != schema.LAYERS[layer.name][2]]
+        shift = np.sum(weights.data * values, tuple(summed), np.float64)
+        layer.inputs[2] = Tensor.constant(np.float32(bias.data + shift), bias.name)
+    layer.inputs[0] = x
+    return True
+
+
 def _changes_nothing(operator: Operator) -> bool:
     x, other = operator.inputs[0], operator.input(1)
     if other is None or other.data is None or x.dims is None or x.dims != operator.outputs[0].dims:
@@ -124,6 +147,10 @@ class _Fuser:
         if name in schema.CLIPS or name in ("ADD", "SUB", "MUL", "DIV"):
             if any(self._absorbed(operator, x) for x in present(inputs)):
                 return False
+        while name in schema.LAYERS and name != "TRANSPOSE_CONV":
+            earlier = self._only_for(inputs[0], "ADD", "MUL")
+            if not earlier or not _fold_forwards(earlier, operator):
+                break
         if name == "ADD" and (found := self._leaky_part(*inputs)):
             operator.name, operator.inputs, operator.options = "PRELU", [found[0], Tensor.constant(found[1])], {}
         elif name == "RESHAPE" and inputs[1].data is not None and (earlier := self._only_for(inputs[0], "RESHAPE")):

@@ -60,6 +60,8 @@ def refusal(operator: Operator) -> str | None:
         return f"{name} does not take {type_name}"
     if name in ("CAST", "BITCAST") and not takes(name, operator.outputs[0].dtype.name):
         return f"{name} does not give {operator.outputs[0].dtype.name}"
+    if (name, type_name) == ("GATHER", "string") and len(operator.inputs[0].dims or ()) != 1:
+        return "GATHER takes only a vector of strings"
     forms = {x.dims or () for x in present(operator.inputs)}
     if len(forms) > 1 and max(map(len, forms)) > _RANKS.get(name, 32):
         return f"{name} takes up to {_RANKS[name]} axes"

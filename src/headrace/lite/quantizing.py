@@ -1,8 +1,8 @@
 """Rewrites a float subgraph with smaller weights, or with integers throughout."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,17 @@ _FIXED = {
     dtypes.int8: {"LOGISTIC": (2**-8, -128), "SOFTMAX": (2**-8, -128), "TANH": (2**-7, 0), "LOG_SOFTMAX": (2**-4, 127)},
     dtypes.int16: dict.fromkeys(["LOGISTIC", "SOFTMAX", "TANH"], (2**-15, 0)),
 }
+
+
+class IntegerSettings(NamedTuple):
+    dtype: DType  # of the activations
+    bias_dtype: DType
+    per_tensor: Collection[str]  # the layers whose weights get one scale
+    float_ops: Collection[str]  # the builtins that stay float
+    float_nodes: Collection[str]  # the names of results whose operators stay float
+
+    def keep_float(self, operator: Operator) -> bool:
+        return operator.name in self.float_ops or any(y.name in self.float_nodes for y in operator.outputs)
 
 
 def is_float(tensor: Tensor | None) -> bool:
@@ -85,7 +96,7 @@ def halve_weights(subgraph: Subgraph) -> None:
     subgraph.operators = operators
 
 
-def quantize_weights(subgraph: Subgraph, per_channel: bool) -> None:
+def quantize_weights(subgraph: Subgraph, settings: IntegerSettings) -> None:
     """Stores the large weights of float layers and embeddings as int8."""
 
     def is_large(x: Tensor) -> bool:
@@ -94,8 +105,10 @@ def quantize_weights(subgraph: Subgraph, per_channel: bool) -> None:
     operators = []
     for operator in subgraph.operators:
         operators.append(operator)
+        if settings.keep_float(operator):
+            continue
         if operator.name in schema.LAYERS and is_large(operator.inputs[1]):
-            by_channel = per_channel or operator.name == "DEPTHWISE_CONV_2D"
+            by_channel = operator.name not in settings.per_tensor or operator.name == "DEPTHWISE_CONV_2D"
             operator.inputs[1] = _weights(operator.inputs[1], schema.LAYERS[operator.name][2] if by_channel else None)
             operator.options["asymmetric"] = True
         elif operator.name == "GATHER" and is_large(operator.inputs[0]):
@@ -108,23 +121,13 @@ def quantize_weights(subgraph: Subgraph, per_channel: bool) -> None:
     subgraph.operators = operators
 
 
-@dataclass
-class IntegerSettings:
-    dtype: DType = dtypes.int8
-    per_channel: bool = True
-    bias_dtype: DType = dtypes.int32
-    float_ops: Collection[str] = ()  # builtins and tensors, by name, that stay float
-    float_nodes: Collection[str] = ()
-    twins: dict[Tensor, Tensor] = field(default_factory=dict)  # filled in: each float result's integer form
-
-
 class _Quantizer:
     """Keeps each float tensor in the form that its maker gives, and converts it where another is needed."""
 
     def __init__(self, subgraph: Subgraph, ranges: Ranges, settings: IntegerSettings) -> None:
         self._settings, self._dtype = settings, settings.dtype
         self._scales = {x: _covering(*ends, self._dtype) for x, ends in ranges.items()}
-        self._twins = settings.twins
+        self._twins: dict[Tensor, Tensor] = {}  # the integer form in which a float tensor is made
         self._forms: dict[tuple[Tensor, Quantization | None], Tensor] = {}
         self._floats: set[Tensor] = set()  # the results of operators that stay float
         self._demanded: set[Tensor] = set()
@@ -175,7 +178,7 @@ class _Quantizer:
         if source is None or not all(x.data is not None and np.isfinite(x.data).all() for x in (weights, bias)):
             return None
         least = np.abs(bias.data) / source.scale / (bias_dtype.max // 2)  # or the bias would not fit
-        inputs[1] = _weights(weights, axis if self._settings.per_channel else None, least)
+        inputs[1] = _weights(weights, None if operator.name in self._settings.per_tensor else axis, least)
         scales = source.scale * np.float32(inputs[1].quantization.scales)
         inputs[bias_at] = _as_integers(bias, Quantization(tuple(scales.tolist()), (0,) * len(scales)), bias_dtype)
         inputs[at] = self.form(inputs[at], source)
@@ -190,7 +193,7 @@ class _Quantizer:
         results = list(filter(is_float, operator.outputs))
         if name not in _INTEGER_BUILTINS or not sources or (name in _ONLY_INT8 and self._dtype is not dtypes.int8):
             return False
-        if name in settings.float_ops or any(y.name in settings.float_nodes for y in operator.outputs):
+        if settings.keep_float(operator):
             return False
         if name in ("SHAPE", "RANK"):
             self.operators.append(replace(operator, inputs=[self._twins.get(x, x) for x in operator.inputs]))
