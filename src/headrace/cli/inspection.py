@@ -1,4 +1,4 @@
-"""`headrace inspect`: shows what a SavedModel, a checkpoint or a graph file holds."""
+"""`headrace inspect`: shows what a SavedModel, a checkpoint, a graph file or a TFLite model holds."""
 
 import collections
 import sys
@@ -9,6 +9,7 @@ from headrace.core import errors
 from headrace.core.shapes import TensorShape
 from headrace.formats import bundles, files, schemas
 from headrace.formats.tensors import dtype_from_enum, shape_from_proto
+from headrace.lite import codec
 from headrace.saving import checkpoint_state, model_files
 from headrace.saving.importing import implements, port
 
@@ -70,6 +71,20 @@ def _meta_graph(meta_graph: Any) -> None:
     _ops(graph_def)
 
 
+def _head(path: str) -> bytes:
+    with files.open_file(path) as file:
+        return file.read(8)
+
+
+def _lite_model(path: str) -> None:
+    from headrace.lite.analysis import summary
+
+    try:
+        print(*summary(files.read(path)), sep="\n")
+    except ValueError as error:
+        _refuse(error)
+
+
 def _show(path: str) -> None:
     prefix = path.removesuffix(".index")
     if files.isdir(path) and model_files.contains_saved_model(path):
@@ -86,6 +101,8 @@ def _show(path: str) -> None:
             _meta_graph(meta_graph)
     elif path.endswith((".meta", ".meta.pbtxt")):
         _meta_graph(model_files.read_message(path, schemas.MetaGraphDef()))
+    elif path.endswith(".tflite") or codec.is_model(_head(path)):
+        _lite_model(path)
     else:
         _ops(model_files.read_message(path, schemas.GraphDef()))
 
