@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ import tensorflow as tf
 
 from headrace.compat import manifest, namespace
 from headrace.runtime.cache import KernelCache
+from headrace.runtime.cache_fillers import filling
+from headrace.targets.cpu.backend import Backend
+from headrace.targets.cpu.machine import host
 
 COMPILES = """
     import tensorflow as tf
@@ -126,6 +130,15 @@ def test_cached_steps_serve_other_values_and_keep_their_guards(run_python, tmp_p
     settings = {"HEADRACE_CACHE_DIR": str(tmp_path), "HEADRACE_DEBUG": ""}
     runs = [run_python(program.format(shift=a, scale=b), **settings).stdout for a, b in ((1, 2), (7, 2), (7, 3))]
     assert runs == ["True True\n", "True False\n", "True True\n"]
+
+
+def test_other_processes_fill_the_cache_for_a_large_program(tmp_path):
+    kernel = "define i64 @k0() {\nret i64 7\n}" + "\n; padding" * 20_000
+    cache = KernelCache(tmp_path)
+    with filling(cache, host(), {}, [("seven", kernel, 2)], idle_cores=3):
+        while cache.load("seven") is None:
+            time.sleep(0.01)
+    assert cache.load("seven") == Backend(host(), 2).object_code(kernel)
 
 
 def test_llvms_linker_runs_the_same_code(run_python):

@@ -1,5 +1,6 @@
 """Decides which values reach memory, and gathers the work on them into kernels."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -93,6 +94,7 @@ class Member:
     node: Node
     domain: Dims
     part: int = 0
+    start: Any = 0  # of the piece, along the axis
 
     @property
     def operands(self) -> Sequence[Value]:
@@ -150,7 +152,8 @@ class TaskGraph:
     def _members(self, node: Node) -> Iterator[Member]:
         primitive = node.primitive
         if primitive is p.CONCAT:
-            yield from (Member(node, piece.shape, part) for part, piece in enumerate(node.args))
+            starts = itertools.accumulate([piece.shape[node.attrs["axis"]] for piece in node.args], initial=0)
+            yield from (Member(node, piece.shape, part, next(starts)) for part, piece in enumerate(node.args))
         elif primitive in (p.REDUCE, p.PUSH, p.SCATTER):
             yield Member(node, node.args[-1].shape)
         elif primitive.kind in (Kind.CONTROL, Kind.EFFECT):

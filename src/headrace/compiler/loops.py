@@ -198,8 +198,7 @@ class Lowering:
         out = node.out
         if primitive is p.CONCAT:
             axis = attrs["axis"]
-            start = sum(piece.shape[axis] for piece in node.args[: member.part])
-            target = (*at[:axis], at[axis] + start, *at[axis + 1 :])
+            target = (*at[:axis], at[axis] + member.start, *at[axis + 1 :])
             return Store(out, flatten(target, out.shape), self.read(node.args[member.part], at))
         if primitive is p.REDUCE:
             kept = [index for axis, index in enumerate(at) if axis not in attrs["axes"]]

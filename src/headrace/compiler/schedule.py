@@ -50,11 +50,11 @@ class Schedule:
             if any(reader not in graph.writers.get(value, ()) for reader in readers):
                 self.needed.add(value)
         origins = self._reuse_operands(graph, set(results), {value for value in previous if value is not None})
+        target_set, result_set, reused = set(targets), set(results), set(origins.values())
         for result, target, old in zip(results, targets, previous):
             first = origins.get(result, result)
-            if first in graph.writers and self.buffer(first).role == "arena" and self.buffer(first) not in targets:
-                taken = old is not None and old in origins.values()
-                if old is None or (not taken and old not in results and _overwrite(graph, old, first)):
+            if first in graph.writers and self.buffer(first).role == "arena" and self.buffer(first) not in target_set:
+                if old is None or (old not in reused and old not in result_set and _overwrite(graph, old, first)):
                     self.buffer(first).merged = target
         for task in _in_order(graph):
             self._add_task(graph, task)

@@ -8,14 +8,14 @@ import itertools
 import os
 import pickle
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import llvmlite
 import numpy as np
 
-from headrace.runtime import debug
+from headrace.runtime import debug, threads
 from headrace.runtime.cache import KernelCache, default_folder
 from headrace.runtime.linking import ElfLinker, LlvmLinker
 from headrace.targets.cpu.kernel import NAME, content_name
@@ -80,18 +80,34 @@ class Jit:
 
         `quickly` is for code that does so little that compiling it well would never repay itself.
         """
-        name = content_name(text) + "q" * quickly
+        return self.load_all([(text, quickly)])[0]
+
+    def load_all(self, modules: Sequence[tuple[str, bool]]) -> list[str]:
+        """`load` for each text and its `quickly`."""
+        names = [content_name(text) + "q" * quickly for text, quickly in modules]
         with lock:
-            if name not in self._loaded:
-                text, effort = text.replace(NAME, name), 0 if quickly else 2
-                debug.show("llvm", lambda: text)
-                debug.show("asm", lambda: self._backend(effort).assembly(text))
+            jobs = {}
+            for name, (text, quickly) in zip(names, modules):
+                if name not in self._loaded and name not in jobs:
+                    text, effort = text.replace(NAME, name), 0 if quickly else 2
+                    debug.show("llvm", lambda: text)  # noqa: B023
+                    debug.show("asm", lambda: self._backend(effort).assembly(text))  # noqa: B023
+                    if not self.load_cached(name):
+                        jobs[name] = (self._salt + name, text, effort)
+            if jobs:
+                self._compile(jobs)
+        return names
+
+    def _compile(self, jobs: dict[str, Any]) -> None:
+        from headrace.runtime.cache_fillers import filling
+
+        with filling(self.cache, self.machine, self._linker.options, list(jobs.values()), threads.thread_count() - 1):
+            for name, (stored_name, text, effort) in jobs.items():
                 if not self.load_cached(name):
                     self._unlinked.append(self._backend(effort).object_code(text))
-                    self.cache.save(self._salt + name, self._unlinked[-1])
+                    self.cache.save(stored_name, self._unlinked[-1])
                     self._loaded.add(name)
-                    self.compiled += 1
-        return name
+                self.compiled += 1
 
     def load_cached(self, name: str) -> bool:
         """Makes a module available by the name that `load` once gave, if it is still in the cache."""

@@ -56,9 +56,10 @@ def _loaded_steps(program: Program) -> list[Step]:
 
     steps = steps_for(program, jit().machine)
     debug.show("loops", lambda: "\n".join(kernel.summary for kernel in _kernels(steps)))
-    repeated = set(_kernels(_in_loops(steps)))
-    for kernel in _kernels(steps):
-        kernel.name, kernel.text = jit().load(kernel.text, quickly=kernel not in repeated and _is_slight(kernel)), ""
+    kernels, repeated = _kernels(steps), set(_kernels(_in_loops(steps)))
+    names = jit().load_all([(kernel.text, kernel not in repeated and _is_slight(kernel)) for kernel in kernels])
+    for kernel, name in zip(kernels, names):
+        kernel.name, kernel.text = name, ""
     jit().remember(outline.name, outline.dump(steps))
     return steps
 

@@ -113,7 +113,8 @@ class Version:
         self.native = NativeProgram(program)
         lines = writer.call(bool(self.native.steps)) + [f"slots[{slot}] = {text}" for slot, text in exports.items()]
         if self.end < len(executor.code):
-            spent = [slot for slot, last in enumerate(executor.last_use) if region.start <= last < self.end]
+            used = {slot for instruction in executor.code[region.start : self.end] for slot in instruction.inputs}
+            spent = sorted(slot for slot in used if executor.last_use[slot] < self.end)
             lines += [f"slots[{slot}] = None" for slot in spent if slot not in made]
         if self.ends_on_host:
             lines.append(f"{writer.source.name(executor.run_on_host)}({self.end}, slots)")

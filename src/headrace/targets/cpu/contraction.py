@@ -77,6 +77,7 @@ class _Contraction:
         single = len(self.rows) == 1 and stride is not None and type(extent) is not Size
         self.shifts_last = single and not whole and extent > self.tile.rows
         self.row_stride = stride if whole or self.shifts_last else None
+        self.code.has_plain_addresses = self.row_stride is not None
 
     def _fits_cache(self, array: Any) -> bool:
         return hint(math.prod(array.shape)) * array.dtype.itemsize < _UNCACHED_BYTES

@@ -12,7 +12,7 @@ from headrace.compiler.loops import Expr, Store, volume
 from headrace.compiler.sizes import Size, ceil_divide, hint, same
 from headrace.targets.cpu import vectors
 from headrace.targets.cpu.code import Code, Operand
-from headrace.targets.cpu.kernel import NAME, Kernel
+from headrace.targets.cpu.kernel import NAME, PLAIN_ADDRESSES, Kernel
 from headrace.targets.cpu.vector_math import TRANSCENDENTAL
 from headrace.targets.cpu.vectors import Vector, mangled, memory_type
 
@@ -58,6 +58,7 @@ class Emitter(Code):
         self.lanes, self.vector_loop = lanes, vector_loop
         self.counters: dict[Loop, Operand] = {}
         self.mask: Vector | None = None  # the lanes of the vector loop that are in range
+        self.has_plain_addresses = True
         self._arguments: dict[Any, tuple[Any, str]] = {}
 
     def finish(
@@ -66,7 +67,9 @@ class Emitter(Code):
         self.do("ret void")
         body = self.function(f"void @{NAME}(ptr %frame, ptr %slots, i64 %begin, i64 %end)")
         arguments = [argument for argument, _ in self._arguments.values()]
-        return Kernel("\n".join([body, *self.declarations]), arguments, units, unit_cost, serial, summary, flops)
+        plain = self.has_plain_addresses and not any(type(argument) is Size for argument in arguments)
+        text = "\n".join([*[PLAIN_ADDRESSES] * plain, body, *self.declarations])
+        return Kernel(text, arguments, units, unit_cost, serial, summary, flops)
 
     def argument(self, item: Any) -> str:
         """The address of an array, or the value of a symbolic size."""

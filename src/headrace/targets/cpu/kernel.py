@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 NAME = "KERNEL"  # in a module's text, it is replaced by `content_name` of that text
+# Starts a module whose addresses x86 computes for free. It can skip strength reduction, a third of LLVM's time.
+PLAIN_ADDRESSES = "; plain addresses"
 
 
 def content_name(text: str) -> str:
