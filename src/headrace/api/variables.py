@@ -4,6 +4,7 @@ import contextlib
 import copy
 import enum
 import functools
+import importlib
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from headrace.api.indexing import with_batch_coordinates
 from headrace.api.operators import slice_arguments
+from headrace.api.variable_slices import SaveSliceInfo
 from headrace.autodiff.tape import variable_accessed
 from headrace.core import context, dtypes, errors, shapes
 from headrace.core.context import CPU_NAME, state
@@ -77,6 +79,18 @@ def _slices(sparse_delta: Any) -> IndexedSlices:
     return sparse_delta
 
 
+class _OnlyInGraphs:
+    """An attribute that the variables of a session's graph set."""
+
+    def __init__(self, error: type[Exception]) -> None:
+        self._error = error
+
+    def __get__(self, variable: Any, owner: type) -> Any:
+        if variable is None:
+            return self
+        raise self._error(f"{variable.name} is an eager variable, and only one of a session's graph has this")
+
+
 class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     """A tensor whose value can be changed."""
 
@@ -84,6 +98,11 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     _should_act_as_resource_variable = True
     device = CPU_NAME
     initializer = constraint = None
+    graph: Any = _OnlyInGraphs(AttributeError)
+    op: Any = _OnlyInGraphs(AttributeError)
+    initial_value: Any = _OnlyInGraphs(RuntimeError)
+    SaveSliceInfo = SaveSliceInfo
+    _save_slice_info: Any = None
     name, trainable, dtype = "", True, dtypes.float32
     synchronization, aggregation = VariableSynchronization.AUTO, VariableAggregation.NONE
 
@@ -221,6 +240,23 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     def load(self, value: Any, session: Any = None) -> None:
         """Assigns `value`."""
         self.assign(value)
+
+    def eval(self, session: Any = None) -> Any:
+        """The value in a session."""
+        raise RuntimeError(f"{self.name} is an eager variable; read it with .numpy()")
+
+    def initialized_value(self) -> Any:
+        """For the initial value of another variable. Initializers run in the order in which they were made."""
+        return self.value()
+
+    def to_proto(self, export_scope: str | None = None) -> Any:
+        """The VariableDef of a graph's variable, or None if it is outside `export_scope`."""
+        return importlib.import_module("headrace.v1.meta_graphs").variable_to_proto(self, export_scope)
+
+    @staticmethod
+    def from_proto(variable_def: Any, import_scope: str | None = None) -> Any:
+        """The variable of the default graph that a VariableDef describes."""
+        return importlib.import_module("headrace.v1.meta_graphs").variable_from_proto(variable_def, import_scope)
 
     def count_up_to(self, limit: int) -> Any:
         """Adds one and gives the value from before, or raises OutOfRangeError if that is already `limit`."""

@@ -1,6 +1,7 @@
 """`headrace inspect`: shows what a SavedModel, a checkpoint, a graph file or a TFLite model holds."""
 
 import collections
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -15,7 +16,7 @@ from headrace.saving.importing import implements, port
 
 
 def _variables(prefix: str) -> None:
-    reader = bundles.CheckpointReader(prefix)
+    reader = bundles.open_checkpoint(prefix)
     types, shapes = reader.get_variable_to_dtype_map(), reader.get_variable_to_shape_map()
     print(f"tensors in {prefix} ({len(types)}):")
     for name in sorted(types):
@@ -94,7 +95,7 @@ def _show(path: str) -> None:
             _variables(prefix)
     elif files.isdir(path):
         _variables(checkpoint_state.latest_checkpoint(path) or _refuse(f"{path} has no SavedModel and no checkpoint"))
-    elif checkpoint_state.checkpoint_exists(prefix):
+    elif files.exists(f"{prefix}.index") or re.search(r"\.ckpt(-\d+)?$", path):
         _variables(prefix)
     elif path.endswith((model_files.SAVED_MODEL_FILENAME_PB, model_files.SAVED_MODEL_FILENAME_PBTXT)):
         for meta_graph in model_files.read_message(path, schemas.SavedModel()).meta_graphs:

@@ -33,9 +33,6 @@ class Cut(Subgraph):
         for op in needed:
             if hasattr(op, "failure"):
                 raise op.failure
-        self.fills = [op.fills for op in needed if hasattr(op, "fills")]
-        self.outputs += [made for _, made in self.fills]  # after those that are fetched
-        needed |= self._needed(self._makers(self.outputs))
         pending = [op for op in reversed(graph.operations) if op in needed]
         while pending:
             if late := [op for op in self._before(pending[-1]) if op not in self.steps and op in needed]:

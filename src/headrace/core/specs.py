@@ -1,5 +1,6 @@
 """Type specifications, and tensors that are made of several tensors."""
 
+import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,10 @@ def _nest() -> Any:
     from headrace.core import nest  # which imports this module
 
     return nest
+
+
+def _structures() -> Any:
+    return importlib.import_module("headrace.saving.structures")  # which knows every class of spec
 
 
 class TypeSpec:
@@ -42,6 +47,18 @@ class TypeSpec:
 
     def _from_components(self, components: Any) -> Any:
         raise NotImplementedError
+
+    @classmethod
+    def experimental_type_proto(cls) -> Any:
+        """The class of message that experimental_as_proto gives."""
+        return getattr(_structures().schemas, "TensorSpecProto" if issubclass(cls, TensorSpec) else "TypeSpecProto")
+
+    @classmethod
+    def experimental_from_proto(cls, proto: Any) -> Any:
+        return _structures().spec_from_proto(proto)
+
+    def experimental_as_proto(self) -> Any:
+        return _structures().spec_to_proto(self)
 
     def flatten(self) -> list[Any]:
         """The specs of the tensors that a value is made of."""

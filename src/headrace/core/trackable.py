@@ -238,6 +238,8 @@ def no_automatic_dependency_tracking(method: Callable[..., Any]) -> Callable[...
 class TrackableView:
     """The dependency graph below an object."""
 
+    root: Any = None
+
     def __init__(self, root: Trackable) -> None:
         self.root = root
 
@@ -258,6 +260,8 @@ class TrackableView:
 
 class Asset(Trackable):
     """A file that is copied into a SavedModel. After loading, `asset_path` names the copy."""
+
+    asset_path: Any = None
 
     def __init__(self, path: Any) -> None:
         with context.eager_mode():

@@ -19,10 +19,11 @@ from headrace.core.dtypes import DType
 from headrace.core.storage import aligned_empty
 from headrace.formats import files, schemas, sorted_tables
 from headrace.formats.records import masked
-from headrace.formats.tensors import dtype_from_enum, shape_from_proto, shape_to_proto
+from headrace.formats.tensors import dtype_from_enum, make_ndarray, shape_from_proto, shape_to_proto
 
 Array = np.ndarray[Any, Any]
 Extents = Sequence[tuple[int, int]]  # for each axis a start and a length, which is -1 for the whole axis
+Tensors = Iterable[tuple[str, str, Array]]  # each with its name, and its slice specification or ""
 _CHUNK = 1 << 20  # checksummed while it is still in cache
 
 
@@ -110,8 +111,7 @@ def _write_array(file: IO[bytes], array: Array) -> int:
     return crc
 
 
-def _write_data(file: IO[bytes], tensors: Iterable[tuple[str, str, Array]]) -> dict[bytes, Any]:
-    entries: dict[bytes, Any] = {}
+def _write_data(file: IO[bytes], tensors: Tensors, shard: int, entries: dict[bytes, Any]) -> None:
     for name, part, array in tensors:
         key, offset, dtype = name.encode(), file.tell(), dtypes.as_dtype(array.dtype).as_datatype_enum
         shape, extents = parse_slice(part) if part else (array.shape, [])
@@ -125,9 +125,13 @@ def _write_data(file: IO[bytes], tensors: Iterable[tuple[str, str, Array]]) -> d
             raise ValueError(f"the name {name!r} is empty or used twice")
         crc = masked(_write_array(file, array))
         entries[key] = schemas.BundleEntryProto(
-            dtype=dtype, shape=shape_to_proto(array.shape), offset=offset, size=file.tell() - offset, crc32c=crc
+            dtype=dtype,
+            shape=shape_to_proto(array.shape),
+            shard_id=shard,
+            offset=offset,
+            size=file.tell() - offset,
+            crc32c=crc,
         )
-    return entries
 
 
 def _write_index(prefix: str, entries: dict[bytes, Any], shards: int) -> None:
@@ -136,29 +140,42 @@ def _write_index(prefix: str, entries: dict[bytes, Any], shards: int) -> None:
     files.write(f"{prefix}.index", sorted_tables.encode(table))
 
 
-def write(prefix: str, tensors: Iterable[tuple[str, str, Array]]) -> None:
-    """Writes tensors, each given with its name and its slice specification or "".
+def write(prefix: str, tensors: Tensors) -> None:
+    """Writes tensors into one data file."""
+    write_shards(prefix, [tensors])
+
+
+def write_shards(prefix: str, shards: Sequence[Tensors]) -> None:
+    """Writes each group of tensors into a data file of its own.
 
     At every moment the index describes whole data. To replace a bundle, the new data first goes under
     a shard count that the old index does not use.
     """
-    old = data_paths(prefix)
-    shards = 1
-    while files.exists(f"{prefix}.index") and (shards == 1 or data_path(prefix, 0, shards) in old):
-        shards += 1
-    written, final = data_path(prefix, 0, shards), data_path(prefix, 0, 1)
-    with files.replacing(written) as file:
-        entries = _write_data(file, tensors)
-    _write_index(prefix, entries, shards)
+    old, count = data_paths(prefix), len(shards)
+    taken = {path[-len("00000") :] for path in old} if files.exists(f"{prefix}.index") else set()
+    while f"{count:05}" in taken:
+        count += 1
+    written, final = ([data_path(prefix, shard, n) for shard in range(len(shards))] for n in (count, len(shards)))
+    entries: dict[bytes, Any] = {}
+    try:
+        for shard, tensors in enumerate(shards):
+            with files.replacing(written[shard]) as file:
+                _write_data(file, tensors, shard, entries)
+        _write_index(prefix, entries, count)
+    except (errors.OpError, ValueError):
+        for path in filter(files.exists, written):
+            files.remove(path)
+        raise
     if written != final:
-        if final in old:
-            files.remove(final)
-        try:
-            os.link(written, final)
-        except OSError:
-            files.copy(written, final)
-        _write_index(prefix, entries, 1)
-    for path in {*old, written} - {final}:
+        for source, target in zip(written, final):
+            if target in old:
+                files.remove(target)
+            try:
+                os.link(source, target)
+            except OSError:
+                files.copy(source, target)
+        _write_index(prefix, entries, len(shards))
+    for path in {*old, *written} - set(final):
         files.remove(path)
 
 
@@ -262,9 +279,41 @@ class CheckpointReader:
         return array
 
 
+class _SingleFileReader(CheckpointReader):
+    """TensorFlow's first format, in which a sorted table holds the values too. It is read into memory."""
+
+    def __init__(self, path: str) -> None:
+        self.prefix = self._index = path
+        self._entries, self._forms, self._data = {}, {}, {}
+        with parsing(path):
+            table = sorted_tables.decode(files.read(path))
+            for meta in schemas.SavedTensorSlices.FromString(table.pop(b"")).meta.tensor:
+                entry = schemas.BundleEntryProto(dtype=meta.type, shape=meta.shape, slices=meta.slice)
+                self._entries[meta.name.encode()], self._forms[meta.name] = entry, _form(entry)
+            while table:
+                saved = schemas.SavedTensorSlices.FromString(table.popitem()[1]).data
+                self._data[saved.name, extents_of(saved.slice)] = saved.data
+
+    def _slice(self, name: str, extents: Extents) -> Array:
+        (dtype, shape), proto = self._forms[name], self._data[name, extents]
+        dims = tuple(span.stop - span.start for span in _region(extents, shape))
+        if math.prod(dims) > proto.ByteSize():
+            raise ValueError(f"{name} has too few values")
+        proto.dtype = dtype.as_datatype_enum
+        proto.tensor_shape.CopyFrom(shape_to_proto(dims))
+        return make_ndarray(proto)
+
+
+def exists(prefix: str) -> bool:
+    """Whether there is a checkpoint of either format."""
+    return files.exists(f"{prefix}.index") or (files.exists(prefix) and not files.isdir(prefix))
+
+
 def open_checkpoint(filepattern: Any) -> CheckpointReader:
     """A reader of the checkpoint with this prefix."""
-    return CheckpointReader(filepattern)
+    prefix = os.fsdecode(filepattern)
+    is_single_file = not files.exists(f"{prefix}.index") and exists(prefix)
+    return _SingleFileReader(prefix) if is_single_file else CheckpointReader(prefix)
 
 
 def _slices_of(entry: Any) -> list[Extents]:

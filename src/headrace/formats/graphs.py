@@ -6,6 +6,7 @@ largest number of turns as its second value, which TensorFlow's gradient looks f
 
 import itertools
 import re
+import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ VERSIONS = {"producer": 2474, "min_consumer": 12}
 LOOPS = ("While", "StatelessWhile")
 BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _PARALLEL_ITERATIONS = 10
+_FILLS_TABLE, _FILLER = "LookupTableImportV2", "/fill_table"
 
 
 def output_names(op_def: OpDef, attrs: Mapping[str, Any]) -> list[str]:
@@ -219,13 +221,29 @@ def snapshot_name(variable: Any) -> str:
     return f"{variable._shared_name}/Read/ReadVariableOp"
 
 
+def _add_table(nodes: Nodes, name: str, table: Any) -> str:
+    """Writes a table that is filled already, and the node that fills it again."""
+    types = {"key_dtype": {"type": int(table.key_dtype)}, "value_dtype": {"type": int(table.value_dtype)}}
+    kind = "HashTableV2" if hasattr(table, "filled") else f"MutableHashTable{'OfTensors' * bool(table.value_shape)}V2"
+    form = {"value_shape": {"shape": shape_to_proto(table.value_shape)}} if table.value_shape else {}
+    name = nodes.add(kind, name, shared_name={"s": f"table_{uuid.uuid4()}".encode()}, **types, **form)
+    contents = [nodes.constant(part, f"{name}/contents") for part in table.export()]
+    nodes.add(_FILLS_TABLE, name + _FILLER, [name, *contents], Tin=types["key_dtype"], Tout=types["value_dtype"])
+    return name
+
+
+def table_fillers(graph_def: Any) -> list[str]:
+    """The nodes that writing a graph added to fill its tables."""
+    return [node.name for node in graph_def.node if node.op == _FILLS_TABLE and node.name.endswith(_FILLER)]
+
+
 def _add_capture(nodes: Nodes, op: Operation, variable: Any) -> None:
     """Writes a node that makes what a session's graph took from outside."""
     outside = op.attrs["_outside"]
     if isinstance(outside._value, np.ndarray):
         name = nodes.constant(outside._value, op.name)
-    elif variable is None and hasattr(outside, "_node"):
-        name = nodes.add(outside._node[0], op.name, **outside._node[1])
+    elif hasattr(outside._value, "entries") and not outside._value.key_shape:
+        name = _add_table(nodes, op.name, outside._value)
     elif type(outside._value) is VariableStorage:
         dtype, dims = outside._contents
         form = {"dtype": {"type": int(dtype)}, "shape": {"shape": shape_to_proto(dims)}}
@@ -235,7 +253,7 @@ def _add_capture(nodes: Nodes, op: Operation, variable: Any) -> None:
         nodes.add_operation(op, with_shapes=False)
         return
     nodes.references[id(op.outputs[0])], nodes.written[op] = name, nodes.last
-    nodes.last.device = getattr(variable, "op", op).device if hasattr(variable, "_snapshot") else op.device
+    nodes.last.device = (variable.op if hasattr(variable, "_snapshot") else op).device
 
 
 def graph_def_of(graph: Graph, add_shapes: bool = False) -> Any:
@@ -250,4 +268,7 @@ def graph_def_of(graph: Graph, add_shapes: bool = False) -> Any:
             nodes.add_operation(op, with_shapes=add_shapes, name=renamed.get(op))
         elif op in used or type(op.attrs["_outside"]._value) is not VariableStorage:  # random ops hide their streams
             _add_capture(nodes, op, variables.get(id(op.attrs["_outside"])))
+    for op, node in nodes.written.items():
+        if op.type == "NoOp" and "init_all_tables" in op.name:
+            node.input.extend(sorted({f"^{name}" for name in table_fillers(graph_def)} - set(node.input)))
     return graph_def

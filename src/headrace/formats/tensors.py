@@ -103,7 +103,7 @@ def make_ndarray(tensor: Any) -> np.ndarray[Any, Any]:
     elif dtype is dtypes.string:
         values = np.array(list(listed), object)
     else:
-        values = np.array(listed).astype(_listed_dtype(dtype)).view(dtype.numpy)
+        values = np.array(listed[:]).astype(_listed_dtype(dtype)).view(dtype.numpy)
     if len(values) < size and size * values.itemsize > _MAX_REPEATED_BYTES:
         raise ValueError(f"A TensorProto with {len(values)} values claims the shape {dims}, which is too large")
     if not len(values):

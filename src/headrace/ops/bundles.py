@@ -6,7 +6,8 @@ from typing import Any
 
 from headrace.core import dtypes
 from headrace.core.errors import Fault
-from headrace.ops.declare import X, need_rank, need_shape, op, scalar_shape
+from headrace.core.registry import raw
+from headrace.ops.declare import X, composed, need_rank, need_shape, op, scalar_shape
 
 _FILES: dict[str, Any] = {"host": True, "stateful": True, "effects": True, "partial": True}
 _NAMED = "prefix: string, tensor_names: string, shape_and_slices: string"
@@ -83,3 +84,26 @@ def _merge(prefixes: X, destination: X, *, delete_old_dirs: bool = True, allow_m
         if delete_old_dirs and os.path.dirname(path) != os.path.dirname(target):
             with contextlib.suppress(OSError):  # it holds other files too
                 os.rmdir(os.path.dirname(path))
+
+
+# The ops of the oldest savers. They read either format, and write today's.
+
+
+@composed("Save", "filename: string, tensor_names: string, data: *T -> ")
+def _save_whole(filename: X, names: X, tensors: list[X]) -> None:
+    raw.SaveV2(filename, names, [""] * len(tensors), tensors)
+
+
+@composed("SaveSlices", "filename: string, tensor_names: string, shapes_and_slices: string, data: *T -> ")
+def _save_slices(filename: X, names: X, slices: X, tensors: list[X]) -> None:
+    raw.SaveV2(filename, names, slices, tensors)
+
+
+@composed("RestoreSlice", "file_pattern: string, tensor_name: string, shape_and_slice: string -> tensor: dt")
+def _restore_slice(pattern: X, name: X, part: X, *, dt: Any, preferred_shard: int = -1) -> X:
+    return raw.RestoreV2(pattern, raw.Reshape(name, [1]), raw.Reshape(part, [1]), dtypes=[dt])[0]
+
+
+@composed("Restore", "file_pattern: string, tensor_name: string -> tensor: dt")
+def _restore_whole(pattern: X, name: X, *, dt: Any, preferred_shard: int = -1) -> X:
+    return raw.RestoreSlice(pattern, name, "", dt=dt)

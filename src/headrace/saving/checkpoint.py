@@ -19,10 +19,26 @@ from headrace.saving.model_files import variables_prefix
 from headrace.saving.object_graph import GRAPH_KEY, ObjectGraph
 from headrace.saving.options import CheckpointOptions
 from headrace.saving.restoration import LoadStatus, Restoration, RestorationByName, saved_nodes
+from headrace.saving.sharding import write_sharded
 
 
-def write_tensors(prefix: Any, tensors: dict[str, Any]) -> None:
-    raw.SaveV2(prefix, list(tensors), [""] * len(tensors), list(tensors.values()))
+def write_tensors(prefix: Any, tensors: dict[str, Any], objects: ObjectGraph, options: Any) -> None:
+    callback = options and options.experimental_sharding_callback
+    if callback is None:
+        raw.SaveV2(prefix, list(tensors), [""] * len(tensors), list(tensors.values()))
+    elif context.executing_eagerly():
+        write_sharded(_text(prefix), tensors, objects.owner_of, callback)
+    else:
+        raise NotImplementedError("A sharding callback cannot be used in a tf.function")
+
+
+def _session_of_graph(session: Any = None) -> Any:
+    """The session that holds the variables, where a session's graph is being built."""
+    if session is not None or context.executing_eagerly() or context.state.graph.building_function:
+        return session
+    from headrace.v1.sessions import default_session
+
+    return default_session()
 
 
 def _text(path: Any) -> str:
@@ -69,8 +85,14 @@ class Checkpoint(AutoTrackable):
 
     def write(self, file_prefix: Any, options: CheckpointOptions | None = None) -> Any:
         """Writes a checkpoint with exactly this prefix, and gives the prefix."""
-        prefix = file_prefix if is_tensor(file_prefix) else os.fsdecode(file_prefix)
-        write_tensors(prefix, self._object_graph().tensors())
+        return self._write(file_prefix, options, _session_of_graph())
+
+    def _write(self, file_prefix: Any, options: CheckpointOptions | None, session: Any) -> Any:
+        if session is not None and not context.executing_eagerly():
+            with context.eager_mode():
+                return self._write(file_prefix, options, session)
+        prefix, objects = file_prefix if is_tensor(file_prefix) else os.fsdecode(file_prefix), self._object_graph()
+        write_tensors(prefix, objects.tensors(session), objects, options)
         if not context.executing_eagerly():
             return convert_to_tensor(prefix)
         for callback in (options and options.experimental_write_callbacks) or ():
@@ -79,9 +101,13 @@ class Checkpoint(AutoTrackable):
 
     def save(self, file_prefix: Any, options: CheckpointOptions | None = None) -> str:
         """Writes the next numbered checkpoint, records it as the latest, and gives its prefix."""
-        if not context.executing_eagerly():
+        return self._save(file_prefix, options, _session_of_graph())
+
+    def _save(self, file_prefix: Any, options: CheckpointOptions | None, session: Any) -> str:
+        if session is None and not context.executing_eagerly():
             raise NotImplementedError("Checkpoint.save cannot run in a tf.function; use Checkpoint.write there")
-        path = self.write(f"{_text(file_prefix)}-{int(self.save_counter.assign_add(1))}", options)
+        with context.eager_mode():
+            path = self._write(f"{_text(file_prefix)}-{int(self.save_counter.assign_add(1))}", options, session)
         checkpoint_state.record(os.path.dirname(path), [path])
         return path
 
@@ -89,7 +115,7 @@ class Checkpoint(AutoTrackable):
         """Restores what `write` wrote. Objects that do not exist yet get their values when they are attached."""
         if save_path is None:
             return LoadStatus(self, None)
-        reader = bundles.CheckpointReader(_text(save_path))
+        reader = bundles.open_checkpoint(_text(save_path))
         restoration = (Restoration if reader.has_tensor(GRAPH_KEY) else RestorationByName)(reader, self._children)
         restoration.match(self._top)
         return LoadStatus(self, restoration)
@@ -104,6 +130,25 @@ class Checkpoint(AutoTrackable):
 
     def sync(self) -> None:
         """Waits for saves in progress. Each has finished by the time that it returns."""
+
+
+class SessionCheckpoint(Checkpoint):
+    """A Checkpoint that can be told the session of a graph's variables."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+
+    def write(self, file_prefix: Any, session: Any = None, options: CheckpointOptions | None = None) -> Any:  # type: ignore[override]
+        """Writes a checkpoint with exactly this prefix, and gives the prefix."""
+        return self._write(file_prefix, options, _session_of_graph(session))
+
+    def save(self, file_prefix: Any, session: Any = None, options: CheckpointOptions | None = None) -> str:  # type: ignore[override]
+        """Writes the next numbered checkpoint, records it as the latest, and gives its prefix."""
+        return self._save(file_prefix, options, _session_of_graph(session))
+
+    def restore(self, save_path: Any) -> LoadStatus:  # type: ignore[override]
+        """Restores a checkpoint. A graph's variables get their values from the status's `run_restore_ops`."""
+        return super().restore(save_path)
 
 
 class PythonState(Trackable, abc.ABC):
@@ -130,7 +175,7 @@ def load_checkpoint(ckpt_dir_or_file: Any) -> bundles.CheckpointReader:
     prefix = checkpoint_state.latest_checkpoint(path) if files.isdir(path) else path
     if prefix is None:
         raise ValueError(f"The folder {path} has no checkpoint")
-    return bundles.CheckpointReader(prefix)
+    return bundles.open_checkpoint(prefix)
 
 
 def load_variable(ckpt_dir_or_file: Any, name: str) -> Any:

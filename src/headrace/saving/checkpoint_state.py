@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from headrace.core import context
 from headrace.formats import bundles, files, schemas
 
 _STATE_FILE = "checkpoint"
@@ -92,7 +93,7 @@ def get_checkpoint_state(checkpoint_dir: Any, latest_filename: str | None = None
 
 def checkpoint_exists(checkpoint_prefix: Any) -> bool:
     """Whether a checkpoint has this prefix."""
-    return files.exists(f"{os.fsdecode(checkpoint_prefix)}.index")
+    return bundles.exists(os.fsdecode(checkpoint_prefix))
 
 
 def latest_checkpoint(checkpoint_dir: Any, latest_filename: str | None = None) -> str | None:
@@ -126,6 +127,11 @@ def checkpoints_iterator(
 class CheckpointManager:
     """Saves numbered checkpoints in a folder and deletes the old ones."""
 
+    checkpoint: Any = None
+    directory: Any = None
+    checkpoint_interval: int | None = None
+    latest_checkpoint: str | None = None
+
     def __init__(
         self,
         checkpoint: Any,
@@ -147,7 +153,7 @@ class CheckpointManager:
         self._keep_hours, self._init_fn = keep_checkpoint_every_n_hours, init_fn
         self._step_counter, self._last_step = step_counter, last_checkpoint_step
         state, now = get_checkpoint_state(directory), time.time()
-        self.latest_checkpoint: str | None = state and state.model_checkpoint_path
+        self.latest_checkpoint = state and state.model_checkpoint_path
         self._preserved_at = min(state.last_preserved_timestamp, now) if state else now - 1
         listed = zip(state.all_model_checkpoint_paths, state.all_model_checkpoint_timestamps) if state else ()
         self._saved_at = {path: min(stamp, now) for path, stamp in listed if stamp > self._preserved_at}
@@ -180,7 +186,8 @@ class CheckpointManager:
         """Writes a checkpoint and gives its prefix, or None if the interval has not passed."""
         if not self._is_due(check_interval):
             return None
-        count = self.checkpoint.save_counter.assign_add(1)
+        with context.eager_mode():
+            count = int(self.checkpoint.save_counter.assign_add(1))
         path = self.checkpoint.write(
             f"{self._prefix}-{int(count if checkpoint_number is None else checkpoint_number)}", options
         )

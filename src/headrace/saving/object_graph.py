@@ -1,9 +1,10 @@
 """Numbers the objects below a root, and names the tensors that they hold."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from headrace.core.tensor import is_variable
+from headrace.core.tensor import is_variable, wrap
 from headrace.core.trackable import TrackableReference, children_of, identity
 from headrace.formats import schemas
 
@@ -25,7 +26,9 @@ def has_state(node: Any) -> bool:
     return is_variable(node) or hasattr(node, "_serialize_to_tensors")
 
 
-def state_of(node: Any) -> Mapping[str, Any]:
+def state_of(node: Any, session: Any = None) -> Mapping[str, Any]:
+    if is_variable(node) and session is not None:
+        return {VARIABLE_VALUE: wrap(session._read(plain_variable(node)))}
     if is_variable(node):
         return {VARIABLE_VALUE: plain_variable(node).value()}
     return node._serialize_to_tensors() if has_state(node) else {}
@@ -64,12 +67,20 @@ class ObjectGraph:
     def key(self, number: int, name: str) -> str:
         return f"{self.paths[number]}/.ATTRIBUTES/{_escaped(name)}"
 
-    def tensors(self) -> dict[str, Any]:
+    def owner_of(self, key: str) -> Any:
+        """The object whose tensor has this key, if any."""
+        return self._by_path.get(key.rpartition("/.ATTRIBUTES/")[0]) if key != GRAPH_KEY else None
+
+    @functools.cached_property
+    def _by_path(self) -> dict[str, Any]:
+        return dict(zip(self.paths, self.nodes))
+
+    def tensors(self, session: Any = None) -> dict[str, Any]:
         """What a checkpoint holds: every object's tensors, and the graph itself."""
         graph, tensors = schemas.TrackableObjectGraph(), {}
         for number, node in enumerate(self.nodes):
             attributes = {}
-            for name, tensor in state_of(node).items():
+            for name, tensor in state_of(node, session).items():
                 group = TABLE if name.startswith("-") else ""
                 tensors[self.key(number, group + name)] = tensor
                 attributes[group or name] = self.key(number, group or name)

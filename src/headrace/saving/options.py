@@ -12,6 +12,11 @@ class VariablePolicy(enum.Enum):
     SAVE_VARIABLE_DEVICES = "save_variable_devices"
     EXPAND_DISTRIBUTED_VARIABLES = "expand_distributed_variables"
 
+    @staticmethod
+    def from_obj(obj: Any) -> "VariablePolicy":
+        """The policy that `obj` is or names."""
+        return VariablePolicy(obj.lower() if isinstance(obj, str) else obj)
+
 
 @dataclasses.dataclass
 class CheckpointOptions:
@@ -23,10 +28,6 @@ class CheckpointOptions:
     enable_async: bool = False
     experimental_skip_slot_variables: bool = False
     experimental_sharding_callback: Any = None
-
-    def __post_init__(self) -> None:
-        if self.experimental_sharding_callback is not None:
-            raise NotImplementedError("A checkpoint is always written as one shard")
 
 
 @dataclasses.dataclass
@@ -57,7 +58,7 @@ class SaveOptions:
     extra_tags: Any = None
 
     def __post_init__(self) -> None:
-        absent = ("save_debug_info", "experimental_debug_stripper", "experimental_image_format")
-        for name in (*absent, "experimental_sharding_callback"):
+        for name in ("save_debug_info", "experimental_image_format"):
             if getattr(self, name):
                 raise NotImplementedError(f"SaveOptions({name}=...) is not implemented")
+        self.experimental_variable_policy = VariablePolicy.from_obj(self.experimental_variable_policy)

@@ -167,6 +167,26 @@ class LoadStatus:
             raise AssertionError("Nothing in the checkpoint matches these objects")
         return self
 
+    def _graph_variables(self) -> list[Any]:
+        variables = map(plain_variable, filter(is_variable, self._checkpoint._object_graph().nodes))
+        return [variable for variable in variables if hasattr(variable, "_snapshot")]
+
+    def run_restore_ops(self, session: Any = None) -> None:
+        """Gives a graph's variables their restored values in a session. Eager ones have theirs already."""
+        if self._restoration is None:
+            raise AssertionError("Nothing can be restored, because the checkpoint's path is None")
+        for variable in self._graph_variables():
+            if variable._restored is not None:
+                variable.load(wrap(variable._restored), session)
+
+    def initialize_or_restore(self, session: Any = None) -> None:
+        """Like run_restore_ops, but also initializes the variables that the checkpoint lacks."""
+        for variable in self._graph_variables():
+            if self._restoration is None or variable._restored is None:
+                variable.initializer.run(session=session)
+            else:
+                variable.load(wrap(variable._restored), session)
+
     def expect_partial(self) -> Self:
         """Unused values cause no warning, so this has nothing to silence."""
         return self

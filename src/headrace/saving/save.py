@@ -23,6 +23,7 @@ from headrace.function.polymorphic import ConcreteFunction, Function, function
 from headrace.function.tracing import with_tensors
 from headrace.saving import custom_gradients, model_files, revived_types, structures
 from headrace.saving.checkpoint import write_tensors
+from headrace.saving.fingerprints import write_fingerprint
 from headrace.saving.functions import _SignatureMap
 from headrace.saving.object_graph import GRAPH_KEY, TABLE, VARIABLE_VALUE, ObjectGraph, has_state, plain_variable
 from headrace.saving.options import SaveOptions
@@ -283,6 +284,19 @@ def _can_be_saved(trace: Any) -> bool:
     return True
 
 
+def _strip_debugging(graph_def: Any) -> None:
+    """Assertions and printing become ops that do nothing."""
+    for function_def in graph_def.library.function:
+        for node in function_def.node_def:
+            if node.op in ("Assert", "PrintV2"):
+                sources = {text.lstrip("^").partition(":")[0] for text in node.input}
+                waits = sorted(sources & {other.name for other in function_def.node_def})
+                node.CopyFrom(schemas.NodeDef(name=node.name, op="NoOp", input=[f"^{name}" for name in waits]))
+            elif node.op == "CheckNumerics":
+                node.op = "Identity"
+                del node.attr["message"]
+
+
 def save(obj: Any, export_dir: Any, signatures: Any = None, options: SaveOptions | None = None) -> None:
     """Writes an object's variables, assets and traced functions as a SavedModel."""
     save_and_return_nodes(obj, export_dir, signatures, options)
@@ -304,6 +318,8 @@ def save_and_return_nodes(
         exporter = _Exporter(obj, signatures, meta_graph, options)
         exporter.add_aliases(options.function_aliases or {})
         exporter.add_serving_graph()
+    if options.experimental_debug_stripper:
+        _strip_debugging(meta_graph.graph_def)
     tensors = exporter.objects.tensors()
     if not options.experimental_skip_saver:
         exporter.add_saver(tensors[GRAPH_KEY])
@@ -311,11 +327,9 @@ def save_and_return_nodes(
         files.makedirs(files.join(folder, model_files.ASSETS_DIRECTORY))
         for name, path in exporter.assets.items():
             files.copy(path, files.join(folder, model_files.ASSETS_DIRECTORY, name), overwrite=True)
-        write_tensors(model_files.variables_prefix(folder), tensors)
-        if files.exists(stale := files.join(folder, model_files.FINGERPRINT)):
-            files.remove(stale)
-        files.write(
-            files.join(folder, model_files.SAVED_MODEL_FILENAME_PB), model.SerializeToString(deterministic=True)
-        )
+        write_tensors(model_files.variables_prefix(folder), tensors, exporter.objects, options)
+        serialized = model.SerializeToString(deterministic=True)
+        write_fingerprint(folder, model, serialized)
+        files.write(files.join(folder, model_files.SAVED_MODEL_FILENAME_PB), serialized)
     nodes, paths = exporter.objects.nodes, exporter.objects.reference_paths()
     return nodes, {node: path for node, path in zip(nodes, paths) if isinstance(node, Module)}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.api.extension_types import ExtensionType, ExtensionTypeSpec
 from headrace.core import nest
 from headrace.core.dtypes import DType
 from headrace.core.shapes import TensorShape
@@ -24,6 +25,10 @@ _SPEC_CLASSES = {
     "RAGGED_TENSOR_SPEC": ("headrace.api.ragged", "RaggedTensorSpec"),
     "INDEXED_SLICES_SPEC": ("headrace.core.indexed_slices", "IndexedSlicesSpec"),
     "TENSOR_ARRAY_SPEC": ("headrace.api.tensor_array", "TensorArraySpec"),
+    "ROW_PARTITION_SPEC": ("headrace.api.ragged.partition", "RowPartitionSpec"),
+    "DATA_DATASET_SPEC": ("headrace.data.dataset", "DatasetSpec"),
+    "DATA_ITERATOR_SPEC": ("headrace.data.iterators", "IteratorSpec"),
+    "OPTIONAL_SPEC": ("headrace.data.iterators", "OptionalSpec"),
 }
 _Parameter = inspect.Parameter
 
@@ -53,15 +58,64 @@ def encode(value: Any) -> dict[str, Any]:
         return {"named_tuple_value": {"name": type(value).__name__, "values": pairs}}
     if isinstance(value, list | tuple):
         return {"list_value" if isinstance(value, list) else "tuple_value": {"values": list(map(encode, value))}}
-    for kind_name, (_, name) in _SPEC_CLASSES.items():
-        if isinstance(value, TypeSpec) and type(value).__name__ == name:
-            spec = {
-                "type_spec_class": kind_name,
-                "type_spec_class_name": name,
-                "type_state": encode(value._serialize()),
-            }
-            return {"type_spec_value": spec | {"num_flat_components": len(nest.flatten(value, True))}}
+    if isinstance(value, TypeSpec):
+        kind_name, name = _spec_class(type(value))
+        spec = {"type_spec_class": kind_name, "type_spec_class_name": name, "type_state": encode(value._serialize())}
+        return {"type_spec_value": spec | {"num_flat_components": len(nest.flatten(value, True))}}
     raise TypeError(f"a {type(value).__name__} cannot be saved as an argument or result")
+
+
+def _registered() -> dict[str, Any]:
+    """The classes of TypeSpec that files know by a name: those that were registered, and named extension types."""
+    from headrace.data.elements import NoneTensorSpec
+
+    found: dict[str, Any] = {"tf.NoneTensorSpec": NoneTensorSpec}
+    found |= importlib.import_module("headrace.compat.internal.spec_names")._NAME_TO_TYPE_SPEC
+    classes: list[Any] = [ExtensionType]
+    for each in classes:
+        classes += each.__subclasses__()
+        if isinstance(name := vars(each).get("__name__"), str):
+            found[f"{name}.Spec"] = each.Spec
+    return found
+
+
+def _spec_class(cls: type) -> tuple[str, str]:
+    for kind_name, (_, name) in _SPEC_CLASSES.items():
+        if cls.__name__ == name:
+            return kind_name, name
+    for name, known in _registered().items():
+        if known is cls:
+            return "EXTENSION_TYPE_SPEC" if issubclass(cls, ExtensionTypeSpec) else "REGISTERED_TYPE_SPEC", name
+    raise TypeError(f"a {cls.__qualname__} cannot be saved, since it has no registered name or `__name__` field")
+
+
+def _decode_spec(proto: Any) -> Any:
+    """An extension type that this program has not defined is loaded as an anonymous one with the same fields."""
+    kind_name, parts = schemas.TypeSpecProto.TypeSpecClass.Name(proto.type_spec_class), decode(proto.type_state)
+    if found := _SPEC_CLASSES.get(kind_name):
+        return getattr(importlib.import_module(found[0]), found[1])(*parts)
+    if cls := _registered().get(proto.type_spec_class_name):
+        return cls._deserialize(parts)
+    if kind_name == "EXTENSION_TYPE_SPEC":
+        return _anonymous_type(tuple(name for name, _ in parts)).Spec._deserialize(parts)
+    raise NotImplementedError(f"headrace cannot load a function that uses a {proto.type_spec_class_name}")
+
+
+@functools.cache
+def _anonymous_type(fields: tuple[str, ...]) -> Any:
+    if not all(name.isidentifier() for name in fields):
+        raise ValueError(f"{fields} are not the names of fields")
+    return type("AnonymousExtensionType", (ExtensionType,), {"__annotations__": dict.fromkeys(fields, Any)})
+
+
+def spec_to_proto(spec: Any) -> Any:
+    value = schemas.StructuredValue(**encode(spec))
+    return getattr(value, value.WhichOneof("kind"))
+
+
+def spec_from_proto(proto: Any) -> Any:
+    field = "tensor_spec_value" if isinstance(proto, schemas.TensorSpecProto) else "type_spec_value"
+    return decode(schemas.StructuredValue(**{field: proto}))
 
 
 @functools.cache
@@ -93,10 +147,7 @@ def decode(proto: Any) -> Any:
             fields = tuple(pair.key for pair in value.values)
             return _named_tuple(value.name, fields)(*[decode(pair.value) for pair in value.values])
         case "type_spec_value":
-            found = _SPEC_CLASSES.get(schemas.TypeSpecProto.TypeSpecClass.Name(value.type_spec_class))
-            if found is None:
-                raise NotImplementedError(f"headrace cannot load a function that uses a {value.type_spec_class_name}")
-            return getattr(importlib.import_module(found[0]), found[1])(*decode(value.type_state))
+            return _decode_spec(value)
     return value
 
 

@@ -10,7 +10,7 @@ from headrace.core import context
 from headrace.core.graph import Graph
 from headrace.core.tensor import is_variable
 from headrace.formats import files, schemas
-from headrace.formats.graphs import snapshot_name
+from headrace.formats.graphs import snapshot_name, table_fillers
 from headrace.saving import model_files
 from headrace.saving.graph_defs import UNBOUND, Import, start_import, write_message
 from headrace.saving.importing import port
@@ -141,6 +141,9 @@ def export_meta_graph(
             except (AttributeError, TypeError, ValueError, RuntimeError) as error:
                 del meta_graph.collection_def[key]
                 warnings.warn(f"The collection {key!r} is left out of the MetaGraphDef: {error}", stacklevel=2)
+    for name in table_fillers(meta_graph.graph_def):
+        if name not in (listed := meta_graph.collection_def[GraphKeys.TABLE_INITIALIZERS].node_list.value):
+            listed.append(name)
     if filename:
         write_message(filename, meta_graph, as_text=as_text)
     return meta_graph

@@ -19,10 +19,13 @@ from headrace.core.specs import CompositeTensor
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle, SymbolicTensor, Tensor
 from headrace.function.replay import Replay
+from headrace.ops.dispatch import execute
+from headrace.ops.sessions import KeptTensors
 from headrace.runtime import threads
 from headrace.runtime.executor import executor_for
 from headrace.v1 import placement
 from headrace.v1.graphs import get_default_graph
+from headrace.v1.handles import TensorHandle
 
 _MAX_PLANS = 256
 _NEED_NO_VALUE = ("AssignVariableOp", "VarIsInitializedOp")
@@ -46,20 +49,6 @@ def default_session() -> "Session":
     if not _defaults.sessions:
         raise ValueError("There is no default session; pass session=, or use `with session.as_default()`")
     return _defaults.sessions[-1]
-
-
-class Slot(Handle):
-    """Stands for an iterator's position, which a session gets by running an operation that `fills` it."""
-
-    cursor: Any = None
-
-    def for_session(self) -> "Slot":
-        return Slot()
-
-    def next(self) -> Any:
-        if self.cursor is None:
-            raise errors.Fault("the iterator's initializer has not been run", running=errors.FailedPreconditionError)
-        return self.cursor.next()
 
 
 def _fed_value(tensor: SymbolicTensor, value: Any) -> Any:
@@ -131,9 +120,9 @@ class _Plan:
         self.only_tensors = all(type(x) is SymbolicTensor for x in self.fetches)
         self.captured = [session._storage(x.op.attrs["_outside"]) for x in self.cut.captures]
         self.captured += map(session._resource, self.cut.resources)
-        self.slots = [session._storage(slot) for slot, _ in self.cut.fills]
         self.unchecked = self._variables_read()
-        self.executor = executor_for(self.cut)
+        self.executor, self.kept = executor_for(self.cut), session._kept
+        self.handles = [n for n, y in enumerate(self.cut.outputs) if y.op.type == "GetSessionHandle"]
 
     def _variables_read(self) -> list[tuple[VariableStorage, str]]:
         """Those that must have a value beforehand."""
@@ -152,9 +141,9 @@ class _Plan:
                 raise _uninitialized(name)
         self.unchecked = []
         results = self.executor([*map(_fed_value, self.feeds, values), *self.captured])
-        for slot in reversed(self.slots):
-            slot.cursor = results.pop()
         arrays = [y if isinstance(y, Handle) else y.copy() if y.ndim else y[()] for y in results]
+        for position in self.handles:
+            arrays[position] = TensorHandle(self.kept.adopt(arrays[position]), self.kept)
         if self.only_tensors:
             return arrays
         source = iter(arrays)
@@ -253,6 +242,7 @@ class Session:
         self._timeout_ms = 0 if config is None else config.operation_timeout_in_ms
         self._plans: dict[Any, _Plan] = {}
         self._storages: dict[Any, Any] = {}
+        self._kept = KeptTensors()
         self._blocks: list[contextlib.ExitStack] = []
         _open_sessions.add(self)
 
@@ -296,7 +286,9 @@ class Session:
         """What an op that makes a resource gave when this session first needed it."""
         if (key := op.attrs.get("shared_name") or op) not in self._storages:
             with context.eager_mode():
-                self._storages.setdefault(key, Replay().value(op.outputs[0])._value)
+                attrs = op.attrs | {"shared_name": ""} if op.type == "VarHandleOp" else op.attrs
+                (made,) = execute(op.op_def, list(map(Replay().value, op.inputs)), attrs)
+            self._storages.setdefault(key, made._value)
         return self._storages[key]
 
     def _read(self, variable: Any) -> Any:
@@ -365,6 +357,7 @@ class Session:
                 resource.cancel()
         self._plans.clear()
         self._storages.clear()
+        self._kept.clear()
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator["Session"]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from headrace.api import variables
 from headrace.api.scopes import control_dependencies
-from headrace.api.variable_slices import SaveSliceInfo
 from headrace.api.variables import VariableAggregation, VariableSynchronization
 from headrace.core import context, dtypes, shapes
 from headrace.core.context import state
@@ -38,8 +37,7 @@ class GraphVariable(variables.Variable):
     """A variable that has a value in each session that has run its initializer."""
 
     initializer: Any
-    SaveSliceInfo = SaveSliceInfo
-    _save_slice_info: Any = None
+    _restored: Any = None  # its value in the object-based checkpoint that was last restored
 
     def __init__(
         self,
@@ -58,8 +56,11 @@ class GraphVariable(variables.Variable):
         experimental_enable_variable_lifting: bool = True,
         collections: Any = None,
     ) -> None:
-        if initial_value is None or variable_def is not None:
-            raise ValueError("A variable needs an initial_value, and cannot be made from a variable_def")
+        if (initial_value is None) == (variable_def is None):
+            raise ValueError("A variable needs either an initial_value or a variable_def")
+        if variable_def is not None:
+            vars(self).update(vars(self.from_proto(variable_def, import_scope)))
+            return
         self.synchronization = VariableSynchronization(synchronization or VariableSynchronization.AUTO)
         self.aggregation = VariableAggregation(aggregation or VariableAggregation.NONE)
         self.trainable = self.synchronization is not VariableSynchronization.ON_READ if trainable is None else trainable
@@ -94,11 +95,8 @@ class GraphVariable(variables.Variable):
         vars(self._snapshot).update(assign=self.assign, assign_add=self.assign_add, assign_sub=self.assign_sub)
         return self
 
-    def to_proto(self, export_scope: str | None = None) -> Any:
-        """The VariableDef, or None if the variable is outside `export_scope`."""
-        from headrace.v1.meta_graphs import variable_to_proto
-
-        return variable_to_proto(self, export_scope)
+    def _restore(self, array: Any) -> None:
+        self._restored = array
 
     def value(self) -> Any:
         if state.graph is None:
@@ -115,10 +113,6 @@ class GraphVariable(variables.Variable):
             return update
         with control_dependencies([update]):
             return self.value()
-
-    def initialized_value(self) -> Any:
-        """For the initial value of another variable. Initializers run in the order in which they were made."""
-        return self.value()
 
     def eval(self, session: Any = None) -> Any:
         """The value in a session."""

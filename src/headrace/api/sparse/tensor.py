@@ -64,6 +64,12 @@ class SparseTensor(CompositeTensor, TensorLike):
         """Checks the static shape against `shape`, and keeps what that adds."""
         self._shape = self._shape.merge_with(shape)
 
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """The SparseTensorValue of a graph's tensor in a session."""
+        if not hasattr(self.values, "op"):
+            raise NotImplementedError("eval needs a tensor of a graph, and this one is eager")
+        return type(self.values).eval(self, feed_dict, session)
+
     def with_values(self, new_values: Any) -> "SparseTensor":
         """The same entries with other values."""
         return shaped(self._indices, new_values, self._dense_shape, self._shape)

@@ -27,6 +27,7 @@ NAMES = {
     },
     "compat.v1": {
         "formats.schemas": _OPTIONS,
+        "v1.handles": "delete_session_tensor get_session_handle get_session_tensor",
         "v1.graphs": "colocate_with container device op_scope",
         "v1.behavior": """control_flow_v2_enabled disable_control_flow_v2 disable_resource_variables
             disable_tensor_equality disable_v2_behavior disable_v2_tensorshape enable_control_flow_v2

@@ -22,6 +22,7 @@ NAMES = {
     "compat.v1.saved_model": _SAVED_MODEL | {"saving.load": "load_v2=load"},
     "compat.v1.saved_model.constants": {"saving.model_files": "LEGACY_INIT_OP_KEY MAIN_OP_KEY"},
     "compat.v1.train": _TRAIN
+    | {"saving.checkpoint": _TRAIN["saving.checkpoint"] + " Checkpoint=SessionCheckpoint"}
     | {"formats.bundles": "NewCheckpointReader=open_checkpoint", "saving.graph_defs": "write_graph"},
     "graph_util": {"saving.graph_defs": "import_graph_def"},
     "io": {"saving.graph_defs": "write_graph"},
@@ -30,7 +31,14 @@ NAMES = {
     "python.trackable.autotrackable": {"core.trackable": "AutoTrackable"},
     "python.trackable.base": {"core.trackable": "Trackable no_automatic_dependency_tracking"},
     "saved_model": _SAVED_MODEL | {"saving.load": "load", "saving.options": "LoadOptions SaveOptions"},
-    "saved_model.experimental": {"core.trackable": "TrackableResource", "saving.options": "VariablePolicy"},
+    "saved_model.experimental": {
+        "core.trackable": "TrackableResource",
+        "saving.options": "VariablePolicy",
+        "saving.fingerprints": "Fingerprint read_fingerprint",
+    },
     "train": _TRAIN | {"saving.checkpoint": _TRAIN["saving.checkpoint"] + " CheckpointView"},
-    "train.experimental": {"saving.checkpoint": "PythonState"},
+    "train.experimental": {
+        "saving.checkpoint": "PythonState",
+        "saving.sharding": "MaxShardSizePolicy ShardByTaskPolicy ShardableTensor ShardingCallback",
+    },
 }
