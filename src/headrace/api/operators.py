@@ -219,5 +219,6 @@ def install() -> None:
     others = {"neg": raw.Neg, "abs": absolute, "invert": invert, "getitem": _getitem}
     others |= {"eq": _equality(raw.Equal, False), "ne": _equality(raw.NotEqual, True)}
     methods |= {name: _guarded(function, name) for name, function in others.items()}
+    methods |= {"div": methods["truediv"], "rdiv": methods["rtruediv"]}  # Python 2's, which libraries still copy
     for name, method in methods.items():
         setattr(Operators, f"__{name}__", method)

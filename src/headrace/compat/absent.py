@@ -1,5 +1,6 @@
 """Names that Keras looks up whether or not it uses them. Using one says that it is not implemented."""
 
+import functools
 from typing import Any
 
 
@@ -18,7 +19,12 @@ def is_absent(value: Any) -> bool:
 TPUStrategy = _absent("TPUStrategy", "is outside headrace, which has no TPU support")
 Mesh = _absent("Mesh", "is outside headrace, which has no DTensor")
 Layout = _absent("Layout", "is outside headrace, which has no DTensor")
-DVariable = _absent("DVariable", "is outside headrace, which has no DTensor")
 AutoGraphPass = _absent("AutoGraphPass", "is part of Google's AutoGraph; headrace's has no such passes")
 InitialValue = _absent("InitialValue", "is not used: headrace restores a variable just after it is made")
 DatasetClass = _absent("DatasetClass", "is not used: headrace's datasets have no class for each source")
+
+
+@functools.cache
+def stand_in(name: str) -> type:
+    """A class that libraries only pass to isinstance."""
+    return _absent(name, "is not implemented in headrace")

@@ -9,7 +9,7 @@ import sys
 import types
 from typing import Any
 
-from headrace.compat import manifest
+from headrace.compat import absent, manifest
 from headrace.compat.manifest import private, v1_shared
 
 ROOT = "tensorflow"
@@ -17,9 +17,9 @@ ALIAS_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_alias"
 _PLUGINS = "tensorflow-plugins"  # in site-packages; its libraries load with the package
 _V1 = "compat.v1"
 _NAMESPACES = [*manifest.TABLES, *(f"{_V1}.{name}" for name in (*v1_shared.SHARED_EXCEPT, *v1_shared.ALIASES) if name)]
-_PACKAGES = {".".join(name.split(".")[:depth]) for name in _NAMESPACES for depth in range(name.count(".") + 2)}
+PACKAGES = {".".join(name.split(".")[:depth]) for name in _NAMESPACES for depth in range(name.count(".") + 2)}
 # Paths that lead to another namespace, as `tensorflow.compat.v2.nn` does to `tensorflow.nn`.
-_LINKS = {"compat.v2": "", "compat.v1.compat": "compat", "compat.v1.raw_ops": "raw_ops", "python.keras": "keras"}
+LINKS = {"compat.v2": "", "compat.v1.compat": "compat", "compat.v1.raw_ops": "raw_ops", "python.keras": "keras"}
 # Modules whose functions take no tensors, or take any object, and are handed out as they are.
 _NOT_OPS = tuple(
     f"headrace.{module}"
@@ -57,7 +57,7 @@ def _without_aliases(namespace: str) -> Definitions:
 
 def _linked(path: str) -> str | None:
     """The full name of the module that a path stands for, if it goes through a link."""
-    for link, target in _LINKS.items():
+    for link, target in LINKS.items():
         if f"{path}.".startswith(f"{link}."):
             return f"{ROOT}.{target}".rstrip(".") + path[len(link) :]
     return None
@@ -121,7 +121,7 @@ class _Namespace:
             if not name.startswith("__"):
                 importlib.import_module("headrace.api")
             value = _public(getattr(importlib.import_module(module), own_name), (module, own_name), path)
-        elif path in _PACKAGES or path in _keras_modules() or path in _LINKS:
+        elif path in PACKAGES or path in _keras_modules() or path in LINKS:
             value = importlib.import_module(f"{ROOT}.{path}")
         elif name == "__all__":
             value = [found for found in self._names() if not found.startswith("_")]
@@ -139,13 +139,13 @@ class _Namespace:
             module = importlib.import_module(source if source.startswith("headrace.") else f"{ROOT}.{source}")
             if (value := getattr(module, name, None)) is not None:
                 return value
-        return None
+        return absent.stand_in(name) if name in private.STAND_INS.get(self._name, "").split() else None
 
     def _names(self) -> list[str]:
         if self._name == "raw_ops":
             importlib.import_module("headrace.api")
             return sorted(importlib.import_module("headrace.ops").load_all())
-        children = [path.rpartition(".") for path in (*_PACKAGES, *_keras_modules(), *_LINKS) if path]
+        children = [path.rpartition(".") for path in (*PACKAGES, *_keras_modules(), *LINKS) if path]
         return sorted({*self._definitions, *(name for parent, _, name in children if parent == self._name)})
 
 
@@ -154,7 +154,7 @@ class _Finder:
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         root, _, name = fullname.partition(".")
-        if root != ROOT or not (name in _PACKAGES or _keras_module(name) or _linked(name)):
+        if root != ROOT or not (name in PACKAGES or _keras_module(name) or _linked(name)):
             return None
         return importlib.machinery.ModuleSpec(fullname, self, origin="headrace", is_package=True)  # type: ignore[arg-type]
 

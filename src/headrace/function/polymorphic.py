@@ -21,6 +21,7 @@ from headrace.core.tensor import EagerTensor, SymbolicTensor, is_tensor
 from headrace.function import arguments
 from headrace.function.arguments import Arguments, Form, Placeholders
 from headrace.function.concrete import TracedFunction
+from headrace.function.retracing import RetraceWatch
 from headrace.function.signatures import AtomicFunction, FunctionType, TypedCallable
 from headrace.function.tracing import as_graph_value, spec_of, tensors_in, with_tensors
 
@@ -35,6 +36,7 @@ def run_functions_eagerly(run_eagerly: bool) -> None:
 
 
 def functions_run_eagerly() -> bool:
+    """Whether `run_functions_eagerly` is on."""
     return _run_eagerly
 
 
@@ -234,7 +236,8 @@ class Function(TypedCallable):
         self._chosen: dict[Any, ConcreteFunction] = {}
         self._methods: dict[int, Function] = {}
         self._lock = threading.RLock()
-        self._trace_count = 0
+        self._trace_count = self._call_count = 0
+        self._watch = RetraceWatch()
 
     @functools.cached_property
     def _parameters(self) -> _Parameters:
@@ -264,14 +267,24 @@ class Function(TypedCallable):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if _run_eagerly and state.graph is None:
             return self.python_function(*args, **kwargs)
-        args, kwargs = self._parameters.bind(args, kwargs)
-        if self.input_signature is not None:
-            args = self._fit_signature(args)
-        call = Arguments(args, kwargs)
-        concrete = self._chosen.get((call.key, state.distribution, state.placement, *call.forms)) or self._choose(
-            args, kwargs, call
-        )
-        return concrete.call_with(call)
+        try:
+            args, kwargs = self._parameters.bind(args, kwargs)
+            if self.input_signature is not None:
+                args = self._fit_signature(args)
+            call = Arguments(args, kwargs)
+            self._call_count += 1
+            concrete = self._chosen.get((call.key, state.distribution, state.placement, *call.forms))
+            return (concrete or self._choose_for_call(args, kwargs, call)).call_with(call)
+        except Exception as error:
+            errors.hide_frames(error)
+            raise
+
+    def _choose_for_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments) -> ConcreteFunction:
+        before, chosen = self._trace_count, self._choose(args, kwargs, call)
+        if self._trace_count > before and state.graph is None:
+            given = {self._parameters.name_of(position): arg for position, arg in enumerate(args)} | kwargs
+            self._watch.traced(self.name, self._call_count, given)
+        return chosen
 
     def _fit_signature(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         specs = self.input_signature or ()

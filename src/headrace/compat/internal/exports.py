@@ -33,6 +33,9 @@ class api_export:
             _exported[self._api_name, name] = target
         return target
 
+    def export_constant(self, module_name: str, name: str) -> None:
+        """Only a build of the library's own namespace would read this."""
+
 
 tf_export = api_export
 keras_export = functools.partial(api_export, api_name="keras")

@@ -61,6 +61,11 @@ def execute_fn_for_device(device_branch_fns: dict[str, Any], default_fn: Any, na
     return default_fn()
 
 
+def variable_sync_on_read_context() -> contextlib.AbstractContextManager[None]:
+    """Within it, a replica that reads a metric's variable gets the total over all replicas."""
+    return context.overridden(distribution=None)
+
+
 def graph_mode() -> contextlib.AbstractContextManager[Any]:
     """Traces ops for a block."""
     return contextlib.nullcontext() if state.graph is not None else Graph().as_default()
@@ -117,6 +122,12 @@ def load_context(load_options: Any) -> Iterator[None]:
 
 def get_load_options() -> Any:
     return _load_options.get(None)
+
+
+class KerasModeKeys:
+    """What a Keras 2 model is doing."""
+
+    TRAIN, TEST, PREDICT = "train", "test", "predict"
 
 
 class Gauge:

@@ -13,6 +13,8 @@ _ARITHMETIC = "compat.v1.math compat.v1 math"
 # Private modules that also have every name of some public namespaces, or of one module of headrace.
 BORROWED = {
     "python.data.util.nest": "python.util.nest",
+    "python.distribute.cluster_resolver": "distribute.cluster_resolver",
+    "python.distribute.input_lib": "distribute",
     "python.client.session": "compat.v1",
     "python.framework.config": "config config.experimental",
     "python.framework.errors": "errors",
@@ -55,16 +57,27 @@ BORROWED = {
         for family in "array image linalg list math nn random resource_variable sparse string training".split()
     },
 }
+# Classes against which Keras 2 tests its objects. Where the manifest has no such name, one that cannot be used serves.
+STAND_INS = {
+    "__internal__.distribute": "ShardedVariable",
+    "compat.v1.distribute": "MirroredStrategy OneDeviceStrategy",
+    "compat.v1.distribute.experimental": """CentralStorageStrategy MultiWorkerMirroredStrategy ParameterServerStrategy
+        TPUStrategy""",
+    "distribute": "ParameterServerStrategy",
+    "distribute.experimental": "ParameterServerStrategy TPUStrategy",
+    "distribute.experimental.coordinator": "ClusterCoordinator RemoteValue",
+    "experimental.dtensor": "DTensorDataset DVariable",
+}
 # Modules that a library imports for a feature that is outside headrace.
 _EMPTY = """python.autograph.converters.break_statements python.autograph.converters.continue_statements
     python.autograph.converters.return_statements python.autograph.core.converter python.autograph.pyct.anno
     python.autograph.pyct.common_transformers.anf python.autograph.pyct.inspect_utils python.autograph.pyct.loader
     python.autograph.pyct.naming python.autograph.pyct.parser python.autograph.pyct.qual_names
     python.autograph.pyct.static_analysis.activity python.autograph.pyct.templates python.distribute.input_ops
-    python.framework.test_util python.ops.clustering_ops python.ops.linalg.linear_operator_addition"""
+    python.ops.clustering_ops python.ops.linalg.linear_operator_addition"""
 
 NAMES = {
-    **{module: {} for module in (*BORROWED, *_EMPTY.split())},
+    **{module: {} for module in (*BORROWED, *STAND_INS, *_EMPTY.split())},
     "__operators__": {"compat.internal.operators": "add eq getitem ne ragged_getitem"},
     "__internal__": {
         "api.scopes": "get_name_scope=get_current_name_scope",
@@ -91,7 +104,10 @@ NAMES = {
         _OPERATIONS: "assign_moving_average",
         _SAVING: "update_checkpoint_state",
     },
-    "__internal__.distribute": {"distribute.strategy": "strategy_supports_no_merge_call"},
+    "__internal__.distribute": {
+        _FRAMEWORK: "variable_sync_on_read_context",
+        "distribute.strategy": "strategy_supports_no_merge_call",
+    },
     "__internal__.distribute.interim": {"distribute.strategy": "maybe_merge_call"},
     "__internal__.eager_context": {"core.context": "eager_mode"},
     "__internal__.smart_cond": {"function.branches": "smart_cond"},
@@ -116,8 +132,9 @@ NAMES = {
     "python.data.util.structure": {"data.elements": "NoneTensorSpec"},
     "python.autograph.pyct.transformer": {"compat.absent": "Base=AutoGraphPass"},
     "python.distribute.distribute_utils": {_FRAMEWORK: "cache_variable_reads=NullContextmanager"},
-    "python.distribute.input_lib": {"distribute.strategy": "DistributedDataset"},
     "python.data.ops.optional_ops": {"data.iterators": "Optional"},
+    "python.saved_model.model_utils.mode_keys": {_FRAMEWORK: "KerasModeKeys"},
+    "python.ops.variable_scope": {"v1.variable_scopes": "_get_default_variable_store=_store with_variable_store"},
     "python.eager.backprop": {"autodiff.tape": "GradientTape"},
     "python.eager.context": {
         _FRAMEWORK: "ensure_initialized=nothing_to_do get_config get_device_name graph_mode",
@@ -159,6 +176,7 @@ NAMES = {
         "core.static_values": "constant_value try_evaluate_constant=constant_value",
         "core.tensor": "is_tensor is_tf_type=is_tensor",
     },
+    "python.framework.test_util": {_MARKS: "disable_cudnn_autotune=unmarked"},
     "python.framework.type_spec": {"core.specs": "BatchableTypeSpec TypeSpec type_spec_from_value"},
     "python.framework.type_spec_registry": {
         "compat.internal.spec_names": "_NAME_TO_TYPE_SPEC _TYPE_SPEC_TO_NAME get_name lookup register",

@@ -100,10 +100,20 @@ def _parse(source: str) -> ast.Module:
 
 
 def _definition(function: types.FunctionType) -> Any:
+    """The function's syntax: from its source, or else from its bytecode. None if neither gives it."""
+    from headrace.function.autograph.decompile import decompiled
+
+    return _from_source(function) or decompiled(function.__code__)
+
+
+def _from_source(function: types.FunctionType) -> Any:
     """A private copy of the function's syntax, or None if its source is gone or has changed since."""
     code = function.__code__
+    lines = linecache.getlines(code.co_filename, function.__globals__)
+    if not lines and hasattr(linecache, "_getlines_from_code"):  # the prompt of Python 3.13.3 and later
+        lines = linecache._getlines_from_code(code)
     try:
-        tree = _parse("".join(linecache.getlines(code.co_filename, function.__globals__)))
+        tree = _parse("".join(lines))
     except SyntaxError:
         return None
     candidates = [

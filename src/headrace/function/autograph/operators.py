@@ -380,3 +380,10 @@ def plain_callee(function: Any) -> Any:
 def callee(function: Any) -> Any:
     """What a call in converted code calls."""
     return _BUILTINS.get(id(function)) or (converted(function) if state.graph is not None else function)
+
+
+def function_from(code: Any, scope: dict[str, Any], defaults: Any, keyword_defaults: Any, cells: Any) -> Any:
+    """A nested function of one that had no source. It is converted in turn when it is called."""
+    function = types.FunctionType(code, scope, None, defaults, cells)
+    function.__kwdefaults__ = keyword_defaults
+    return function
