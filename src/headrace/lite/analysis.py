@@ -24,7 +24,8 @@ def _subgraph_lines(number: int, subgraph: Subgraph) -> Iterator[str]:
         labels[x] = f"T#{index}" + (_first_values(x) if x.data is not None and x.dtype.name == "int32" else "")
 
     def call(name: str, inputs: Sequence[Any], outputs: Sequence[Tensor], extra: Sequence[str] = ()) -> str:
-        return f"{name}({', '.join([*map(labels.__getitem__, inputs), *extra])}) -> [{', '.join(map(labels.__getitem__, outputs))}]"
+        given, made = ([labels[x] for x in side] for side in (inputs, outputs))
+        return f"{name}({', '.join([*given, *extra])}) -> [{', '.join(made)}]"
 
     yield f"Subgraph#{number} {call(subgraph.name, subgraph.inputs, subgraph.outputs)}"
     for index, operator in enumerate(subgraph.operators):

@@ -159,6 +159,19 @@ def _fits_fixed_point(operator: Operator) -> bool:
     return result.dtype.size == 1 and 2**-10 <= max(scales) / result.quantization.scale < 2**8
 
 
+def rescaled(operator: Operator, x: X, slope: float = 1.0) -> X | None:
+    """A change of scale, by `slope` more below zero, with the 8-bit factors of XNNPACK. None where it has none."""
+    (source,), (result,) = operator.inputs, operator.outputs
+    if not source.quantization or not result.quantization or source.dtype is not result.dtype or x.dtype.size != 1:
+        return None
+    ratio = source.quantization.scale / result.quantization.scale
+    if not all(2**-8 <= abs(factor) < 2**7 for factor in (ratio, ratio * slope)):
+        return None
+    above, below = (float(np.round(256 * factor)) / 256 for factor in (ratio, ratio * np.float32(slope)))
+    centred = _as_float(x) - source.quantization.zero_point
+    return _rounded(raw.Floor(centred * raw.SelectV2(centred < 0, below, above) + 0.5), result)
+
+
 def _on_levels(operator: Operator, inputs: Sequence[X], options: dict[str, Any]) -> Any:
     """Runs a builtin whose inputs and results share one scale on the integers themselves."""
     name, result = operator.name, operator.outputs[0]
@@ -221,6 +234,8 @@ def run(operator: Operator, inputs: list[X], kernel: Any, options: dict[str, Any
             return _layer(operator, inputs[0])
         if name in ("ADD", "SUB") and _fits_fixed_point(operator):
             return _sum(operator, inputs)
+    if name == "LEAKY_RELU" and (y := rescaled(operator, inputs[0], options["alpha"])) is not None:
+        return y
     if operator.outputs and _keeps_scale(operator):
         return _on_levels(operator, inputs, options)
     inputs = list(map(dequantized, inputs, operator.inputs))

@@ -229,6 +229,8 @@ class Program:
         return []
 
     def _convert(self, operator: Operator, x: X) -> X:
+        if (y := integers.rescaled(operator, x)) is not None:
+            return y
         x = integers.dequantized(x, operator.inputs[0])
         wanted = operator.outputs[0].dtype if operator.outputs[0].dtype.is_floating else dtypes.float32
         value = value_of(x)
