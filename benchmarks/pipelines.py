@@ -1,11 +1,15 @@
 """Times input pipelines on headrace and on Google's TensorFlow, and checks that they agree.
 
     python benchmarks/pipelines.py [NAME ...]
+    python benchmarks/pipelines.py --scaling
 
 Times are microseconds for each element, in the best of three passes: by the clock, and of all threads' CPU time.
+`--scaling` streams each kind of file at two sizes, each in a new process, on headrace alone.
 """
 
+import contextlib
 import json
+import re
 import sys
 import tempfile
 import time
@@ -16,6 +20,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "conformance"))
 import common
 
+SCRIPT = Path(__file__).resolve()
 COUNT, IMAGES = 20_000, 200
 BARS = {
     **{"map_shuffle_batch": 10, "parse_then_batch": 3, "batch_then_parse": 3, "csv": 2},
@@ -146,7 +151,7 @@ def measure(names):
 
 def measured_by(python, names):
     with tempfile.TemporaryDirectory() as folder:
-        done = common.run(python, Path(__file__).resolve(), "--measure", *names, timeout=600, cwd=folder)
+        done = common.run(python, SCRIPT, "--measure", *names, timeout=600, cwd=folder)
     return json.loads(done.stdout.splitlines()[-1]) if not done.returncode else sys.exit(done.stderr)
 
 
@@ -160,5 +165,49 @@ def main(names):
         print(f"{name:20}{wall:10.2f}{their_wall:10.2f}{ratios}{note}")
 
 
+def stream(kind, path):
+    import tensorflow as tf
+
+    features = {"x": tf.io.FixedLenFeature([16], tf.float32)}
+    dataset = (
+        {
+            "examples": lambda: tf.data.TFRecordDataset(path).map(lambda x: tf.io.parse_single_example(x, features)),
+            "table": lambda: tf.data.experimental.CsvDataset(path, [0, 0.0, "", 0]),
+            "text": lambda: tf.data.TextLineDataset(path).map(tf.strings.lower),
+        }[kind]()
+        .shuffle(1000)
+        .batch(256)
+    )
+    for count in 100, -1:  # the first pass compiles
+        began = time.process_time()
+        for _ in dataset.take(count):
+            pass
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    print(json.dumps([time.process_time() - began, int(peak) / 1024]))
+
+
+def scaling():
+    import tensorflow as tf
+
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_files(tf, np.random.default_rng(0))
+        for kind in "examples", "table", "text":
+            for copies in 10, 10, 100:  # the first fills the kernel cache
+                Path("large").write_bytes(Path(kind).read_bytes() * copies)
+                done = common.run(sys.executable, SCRIPT, "--stream", kind, "large", timeout=600, cwd=folder)
+                found = json.loads(done.stdout) if not done.returncode else sys.exit(done.stderr)
+                if copies == 10:
+                    small = found
+            print(f"{kind:10}", "{:.2f} s, {:.0f} MB; ten times the size: {:.2f} s, {:.0f} MB".format(*small, *found))
+
+
 if __name__ == "__main__":
-    measure(sys.argv[2:]) if sys.argv[1:2] == ["--measure"] else main(sys.argv[1:])
+    match sys.argv[1:]:
+        case ["--measure", *names]:
+            measure(names)
+        case ["--stream", kind, path]:
+            stream(kind, path)
+        case ["--scaling"]:
+            scaling()
+        case names:
+            main(names)

@@ -348,6 +348,22 @@ def drained(session, fetches, feeds=None):
     return found, item
 
 
+def program_data_saved_iterator():
+    v1, found = tf.compat.v1, []
+    with tf.Graph().as_default():
+        iterator = v1.data.Dataset.range(9).shuffle(4, seed=1).make_initializable_iterator()
+        v1.add_to_collection(v1.GraphKeys.SAVEABLE_OBJECTS, tf.data.experimental.make_saveable_from_iterator(iterator))
+        saver, following = v1.train.Saver(), iterator.get_next()
+        with v1.Session() as session:
+            session.run(iterator.initializer)
+            found += [session.run(following) for _ in range(3)]
+            path = saver.save(session, "./at", write_meta_graph=False)
+        with v1.Session() as session:
+            session.run(iterator.initializer)
+            saver.restore(session, path)
+            return found, drained(session, following)
+
+
 def program_data_in_sessions():
     v1, found = tf.compat.v1, []
     Dataset, Iterator = v1.data.Dataset, v1.data.Iterator

@@ -1,17 +1,49 @@
 """Producing elements ahead of their use, on threads that start only once the work has proved slow."""
 
 import atexit
+import contextlib
+import functools
 import os
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from headrace.data.reader import Reader
-from headrace.data.runs import Run
+from headrace.data.reader import Reader, Tuning
+from headrace.data.runs import Run, bytes_in
 
 WORTH_A_THREAD = 300e-6  # seconds for one element; below that, handing it over costs more than it saves
+
+
+@functools.cache
+def _memory() -> int:
+    """The bytes that the machine has, or the container."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 8 << 30]
+    for name in "memory.max", "memory/memory.limit_in_bytes":
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)
+
+
+class Depth:
+    """How many runs a stage may hold ahead. With `tuning`, no more than its share of the budget, but at least one."""
+
+    def __init__(self, most: int, tuning: Tuning | None = None) -> None:
+        self._most, self._tuning, self._run_bytes = most, tuning, 1
+
+    def note(self, run: Any) -> None:
+        if self._tuning is not None and not isinstance(run, BaseException):
+            self._run_bytes = max(bytes_in(run), self._run_bytes * 7 // 8, 1)
+
+    def __call__(self) -> int:
+        if (tuning := self._tuning) is None:
+            return self._most
+        if tuning.holders is not None:
+            tuning.holders.add(self)
+        share = (tuning.ram or _memory() // 4) // len(tuning.holders or [self])
+        return max(min(self._most, share // self._run_bytes), 1)
 
 
 class Stopwatch:
@@ -38,7 +70,7 @@ class Stopwatch:
 class _Producer(threading.Thread):
     """Fills `ready` with runs, failures and at last None. It holds nothing that keeps its consumer alive."""
 
-    def __init__(self, inner: Reader, ready: list[Any], depth: int) -> None:
+    def __init__(self, inner: Reader, ready: list[Any], depth: Depth) -> None:
         super().__init__(daemon=True, name="headrace-prefetch")
         self._inner, self._ready, self._depth = inner, ready, depth
         self._changed, self._stopping, self._process = threading.Condition(), False, os.getpid()
@@ -49,13 +81,14 @@ class _Producer(threading.Thread):
         item: Any = ()
         while item is not None:
             with self._changed:
-                self._changed.wait_for(lambda: self._stopping or len(self._ready) < self._depth)
+                self._changed.wait_for(lambda: self._stopping or len(self._ready) < self._depth())
             if self._stopping:
                 break
             try:
                 item = self._inner.read()
             except BaseException as error:
                 item = error
+            self._depth.note(item)
             with self._changed:
                 self._ready.append(item)
                 self._changed.notify()
@@ -91,7 +124,7 @@ class Prefetch(Reader):
     saved = ("inner", "ready")
     _producer: _Producer | None = None
 
-    def __init__(self, inner: Reader, depth: int, known_slow: bool = False) -> None:
+    def __init__(self, inner: Reader, depth: Depth, known_slow: bool = False) -> None:
         self.inner, self._depth, self._watch, self.ready = inner, depth, Stopwatch(known_slow), list[Any]()
 
     def begin(self) -> _Producer:

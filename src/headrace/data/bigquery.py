@@ -14,7 +14,7 @@ from headrace.core import errors
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.data import stages
-from headrace.data.background import Prefetch
+from headrace.data.background import Depth, Prefetch
 from headrace.data.dataset import DatasetV2
 from headrace.data.ops.declare import dataset_op
 from headrace.data.reader import Reader, Source, Tuning
@@ -122,7 +122,7 @@ class _Stream(Reader):
                 if self._responses is None:
                     request = {"read_stream": self._name, "offset": self.offset}
                     self._responses = PlainClient.read_rows(self._table.client, request, retry=None)
-                return next(self._responses, None)  # type: ignore[call-overload]
+                return next(self._responses, None)
             except GoogleAPIError as error:
                 self._responses = None
                 if _status(error) not in _PASSING or (pause := next(pauses, None)) is None:
@@ -164,7 +164,7 @@ def _rows(*, table: Any, streams: int) -> Source:
     def one_stream(element: Any) -> Source:
         def start(tuning: Tuning) -> Reader:
             stream = _Stream(table, element[0].item().decode())
-            return Prefetch(stream, 2, known_slow=True) if tuning.background else stream
+            return Prefetch(stream, Depth(2), known_slow=True) if tuning.background else stream
 
         return Source(start)
 

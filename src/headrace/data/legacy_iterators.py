@@ -2,15 +2,18 @@
 
 from typing import Any
 
-from headrace.core import context, dtypes, nest
+import numpy as np
+
+from headrace.core import context, dtypes, errors, nest
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.tensor import EagerTensor
-from headrace.data import iterators
+from headrace.data import iterators, positions
 from headrace.data.elements import typed_outputs
 from headrace.data.legacy_structures import Described, spec_from
 from headrace.data.ops.session_iterators import Slot
 from headrace.data.options import tuning_for
+from headrace.v1 import graphs
 
 
 class Iterator(Described):
@@ -89,10 +92,34 @@ def make_initializable_iterator(dataset: Any, shared_name: str | None = None) ->
 
 def make_one_shot_iterator(dataset: Any) -> Any:
     """An iterator that starts by itself, once in each session."""
-    from headrace.v1.graphs import building
-
-    if not building():
+    if not graphs.building():
         return iter(dataset)
     iterator = make_initializable_iterator(dataset)
     iterator._iterator_resource._starter, iterator._initializer = iterator._initializer, None
     return iterator
+
+
+class _SaveableIterator:
+    """What a Saver needs to keep an iterator's position."""
+
+    def __init__(self, iterator: Iterator) -> None:
+        self._iterator, self.name = iterator, graphs.get_default_graph().unique_name("Iterator") + "_STATE"
+
+    def _with_cursor(self, session: Any, use: Any, *args: Any) -> Any:
+        try:
+            return use(session._storage(self._iterator._iterator_resource).cursor, *args)
+        except errors.Fault as fault:
+            raise fault.public(self.name, errors.user_site()) from None
+
+    def saved_in(self, session: Any) -> Any:
+        return np.array(self._with_cursor(session, positions.save), object)
+
+    def restore_in(self, session: Any, state: Any) -> None:
+        self._with_cursor(session, positions.restore, state.item())
+
+
+def make_saveable_from_iterator(iterator: Iterator, external_state_policy: str | None = None) -> Any:
+    """An object for a Saver's `var_list`, or for the collection SAVEABLE_OBJECTS."""
+    if not isinstance(iterator, Iterator) or type(iterator._iterator_resource) is not EagerTensor:
+        raise TypeError("Only an iterator that a session starts has a saveable; put others in a tf.train.Checkpoint")
+    return _SaveableIterator(iterator)

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace.core.graph import Subgraph
 from headrace.core.storage import VariableStorage
-from headrace.data.background import Stopwatch
+from headrace.data.background import Depth, Stopwatch
 from headrace.data.reader import Reader, Tuning, outcome
 from headrace.data.runs import Element, Run, select
 from headrace.data.vectorise import forms_of, vectorised
@@ -39,13 +39,21 @@ class Map(Reader):
     _chosen: Any = None, None  # the input's current run, and the function for the whole of it
 
     def __init__(
-        self, inner: Reader, f: Subgraph, captured: list[Any], tuning: Tuning, workers: int = 1, filters: bool = False
+        self,
+        inner: Reader,
+        f: Subgraph,
+        captured: list[Any],
+        tuning: Tuning,
+        workers: int = 1,
+        tuned: bool = False,
+        filters: bool = False,
     ) -> None:
         captured = [_own(x, tuning.streams) for x in captured]
         self.inner, self._function, self._captured, self._filters = inner, f, captured, filters
         self._vectorise, self._watch = tuning.vectorise, Stopwatch()
         only_moves_data = all(op.op_def.exact for op in f.operations)  # which more threads would not speed up
         self._workers = 1 if only_moves_data else workers
+        self._depth = Depth(2 * self._workers, tuning if tuned else None)
         self.pending: list[Any] = []  # futures, runs and failures, in order
         self.singly: Run = None  # rows for which the function failed as a whole
         call = bound(f, captured)
@@ -73,7 +81,8 @@ class Map(Reader):
         from concurrent.futures import ThreadPoolExecutor
 
         self._pool = self._pool or ThreadPoolExecutor(self._workers, "headrace-map", threads.work_alone)
-        while len(self.pending) < 2 * self._workers and (element := outcome(self.inner.next)) is not None:
+        depth = self._depth()
+        while len(self.pending) < depth and (element := outcome(self.inner.next)) is not None:
             failed = isinstance(element, Exception)
             self.pending.append(element if failed else self._pool.submit(outcome, self._apply, element))
 
@@ -88,12 +97,18 @@ class Map(Reader):
             item = _finished(self.pending.pop(0))
             if isinstance(item, Exception):
                 raise item
+            self._depth.note(item)
             return item
         if self._vectorise and (run := self._in_bulk()) is not None:
             return run
         if (element := self.inner.next()) is None:
             return None
-        return self._watch.timed(self._apply, element) if self._workers > 1 else self._apply(element)
+        if self._workers == 1:
+            return self._apply(element)
+        run = self._watch.timed(self._apply, element)
+        if self._watch.slow:
+            self._depth.note(run)
+        return run
 
     def settle(self) -> None:
         self.pending = [_finished(item) for item in self.pending]

@@ -85,7 +85,7 @@ def _options(kind: type, count: int) -> list[_Option]:
 
 
 class AutotuneOptions(_Group):
-    """Budgets for tuning. `cpu_budget` limits the threads of each parallel stage."""
+    """Budgets for tuning. `cpu_budget` limits each stage's threads, and `ram_budget` the bytes that all hold ahead."""
 
     enabled, autotune_algorithm = _Option(bool), _Option(AutotuneAlgorithm)
     cpu_budget, ram_budget, initial_parallelism, min_parallelism = _options(int, 4)
@@ -138,7 +138,8 @@ def tuning_for(options: Options | None) -> Tuning:
     if options is None:
         return Tuning(not _debugging, 0, background)
     vectorise = options.experimental_optimization.apply_default_optimizations is not False and not _debugging
-    return Tuning(vectorise, options.threading.private_threadpool_size or options.autotune.cpu_budget or 0, background)
+    threads = options.threading.private_threadpool_size or options.autotune.cpu_budget or 0
+    return Tuning(vectorise, threads, background, options.autotune.ram_budget or 0)
 
 
 def enable_debug_mode() -> None:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ class Tuning(NamedTuple):
     vectorise: bool = True
     threads: int = 0  # for each parallel stage; 0 is one for each core
     background: bool = True
+    ram: int = 0  # bytes for the elements that AUTOTUNE stages hold ahead; 0 is a quarter of the memory
+    holders: Any = None  # the stages that share those
     streams: Any = None  # its own copy of each seeded stream of random numbers that its functions draw from
 
 
@@ -179,7 +182,7 @@ class Cursor(Handle):
     """An iterator's position, which threads may share."""
 
     def __init__(self, source: Source, tuning: Tuning) -> None:
-        self.new_root = lambda: Nested(lambda _: source, tuning._replace(streams={}))
+        self.new_root = lambda: Nested(lambda _: source, tuning._replace(holders=weakref.WeakSet(), streams={}))
         self.root, self.lock = self.new_root(), threading.Lock()
         self.root.start(())
 

@@ -61,6 +61,12 @@ def fitting(element_bytes: int) -> int:
     return min(LONGEST, 1 << max((_RUN_BYTES // max(element_bytes, 1)).bit_length() - 1, 0))
 
 
+def bytes_in(run: Run) -> int:
+    """About how much memory the elements take, going by the first."""
+    arrays = [x for x in run[0] if isinstance(x, np.ndarray)] if run else []
+    return len(run or ()) * sum(x.nbytes + (sum(map(len, x.flat)) if x.dtype.hasobject else 0) for x in arrays)
+
+
 def rows_of(arrays: Element) -> Rows:
     """The slices of arrays along their first axis."""
     if len({x.shape[:1] for x in arrays}) != 1 or not arrays[0].shape:

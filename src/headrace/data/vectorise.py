@@ -138,9 +138,10 @@ def _range(op: Operation, starts: Any) -> _Value:
     """Only `range(start, start + constant, constant)` on integers, which has one length."""
     start, limit, step = op.inputs
     _need(start.dtype.is_integer and limit.op.type == "AddV2" and _same(limit.op.inputs[0], start))
-    span, step = constant_value(limit.op.inputs[1]), constant_value(step)
+    span: Any = constant_value(limit.op.inputs[1])
+    step = constant_value(step)
     _need(span is not None and step is not None and step > 0 and 0 <= span <= _LONGEST_RANGE * int(step))
-    return _Value(starts[:, None] + np.arange(0, span, step, start.dtype.numpy), True)
+    return _Value(starts[:, None] + np.arange(0, span, step, dtype=start.dtype.numpy), True)
 
 
 def _segment_sums(inputs: list[_Value], count: Any) -> _Value:
@@ -165,7 +166,7 @@ def _to_tensor(op: Operation, inputs: list[_Value]) -> _Value:
     _need(list(op.attrs["row_partition_types"]) == ["ROW_SPLITS"] and values.owners is not None)
     sizes, rows = constant_value(shape.tensor), splits.tensor._dims[1]
     _need(sizes is not None and rows and default.tensor.ndim == 0 and np.shape(sizes) in ((), (2,)))
-    height, width = np.broadcast_to(sizes, 2).tolist()  # type: ignore[arg-type]
+    height, width = np.broadcast_to(sizes, 2).tolist()
     _need(height in (-1, rows - 1) and (np.ndim(sizes) or width == -1) and -1 <= width <= _LONGEST_RANGE)
     return values._replace(padding=(splits.tensor, default.tensor, shape.tensor))
 

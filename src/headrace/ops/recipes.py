@@ -161,13 +161,15 @@ class Recipes:
         return self._general(args, name, given, key and functools.partial(self._learn, key, args, given))
 
     def _learn(self, key: Any, args: Sequence[Any], given: dict[str, Any], inputs: list[Any], attrs: Any) -> None:
-        """Notes a call that succeeded."""
+        """Notes a call that succeeded. Other attributes than plain ones, such as functions, must not be kept alive."""
+        if not all(map(_is_plain, given.values())):
+            return
         if len(self._calls) >= _MAX_RECIPES:
             self._calls.clear()
         if len(self._recipes) >= _MAX_RECIPES:
             self._recipes.clear()
         self._calls[key] = self._calls.get(key, 0) + 1
-        if self._calls[key] >= _CALLS_BEFORE_RECIPE and all(map(_is_plain, given.values())):
+        if self._calls[key] >= _CALLS_BEFORE_RECIPE:
             listed = [x for arg, value in zip(self._op_def.inputs, args) if arg.is_list for x in value]
             arrays = [
                 x

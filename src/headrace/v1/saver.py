@@ -81,6 +81,7 @@ class Saver:
         self._var_list, self._reshape, self._allow_empty = var_list, reshape, allow_empty
         self._name, self._filename, self._pad_step_number = name, filename, pad_step_number
         self._entries: list[_Entry] | None = None
+        self._saveables: list[Any] = []  # iterators
         self._kept: dict[str, float] = {}  # when each checkpoint that may yet be deleted was written
         self.saver_def = saver_def or schemas.SaverDef(
             max_to_keep=max_to_keep or 0,
@@ -96,8 +97,15 @@ class Saver:
         """Settles which variables are saved."""
         if self._is_built:
             return
-        self._entries = _entries(global_variables() if self._var_list is None else self._var_list)
-        if not (self._entries or self._allow_empty):
+        given = self._var_list
+        if given is None:
+            given = global_variables() + graphs.get_collection(graphs.GraphKeys.SAVEABLE_OBJECTS)
+        if not isinstance(given, dict):
+            given = list(given)
+            self._saveables = [x for x in given if hasattr(x, "saved_in")]
+            given = [x for x in given if not hasattr(x, "saved_in")]
+        self._entries = _entries(given)
+        if not (self._entries or self._saveables or self._allow_empty):
             raise ValueError("There are no variables to save")
         if self._entries and not context.executing_eagerly():
             with graphs.name_scope(self._name or "save"), control_dependencies(None):
@@ -144,6 +152,10 @@ class Saver:
         """Takes over those of these checkpoints that exist."""
         self._kept = {path: stamp for path in checkpoint_paths for stamp in get_checkpoint_mtimes([path])}
 
+    @property
+    def _is_empty(self) -> bool:
+        return self._entries == [] and not self._saveables
+
     def _check_ready(self, sess: Any) -> None:
         if not self._is_built:
             raise RuntimeError("The Saver's build was deferred; call build() first")
@@ -174,14 +186,15 @@ class Saver:
             raise ValueError(f"The checkpoint {path} would have the name of the file that lists checkpoints")
         if self._entries is None:
             sess.run(self.saver_def.save_tensor_name, {self.saver_def.filename_tensor_name: path})
-        elif self._entries:
-            bundles.write(path, [(name, part, _value_of(variable, sess)) for name, part, variable in self._entries])
+        elif not self._is_empty:
+            values = [(name, part, _value_of(variable, sess)) for name, part, variable in self._entries]
+            bundles.write(path, values + [(x.name, "", x.saved_in(sess)) for x in self._saveables])
         if write_meta_graph and not (sess is None and context.executing_eagerly()):
             with sess.graph.as_default():
                 self.export_meta_graph(f"{path}.{meta_graph_suffix}")
-        if write_state and self._entries != []:
+        if write_state and not self._is_empty:
             self._record(path, state_name, meta_graph_suffix)
-        return None if self._entries == [] else path
+        return None if self._is_empty else path
 
     def _record(self, path: str, state_name: str, meta_graph_suffix: str) -> None:
         self._kept.pop(path, None)
@@ -220,7 +233,7 @@ class Saver:
     def restore(self, sess: Any, save_path: Any) -> None:
         """Gives the variables their saved values. If one does not fit, none changes."""
         self._check_ready(sess)
-        if self._entries == []:
+        if self._is_empty:
             return
         if save_path is None or not checkpoint_state.checkpoint_exists(save_path):
             raise ValueError(f"There is no checkpoint at {save_path}")
@@ -237,6 +250,8 @@ class Saver:
             if not fits or types[name] is not variable.dtype:
                 problem = f"{name} was saved as {types[name].name} of shape {dims[name]}, which does not fit {variable}"
                 raise errors.InvalidArgumentError(None, None, problem)
+        for saveable in self._saveables:
+            saveable.restore_in(sess, reader.read(saveable.name))
         for name, part, variable in self._entries:
             value = reader.read(name, part)
             _storage_of(variable, sess).write(value.reshape(variable._dims) if self._reshape else value)

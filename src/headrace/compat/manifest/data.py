@@ -23,6 +23,7 @@ NAMES = {
             table_from_dataset index_table_from_dataset""",
         "data.file_datasets": "CsvDataset=CsvDatasetV2 SqlDataset=SqlDatasetV2 TFRecordWriter",
         "data.iterators": "Optional",
+        "data.legacy_iterators": "make_saveable_from_iterator",
         "data.options": """AutoShardPolicy AutotuneAlgorithm AutotuneOptions DistributeOptions ExternalStatePolicy
             OptimizationOptions SHARD_HINT ServiceOptions ThreadingOptions enable_debug_mode""",
         "data.reader": _CONSTANTS,

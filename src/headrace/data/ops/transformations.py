@@ -10,7 +10,7 @@ from headrace.core.errors import Fault
 from headrace.core.graph import Subgraph
 from headrace.core.static_values import constant_value
 from headrace.data import caching, layouts, shuffling, stages
-from headrace.data.background import Prefetch
+from headrace.data.background import Depth, Prefetch
 from headrace.data.mapping import Map, bound
 from headrace.data.ops.declare import INPUT, at_least, dataset_op, scalar
 from headrace.data.reader import AUTOTUNE, INFINITE, UNKNOWN, Reader, Source, Tuning, core_count
@@ -32,9 +32,10 @@ def _workers(asked: int, tuning: Tuning) -> int:
     return min(asked or core_count(), tuning.threads or 4 * core_count()) if tuning.background else 1
 
 
-def _ahead(source: Source, depth: int) -> Source:
+def _ahead(source: Source, depth: int, tuned: bool = True) -> Source:
     def start(tuning: Tuning) -> Reader:
-        return Prefetch(source.open(tuning), depth) if depth and tuning.background else source.open(tuning)
+        inner = source.open(tuning)
+        return Prefetch(inner, Depth(depth, tuning if tuned else None)) if depth and tuning.background else inner
 
     ahead = Source(start, source.cardinality)
     ahead.epochs = source.epochs
@@ -45,7 +46,7 @@ def _ahead(source: Source, depth: int) -> Source:
 def _map(source: Source, captured: list[X], *, f: Subgraph, force_synchronous: bool = False) -> Source:
     def start(tuning: Tuning) -> Reader:
         is_free = tuning.vectorise and not (force_synchronous or f.stateful or f.has_effects)
-        return Map(source.open(tuning), f, captured, tuning, _workers(0, tuning) if is_free else 1)
+        return Map(source.open(tuning), f, captured, tuning, _workers(0, tuning) if is_free else 1, tuned=True)
 
     return Source(start, source.cardinality)
 
@@ -54,7 +55,8 @@ def _map(source: Source, captured: list[X], *, f: Subgraph, force_synchronous: b
 def _parallel_map(source: Source, captured: list[X], calls: X, *, f: Subgraph) -> Source:
     calls = _tuned(calls, "num_parallel_calls", 0)
     return Source(
-        lambda tuning: Map(source.open(tuning), f, captured, tuning, _workers(calls, tuning)), source.cardinality
+        lambda tuning: Map(source.open(tuning), f, captured, tuning, _workers(calls, tuning), tuned=not calls),
+        source.cardinality,
     )
 
 
@@ -272,7 +274,7 @@ def _shuffle(source: Source, capacity: X, seed: X, seed2: X, *, reshuffle_each_i
 
 @dataset_op("PrefetchDataset", f"{INPUT}, buffer_size: int64")
 def _prefetch(source: Source, depth: X) -> Source:
-    return _ahead(source, _tuned(depth, "buffer_size", 2, least=0))
+    return _ahead(source, _tuned(depth, "buffer_size", 2, least=0), int(depth) == AUTOTUNE)
 
 
 @dataset_op("CacheDataset", f"{INPUT}, filename: string")

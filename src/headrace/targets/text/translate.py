@@ -134,7 +134,7 @@ class _Translator:
         self._land(end)
 
     def _chosen(self, test: Any, *arms: Any) -> _Value:
-        self._either(test, *[lambda arm=arm: self._variables.update({test: self._value(arm)}) for arm in arms])  # type: ignore[misc]
+        self._either(test, *[lambda arm=arm: self._variables.update({test: self._value(arm)}) for arm in arms])
         return self._variables.pop(test)
 
     def _loop(self, node: Any) -> None:
@@ -142,7 +142,7 @@ class _Translator:
         head, body, end = self._join(), self._join(), self._join()
         changed = {x.id for x in ast.walk(node) if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
         if isinstance(node, ast.For):
-            bounds = [self._value(bound) for bound in node.iter.args]
+            bounds = [self._value(bound) for bound in node.iter.args]  # type: ignore[attr-defined]
             self._variables[node], stop, step = [*[_number(0)] * (len(bounds) == 1), *bounds, _number(1)][:3]
         before = self._variables
         self._jump(head)
