@@ -50,7 +50,7 @@ def test_saved_model_is_served(tools, tmp_path):
         "a missing model: code 5",
         "other tags: code 5",
         "has a MetaGraphDef 1",
-        "a used graph: code 6",
+        "a used graph: code 3",
         "x: rank 2 -1 1",
         "y: rank 2 -1 1",
         "y: type 1 [4 1] 2 2.5 3 3.5",
@@ -58,9 +58,19 @@ def test_saved_model_is_served(tools, tmp_path):
 
 
 def test_one_function_under_two_tapes_eagerly_and_in_each_engine(tools):
-    lines = tools.run(tools.compile("tracing.c", "-DWITH_TAPES")).splitlines()
+    lines = tools.run(tools.compile("tracing.c", "-DONLY_HEADRACE")).splitlines()
     values = [line for line in lines if "type 1" in line]
     assert values == ["eager: type 1 [2] 12 36", "traced: type 1 [2] 12 36", "traced: type 1 [2] 12 36"]
+
+
+def test_kernel_sends_itself_a_tensor(tools):
+    printed = tools.run(tools.compile("custom_ops.c", "-DONLY_HEADRACE"), tools.library("op_library.c"))
+    assert printed.count("received code 0, first value 8") == 2
+
+
+def test_second_load_of_a_plugin_gives_the_same_handle(tools):
+    printed = tools.run(tools.compile("devices.c", "-DONLY_HEADRACE"), tools.library(capi_programs.PLUGIN))
+    assert "the same handle again 1" in printed
 
 
 def test_bad_arguments_threads_and_leaks(tools):

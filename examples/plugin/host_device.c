@@ -111,7 +111,7 @@ static void destroy_platform(SP_Platform* platform) {}
 static void destroy_platform_fns(SP_PlatformFns* functions) {}
 
 void SE_InitPlugin(SE_PlatformRegistrationParams* params, TF_Status* status) {
-  *params->platform = (SP_Platform){.struct_size = SP_PLATFORM_STRUCT_SIZE, .name = "HostPlatform", .type = TYPE};
+  *params->platform = (SP_Platform){.struct_size = SP_PLATFORM_STRUCT_SIZE, .name = "HOST_PLATFORM", .type = TYPE};
   *params->platform_fns = (SP_PlatformFns){
       .struct_size = SP_PLATFORM_FNS_STRUCT_SIZE, .get_device_count = count_devices,
       .create_device = create_device, .destroy_device = destroy_device,

@@ -37,12 +37,14 @@ static void probe_compute(void* kernel, TF_OpKernelContext* ctx) {
   printf("on %.*s, stream code %d\n", (int)device.len, device.data, TF_GetCode(status));
   TF_Tensor* x;
   TF_GetInput(ctx, 0, &x, status);
+#ifdef ONLY_HEADRACE /* Google's crashes on the CPU */
   char text[] = "/job:localhost/replica:0/task:0/device:CPU:0;1;/job:localhost/replica:0/task:0/device:CPU:0;note;0:0";
   TF_RendezvousParsedKey key = {text, sizeof text - 1};
   TF_RendezvousArgsStruct args = {0};
   TF_RendezvousThunk mail = TF_GetRendezvous(ctx);
   mail.send_func(mail.rendezvous, &(TF_RendezvousSend_Params){&key, &args, x, false, status});
   mail.async_recv_func(mail.rendezvous, &(TF_RendezvousAsyncRecv_Params){NULL, &key, &args, {NULL, received}});
+#endif
   TF_Tensor* y = TF_AllocateTemp(ctx, TF_FLOAT, DIMS(7, 1), &(TF_AllocatorAttributes){TF_ALLOCATOR_ATTRIBUTES_STRUCT_SIZE, 1}, status);
   for (int i = 0; i < 7; i++) ((float*)TF_TensorData(y))[i] = i;
   TF_SetOutput(ctx, 0, y, status);

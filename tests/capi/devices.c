@@ -7,7 +7,9 @@ int main(int count, char** arguments) {
   TF_LoadPluggableDeviceLibrary("no such plug-in.so", s), code("a missing plug-in");
   TF_Library* library = TF_LoadPluggableDeviceLibrary(arguments[1], s);
   OK();
-  TF_LoadPluggableDeviceLibrary(arguments[1], s), code("a second load");
+#ifdef ONLY_HEADRACE /* Google's aborts */
+  printf("the same handle again %d\n", TF_LoadPluggableDeviceLibrary(arguments[1], s) == library);
+#endif
   int* launches = dlsym(dlopen(arguments[1], RTLD_NOW), "host_device_launches");
   TFE_Context* c = open_context(0);
   TF_DeviceList* devices = TFE_ContextListDevices(c, s);

@@ -123,16 +123,21 @@ static void gradients(void) {
   printf("named %.12s\n", TF_OperationName(second.oper));
   TF_AddGradientsWithPrefix(g, "mine", &y, 1, &a, 1, NULL, s, dx), code("a taken prefix");
   TF_AddGradients(g, &y, 1, &seed, 1, NULL, s, dx), code("an unrelated input");
-  TF_Output v = variable(g, "VariableV2", "v"), cube = NODE(g, "Mul", "cube", NODE(g, "Square", "square", v), v);
+  TF_DeleteSession(session, s), TF_DeleteGraph(g);
+  g = TF_NewGraph();
+  TF_Output v = variable(g, "VariableV2", "v"), read = NODE(g, "Identity", "read", v);
+  TF_Output cube = NODE(g, "Mul", "cube", NODE(g, "Square", "square", read), read);
   TF_AddGradients(g, &cube, 1, &v, 1, NULL, s, dx), OK();
-  fetch("set", session, NODE(g, "Assign", "set", v, constant(g, "two", FLOAT(2))), UNFED);
+  TF_Output set = NODE(g, "Assign", "set", v, constant(g, "two", FLOAT(2)));
+  session = open_session(g);
+  fetch("set", session, set, UNFED);
   fetch("by a variable", session, dx[0], UNFED);
   TF_DeleteSession(session, s), TF_DeleteGraph(g);
 }
 
 static void loops(void) {
   TF_Graph* g = TF_NewGraph();
-  TF_Output x = placeholder(g, "x", TF_FLOAT, SCALAR), start[] = {constant(g, "zero", FLOAT(0)), x}, last[2], slope;
+  TF_Output x = placeholder(g, "x", TF_FLOAT, SCALAR), start[] = {constant(g, "zero", FLOAT(0)), x}, last[2], slopes[2];
   TF_WhileParams p = TF_NewWhile(g, start, 2, s);
   OK();
   TF_FinishWhile(&p, s, last), code("an unfinished loop");
@@ -145,14 +150,14 @@ static void loops(void) {
   loop.body_outputs[0] = NODE(loop.body_graph, "Add", "next", loop.body_inputs[0], constant(loop.body_graph, "one", FLOAT(1)));
   loop.body_outputs[1] = NODE(loop.body_graph, "Add", "twice", loop.body_inputs[1], loop.body_inputs[1]);
   TF_FinishWhile(&loop, s, last), OK();
-  TF_AddGradients(g, last + 1, 1, &x, 1, NULL, s, &slope), OK();
+  TF_AddGradients(g, last, 2, start, 2, NULL, s, slopes), OK();
   TF_Output flag = placeholder(g, "flag", TF_BOOL, SCALAR), fork = NODE(g, "Switch", "switch", constant(g, "six", FLOAT(6)), flag);
   TF_OperationDescription* d = TF_NewOperation(g, "Merge", "merge");
   TF_AddInputList(d, (TF_Output[]){NODE(g, "Neg", "no", fork), NODE(g, "Square", "yes", ((TF_Output){fork.oper, 1}))}, 2);
   TF_Output merged = OUT(finish(d));
   TF_Session* session = open_session(g);
   fetch(TF_OperationName(last[1].oper), session, last[1], x, FLOAT(1.5));
-  fetch("its gradient", session, slope, x, FLOAT(1.5));
+  fetch("its gradient", session, slopes[1], x, FLOAT(1.5));
   fetch("one branch", session, merged, flag, tensor(TF_BOOL, "\1", SCALAR));
   fetch("the other", session, merged, flag, tensor(TF_BOOL, "", SCALAR));
   TF_DeleteSession(session, s), TF_DeleteGraph(g);

@@ -29,7 +29,7 @@ static void show_abstract(const char* what, TF_AbstractTensor* t) {
   TF_DeleteAbstractTensor(t);
 }
 
-#ifdef WITH_TAPES /* which Google's library does not give to C */
+#ifdef ONLY_HEADRACE /* Google's library gives C no tape */
 #include "tensorflow/c/eager/headrace_tracing.h"
 
 static TF_AbstractTensor* gradient(TF_ExecutionContext* tape, TF_AbstractTensor* y, TF_AbstractTensor* x) {
@@ -70,7 +70,9 @@ int main(void) {
     TF_AbstractTensorGetEagerTensor(parameter, s), code("the value of a traced tensor");
     TF_ExecutionContextGetTFEContext(traced, s), code("the TFE_Context of a trace");
     APPLY(traced, "Neg", "mixed", x), code("an eager tensor in a trace");
+#ifdef ONLY_HEADRACE /* Google's crashes */
     APPLY(eager, "Neg", NULL, parameter), code("a traced tensor in eager execution");
+#endif
     TF_AbstractOp* op = TF_NewAbstractOp(traced);
     TF_AbstractOpSetOpType(op, "Placeholder", s), TF_AbstractOpSetOpName(op, "name", s), OK();
     TF_AbstractOpSetOpType(op, "Placeholder", s), code("a second type");

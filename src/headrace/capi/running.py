@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace.api import devices
-from headrace.capi import function_defs, kernels
+from headrace.capi import function_defs, kernels, op_defs
 from headrace.capi.boundary import failure, is_borrowed
 from headrace.capi.graph import Graph, Node, Output, library_of, name_of, new_trace, port_of, reachable, type_of
 from headrace.core import context, dtypes, errors, shapes
@@ -182,6 +182,8 @@ class Session:
                 raise ValueError(f"The placeholder '{node.name}' needs a value among the inputs")
             if not self.config.allow_soft_placement and not match_device(node.definition.device, self.devices):
                 raise ValueError(f"'{node.name}' asks for {node.definition.device}, but the devices are {self.devices}")
+            if (op := node.definition.op) in op_defs.CUSTOM and not kernels.kernels_of(op):
+                raise ValueError(f"No kernel is registered for {op}, the op of '{node.name}'")
         self.library.functions.update(self.graph.functions)
 
         def body(params: list[Any]) -> list[Any]:

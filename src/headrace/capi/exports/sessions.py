@@ -135,7 +135,7 @@ def extend_graph(session: Session, proto: bytes) -> None:
 def _outputs(graph: Graph, names: Any) -> tuple[Output, ...]:
     keys = list(map(merging.key_of, names))
     if missing := [name for name, _ in keys if name not in graph.by_name]:
-        raise failure(errors.NOT_FOUND, f"The graph has no node '{missing[0]}'")
+        raise ValueError(f"The graph has no node '{missing[0]}'")
     return tuple((graph.by_name[name], index) for name, index in keys)
 
 
@@ -202,7 +202,7 @@ def _meta_graph(export_dir: str, tags: Any) -> Any:
 def load_session(options: SessionOptions, _: Any, export_dir: str, tags: Any, graph: Graph) -> tuple[Session, bytes]:
     """Fills an empty graph from a SavedModel, and gives a session in which its variables and tables are ready."""
     if graph.nodes:
-        raise failure(errors.ALREADY_EXISTS, "The graph for a SavedModel must be empty")
+        raise ValueError("The graph for a SavedModel must be empty")
     meta_graph, session = _meta_graph(export_dir, tags), new_session(graph, options)
 
     def start(names: list[str], paths: dict[str, str]) -> None:
