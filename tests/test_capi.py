@@ -37,7 +37,7 @@ def test_headers_stand_alone_in_strict_c(tools):
     command = ["gcc", "-std=c11", "-Wall", "-Werror", "-pedantic", "-fsyntax-only", "-xc", *tools.flags]
     text = "".join(f'#include "{header}"\n' for header in reversed(headers))
     done = subprocess.run([*command, "-"], input=text, capture_output=True, text=True)
-    assert (len(headers), done.stderr) == (19, "")
+    assert (len(headers), done.stderr) == (20, "")
 
 
 def test_saved_model_is_served(tools, tmp_path):
@@ -71,6 +71,10 @@ def test_kernel_sends_itself_a_tensor(tools):
 def test_second_load_of_a_plugin_gives_the_same_handle(tools):
     printed = tools.run(tools.compile("devices.c", "-DONLY_HEADRACE"), tools.library(capi_programs.PLUGIN))
     assert "the same handle again 1" in printed
+
+
+def test_gradient_through_a_loop(tools):
+    assert "the loop's gradient: type 1 [] 8" in tools.run(tools.compile("sessions.c", "-DONLY_HEADRACE"))
 
 
 def test_bad_arguments_threads_and_leaks(tools):
@@ -201,6 +205,6 @@ def test_model_runs_on_the_example_device(tools, tmp_path):
             assert tf.identity(inputs).device.endswith("HOST_DEVICE:0") and inputs.device.endswith("CPU:0")
             assert tf.exp(inputs).device.endswith("CPU:0")
             tf.config.set_soft_device_placement(False)
-            pytest.raises(tf.errors.NotFoundError, tf.exp, inputs)
+            pytest.raises(tf.errors.InvalidArgumentError, tf.exp, inputs)
     """
     run_python(tools, code, plugin, PYTHONPATH=str(folder.parent))

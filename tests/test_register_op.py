@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import headrace
+from headrace.api.raw_ops import raw_op
 from headrace.autodiff import registration
 from headrace.capi import op_defs
 from headrace.core.registry import OPS, raw
@@ -20,6 +21,7 @@ def forget_ops():
         del OPS[name], vars(raw)[name]
         registration.REGISTERED.pop(name, None)
     op_defs.CUSTOM.clear()
+    raw_op.cache_clear()
 
 
 def slope(f, x):

@@ -137,29 +137,30 @@ static void gradients(void) {
 
 static void loops(void) {
   TF_Graph* g = TF_NewGraph();
-  TF_Output x = placeholder(g, "x", TF_FLOAT, SCALAR), start[] = {constant(g, "zero", FLOAT(0)), x}, last[2], slopes[2];
-  TF_WhileParams p = TF_NewWhile(g, start, 2, s);
-  OK();
-  TF_FinishWhile(&p, s, last), code("an unfinished loop");
+  TF_Output x = placeholder(g, "x", TF_FLOAT, SCALAR), start[] = {x, NODE(g, "Abs", "size", x)}, last[2], slopes[2];
   TF_NewWhile(g, NULL, 0, s), code("a loop of nothing");
   TF_WhileParams dropped = TF_NewWhile(g, start, 2, s);
   TF_AbortWhile(&dropped);
   TF_WhileParams loop = TF_NewWhile(g, start, 2, s);
   loop.name = "loop";
-  loop.cond_output = NODE(loop.cond_graph, "Less", "less", loop.cond_inputs[0], constant(loop.cond_graph, "three", FLOAT(3)));
-  loop.body_outputs[0] = NODE(loop.body_graph, "Add", "next", loop.body_inputs[0], constant(loop.body_graph, "one", FLOAT(1)));
+  loop.cond_output = NODE(loop.cond_graph, "Less", "less", loop.cond_inputs[0], constant(loop.cond_graph, "limit", FLOAT(9)));
+  loop.body_outputs[0] = NODE(loop.body_graph, "Add", "next", loop.body_inputs[0], loop.body_inputs[1]);
   loop.body_outputs[1] = NODE(loop.body_graph, "Add", "twice", loop.body_inputs[1], loop.body_inputs[1]);
   TF_FinishWhile(&loop, s, last), OK();
-  TF_AddGradients(g, last, 2, start, 2, NULL, s, slopes), OK();
   TF_Output flag = placeholder(g, "flag", TF_BOOL, SCALAR), fork = NODE(g, "Switch", "switch", constant(g, "six", FLOAT(6)), flag);
   TF_OperationDescription* d = TF_NewOperation(g, "Merge", "merge");
   TF_AddInputList(d, (TF_Output[]){NODE(g, "Neg", "no", fork), NODE(g, "Square", "yes", ((TF_Output){fork.oper, 1}))}, 2);
   TF_Output merged = OUT(finish(d));
   TF_Session* session = open_session(g);
   fetch(TF_OperationName(last[1].oper), session, last[1], x, FLOAT(1.5));
-  fetch("its gradient", session, slopes[1], x, FLOAT(1.5));
+#ifdef ONLY_HEADRACE /* Google's cannot run the loop afterwards */
+  TF_AddGradients(g, last + 1, 1, &x, 1, NULL, s, slopes), OK();
+  fetch("the loop's gradient", session, slopes[0], x, FLOAT(1.5));
+#endif
   fetch("one branch", session, merged, flag, tensor(TF_BOOL, "\1", SCALAR));
   fetch("the other", session, merged, flag, tensor(TF_BOOL, "", SCALAR));
+  TF_WhileParams unfinished = TF_NewWhile(g, start, 2, s);
+  TF_FinishWhile(&unfinished, s, last), code("an unfinished loop");
   TF_DeleteSession(session, s), TF_DeleteGraph(g);
 }
 

@@ -43,7 +43,8 @@ class DeviceSpec:
         """Reads a name such as "/job:worker/device:GPU:1"."""
         given: dict[str, str] = {}
         for part in filter(None, (spec or "").split("/")):
-            match = _PART.fullmatch(part)
+            is_plugged = any(part.partition(":")[0] == device.device_type for device in PLUGGED)
+            match = _PART.fullmatch(f"device:{part}" if is_plugged else part)
             if match is None or (match["device_type"] and "device_type" in given):
                 raise ValueError(f"{spec!r} is not a device name such as '/CPU:0' or '/job:localhost/device:GPU:1'")
             given |= {name: value for name, value in match.groupdict().items() if value is not None}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.capi import kernels, op_defs, running
+from headrace.capi import kernels, op_defs, plugins, running
 from headrace.capi.attributes import Setting, attr_values
 from headrace.capi.boundary import failure
 from headrace.capi.graph import library_of
@@ -171,11 +171,11 @@ class Op:
         types = list(map(dtype_from_enum, op_defs.flat_types(self.op_def.output_arg, definition.attr)))
         is_free = not self.device or (owner.soft_placement and not running.match_device(self.device, owner.devices))
         run, device = _runner(owner, definition, len(types)), "" if is_free else owner.device(self.device)
-        if device in ("", context.CPU_NAME) and not kernels.KERNELS:
+        if not device or (device == context.CPU_NAME and not plugins.DEVICES):
             return run, types
 
         def run_on_device(inputs: list[Any]) -> Sequence[Any]:
-            with context.overridden(device=device):
+            with context.overridden(device=device), kernels.placing(owner.soft_placement):
                 outputs = run(inputs)
             return [kernels.copied_to(y, device) for y in outputs] if "CPU" in device else outputs
 

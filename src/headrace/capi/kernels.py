@@ -28,6 +28,7 @@ from headrace.ops import dispatch
 from headrace.ops.declare import no_work
 
 _TEXT_BYTES = 24  # in one TF_TString
+soft_placement = contextvars.ContextVar[bool]("soft_placement")  # that of a session or a context, while it runs
 _steps = itertools.count(1)
 _collector: contextvars.ContextVar[list["Instance"] | None] = contextvars.ContextVar("kernels", default=None)
 
@@ -215,13 +216,14 @@ class Invocation:
 
 
 @contextlib.contextmanager
-def collected(instances: list[Instance]) -> Iterator[None]:
-    """Lists the kernels that a block traces, so that their owner can delete them."""
-    token = _collector.set(instances)
+def placing(soft: bool, instances: list[Instance] | None = None) -> Iterator[None]:
+    """Places a block's ops for a session or a context. `instances` gets the traced kernels, for it to delete."""
+    tokens = soft_placement.set(soft), _collector.set(instances)
     try:
         yield
     finally:
-        _collector.reset(token)
+        for token in tokens:
+            token.var.reset(token)  # type: ignore[arg-type]
 
 
 # Placement
@@ -251,19 +253,16 @@ def _candidates(asked: str) -> list[Device | None]:
     return [*found, None]
 
 
-def _placed(record: OpDef, attrs: Mapping[str, Any], asked: str, name: str | None) -> OpDef:
+def _placed(record: OpDef, attrs: Mapping[str, Any], asked: str, soft: bool, name: str | None) -> OpDef:
     """A record that runs the op's kernel; the given one where there is none."""
-    candidates, definition = _candidates(asked), None
-    for device in candidates if record.name in KERNELS else ():
-        definition = definition or node_def(record, attrs, name)
+    candidates = _candidates(asked)
+    is_bound = bool(asked and candidates[0] and not soft)
+    definition = node_def(record, attrs, name) if record.name in KERNELS else None
+    for device in candidates[: 1 if is_bound else None] if definition else ():
         if kernel := choose(record.name, device.type if device else "CPU", definition.attr):
             return _record_for(record, attrs, Instance(kernel, definition, device))
-        if device and asked and not settings.soft_device_placement:
-            break
-    if asked and candidates[0] and not (settings.soft_device_placement or record.work is no_work or record.composed):
-        raise errors.Fault(
-            f"{asked} has no kernel for this op, and soft placement is off", running=errors.NotFoundError
-        )
+    if is_bound and not (record.work is no_work or record.composed or record.traced):
+        raise errors.Fault(f"{asked} has no kernel for this op, and soft placement is off")
     return record
 
 
@@ -294,18 +293,19 @@ def _record_for(record: OpDef, attrs: Mapping[str, Any], instance: Instance) -> 
 
 @functools.lru_cache(1024)
 def _eager_record(record: OpDef, attrs: tuple[tuple[str, Any], ...], asked: str, soft: bool, visible: Any) -> OpDef:
-    return _placed(record, dict(attrs), asked, None)
+    return _placed(record, dict(attrs), asked, soft, None)
 
 
 def place(record: OpDef, attrs: Mapping[str, Any], name: str | None) -> OpDef:
     """The dispatcher's hook. Eager calls with equal attributes share a kernel, and each traced op has its own."""
-    if type(record) is _Placed or (record.name not in KERNELS and settings.soft_device_placement):
+    soft = soft_placement.get(settings.soft_device_placement)
+    if type(record) is _Placed or (record.name not in KERNELS and soft):
         return record
     if state.graph is None:
         with contextlib.suppress(TypeError):  # a tensor among the attributes cannot be a key
             visible = tuple(devices.get_visible_devices())
-            return _eager_record(record, tuple(attrs.items()), state.device, settings.soft_device_placement, visible)
-    made = _placed(record, attrs, state.device, name)
+            return _eager_record(record, tuple(attrs.items()), state.device, soft, visible)
+    made = _placed(record, attrs, state.device, soft, name)
     if type(made) is _Placed and (instances := _collector.get()) is not None:
         instances.append(made.instance)
     return made

@@ -165,6 +165,7 @@ def _on_references(name: str, successor: str) -> Any:
     for arg in made.input_arg:
         if arg.type == int(dtypes.resource) or arg.type_attr == "dtype":
             arg.is_ref, arg.type, arg.type_attr = bool(arg.type), 0, "T"
+            arg.name = "ref" if arg.name == "resource" else arg.name
     if "use_locking" not in [each.name for each in made.attr]:
         _add_attr(made, "use_locking: bool = false")
     if not made.output_arg:

@@ -193,7 +193,7 @@ class Session:
 
         if not all(form[3] for form in forms):
             body = importing.distrusting_recorded_shapes()(body)
-        with kernels.collected(self._kernels):
+        with kernels.placing(self.config.allow_soft_placement, self._kernels):
             runner = compiled([form[:3] for form in forms], body)
         self._has_run |= needed
         return runner

@@ -50,7 +50,7 @@ class ServingGraph:
         self.at_start[reader := self.nodes.add("ReadVariableOp", "asset_path/Read", [handle], **scalar)] = name
         return reader
 
-    def call(self, function: Any, inputs: Sequence[str]) -> list[str]:
+    def call(self, function: Any, inputs: Sequence[str], **attrs: Any) -> list[str]:
         """Adds a call of a FunctionDef's signature. Gives its outputs, and last the call as a control input."""
         node = self.nodes.add(
             "StatefulPartitionedCall",
@@ -59,13 +59,16 @@ class ServingGraph:
             Tin=graphs.type_list(arg.type for arg in function.input_arg),
             Tout=graphs.type_list(arg.type for arg in function.output_arg),
             f={"func": {"name": function.name}},
+            **attrs,
         )
         return [*(f"{node}:{index}" for index in range(len(function.output_arg))), f"^{node}"]
 
     def signature(self, key: str, trace: Any, function: Any, bound: Sequence[str]) -> None:
         specs = dict(sorted(trace.structured_input_signature[1].items()))
         inputs = [self.placeholder(f"{key}_{name}", spec.dtype, spec.shape._dims) for name, spec in specs.items()]
-        outputs = self.call(function, [*inputs, *bound])
+        outputs = self.call(
+            function, [*inputs, *bound], _output_shapes=graphs.shape_list(y._dims for y in trace.outputs)
+        )
         signature = self._meta_graph.signature_def[key]
         signature.method_name = model_files.PREDICT_METHOD_NAME
         for side, described, names in (("inputs", specs, iter(inputs)), ("outputs", trace.output_specs, iter(outputs))):
