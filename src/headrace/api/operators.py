@@ -91,11 +91,15 @@ def _operator(function: Binary, name: str, *, reflected: bool = False) -> Binary
             return function(y, x, name=name) if reflected else function(x, y, name=name)
         except Exception as error:
             if dispatch.is_foreign(x) or dispatch.is_foreign(y):
-                return on_foreign(name, *((y, x) if reflected else (x, y)))
+                return on_foreign(name, *((_like(x, y), x) if reflected else (x, y)))
             errors.hide_frames(error)
             raise
 
     return method
+
+
+def _like(x: Any, value: Any) -> Any:
+    return value if is_tensor(value) or dispatch.is_foreign(value) else convert_to_tensor(value, dtype_hint=x.dtype)
 
 
 def on_foreign(operator: str, *operands: Any) -> Any:

@@ -103,6 +103,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     initial_value: Any = _OnlyInGraphs(RuntimeError)
     SaveSliceInfo = SaveSliceInfo
     _save_slice_info: Any = None
+    _in_graph_mode = False
     name, trainable, dtype = "", True, dtypes.float32
     synchronization, aggregation = VariableSynchronization.AUTO, VariableAggregation.NONE
 

@@ -126,6 +126,11 @@ class Tensor(Operators, TensorLike):
             raise TypeError("Cannot iterate over a scalar tensor, or one of unknown rank")
         return (self[index] for index in range(self._dims[0]))
 
+    def __bool__(self) -> bool:
+        raise errors.OperatorNotAllowedInGraphError(f"A {type(self).__name__} cannot be used as a Python bool")
+
+    __nonzero__ = __bool__  # TensorFlow Probability copies both
+
     def __copy__(self) -> "Tensor":
         return self
 
@@ -161,6 +166,9 @@ class EagerTensor(Tensor):
         if self._array().size != 1:
             raise TypeError(f"A tensor of shape {self._dims} is not one number")
         return self._array().item()
+
+    def _numpy(self) -> Any:
+        return self.__array__(copy=False)[()]
 
     def cpu(self) -> "EagerTensor":
         return self

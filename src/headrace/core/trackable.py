@@ -64,6 +64,17 @@ class Trackable:
     def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
         return _as_trackable(vars(self).get("_self_dependencies", {}).get(name))
 
+    def _no_dependency(self, value: Any) -> NoDependency:
+        return NoDependency(value)
+
+    @property
+    def _setattr_tracking(self) -> bool:
+        return vars(self).get("_self_setattr_tracking", True)
+
+    @_setattr_tracking.setter
+    def _setattr_tracking(self, value: bool) -> None:
+        vars(self)["_self_setattr_tracking"] = value
+
     def _maybe_initialize_trackable(self) -> None:
         """The dependencies are set up on first use."""
 

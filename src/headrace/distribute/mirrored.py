@@ -37,7 +37,7 @@ class MirroredExtended(StrategyExtended):
     def _create_variable(self, create: Callable[..., Any], **options: Any) -> Any:
         options = variables.checked_options(options)
         first = _placed(create(**options), self._devices[0])
-        parts, value = [first], getattr(first, "initial_value", None)
+        parts, value = [first], None if first.initializer is None else first.initial_value
         if first.initializer is None:  # it has its value already, as one that waits for a session has not
             with context.eager_mode():
                 value = self._workers.broadcast(convert_to_tensor(first), self._communication)

@@ -26,6 +26,7 @@ class Strategy:
     """Says on which replicas a computation runs, and where its variables live."""
 
     _cluster_resolver: Any = None
+    _should_use_with_coordinator = False  # Keras 2 asks
 
     def __init__(self, extended: StrategyExtended) -> None:
         self._extended = extended

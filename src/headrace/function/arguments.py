@@ -38,6 +38,18 @@ class _ObjectKey:
         return a is not None and (a is b or (self._compares and type(a) is type(b) and bool(a == b)))
 
 
+def _is_passed_by_handle(value: Any) -> bool:
+    """A variable is, unless it wraps another and says how it is traced, as Keras 2's for mixed precision do."""
+    return bool(getattr(type(value), "_with_handle", None)) and not hasattr(type(value), "__tf_tracing_type__")
+
+
+def _parts_with_variables(value: Any) -> Any:
+    """The components of a composite tensor, such as a distribution, if there is a tf.Variable among them."""
+    if isinstance(value, CompositeTensor) and any(map(_is_passed_by_handle, tensors_in(value))):
+        return value._type_spec._to_components(value)
+    return None
+
+
 class Arguments:
     """`key` has the structure and the Python values. `forms` and `tensors` have the rest, in order."""
 
@@ -67,11 +79,13 @@ class Arguments:
             self.forms.append((value.dtype, value.shape._dims) if isinstance(value, TensorSpec) else value)
             self.tensors += [None] * len(tensors_in(value))
             return None if isinstance(value, TensorSpec) else type(value)
+        if (parts := _parts_with_variables(value)) is not None:
+            return value._type_spec, self._walk(parts)
         if isinstance(value, CompositeTensor):
             self.forms.append(value._type_spec)
             self.tensors += tensors_in(value)
             return type(self.forms[-1])
-        if getattr(kind, "_with_handle", None):
+        if _is_passed_by_handle(value):
             return self._variable(value)
         if hasattr(kind, "__tf_tracing_type__"):
             return value.__tf_tracing_type__(None)
@@ -111,7 +125,9 @@ class Placeholders:
         self._variables: dict[int, Any] = {}
 
     def substitute(self, value: Any, name: str) -> Any:
-        if getattr(type(value), "_with_handle", None):
+        if (parts := _parts_with_variables(value)) is not None:
+            return value._type_spec._from_components(self.substitute(parts, name))
+        if _is_passed_by_handle(value):
             if id(value.handle) not in self._variables:
                 next(self._forms)
                 self.params.append(self._graph.placeholder_like(value.handle, name))

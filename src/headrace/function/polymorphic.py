@@ -257,6 +257,10 @@ class Function(TypedCallable):
     def _options(self) -> tuple[Any, ...]:
         return self.name, self.input_signature, self._autograph, self._reduce_retracing
 
+    def _decorate(self, decorator: Callable[[Any], Any]) -> None:
+        """Wraps the Python function in place, as Sonnet does to a module's methods."""
+        self.python_function = decorator(self.python_function)
+
     def _converted(self) -> Callable[..., Any]:
         if not self._autograph:
             return self.python_function

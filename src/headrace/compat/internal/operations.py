@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace.api import convolution, creation, debugging, functional
+from headrace.api import convolution, creation, debugging, distributions, functional, random
 from headrace.autodiff.custom import custom_gradient
-from headrace.core import nest
+from headrace.core import dtypes, nest
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.tensor import is_variable
@@ -32,6 +32,23 @@ def assign_moving_average(variable: Any, value: Any, decay: Any, zero_debias: bo
             variable._average_steps = type(variable)(lambda: creation.zeros((), variable.dtype), trainable=False)
         rate /= 1 - (1 - rate) ** variable._average_steps.assign_add(1)
     return variable.assign_sub((variable - value) * rate)
+
+
+def parameterized_truncated_normal(
+    shape: Any,
+    means: Any = 0.0,
+    stddevs: Any = 1.0,
+    minvals: Any = -2.0,
+    maxvals: Any = 2.0,
+    dtype: Any = dtypes.float32,
+    seed: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """Normal values between bounds. The parameters are scalars, or have one element for each row."""
+    key, shape = random.uniform([2], 0, dtypes.int32.max, dtypes.int32, seed), creation.as_shape_tensor(shape)
+    parameters = [convert_to_tensor(each, dtype) for each in (means, stddevs, minvals, maxvals)]
+    columns = [raw.Reshape(each, [-1, *[1] * (shape.shape[0] - 1)]) if each.ndim else each for each in parameters]
+    return distributions.stateless_parameterized_truncated_normal(shape, key, *columns, name=name)
 
 
 def prevent_gradient(input: Any, message: str = "", name: str | None = None) -> Any:

@@ -1,10 +1,12 @@
 """How Keras 2 and Sonnet tell checkpoints about their attributes."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from headrace.api.module import Module
 from headrace.core import nest
+from headrace.core.tensor import is_variable
 from headrace.core.trackable import (
     ListWrapper,
     NoDependency,
@@ -38,6 +40,17 @@ class _AttributeView(TrackableDataStructure, Sequence[Any]):
 
     def __len__(self) -> int:
         return len(self._values)
+
+    def _gathered(self, attribute: str, is_wanted: Callable[[Any], bool]) -> list[Any]:
+        leaves = nest.flatten(self._container)
+        inner = [v for leaf in leaves if isinstance(leaf, Module) for v in getattr(leaf, attribute)]
+        return inner + [leaf for leaf in leaves if is_variable(leaf) and is_wanted(leaf)]
+
+    variables = property(lambda self: self.trainable_variables + self.non_trainable_variables)
+    trainable_variables = property(lambda self: self._gathered("trainable_variables", lambda v: v.trainable))
+    non_trainable_variables = property(
+        lambda self: self._gathered("non_trainable_variables", lambda v: not v.trainable)
+    )
 
 
 def sticky_attribute_assignment(trackable: Any, name: str, value: Any) -> Any:

@@ -194,6 +194,7 @@ NAMES = {
             sparse_tensor_to_csr_sparse_matrix""",
     },
     "python.ops.lookup_ops": {"core.trackable": "LookupInterface=TrackableResource"},
+    "python.ops.random_ops": {_OPERATIONS: "parameterized_truncated_normal"},
     "python.ops.nn_ops": {_OPERATIONS: "Convolution"},
     "python.ops.parallel_for.control_flow_ops": {_OPERATIONS: "pfor", "api.functional": "vectorized_map"},
     "python.ops.ragged.ragged_map_ops": {"api.functional": "map_fn"},

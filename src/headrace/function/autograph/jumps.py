@@ -74,7 +74,8 @@ class Jumps:
         done: list[ast.stmt] = []
         for position, node in enumerate(body):
             rest = body[position + 1 :]
-            if isinstance(node, ast.If) and rest and _always_leaves(node.body) != _always_leaves(node.orelse):
+            may_move = rest and (self._returns or not isinstance(rest[-1], ast.Return))  # a real return must stay
+            if isinstance(node, ast.If) and may_move and _always_leaves(node.body) != _always_leaves(node.orelse):
                 (node.orelse if _always_leaves(node.body) else node.body).extend(rest)
                 rest = []
             statements, flags = self._statement(node)
