@@ -8,6 +8,7 @@ from headrace.compiler import primitives as p
 from headrace.compiler.fusion import Task, TaskGraph, stored_values
 from headrace.compiler.ir import Heap, Node, Program, Value
 from headrace.compiler.passes import behind_reshapes, heaps_of, overwritten_operands
+from headrace.compiler.sizes import same
 from headrace.compiler.steps import Buffer, Step
 
 
@@ -56,7 +57,14 @@ class Schedule:
             if first in graph.writers and self.buffer(first).role == "arena" and self.buffer(first) not in target_set:
                 if old is None or (old not in reused and old not in result_set and _overwrite(graph, old, first)):
                     self.buffer(first).merged = target
-        for task in _in_order(graph):
+        ordered = _in_order(graph)
+        self._work_in_place(
+            graph,
+            ordered,
+            result_set,
+            {x for x, old in zip(targets, previous) if old is not None or x.role != "output"},
+        )
+        for task in ordered:
             self._add_task(graph, task)
         self._move([(target, self.buffer(result)) for target, result in zip(targets, results)])
 
@@ -76,6 +84,29 @@ class Schedule:
                     self._buffers[new] = self.buffer(old)
                     origins[new] = origins.get(old, old)
         return origins
+
+    def _work_in_place(self, graph: TaskGraph, ordered: list[Task], results: set[Value], carried: set[Buffer]) -> None:
+        """Has a kernel write over an operand that it is the last to read, whose cache lines it holds already."""
+        last_readers = {value: task for task in ordered for value in task.reads}
+        for task in reversed(ordered):
+            if task.primitive in (p.SCAN, p.SCATTER) or task.head.node.blocks:
+                continue
+            spent = [
+                value
+                for value, pointwise in task.reads.items()
+                if pointwise and last_readers[value] is task and value not in results
+                if graph.writers.get(value, [task])[-1] is not task
+            ]
+            for new in [member.node.out for member in task.members if member.is_pointwise and member.node.outs]:
+                if new not in self.needed or self.buffer(new) in carried:
+                    continue
+                for old in spent:
+                    buffer = self.buffer(old)
+                    fits = old.dtype.itemsize == new.dtype.itemsize and same(old.size, new.size)
+                    if fits and buffer.role == "arena" and buffer not in carried and buffer is not self.buffer(new):
+                        buffer.merged = self.buffer(new)
+                        spent.remove(old)
+                        break
 
     def _move(self, pairs: list[tuple[Buffer, Buffer]]) -> None:
         """Copies each source to its target, as if all at once."""

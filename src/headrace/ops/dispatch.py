@@ -19,6 +19,7 @@ from headrace.core.tensor import Contents, EagerTensor, Tensor
 from headrace.ops.precision import lowered
 from headrace.ops.recipes import OBSERVERS, Recipes
 from headrace.runtime.eager import LARGE_FOR_ONE_CALL, run_op
+
 # Where a library has registered kernels: gives the record that runs an op, from its own, its attributes and its name.
 PLACERS: list[Callable[[OpDef, dict[str, Any], str | None], OpDef]] = []
 
