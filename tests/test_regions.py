@@ -91,3 +91,12 @@ def test_saved_values_pass_between_the_halves_under_an_outer_tape(name):
             y = function(x)
         found.append(tf.convert_to_tensor(tape.gradient(y, x)))
     np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-5)
+
+
+def test_small_inputs_work_after_one_that_was_too_large():
+    total = tf.function(lambda n: tf.reduce_sum(tf.cumsum(tf.ones([n, 3], tf.int64))))
+    for n in (2, 3, 4, 5, 900, 70):
+        assert total(tf.constant(n, tf.int64)) == 3 * n * (n + 1) // 2
+    with pytest.raises((tf.errors.ResourceExhaustedError, tf.errors.InvalidArgumentError)):
+        total(tf.constant(1 << 38, tf.int64))
+    assert total(tf.constant(6, tf.int64)) == 63

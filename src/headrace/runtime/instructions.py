@@ -1,6 +1,8 @@
 """Lays steps out as the driver's instructions, for one value of each size."""
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,11 +18,25 @@ from headrace.targets.cpu.opcodes import Opcode, SlotKind
 _SHARE_CYCLES = 12_000  # less work than this stays on one thread
 _PIECE_CYCLES = 4_000
 _PIECES_PER_THREAD = 16
+_SPARE_BYTES = 1 << 20
+
+
+def _word(size: Any) -> Any:
+    return operator.itemgetter(size.code) if type(size) is Size else size
+
+
+def _suits(room: int, nbytes: int) -> bool:
+    return nbytes <= room <= max(4 * nbytes, _SPARE_BYTES)
+
+
+def number(size: Any, values: dict[str, int]) -> int:
+    return values[size.code] if type(size) is Size else size
 
 
 class Instructions:
     """`words` holds numbers, and the kernels and tables whose addresses go in their places.
 
+    Other values of the sizes need only `patches`, as long as every buffer `fits` the room that it has here.
     With `timed`, the driver returns before and after each kernel. With `interruptible`, it returns from long loops.
     """
 
@@ -32,6 +48,7 @@ class Instructions:
         values: dict[str, int],
         threads: int,
         *,
+        outgrown: "Instructions | None" = None,
         timed: bool = False,
         interruptible: bool = True,
     ) -> None:
@@ -40,39 +57,59 @@ class Instructions:
         self.slots: dict[Any, int] = {}
         self.stops: dict[int, Step] = {}  # checks and heaps, by position
         self.pauses: dict[int, Step | None] = {}  # the kernel that has just run, by position
-        self.shares = False  # whether any kernel is worth several threads
-        self._frame: list[Any] = []  # buffers and numbers
+        self._frame: list[Any] = []  # buffers and sizes
+        self._room = {x.nbytes.code: values[x.nbytes.code] for x in lifetimes if type(x.nbytes) is Size}
+        for code, before in outgrown._room.items() if outgrown else ():
+            self._room[code] = before if _suits(before, values[code]) else values[code] * 5 // 4
         for item in (x for step in steps for x in (step.detail.arguments if step.op == "kernel" else step.buffers)):
             self._slot(item)
-        self._slot(0)
-        offsets, nbytes = memory.plan(lifetimes, {buffer: self.number(buffer.nbytes) for buffer in lifetimes})
+        self._slot(0)  # the driver needs a frame of at least one word
+        offsets, nbytes = memory.plan(lifetimes, {buffer: number(buffer.nbytes, self._room) for buffer in lifetimes})
         frame_bytes = -(-8 * len(self._frame) // ALIGNMENT) * ALIGNMENT
         self.arena_bytes = frame_bytes + nbytes
         words = [Opcode.FRAME, len(self._frame)]
         for item in self._frame:
-            words += (SlotKind.ARENA, frame_bytes + offsets[item]) if item in offsets else self._fixed_slot(item)
+            words += (
+                (SlotKind.ARENA, frame_bytes + offsets[item])
+                if type(item) is Buffer and item in offsets
+                else self._fixed_slot(item)
+            )
         self.words = self._assemble(steps, words)
+        self._open = [(position, word) for position, word in enumerate(words) if callable(word)]
+        self._loops = any(step.op == "jump" for step in steps)
+        self._calls = [step.detail for step in steps if step.op == "kernel"]
+        for position, word in self.patches(values):
+            self.words[position] = word
 
-    def number(self, size: Any) -> int:
-        return self._values[size.code] if type(size) is Size else size
+    def fits(self, values: dict[str, int]) -> bool:
+        """Loops must also keep about their estimated cost, by which the driver knows when to look at signals."""
+        roomy = all([_suits(room, values[code]) for code, room in self._room.items()])
+        return roomy and not (self._loops and any(values[code] > 8 * size for code, size in self._values.items()))
 
-    def shape(self, dims: Sequence[Any]) -> tuple[int, ...]:
-        return tuple(map(self.number, dims))
+    def patches(self, values: dict[str, int]) -> list[tuple[int, Any]]:
+        """The words that depend on sizes, with their positions."""
+        return [(position, word(values)) for position, word in self._open]
+
+    def shares(self, values: dict[str, int]) -> bool:
+        """Whether any kernel is worth several threads."""
+        return any(self._piece(kernel, values) < number(kernel.units, values) for kernel in self._calls)
 
     def _slot(self, item: Any) -> int:
-        item = self.number(item)
-        if item not in self.slots:
-            self.slots[item] = len(self._frame)
+        key = item.code if type(item) is Size else item
+        if key not in self.slots:
+            self.slots[key] = len(self._frame)
             self._frame += [item, 0] if type(item) is Buffer and item.role == "heap" else [item]
-        return self.slots[item]
+        return self.slots[key]
 
     def _fixed_slot(self, item: Any) -> tuple[int, Any]:
         if type(item) is not Buffer or item.role == "heap":
-            return SlotKind.NUMBER, 0 if type(item) is Buffer else item
+            return SlotKind.NUMBER, 0 if type(item) is Buffer else _word(item)
         if item.role != "table":
             return SlotKind.OBJECT, item.source + (self._input_count if item.role == "output" else 0)
-        table = item.source.known
-        return SlotKind.NUMBER, np.array(self.shape(table.flat), item.source.dtype) if item.holds_sizes else table
+        table, dtype = item.source.known, item.source.dtype
+        if item.holds_sizes:
+            return SlotKind.NUMBER, lambda values: np.array([number(size, values) for size in table.flat], dtype)
+        return SlotKind.NUMBER, table
 
     def _assemble(self, steps: Sequence[Step], words: list[Any]) -> list[Any]:
         labels: dict[Step, tuple[int, float]] = {}  # position, and cycles before it
@@ -82,15 +119,15 @@ class Instructions:
             if step.op == "label":
                 labels[step] = (len(words), cycles)
             elif step.op == "kernel":
-                kernel, units = step.detail, self.number(step.detail.units)
+                kernel, piece = step.detail, functools.partial(self._piece, step.detail)
                 self._pause(words, None)
-                words += [Opcode.CALL, kernel, units, self._piece(kernel, units)]
+                words += [Opcode.CALL, kernel, _word(kernel.units), piece if type(kernel.units) is Size else piece({})]
                 words += [len(kernel.arguments), *map(self._slot, kernel.arguments)]
                 self._pause(words, step)
-                cycles += units * kernel.unit_cost + 20
+                cycles += number(kernel.units, self._values) * kernel.unit_cost + 20
             elif step.op == "copy":
-                words += [Opcode.COPY, *slots, self.number(step.buffers[0].nbytes)]
-                cycles += words[-1] / 16
+                words += [Opcode.COPY, *slots, _word(step.buffers[0].nbytes)]
+                cycles += number(step.buffers[0].nbytes, self._values) / 16
             elif step.op in ("check", "grow"):
                 self.stops[len(words)] = step
                 words += [Opcode[step.op.upper()], *slots]
@@ -107,10 +144,10 @@ class Instructions:
             self.pauses[len(words)] = after
             words += [Opcode.JUMP, len(words) + 3, 0]  # so that no other instruction has the position of a pause
 
-    def _piece(self, kernel: Kernel, units: int) -> int:
+    def _piece(self, kernel: Kernel, values: dict[str, int]) -> int:
         """How many units a thread claims at a time."""
+        units = number(kernel.units, values)
         cycles = units * kernel.unit_cost
         if kernel.serial or cycles < _SHARE_CYCLES or self._threads == 1:
             return units
-        self.shares = True
         return math.ceil(units / min(cycles / _PIECE_CYCLES, self._threads * _PIECES_PER_THREAD))

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from headrace.compiler.steps import Buffer, Step
 from headrace.core.errors import user_site
 from headrace.core.storage import aligned_empty
 from headrace.runtime import debug, profiling, threads
-from headrace.runtime.instructions import Instructions
+from headrace.runtime.instructions import Instructions, number
 from headrace.runtime.jit import jit, lock
 from headrace.runtime.stored_steps import Outline
 from headrace.targets.cpu.kernel import Kernel
@@ -99,7 +100,20 @@ class NativeProgram:
         }
         self.kept_heaps = list(program.kept_heaps)
         self.sizes = self._symbolic_sizes(program)
+        self._latest: dict[bool, tuple[Instructions, Any]] = {}
         debug.show("plan", self._describe)
+
+    def instructions(self, values: dict[str, int], thread_count: int, timed: bool) -> tuple[Instructions, Any]:
+        """Instructions with room for these sizes, and their words as an array that is yet to be patched."""
+        code, words = self._latest.get(timed, (None, None))
+        if code is None or not code.fits(values):
+            code = Instructions(
+                self.steps, self.lifetimes, self.input_count, values, thread_count, outgrown=code, timed=timed
+            )
+            found = [self.addresses[word] if type(word) is Kernel else word for word in code.words]
+            words = np.array([word.ctypes.data if type(word) is np.ndarray else word for word in found], np.int64)
+            self._latest[timed] = code, words
+        return code, words
 
     def _symbolic_sizes(self, program: Program) -> dict[str, Size]:
         found = [extent for result in program.top.results for extent in result.shape]
@@ -144,16 +158,19 @@ class Plan:
         self.native, self._values, self._is_timed = native, values, timed
         with lock:
             self._run, self._pool = _driver()
-        code = self._code = Instructions(
-            native.steps, native.lifetimes, native.input_count, values, self._pool.threads, timed=timed
-        )
-        self.number, self.shape = code.number, code.shape
-        self.arena_bytes, self._shares = code.arena_bytes, code.shares
-        self._activities = {at: self._activity(step) for at, step in code.pauses.items() if step}
-        self._tables = [word for word in code.words if type(word) is np.ndarray]
-        words = [native.addresses[word] if type(word) is Kernel else word for word in code.words]
-        self._words = np.array([word.ctypes.data if type(word) is np.ndarray else word for word in words], np.int64)
-        self._address, code.words = self._words.ctypes.data, []
+        self._code, words = native.instructions(values, self._pool.threads, timed)
+        self.arena_bytes, self._shares = self._code.arena_bytes, self._code.shares(values)
+        self._activities = {at: self._activity(step) for at, step in self._code.pauses.items() if step}
+        self._words, self._patches = words.copy(), self._code.patches(values)  # which hold tables
+        for position, word in self._patches:
+            self._words[position] = word.ctypes.data if type(word) is np.ndarray else word
+        self._address = self._words.ctypes.data
+
+    def number(self, size: Any) -> int:
+        return number(size, self._values)
+
+    def shape(self, dims: Sequence[Any]) -> tuple[int, ...]:
+        return tuple([number(size, self._values) for size in dims])
 
     def _activity(self, step: Step) -> profiling.Activity:
         origins = [node.origin for node in step.nodes if node.origin]
@@ -205,15 +222,15 @@ class Plan:
 
     def _grow(self, buffer: Buffer, arena: Arena, heaps: dict[Heap, Any]) -> None:
         heap, item_bytes = buffer.source, max(1, self.number(buffer.nbytes))
-        number, kept = self.native.heap_numbers[heap], heap in self.native.kept_heaps
+        place, kept = self.native.heap_numbers[heap], heap in self.native.kept_heaps
         old = heaps.get(heap)
-        new = None if kept or old is not None else arena.heaps.get(number)
+        new = None if kept or old is not None else arena.heaps.get(place)
         if new is None or len(new) < item_bytes:
             nbytes = item_bytes * max(1, min(64, (1 << 20) // item_bytes)) if old is None else 2 * len(old)
             new = aligned_empty((nbytes,), _BYTE, nbytes)
             if old is not None:
                 new[: len(old)] = old
             if not kept:
-                arena.heaps[number] = new
+                arena.heaps[place] = new
         heaps[heap] = new
         arena.words(self._code.slots[buffer], 2)[:] = new.ctypes.data, len(new) // item_bytes

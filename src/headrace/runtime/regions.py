@@ -11,7 +11,7 @@ from headrace.runtime.versions import Fact, Launch, Version, observed
 if TYPE_CHECKING:
     from headrace.runtime.executor import Executor
 
-_MAX_LAUNCHES = 512
+_MAX_LAUNCHES = 2048
 _MAX_VERSIONS = 128
 
 
