@@ -358,7 +358,6 @@ def program_v1_summary_ops():
         pictures = np.stack([X, np.abs(X), np.where(X > 1, np.nan, X)])[..., None]
         v1.summary.image("i", pictures), v1.summary.audio("s", Y.T / 3, 8000, 1)
         v1.summary.tensor_summary("x", Y, "about", display_name="shown")
-        v1.add_to_collection("summaries", tf.raw_ops.AudioSummary(tag="old", tensor=Y / 3, sample_rate=100.0))
         left_out = v1.summary.scalar("other", 1, ["elsewhere"])
         values, results = v1.Summary.FromString(session.run(v1.summary.merge_all())).value, []
         for x in values:

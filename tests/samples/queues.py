@@ -3,7 +3,7 @@
 from samples import HOST_OPS
 
 HOST_OPS.update(
-    """AudioSummary AudioSummaryV2 FIFOQueueV2 FixedLengthRecordReaderV2 HistogramSummary IdentityReaderV2 ImageSummary
+    """AudioSummaryV2 FIFOQueueV2 FixedLengthRecordReaderV2 HistogramSummary IdentityReaderV2 ImageSummary
     MergeSummary PaddingFIFOQueueV2 Print PriorityQueueV2 QueueCloseV2 QueueDequeueManyV2 QueueDequeueUpToV2
     QueueDequeueV2 QueueEnqueueManyV2 QueueEnqueueV2 QueueIsClosedV2 QueueSizeV2 RandomShuffleQueueV2
     ReaderNumRecordsProducedV2 ReaderNumWorkUnitsCompletedV2 ReaderReadUpToV2 ReaderReadV2 ReaderResetV2

@@ -143,7 +143,7 @@ class Queue(Waited):
                 batches.append(np.stack(parts))
                 continue
             sizes = [max((x.shape[axis] for x in parts), default=size or 0) for axis, size in enumerate(dims)]
-            batch = np.full((len(parts), *sizes), b"" if dtype is dtypes.string else 0, dtype.numpy)
+            batch: X = np.full((len(parts), *sizes), b"" if dtype is dtypes.string else 0, dtype.numpy)
             for row, part in enumerate(parts):
                 batch[(row, *map(slice, part.shape))] = part
             batches.append(batch)

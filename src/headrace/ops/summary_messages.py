@@ -105,11 +105,6 @@ def _audio(tag: X, sounds: X, rate: X, *, max_outputs: int = 3) -> bytes:
     )
 
 
-@_declare("AudioSummary", "tag: string, tensor: float32")
-def _audio_at_fixed_rate(tag: X, sounds: X, *, sample_rate: float, max_outputs: int = 3) -> bytes:
-    return _audio(tag, sounds, sample_rate, max_outputs=max_outputs)
-
-
 @_declare("TensorSummaryV2", "tag: string, tensor: T, serialized_summary_metadata: string")
 def _tensor(tag: X, tensor: X, metadata: X) -> bytes:
     from headrace.formats.tensors import array_to_proto

@@ -28,7 +28,7 @@ def resize(
     name: str | None = None,
 ) -> Any:
     """An image or a batch resampled to `size`. One that has that size already keeps its dtype."""
-    kind = (_OPS | dict(enumerate(_OPS.values()))).get(method)  # type: ignore[operator]
+    kind = (_OPS | dict(enumerate(_OPS.values()))).get(method)
     if kind is None:
         raise ValueError(f"method must be a ResizeMethod, not {method!r}")
     batch, size = geometry.resizing(images, size, preserve_aspect_ratio)
@@ -95,3 +95,19 @@ def extract_image_patches(
 ) -> Any:
     """tf.image.extract_patches."""
     return geometry.extract_patches(images, sizes if ksizes is None else ksizes, strides, rates, padding, name)
+
+
+def extract_glimpse(
+    input: Any,
+    size: Any,
+    offsets: Any,
+    centered: bool = True,
+    normalized: bool = True,
+    uniform_noise: bool = True,
+    name: str | None = None,
+) -> Any:
+    """tf.image.extract_glimpse, where the offsets always give the middle of each window."""
+    extents, window = (raw.Cast(x, DstT=dtypes.float32) for x in (raw.Shape(input)[1:3], size))
+    middles = convert_to_tensor(offsets, dtypes.float32) * (extents / (1 + centered) if normalized else 1)
+    corners = middles + (extents / 2 if centered else 0) - window / 2
+    return geometry.extract_glimpse(input, size, corners, False, False, "uniform" if uniform_noise else "gaussian", name)

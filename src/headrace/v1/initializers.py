@@ -189,7 +189,7 @@ class Identity(Initializer):
         sizes = _whole(shape, partition_info)
         if len(sizes) != 2:
             raise ValueError(f"An identity initializer makes matrices, not the shape {sizes}")
-        whole = self.gain * creation.eye(*sizes, dtype=dtype or self.dtype)
+        whole = self.gain * creation.eye(sizes[0], sizes[1], dtype=dtype or self.dtype)
         return whole if partition_info is None else raw.Slice(whole, partition_info.var_offset, shape)
 
 

@@ -190,16 +190,16 @@ def _batches(
     return dict(zip(keys[0], batches)) if keys[0] else batches[0] if len(batches) == 1 else batches
 
 
-def _in_order(capacity: int, padded: bool, shared_name: str | None, *layout: Any) -> QueueBase:
-    queue = (PaddingFIFOQueue if padded else FIFOQueue)(capacity, *layout, shared_name=shared_name)
+def _in_order(capacity: int, padded: bool, shared_name: str | None, types: Any, shapes: Any) -> QueueBase:
+    queue = (PaddingFIFOQueue if padded else FIFOQueue)(capacity, types, shapes, shared_name=shared_name)
     _report_fullness(queue, f"fraction_of_{capacity}_full", capacity)
     return queue
 
 
-def _shuffled(capacity: int, reserve: int, seed: int | None, shared_name: str | None, *layout: Any) -> QueueBase:
+def _shuffled(capacity: int, reserve: int, seed: int | None, shared_name: str | None, types: Any, shapes: Any) -> QueueBase:
     if capacity <= reserve:
         raise ValueError(f"The capacity {capacity} must exceed min_after_dequeue, which is {reserve}")
-    queue = RandomShuffleQueue(capacity, reserve, *layout, seed=seed, shared_name=shared_name)
+    queue = RandomShuffleQueue(capacity, reserve, types, shapes, seed=seed, shared_name=shared_name)
     _report_fullness(queue, f"fraction_over_{reserve}_of_{capacity - reserve}_full", capacity, reserve)
     return queue
 

@@ -23,6 +23,10 @@ class LossScale(Trackable):
         """An operation that adapts the scale, and whether the gradients should be applied."""
         raise NotImplementedError
 
+    def get_config(self) -> dict[str, Any]:
+        """The arguments with which to make it again."""
+        raise NotImplementedError
+
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Any:
         """The scale that `get_config` describes."""

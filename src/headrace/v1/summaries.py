@@ -14,7 +14,7 @@ from headrace.v1 import graphs
 from headrace.v1.graphs import GraphKeys
 
 
-def _summarised(op_name: str, name: str, family: str | None, collections: Any, *inputs: Any, **attrs: Any) -> Any:
+def _summarised(op_name: str, name: Any, family: str | None, collections: Any, *inputs: Any, **attrs: Any) -> Any:
     """The op, whose tag is its name in the graph. A family comes before the tag's scopes, to group the charts."""
     name, family = (part and re.sub(r"[^-/\w.]", "_", part).lstrip("/") for part in (name, family))
     with graphs.name_scope(f"{family}/{name}" if family else name, op_name) as scope:

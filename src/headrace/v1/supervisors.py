@@ -68,9 +68,8 @@ class Supervisor:
             owns_writer = _is_default(summary_writer) or not is_chief
             self._summary_writer = self._new_writer() if owns_writer else summary_writer
         self._parts, self._is_chief, self._init_feed_dict, self._init_fn = parts, is_chief, init_feed_dict, init_fn
-        self._save_summaries_secs, self._save_model_secs = (
-            (save_summaries_secs, save_model_secs) if is_chief else (None, None)
-        )
+        self._save_summaries_secs = save_summaries_secs if is_chief else None
+        self._save_model_secs = save_model_secs if is_chief else None
         self._save_path = self._logdir and os.path.join(self._logdir, checkpoint_basename)
         readiness = parts["ready_op"], None if parts["local_init_op"] is None else parts["ready_for_local_init_op"]
         self._session_manager = session_manager or SessionManager(

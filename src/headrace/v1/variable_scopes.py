@@ -199,7 +199,7 @@ def variable_scope(
     store = _store()
     outer, opened = store.scope, store.opened.copy()
     again = isinstance(name_or_scope, VariableScope)
-    if again:
+    if isinstance(name_or_scope, VariableScope):
         scope, last = copy.copy(name_or_scope), name_or_scope.name.rpartition("/")[2]
     else:
         last = _unused(store, str(default_name)) if name_or_scope is None else name_or_scope
@@ -357,7 +357,7 @@ def get_variable(
 
 def get_local_variable(*args: Any, **kwargs: Any) -> Any:
     """get_variable for a variable that is neither trained nor saved."""
-    given = _LOCAL_SIGNATURE.bind(*args, **kwargs).arguments
+    given: Any = _LOCAL_SIGNATURE.bind(*args, **kwargs).arguments
     keys = [*(given.get("collections") or ()), GraphKeys.LOCAL_VARIABLES]
     return get_variable(**given | {"trainable": False, "collections": keys})
 

@@ -52,6 +52,8 @@ class FeatureColumn:
 class DenseColumn(FeatureColumn):
     """Has a `variable_shape`, and gives a batch of values of that shape."""
 
+    variable_shape: Any
+
     def get_dense_tensor(self, transformation_cache: Any, state_manager: Any) -> Any:
         """The batch."""
         return transformation_cache.get(self, state_manager)
@@ -216,7 +218,7 @@ def serialize_feature_column(fc: Any) -> Any:
     return _plain(fc)
 
 
-def _kinds(base: type = FeatureColumn) -> dict[str, Any]:
+def _kinds(base: Any = FeatureColumn) -> dict[str, Any]:
     return {base.__name__: base} | {name: x for kind in base.__subclasses__() for name, x in _kinds(kind).items()}
 
 

@@ -45,7 +45,7 @@ class _OfOneFeature(CategoricalColumn):
     key: str
     dtype: Any
 
-    name = property(lambda self: self.key)  # type: ignore[assignment]
+    name = property(lambda self: self.key)
     parents = property(lambda self: [self.key])
     parse_example_spec = property(lambda self: {self.key: VarLenFeature(self.dtype)})
 
@@ -160,7 +160,7 @@ class WeightedCategoricalColumn(CategoricalColumn):
     weight_feature_key: str
     dtype: Any
 
-    name = property(lambda self: f"{self.categorical_column.name}_weighted_by_{self.weight_feature_key}")  # type: ignore[assignment]
+    name = property(lambda self: f"{self.categorical_column.name}_weighted_by_{self.weight_feature_key}")
     parents = property(lambda self: [self.categorical_column, self.weight_feature_key])
     num_buckets = property(lambda self: self.categorical_column.num_buckets)
 
@@ -218,7 +218,7 @@ class CrossedColumn(CategoricalColumn):
 class SequenceCategoricalColumn(CategoricalColumn):
     categorical_column: Any
 
-    name = property(lambda self: self.categorical_column.name)  # type: ignore[assignment]
+    name = property(lambda self: self.categorical_column.name)
     parents = property(lambda self: [self.categorical_column])
     num_buckets = property(lambda self: self.categorical_column.num_buckets)
 

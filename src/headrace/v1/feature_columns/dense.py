@@ -41,7 +41,7 @@ class _OfNumbers:
         return x if self.normalizer_fn is None else self.normalizer_fn(x)
 
 
-class NumericColumn(_OfNumbers, DenseColumn):  # type: ignore[misc]
+class NumericColumn(_OfNumbers, DenseColumn):
     parse_example_spec = property(lambda self: {self.key: FixedLenFeature(self.shape, self.dtype, self.default_value)})
 
     def transform_feature(self, transformation_cache: Any, state_manager: Any) -> Any:
@@ -57,7 +57,7 @@ def _lengths(x: SparseTensor, per_step: int = 1) -> Any:
     return (raw.Maximum(ends, 0) + (per_step - 1)) // per_step
 
 
-class SequenceNumericColumn(_OfNumbers, SequenceDenseColumn):  # type: ignore[misc]
+class SequenceNumericColumn(_OfNumbers, SequenceDenseColumn):
     parse_example_spec = property(lambda self: {self.key: VarLenFeature(self.dtype)})
 
     def transform_feature(self, transformation_cache: Any, state_manager: Any) -> Any:
@@ -75,7 +75,7 @@ class BucketizedColumn(DenseColumn, CategoricalColumn):
     source_column: Any
     boundaries: tuple[float, ...]
 
-    name = property(lambda self: f"{self.source_column.name}_bucketized")  # type: ignore[assignment]
+    name = property(lambda self: f"{self.source_column.name}_bucketized")
     parents = property(lambda self: [self.source_column])
     variable_shape = property(lambda self: TensorShape([*self.source_column.shape, len(self.boundaries) + 1]))
     num_buckets = property(lambda self: self.variable_shape.num_elements())
@@ -125,7 +125,7 @@ class _OfIds(DenseColumn, SequenceDenseColumn):
 class IndicatorColumn(_OfIds):
     categorical_column: Any
 
-    name = property(lambda self: f"{self.categorical_column.name}_indicator")  # type: ignore[assignment]
+    name = property(lambda self: f"{self.categorical_column.name}_indicator")
     variable_shape = property(lambda self: TensorShape([self.categorical_column.num_buckets]))
 
     def _from_ids(self, ids: SparseTensor, weights: Any, state_manager: Any) -> Any:
@@ -156,7 +156,7 @@ class EmbeddingColumn(_OfIds):
     trainable: bool
     use_safe_embedding_lookup: bool = True
 
-    name = property(lambda self: f"{self.categorical_column.name}_embedding")  # type: ignore[assignment]
+    name = property(lambda self: f"{self.categorical_column.name}_embedding")
     variable_shape = property(lambda self: TensorShape([self.dimension]))
 
     def create_state(self, state_manager: Any) -> None:
@@ -204,7 +204,7 @@ class SharedEmbeddingColumn(_OfIds):
     max_norm: Any
     use_safe_embedding_lookup: bool = True
 
-    name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")  # type: ignore[assignment]
+    name = property(lambda self: f"{self.categorical_column.name}_shared_embedding")
     variable_shape = property(lambda self: TensorShape([self.shared_embedding_column_creator.dimension]))
 
     def _from_ids(self, ids: SparseTensor, weights: Any, state_manager: Any) -> Any:

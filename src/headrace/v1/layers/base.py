@@ -19,6 +19,11 @@ from headrace.v1.variable_scopes import VariableScope, get_variable, sharing, va
 class Layer(AutoTrackable):
     """Opens a variable scope and calls `build` when it is first called, and `call` in that scope each time."""
 
+    _scope: Any
+    _weights: list[Any]
+    updates: list[Any]
+    losses: list[Any]
+
     def __init__(self, trainable: bool = True, name: Any = None, dtype: Any = None, **kwargs: Any) -> None:
         if unknown := kwargs.keys() - {"_scope", "_reuse", "activity_regularizer", "autocast"}:
             raise TypeError(f"{type(self).__name__} takes no argument {sorted(unknown)[0]}")
@@ -32,7 +37,7 @@ class Layer(AutoTrackable):
         vars(self).update(_scope=None, _weights=[], updates=[], losses=[])  # none of these is for checkpoints
 
     @property
-    def dtype(self) -> str | None:
+    def dtype(self) -> Any:
         return self._dtype and self._dtype.name
 
     @property

@@ -166,7 +166,7 @@ class LSTMCell(_Units):
     output_size = property(lambda self: self._num_proj or self._num_units)
 
     @property
-    def state_size(self) -> Any:  # type: ignore[override]
+    def state_size(self) -> Any:
         sizes = LSTMStateTuple(self._num_units, self.output_size)
         return sizes if self._state_is_tuple else sum(sizes)
 
@@ -296,6 +296,9 @@ def _all_but_memory(state: Any) -> Any:
 class DropoutWrapper(_Wrapper):
     """Drops values of a cell's inputs, outputs and state. `variational_recurrent` drops the same ones at each step."""
 
+    _shares: dict[str, Any]
+    _noise: dict[str, list[Any]]
+
     def __init__(
         self,
         cell: Any,
@@ -314,7 +317,8 @@ class DropoutWrapper(_Wrapper):
         if any(not is_tensor(share) and not 0 <= share <= 1 for share in given.values()):
             raise ValueError(f"The shares to keep must be from 0 to 1, not {given}")
         shares = {part: share for part, share in given.items() if is_tensor(share) or share < 1}
-        vars(self).update(_shares=shares, _noise={}, _seed=seed, _visit=dropout_state_filter_visitor)
+        vars(self).update(_shares=shares, _noise={})
+        self._seed, self._visit = seed, dropout_state_filter_visitor
         if variational_recurrent and (dtype is None or ("input" in shares and input_size is None)):
             raise ValueError("variational_recurrent needs a dtype, and an input_size if inputs are dropped")
         for part in shares if variational_recurrent else ():

@@ -135,6 +135,8 @@ class BatchNormalization(Weighted):
     center: bool
     scale: bool
     fused: bool | None
+    _spread: list[int]  # the shape in which its variables broadcast
+    _reduced: list[int]
 
     def __init__(
         self,
