@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.api.image import boxes, geometry
+from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value

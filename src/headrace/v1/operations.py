@@ -43,8 +43,11 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
             )
         if verify_shape and given.shape != wanted:
             raise TypeError(f"The value has the shape {given.shape}, not {wanted}")
-        if 1 < (count := given._value.size) < (wanted.num_elements() or 0):
-            value, dtype = np.pad(given._value.ravel(), (0, wanted.num_elements() - count), "edge"), given.dtype
+        missing = (wanted.num_elements() or 0) - given._value.size
+        if given.ndim and missing < 0:
+            raise ValueError(f"{given._value.size} values are too many for the shape {wanted}")
+        if given._value.size > 1 and missing:
+            value, dtype = np.pad(given._value.ravel(), (0, missing), "edge"), given.dtype
     return creation.constant(value, dtype, shape, name)
 
 

@@ -53,8 +53,8 @@ NAMES = {
         "api.gfile": "FastGFile=GFile",
     },
     "compat.v1.image": {
-        "v1.images": """ResizeMethod extract_image_patches resize resize_bicubic resize_bilinear resize_image_with_pad
-            resize_nearest_neighbor sample_distorted_bounding_box""",
+        "v1.images": """ResizeMethod extract_glimpse extract_image_patches resize resize_bicubic resize_bilinear
+            resize_image_with_pad resize_nearest_neighbor sample_distorted_bounding_box""",
         "v1.op_functions": "resize_area=ResizeArea",
     },
     "compat.v1.initializers": {
@@ -84,6 +84,15 @@ NAMES = {
             ctc_beam_search_decoder ctc_loss depthwise_conv2d_native dilation2d erosion2d space_to_batch""",
         "v1.op_functions": """conv3d_backprop_filter=Conv3DBackpropFilterV2 fractional_avg_pool=FractionalAvgPool
             fractional_max_pool=FractionalMaxPool""",
+    },
+    "compat.v1.profiler": {
+        "formats.schemas": "GraphNodeProto MultiGraphNodeProto",
+        "v1.profiles": "ProfileOptionBuilder profile",
+    },
+    "python.profiler.model_analyzer": {"v1.profiles": "profile"},
+    "python.profiler.option_builder": {"v1.profiles": "ProfileOptionBuilder"},
+    "compat.v1.test": {
+        "v1.testing": "StubOutForTesting assert_equal_graph_def compute_gradient compute_gradient_error get_temp_dir"
     },
     "compat.v1.ragged": {"api.ragged.values": "RaggedTensorValue", "v1.ragged_values": "constant_value placeholder"},
     "compat.v1.random": {"api.random": "set_random_seed=set_seed", "v1.operations": "stateless_multinomial"},

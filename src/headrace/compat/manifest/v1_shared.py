@@ -91,6 +91,7 @@ SHARED_EXCEPT = {
     "types.experimental": """AtomicFunction Callable ConcreteFunction GenericFunction
         PolymorphicFunction SupportsTracingProtocol TraceType""",
     "version": "",
+    "xla.experimental": "",
 }
 
 # For each namespace of version 1, the names that it takes from other namespaces.
