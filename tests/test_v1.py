@@ -38,7 +38,7 @@ def test_every_old_parameter_has_a_meaning_or_is_refused():
         current = inspect.signature(adapted.__wrapped__).parameters
         refused |= {old for old in inspect.signature(adapted).parameters if not old_arguments._new_name(old, current)}
     assert refused - set(old_arguments._HINTS.split()) == set()
-    with pytest.raises(NotImplementedError, match="verify_shape"):
+    with pytest.raises(TypeError, match="shape"):
         v1.constant(1, verify_shape=True)
 
 

@@ -137,6 +137,10 @@ def program_v1_image_functions():
             "ops": lambda: [
                 f(IMAGES, [3, 5], True) for f in (image.resize_area, image.resize_bicubic, image.resize_bilinear)
             ],
+            "glimpses": lambda: [
+                image.extract_glimpse(IMAGES, [2, 2], [[at, at]] * 2, *how)
+                for at, *how in [(2.6, False, False), (0.0, True, False), (0.5, False, True), (0.2, True, True)]
+            ],
             "patches": lambda: v1.extract_image_patches(IMAGES, TWOS, TWOS, ONES, "VALID"),
             "crop": lambda: image.crop_and_resize(IMAGES, [[0, 0.1, 0.8, 1]], box_ind=[1], crop_size=[2, 2]),
             "box": lambda: image.sample_distorted_bounding_box([40, 60, 3], [[[0.1, 0.2, 0.7, 0.9]]], 1, 2),
@@ -167,3 +171,40 @@ def program_v1_checks_and_printing():
             v1.errors.error_code_from_exception_type(tf.errors.AbortedError),
         )
         return results, outcomes({"negative": lambda: session.run(check, {x: -1})}), codes
+
+
+def program_v1_profiler():
+    builder = v1.profiler.ProfileOptionBuilder
+
+    def counts(node):
+        return [node.name, node.parameters, node.total_parameters, node.total_float_ops, [counts(x) for x in node.children]]
+
+    with tf.Graph().as_default() as graph:
+        kernel, w = tf.Variable(FILTER, name="a/kernel"), tf.Variable(X, name="a/b/w")
+        tf.Variable(X, False, name="fixed")
+        y = v1.nn.conv2d(tf.constant(IMAGES), kernel, TWOS, "SAME", name="net/conv")
+        y = v1.nn.max_pool(tf.nn.bias_add(y, X[:, 0], name="net/bias"), TWOS, ONES, "SAME", name="net/pool")
+        y = tf.nn.softmax(tf.matmul(tf.reshape(y, [-1, 3]), w, name="head/product"), name="head/softmax")
+        tf.reduce_sum(y, name="sum")
+        tf.raw_ops.Conv2DBackpropInput(
+            input_sizes=IMAGES.shape, filter=FILTER, out_backprop=IMAGES[:, :2, :3, :3], strides=TWOS, padding="SAME"
+        )
+        v1.nn.conv2d_backprop_filter(IMAGES, FILTER.shape, IMAGES[:, :2, :3, :3], TWOS, "SAME")
+    flops = builder(builder.float_operation()).with_empty_output()
+    return [
+        counts(v1.profiler.profile(graph, cmd=cmd, options=options))
+        for cmd, options in [
+            ("scope", builder(builder.trainable_variables_parameter()).with_file_output("report").build()),
+            ("scope", flops.build()),
+            ("op", flops.build()),
+            ("op", flops.with_accounted_types(["Conv.*"]).build()),
+        ]
+    ]
+
+
+def program_v1_gradient_checks():
+    with tf.Graph().as_default(), v1.Session():
+        x = v1.placeholder(tf.float64, [3, 4])
+        y = tf.reduce_sum(tf.sin(x), 0)
+        arguments = x, [3, 4], y, [4], X.astype(np.float64)
+        return v1.test.compute_gradient(*arguments), bool(v1.test.compute_gradient_error(*arguments) < 1e-6)

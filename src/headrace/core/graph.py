@@ -3,7 +3,7 @@
 import contextlib
 import re
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -118,16 +118,24 @@ class Graph:
         return self.holds_collections or not self.building_function
 
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
-        """`name` in the current scope, with a number if it is taken."""
+        """`name` in the current scope, with a number if it is taken in upper or lower case."""
         base = candidate = state.name_scope + name
-        count = self._name_counts.get(base, 0)
-        while candidate in self._name_counts:
+        count = self._name_counts.get(base.lower(), 0)
+        while candidate.lower() in self._name_counts:
             count += 1
             candidate = f"{base}_{count}"
         if mark_as_used:
-            self._name_counts[base] = count
-            self._name_counts[candidate] = 0
+            self._name_counts[base.lower()] = count
+            self._name_counts[candidate.lower()] = 0
         return candidate
+
+    def imported_names(self, names: Iterable[str]) -> dict[str, str]:
+        """unique_name for the nodes of a file, whose names may differ in case alone."""
+        taken = {op.name for op in self.operations}
+        found = {name: state.name_scope + name for name in names}
+        for full in found.values():
+            self._name_counts.setdefault(full.lower(), 0)
+        return {name: self.unique_name(name) if full in taken else full for name, full in found.items()}
 
     def add(
         self, op_def: OpDef, inputs: Sequence[SymbolicTensor], attrs: dict[str, Any], name: str | None = None

@@ -35,7 +35,7 @@ class Import(GraphScope):
         if name != "":
             self.prefix = name if name and name.endswith("/") else self.graph.unique_name(name or "import") + "/"
         with context.overridden(name_scope=self.prefix):
-            self.names = {own: self.graph.unique_name(own) for own in self.nodes}
+            self.names = self.graph.imported_names(self.nodes)
         self._awaited |= {own: [op] for (own, output), op in feeds.items() if output == "^"}
 
     def add_all(self, *, lenient: bool = False) -> None:

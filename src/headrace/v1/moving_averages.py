@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from headrace.api import scopes, training
+from headrace.api import training
 from headrace.core import dtypes
 from headrace.core.registry import raw
 from headrace.core.tensor import is_variable
@@ -52,10 +52,7 @@ class ExponentialMovingAverage(training.ExponentialMovingAverage):
                 assign_moving_average(self.average(x), x, decay, self._zero_debias and not is_variable(x))
                 for x in var_list
             ]
-        with scopes.name_scope(""):
-            done = after(updates)
-        done.name = scope[:-1]
-        return done
+            return after(updates, scope)
 
     def average(self, var: Any) -> Any:
         """The variable that holds the average, or None."""

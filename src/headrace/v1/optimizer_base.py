@@ -140,11 +140,9 @@ class Optimizer(Trackable):
             if global_step is not None:
                 with scopes.control_dependencies([done] if state.graph else ()):
                     done = global_step.assign_add(1, read_value=False)
-            done = after([done])
-        if done is not None:
-            done.name = scope[:-1]
-            if graphs.building():
-                graphs.add_to_collection(GraphKeys.TRAIN_OP, done)
+            done = after([done], scope)
+        if graphs.building():
+            graphs.add_to_collection(GraphKeys.TRAIN_OP, done)
         return done
 
     def _update(self, gradient: Any, variable: Any) -> Any:

@@ -1,8 +1,10 @@
 """The optimisers of tf.compat.v1.train, and the global step."""
 
+import contextlib
 from typing import Any
 
 from headrace.api import scopes
+from headrace.api.variables import VariableAggregation
 from headrace.core import dtypes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
@@ -12,8 +14,9 @@ from headrace.core.tensor import is_tensor
 from headrace.ops import training  # noqa: F401
 from headrace.v1 import graphs
 from headrace.v1.graphs import GraphKeys
+from headrace.v1.initializers import Zeros
 from headrace.v1.optimizer_base import Optimizer, as_type, filled_like
-from headrace.v1.variables import Variable
+from headrace.v1.variable_scopes import get_variable
 
 
 def get_global_step(graph: Any = None) -> Any:
@@ -27,8 +30,9 @@ def create_global_step(graph: Any = None) -> Any:
     """Makes the variable that counts training steps."""
     if get_global_step(graph) is not None:
         raise ValueError("The graph has a global step already")
-    with graph.as_default() if graph else scopes.name_scope(""):
-        step = Variable(0, False, name="global_step", dtype=dtypes.int64)
+    with graph.as_default() if graph else contextlib.nullcontext():
+        options: Any = {"trainable": False, "aggregation": VariableAggregation.ONLY_FIRST_REPLICA}
+        step = get_variable("global_step", [], dtypes.int64, Zeros(), **options)
         graphs.add_to_collection(GraphKeys.GLOBAL_STEP, step)
     return step
 

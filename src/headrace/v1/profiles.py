@@ -122,9 +122,9 @@ def _add(total: Any, node: Any) -> None:
     total.total_float_ops += node.float_ops
 
 
-def _in_order(nodes: Any, options: dict[str, Any], prefix: str = "") -> list[Any]:
+def _in_order(nodes: Any, options: dict[str, Any]) -> list[Any]:
     field = _FIELDS.get(options["order_by"])
-    return sorted(nodes, key=lambda x: (-getattr(x, prefix + field) if field else 0, x.name))
+    return sorted(nodes, key=lambda x: (-getattr(x, field) if field else 0, x.name))
 
 
 def _by_scope(counted: Any, options: dict[str, Any]) -> Any:
@@ -132,7 +132,8 @@ def _by_scope(counted: Any, options: dict[str, Any]) -> Any:
     for _, node in counted:
         parts = node.name.split("/")
         path = ["/".join(parts[: depth + 1]) for depth in range(len(parts))]
-        if _passes(options, path) or not options["account_displayed_op_only"]:
+        shown = _passes(options, path) and _large(options, node.parameters, node.float_ops)
+        if shown or not options["account_displayed_op_only"]:
             for name in ("", *path):
                 _add(nodes.setdefault(name, schemas.GraphNodeProto(name=name)), node)
             nodes[node.name].MergeFrom(node)
@@ -141,7 +142,7 @@ def _by_scope(counted: Any, options: dict[str, Any]) -> Any:
         if name.count("/") < options["max_depth"] and _large(options, node.total_parameters, node.total_float_ops):
             children[name.rpartition("/")[0]].append(node)
     for name in sorted(children, reverse=True):  # the deepest first, since a message copies its children
-        nodes[name].children.extend(_in_order(children[name], options, "total_"))
+        nodes[name].children.extend(_in_order(children[name], options))
     return nodes[""]
 
 

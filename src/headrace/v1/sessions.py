@@ -169,7 +169,7 @@ def _uninitialized(name: str) -> Exception:
 def _flat_feeds(feed_dict: Any) -> dict[Any, Any]:
     flat = {}
     for key, value in feed_dict.items():
-        if type(key) is tuple:
+        if isinstance(key, tuple):
             flat.update(_flat_feeds(dict(zip(key, value, strict=True))))
         elif isinstance(key, CompositeTensor):
             parts = _parts(value) if isinstance(value, CompositeTensor) else value

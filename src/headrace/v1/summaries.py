@@ -19,9 +19,8 @@ def _summarised(op_name: str, name: Any, family: str | None, collections: Any, *
     name, family = (part and re.sub(r"[^-/\w.]", "_", part).lstrip("/") for part in (name, family))
     with graphs.name_scope(f"{family}/{name}" if family else name, op_name) as scope:
         tag = f"{family}/{scope[:-1]}" if family else scope[:-1]
-        summary = getattr(raw, op_name)(creation.constant(tag, name="tag"), *inputs, **attrs)
+        summary = getattr(raw, op_name)(creation.constant(tag, name="tag"), *inputs, **attrs, name=scope)
     if state.graph is not None:
-        summary.op.name = scope[:-1]
         graphs.add_to_collections([GraphKeys.SUMMARIES] if collections is None else collections, summary)
     return summary
 

@@ -118,6 +118,9 @@ class GraphVariable(variables.Variable):
         """The value in a session."""
         return (session or default_session()).run(self)
 
+    def count_up_to(self, limit: int) -> Any:
+        return count_up_to(self, limit)
+
     def load(self, value: Any, session: Any = None) -> None:
         """Sets the value in a session without adding an op."""
         with context.eager_mode():
@@ -145,6 +148,8 @@ class _AnyVariable(type(variables.Variable)):  # type: ignore[misc]
 
 class Variable(GraphVariable, metaclass=_AnyVariable):
     """tf.Variable with the older order of arguments, and with collections."""
+
+    graph = op = initial_value = None  # it has no instances of its own
 
     def __new__(
         cls,
@@ -247,9 +252,6 @@ def batch_scatter_update(ref: Any, indices: Any, updates: Any, use_locking: bool
 def count_up_to(ref: Any, limit: int, name: str | None = None) -> Any:
     """Adds one to a variable and gives its value from before, or raises OutOfRangeError if that is `limit`."""
     return raw.ResourceCountUpTo(ref._used(), limit=limit, T=ref.dtype, name=name)
-
-
-GraphVariable.count_up_to = count_up_to  # type: ignore[method-assign,assignment]
 
 
 def is_variable_initialized(variable: Any) -> Any:

@@ -217,7 +217,17 @@ ALIASES = {
         "saved_model": "load_v2=load maybe_saved_model_directory=contains_saved_model",
     },
     "saved_model.constants": {
-        "compat.v1": "SAVED_MODEL_SCHEMA_VERSION=CXX11_ABI_FLAG",
+        "compat.v1.saved_model": """ASSETS_DIRECTORY ASSETS_KEY DEBUG_DIRECTORY DEBUG_INFO_FILENAME_PB
+            LEGACY_INIT_OP_KEY MAIN_OP_KEY SAVED_MODEL_FILENAME_PB SAVED_MODEL_FILENAME_PBTXT SAVED_MODEL_SCHEMA_VERSION
+            VARIABLES_DIRECTORY VARIABLES_FILENAME""",
+    },
+    "saved_model.signature_constants": {
+        "saved_model": """CLASSIFY_INPUTS CLASSIFY_METHOD_NAME CLASSIFY_OUTPUT_CLASSES CLASSIFY_OUTPUT_SCORES
+            DEFAULT_SERVING_SIGNATURE_DEF_KEY PREDICT_INPUTS PREDICT_METHOD_NAME PREDICT_OUTPUTS REGRESS_INPUTS
+            REGRESS_METHOD_NAME REGRESS_OUTPUTS""",
+    },
+    "saved_model.tag_constants": {
+        "saved_model": "GPU SERVING TPU TRAINING",
     },
     "saved_model.experimental": {
         "saved_model": "save",
