@@ -39,7 +39,7 @@ def test_every_old_parameter_has_a_meaning_or_is_refused():
         refused |= {old for old in inspect.signature(adapted).parameters if not old_arguments._new_name(old, current)}
     assert refused - set(old_arguments._HINTS.split()) == set()
     with pytest.raises(TypeError, match="shape"):
-        v1.constant(1, verify_shape=True)
+        v1.constant(1, shape=[2], verify_shape=True)
 
 
 def test_a_script_without_eager_execution_fits_a_line():

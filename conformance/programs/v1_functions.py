@@ -177,7 +177,13 @@ def program_v1_profiler():
     builder = v1.profiler.ProfileOptionBuilder
 
     def counts(node):
-        return [node.name, node.parameters, node.total_parameters, node.total_float_ops, [counts(x) for x in node.children]]
+        return [
+            node.name,
+            node.parameters,
+            node.total_parameters,
+            node.total_float_ops,
+            sorted(map(counts, node.children)),
+        ]
 
     with tf.Graph().as_default() as graph:
         kernel, w = tf.Variable(FILTER, name="a/kernel"), tf.Variable(X, name="a/b/w")

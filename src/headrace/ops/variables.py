@@ -19,6 +19,8 @@ _WRITES: dict[str, Any] = _READS | {"effects": True}
 
 def _held(variable: X, dtype: Any = None) -> X:
     """What a rule can know of the variable's value, which must be of `dtype`."""
+    if type(variable) is not Traced and not hasattr(variable, "write"):
+        raise Fault("the resource is not a variable")
     contents = variable.contents()
     if contents and dtype is not None and contents[0] is not dtypes.as_dtype(dtype):
         raise Fault(f"the variable is {contents[0].name}, not {dtypes.as_dtype(dtype).name}")

@@ -111,4 +111,6 @@ def extract_glimpse(
     extents, window = (raw.Cast(x, DstT=dtypes.float32) for x in (raw.Shape(input)[1:3], size))
     middles = convert_to_tensor(offsets, dtypes.float32) * (extents / (1 + centered) if normalized else 1)
     corners = middles + (extents / 2 if centered else 0) - window / 2
-    return geometry.extract_glimpse(input, size, corners, False, False, "uniform" if uniform_noise else "gaussian", name)
+    return geometry.extract_glimpse(
+        input, size, corners, False, False, "uniform" if uniform_noise else "gaussian", name
+    )

@@ -196,7 +196,9 @@ def _in_order(capacity: int, padded: bool, shared_name: str | None, types: Any, 
     return queue
 
 
-def _shuffled(capacity: int, reserve: int, seed: int | None, shared_name: str | None, types: Any, shapes: Any) -> QueueBase:
+def _shuffled(
+    capacity: int, reserve: int, seed: int | None, shared_name: str | None, types: Any, shapes: Any
+) -> QueueBase:
     if capacity <= reserve:
         raise ValueError(f"The capacity {capacity} must exceed min_after_dequeue, which is {reserve}")
     queue = RandomShuffleQueue(capacity, reserve, types, shapes, seed=seed, shared_name=shared_name)

@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from headrace.api.logs import get_logger
+from headrace.core.errors import PACKAGE_FOLDER
 
 DEBUG, INFO, WARN, ERROR, FATAL = logging.DEBUG, logging.INFO, logging.WARNING, logging.ERROR, logging.CRITICAL
 _logger = get_logger()
@@ -19,9 +20,16 @@ def set_verbosity(v: int | str) -> None:
     _logger.setLevel(v)
 
 
+def callers_line() -> tuple[str, int]:
+    """The file and line from which headrace was called."""
+    frame: Any = sys._getframe()
+    while frame.f_code.co_filename.startswith(PACKAGE_FOLDER) and frame.f_back:
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
 def _earlier_calls() -> int:
-    caller = sys._getframe(2)
-    _calls[line := (caller.f_code.co_filename, caller.f_lineno)] += 1
+    _calls[line := callers_line()] += 1
     return _calls[line] - 1
 
 

@@ -30,9 +30,14 @@ def _filter_gradient(op: Any) -> int:
     return 2 * _size(op.inputs[0]) * _size(op.outputs[0]) // op.inputs[0]._dims[-1] // math.prod(op.attrs["strides"])
 
 
-_ONE_FOR_EACH_RESULT = """Add AddV2 BiasAdd Equal Greater GreaterEqual Less LessEqual Log Maximum Minimum Mul Neg NotEqual Pow
-    RealDiv Reciprocal Square Sub"""
-_PER_RESULT = dict.fromkeys(_ONE_FOR_EACH_RESULT.split(), 1) | {"Rsqrt": 2, "SquaredDifference": 2, "RsqrtGrad": 4, "Softmax": 5}
+_ONE_FOR_EACH_RESULT = """Add AddV2 BiasAdd Equal Greater GreaterEqual Less LessEqual Log Maximum Minimum Mul Neg
+    NotEqual Pow RealDiv Reciprocal Square Sub"""
+_PER_RESULT = dict.fromkeys(_ONE_FOR_EACH_RESULT.split(), 1) | {
+    "Rsqrt": 2,
+    "SquaredDifference": 2,
+    "RsqrtGrad": 4,
+    "Softmax": 5,
+}
 _RULES: dict[str, Callable[[Any], int]] = {
     "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3": _product,
     "Conv2D Conv3D": lambda op: _convolution(op.outputs[0], op.inputs[1]),

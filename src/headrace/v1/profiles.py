@@ -137,10 +137,14 @@ def _by_scope(counted: Any, options: dict[str, Any]) -> Any:
             for name in ("", *path):
                 _add(nodes.setdefault(name, schemas.GraphNodeProto(name=name)), node)
             nodes[node.name].MergeFrom(node)
+    kept = {name for name, x in nodes.items() if not name or _large(options, x.parameters, x.float_ops)}
     children = collections.defaultdict(list)
-    for name, node in list(nodes.items())[1:]:
-        if name.count("/") < options["max_depth"] and _large(options, node.total_parameters, node.total_float_ops):
-            children[name.rpartition("/")[0]].append(node)
+    for name in kept - {""}:
+        parent = name.rpartition("/")[0]
+        while parent not in kept:
+            parent = parent.rpartition("/")[0]
+        if name.count("/") < options["max_depth"]:
+            children[parent].append(nodes[name])
     for name in sorted(children, reverse=True):  # the deepest first, since a message copies its children
         nodes[name].children.extend(_in_order(children[name], options))
     return nodes[""]

@@ -7,6 +7,8 @@ from typing import Any
 from absl import app as absl_app
 from absl import flags as absl_flags
 
+from headrace.v1.logs import callers_line
+
 _OLD_KEYWORDS = {"flag_name": "name", "default_value": "default", "docstring": "help"}
 
 
@@ -50,7 +52,7 @@ def run(main: Any = None, argv: Any = None) -> None:
 
 
 def _callers_folder() -> str:
-    return os.path.dirname(sys._getframe(2).f_code.co_filename)
+    return os.path.dirname(callers_line()[0])
 
 
 def get_data_files_path() -> str:
