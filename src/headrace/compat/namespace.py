@@ -24,7 +24,7 @@ LINKS = {"compat.v2": "", "compat.v1.compat": "compat", "compat.v1.raw_ops": "ra
 _NOT_OPS = tuple(
     f"headrace.{module}"
     for module in """compat. core. data. distribute. formats. function.autograph function.polymorphic runtime. saving.
-        api.config api.scopes v1.graphs v1.sessions""".split()
+        api.config api.scopes v1.graphs v1.logs v1.programs v1.sessions""".split()
 )
 
 Definitions = dict[str, tuple[str, str]]
