@@ -128,6 +128,22 @@ def test_a_saved_model_with_control_flow_and_constants(run_compiled, tmp_path, t
     assert run_compiled(path, target, [x], expected, "--shape", "x=2,40").returncode == 0
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_an_int8_tflite_model_gives_the_interpreters_outputs(run_compiled, tmp_path, target):
+    tf.keras.utils.set_random_seed(0)
+    layers = tf.keras.layers
+    stack = [layers.Conv2D(8, 3), layers.DepthwiseConv2D(3), layers.Conv2D(20, 3, activation="relu"), layers.Flatten()]
+    converter = tf.lite.TFLiteConverter.from_keras_model(
+        tf.keras.Sequential([tf.keras.Input((15, 15, 3)), *stack, layers.Dense(9)])
+    )
+    x = RNG.standard_normal((1, 15, 15, 3), np.float32)
+    converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], lambda: [[x]]
+    (path := tmp_path / "model.tflite").write_bytes(converter.convert())
+    runner = tf.lite.Interpreter(str(path)).get_signature_runner()
+    expected = list(runner(**dict.fromkeys(runner.get_input_details(), x)).values())
+    assert run_compiled(path, target, [x], expected).returncode == 0
+
+
 def test_the_android_object_needs_only_the_c_library(network, compile_model):
     folder = compile_model(network[0], "--target", "aarch64-linux-android")
     assert (folder / "my_model__.o").read_bytes()[18:20] == (183).to_bytes(2, "little")  # ELF's number for AArch64

@@ -71,6 +71,6 @@ class Region:
 
     def varying(self, fact: Fact, values: tuple[int, ...]) -> list[bool]:
         """Which of these numbers have changed between calls, once there have been enough versions."""
-        earlier = [seen[fact] for seen in self._history if len(seen.get(fact, ())) == len(values)]
+        earlier = [seen[fact] for seen in self._history if fact in seen and len(seen[fact]) == len(values)]
         enough = len(earlier) >= self.executor.patience and fact[1] != "alias"
         return [enough and value >= 2 and any(seen[i] != value for seen in earlier) for i, value in enumerate(values)]
