@@ -15,7 +15,7 @@ HOST_OPS.update(
     """AudioSpectrogram DeserializeSparse Mfcc RaggedTensorFromVariant RaggedTensorToVariant
     RaggedTensorToVariantGradient""".split()
 )
-HOST_OPS.add("GenerateBoundingBoxProposals")
+HOST_OPS.update("GenerateBoundingBoxProposals SparseAdd SparseReduceSum SparseSlice SparseSoftmax".split())
 
 
 @samples("GenerateBoundingBoxProposals")

@@ -1,6 +1,6 @@
 """Choosing, drawing and sampling bounding boxes, each given as [top, left, bottom, right]."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,60 +11,20 @@ from headrace.core.dtypes import INDICES, INTEGERS
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS
 from headrace.core.shapes import Shape
-from headrace.ops import random, ranking
+from headrace.ops import random, text_loops
 from headrace.ops.declare import X, dimensions, integer, need_rank, need_shape, op
 from headrace.ops.resizing import as_float
 
 _SCORES = frozenset({dtypes.float16, dtypes.float32})
 _HOST: dict[str, Any] = {"host": True, "partial": True, "widen": True}
-_BLOCKS = 32, 128  # the fewest and the most candidates that are compared at once
-_LATER = ~np.tri(_BLOCKS[1], dtype=bool)
-
-Overlap = Callable[[Any, X], X]  # of one box with some others, by their indices
 
 
-def _intersection_over_union(boxes: X) -> Overlap:
-    top, left = np.minimum(boxes[:, :2], boxes[:, 2:]).T.copy()
-    bottom, right = np.maximum(boxes[:, :2], boxes[:, 2:]).T.copy()
-    areas = (bottom - top) * (right - left)
-
-    def overlap(one: Any, others: X) -> X:
-        height = np.minimum(bottom[one], bottom[others]) - np.maximum(top[one], top[others])
-        width = np.minimum(right[one], right[others]) - np.maximum(left[one], left[others])
-        shared = np.maximum(height, 0) * np.maximum(width, 0)
-        return np.where(shared > 0, shared / (areas[one] + areas[others] - shared), 0)
-
-    return overlap
-
-
-def _suppress(overlap: Overlap, scores: X, limit: int, threshold: X, lowest: X) -> X:
-    """The best boxes that overlap no better one. Candidates come in blocks, since few are often enough."""
-    candidates = np.flatnonzero(scores > lowest)
-    candidates = candidates[ranking.highest(scores[None, candidates], len(candidates))[0]]
-    chosen: list[int] = []
-    while len(candidates) and len(chosen) < limit:
-        count = min(_BLOCKS[0] + limit - len(chosen), _BLOCKS[1])
-        block, candidates = candidates[:count], candidates[count:]
-        if chosen:
-            block = block[~(overlap(np.array(chosen, np.intp)[:, None], block) > threshold).any(0)]
-        clashes = (overlap(block[:, None], block) > threshold) & _LATER[: len(block), : len(block)]
-        beaten = np.zeros(len(block), bool)
-        for place in np.flatnonzero(clashes.any(1)).tolist():
-            if not beaten[place]:
-                beaten |= clashes[place]
-        chosen += block[~beaten].tolist()
-    return np.array(chosen[:limit], np.intp)
-
-
-def _fade(overlap: Overlap, scores: X, limit: int, lowest: X, sigma: X) -> tuple[X, X]:
-    """Soft suppression: each chosen box lowers the scores of those that it overlaps."""
-    left, chosen, scores = np.flatnonzero(scores > lowest), list[int](), scores.copy()
-    while len(left) and len(chosen) < limit:
-        chosen.append(left[scores[left].argmax()])
-        left = left[left != chosen[-1]]
-        scores[left] *= np.exp(overlap(chosen[-1], left) ** 2 * (-0.5 / sigma))
-        left = left[scores[left] > lowest]
-    return np.array(chosen, np.intp), scores[chosen]
+def _suppress(boxes: X, scores: X, limit: int, *settings: Any) -> tuple[X, X]:
+    """The best boxes and their scores. The settings are the largest overlap, the lowest score and a sigma."""
+    scores, (heap, seen, chosen) = scores.copy(), np.zeros((3, len(scores)), np.int64)
+    boxes, chosen = np.ascontiguousarray(boxes), chosen[:limit]
+    chosen = chosen[: text_loops.selection.suppress(boxes, scores, np.array(settings, float), heap, seen, chosen)]
+    return chosen, scores[chosen]
 
 
 def _padded(x: X, length: int) -> X:
@@ -96,12 +56,8 @@ def _choose(
     _check_threshold(threshold)
     if sigma < 0:
         raise Fault(f"soft_nms_sigma cannot be negative, but is {sigma}")
-    overlap, limit = _intersection_over_union(boxes), _limit(size)
-    if sigma > 0:
-        chosen, kept_scores = _fade(overlap, scores, limit, lowest, sigma)
-    else:
-        chosen = _suppress(overlap, scores, limit, threshold, lowest)
-        kept_scores = scores[chosen]
+    limit = _limit(size)
+    chosen, kept_scores = _suppress(boxes, scores, limit, threshold, lowest, sigma)
     length = limit if pad_to_max_output_size else len(chosen)
     return _padded(chosen, length), _padded(kept_scores, length), len(chosen)
 
@@ -154,7 +110,12 @@ def _overlaps_shape(overlaps: X, scores: X, size: Any, threshold: X, lowest: X) 
     **_HOST,
 )
 def _with_overlaps(overlaps: X, scores: X, size: Any, threshold: X, lowest: X) -> X:
-    return _suppress(lambda one, others: overlaps[others, one], scores, _limit(size), threshold, lowest)
+    left, chosen = np.argsort(-scores, kind="stable"), list[int]()
+    left = left[scores[left] > lowest]
+    while len(left) and len(chosen) < _limit(size):
+        chosen.append(left[0])
+        left = left[1:][~(overlaps[left[1:], left[0]] > threshold)]
+    return chosen
 
 
 def _combined_shape(boxes: X, scores: X, each: Any, total: Any, *thresholds: X, pad_per_class: bool, **_: Any) -> Any:
@@ -196,15 +157,15 @@ def _combined(
         for shape in _combined_shape(boxes, scores, each, total, pad_per_class=pad_per_class)
     ]
     for image in range(len(scores) if scores.size else 0):
-        overlaps = [_intersection_over_union(column) for column in boxes[image].swapaxes(0, 1)]
+        corners, limit = boxes[image].swapaxes(0, 1).copy(), _limit(each)
         chosen = [
-            _suppress(overlaps[label % len(overlaps)], column, _limit(each), threshold, lowest)
+            _suppress(corners[label % len(corners)], column, limit, threshold, lowest, 0)[0]
             for label, column in enumerate(scores[image].T)
         ]
         rows, labels = np.concatenate(chosen), np.repeat(np.arange(len(chosen)), list(map(len, chosen)))
         best = np.argsort(-scores[image, rows, labels], kind="stable")[: results[1].shape[1]]
         rows, labels = rows[best], labels[best]
-        found = boxes[image, rows, labels % len(overlaps)]
+        found = boxes[image, rows, labels % len(corners)]
         for result, part in zip(
             results, (found.clip(0, 1) if clip_boxes else found, scores[image, rows, labels], labels)
         ):

@@ -163,6 +163,8 @@ def _svd_gradient(node: Any, ds: X, du: X, dv: X) -> Any:
 
 @lapack_op("Svd", "input: T -> s: T, u: T, v: T", _svd_shape, _svd_gradient)
 def _svd(x: X, *, compute_uv: Any = True, full_matrices: bool = False) -> Any:
+    if (small := lapack.small_svd(x, full_matrices)) is not None:
+        return small if compute_uv else (small[0], 0, 0)
     finite = lapack.all_finite(x)
     if lapack.is_single(x) and finite:
         u, s, vh = lapack.checked("gesdd", x, compute_uv=compute_uv, full_matrices=full_matrices)

@@ -8,6 +8,7 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.registry import raw
+from headrace.ops import text_loops
 from headrace.ops.declare import X, need_rank, op, shape_of
 
 
@@ -37,11 +38,10 @@ def _gradient(node: Any, dy: X, _: X) -> Any:
     partial=True,
 )
 def _decreasing_fit(x: X, *, output_dtype: DType = dtypes.float32) -> Any:
-    from scipy.optimize import isotonic_regression
-
-    if x.size == 0:
-        return x, x
-    rows = x.astype(np.float64).reshape(math.prod(x.shape[:-1]), -1)
-    fitted = np.array([isotonic_regression(row, increasing=False).x for row in rows])
-    ends = abs(np.cumsum(rows - fitted, 1)) <= 1e-13 * np.cumsum(abs(rows), 1)  # a segment's errors sum to zero
-    return fitted.reshape(x.shape), (np.cumsum(ends, 1) - ends).reshape(x.shape)
+    length = x.shape[-1]
+    rows, segments = x.astype(np.float64).reshape(math.prod(x.shape[:-1]), length), np.empty(x.shape, np.int64)
+    if x.size:
+        text_loops.selection.fit_decreasing(
+            rows, length, segments, np.empty(length + 1, np.int64), np.empty(length + 1)
+        )
+    return rows.reshape(x.shape), segments

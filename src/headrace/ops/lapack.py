@@ -13,6 +13,7 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.errors import Fault
 from headrace.core.registry import REQUIRED
+from headrace.ops import text_loops
 from headrace.ops.declare import Body, X, op
 
 # On matrices with this many elements, the BLAS starts threads that cost more than they gain: they spin, against
@@ -116,6 +117,33 @@ def hermitian(x: X) -> X:
 def _is_many_small(batch: Any, size: int) -> bool:
     """Whether a loop over the rows of all matrices at once beats a loop over the matrices."""
     return size <= 16 and math.prod(batch) > 4 * size
+
+
+def _is_small_batch(x: X) -> bool:
+    """Whether it is several small float32 matrices, for which iterations in float64 are quicker and as exact."""
+    return x.ndim > 2 and x.dtype == np.float32 and x.size > 0 and max(x.shape[-2:]) <= 6
+
+
+def small_svd(x: X, full_matrices: bool) -> Any:
+    """s, u and v, or None where LAPACK must find them."""
+    if not _is_small_batch(x) or (full_matrices and x.shape[-1] != x.shape[-2]):
+        return None
+    tall = x.shape[-2] >= x.shape[-1]
+    rows = (x.swapaxes(-1, -2) if tall else x).astype(np.float64, "C")
+    count, size = rows.shape[-2:]
+    values, turns = np.empty(rows.shape[:-1]), np.empty((*rows.shape[:-1], count))
+    if not text_loops.matrices.singular_values(rows.reshape(-1, count, size), count, size, values, turns):
+        return None
+    return values, *(rows.swapaxes(-1, -2), turns.swapaxes(-1, -2))[:: 1 if tall else -1]
+
+
+def small_square_roots(x: X) -> X:
+    """The principal roots, or None where SciPy must find them."""
+    if not _is_small_batch(x):
+        return None
+    roots, size = x.astype(np.float64), x.shape[-1]
+    converged = text_loops.matrices.square_roots(roots.reshape(-1, size, size), size, np.empty(3 * size * size))
+    return roots if converged else None
 
 
 def cholesky(x: X) -> X:

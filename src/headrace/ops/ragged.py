@@ -149,7 +149,11 @@ def _to_tensor(shape: Any, values: X, default: X, partitions: list[X], *, row_pa
         sizes = [found if asked == -1 else asked for asked, found in zip(shape, sizes)]
     if default.ndim > values.ndim - 1 or any(a not in (1, b) for a, b in zip(default.shape[::-1], sizes[::-1])):
         raise Fault(f"default_value has shape {default.shape}, which does not broadcast to {tuple(sizes[depth:])}")
-    dense, columns = np.full(sizes, default, values.dtype), _coordinates(nested)
+    dense = np.full(dimensions(sizes) or (), default, values.dtype)
+    if len(nested) == 1 and type(shape) is not list:  # the values fill the start of each row, in order
+        dense[np.arange(sizes[1], dtype=np.int32) < np.diff(nested[0]).astype(np.int32)[:, None]] = values
+        return dense
+    columns = _coordinates(nested)
     kept = np.all([column < size for column, size in zip(columns, sizes)], 0) if type(shape) is list else slice(None)
     inner = [slice(min(pair)) for pair in zip(sizes[depth:], values.shape[1:])]
     dense[(*(column[kept] for column in columns), *inner)] = values[(kept, *inner)]

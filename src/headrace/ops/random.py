@@ -17,6 +17,7 @@ from headrace.core.dtypes import FLOATS, INDICES, DType
 from headrace.core.errors import Fault
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor
+from headrace.ops import text_loops
 from headrace.ops.declare import X, dimensions, need_rank, need_shape, op, same_shape, scalar_shape
 
 _PHILOX, _THREEFRY, _AUTOMATIC = 1, 2, 3
@@ -136,22 +137,13 @@ def uniform_integers(key: X, counter: X, shape: Any, low: X, high: X) -> X:
 
 
 def shuffled(key: X, counter: X, x: X) -> X:
-    """The result of a Fisher-Yates shuffle, without making its swaps one by one."""
+    """The result of a Fisher-Yates shuffle."""
     count = len(x) if x.ndim else 0
     if count < 2:
         return x
-    steps = np.arange(count)
-    partners = steps + random_words(key, counter, count, False) % (count - steps)
-    # Step i swaps rows i and partners[i]. Sorted by partner, the steps that write to one position lie together.
-    targets, writers = np.divmod(np.sort(partners * count + steps), count)
-    repeated = targets[1:] == targets[:-1]
-    last = np.append(~repeated, True)
-    moved = steps.copy()  # the row that each step moves out of its own position
-    moved[targets[last]] = writers[last]
-    while not np.array_equal(earlier := moved[moved], moved):
-        moved = earlier
-    partners[writers[1:][repeated]] = moved[writers[:-1][repeated]]
-    return x[partners]
+    rows = np.arange(count)
+    text_loops.selection.shuffle(rows, random_words(key, counter, count, False).astype(np.int64))
+    return x.take(rows, 0)
 
 
 # Stateless ops

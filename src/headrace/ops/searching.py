@@ -122,6 +122,10 @@ def _bucket_shape(x: X, *, boundaries: Any) -> shapes.Shape:
 def _bucketize(x: X, *, boundaries: Any) -> X:
     dtype = x.dtype if x.dtype.kind == "f" else a.FLOAT32
     edges = a.constant(np.array([boundaries], np.float32), dtype)
+    if len(boundaries) <= 32:  # comparing with each is quicker than a search
+        return a.reduce(
+            a.cast(~(a.expand(a.cast(x, dtype), x.ndim) < a.pick(edges, 0, 0)), a.INT32), "add", [x.ndim], cells=True
+        )
     return a.reshape(_bound(True, edges, a.reshape(a.cast(x, dtype), (1, x.size))), x.shape)
 
 

@@ -226,6 +226,8 @@ def _function_gradient(op_name: str, node: Any, dy: X) -> Any:
 
 
 def _matrix_function(name: str, x: X) -> X:
+    if name == "sqrtm" and (roots := lapack.small_square_roots(x)) is not None:
+        return roots
     from scipy import linalg
 
     if x.size == 0:

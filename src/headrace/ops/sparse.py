@@ -22,15 +22,16 @@ def entries_shape(indices: X, values: X | None, shape: X) -> tuple[Any, Any]:
 
 
 def check_inside(indices: X, shape: Any) -> None:
-    if len(indices) and any(column.min() < 0 or column.max() >= size for column, size in zip(indices.T, shape)):
+    unsigned = indices.view(f"u{indices.itemsize}")  # in which negative numbers are large
+    if indices.size and any(column.max() >= size for column, size in zip(unsigned.T, shape)):
         at = int(((indices < 0) | (indices >= shape)).any(1).argmax())
         raise Fault(f"indices[{at}] = {indices[at].tolist()} is outside the shape {np.asarray(shape).tolist()}")
 
 
-def _places(indices: X, shape: Any) -> X:
+def places_in(indices: X, shape: Any) -> X:
     """Each entry's position among the elements in row-major order."""
-    places = np.zeros(len(indices), np.int64)
-    for column, size in zip(indices.T, shape):
+    places = indices[:, 0].astype(np.int64) if len(shape) else np.zeros(len(indices), np.int64)
+    for column, size in zip(indices.T[1:], shape[1:]):
         places *= size
         places += column
     return places
@@ -40,20 +41,38 @@ def _sort_keys(indices: X) -> X:
     """Integers that compare as the rows of `indices` do."""
     sizes = [int(column.max(initial=0)) + 1 for column in indices.T]
     if math.prod(sizes) < 2**63 and indices.min(initial=0) >= 0:
-        return _places(indices, sizes)
+        return places_in(indices, sizes)
     return np.unique(indices, axis=0, return_inverse=True)[1].reshape(-1)
 
 
-def check_ordered(indices: X) -> None:
-    steps = np.diff(_sort_keys(indices))
+def check_ordered(indices: X, keys: X = None) -> None:
+    keys = _sort_keys(indices) if keys is None else keys
+    steps = keys[1:] - keys[:-1]
     if steps.min(initial=1) <= 0:
         at = int((steps <= 0).argmax()) + 1
         problem = "is out of order" if steps[at - 1] < 0 else "is repeated"
         raise Fault(f"indices[{at}] = {indices[at].tolist()} {problem}", "sort them with tf.sparse.reorder")
 
 
+def _stable_order(keys: X) -> X:
+    """NumPy's quickest sort is of plain numbers, so each key takes its position in its low bits where they fit."""
+    bits = len(keys).bit_length()
+    if bits < 9 or int(keys.max()).bit_length() + bits > 63:
+        return keys.argsort(kind="stable")
+    return np.sort(keys << bits | np.arange(len(keys))) & (1 << bits) - 1
+
+
 def row_major_order(indices: X) -> X:
-    return np.argsort(_sort_keys(indices), kind="stable")
+    return _stable_order(_sort_keys(indices))
+
+
+def runs(indices: X) -> tuple[X, X]:
+    """The row-major order of the entries, and where in that order each run of equal indices starts."""
+    keys = _sort_keys(indices)
+    order, firsts = _stable_order(keys), np.ones(len(keys), bool)
+    keys = keys[order]
+    np.not_equal(keys[1:], keys[:-1], out=firsts[1:])
+    return order, firsts.nonzero()[0]
 
 
 def stack_entries(elements: Any) -> list[X]:
@@ -105,10 +124,10 @@ def _to_dense_gradient(node: Any, dy: X) -> Any:
 def _to_dense(indices: X, shape: Any, values: X, default: X, *, validate_indices: bool = True) -> X:
     indices = indices if indices.ndim == 2 else indices.reshape(-1, 1)
     check_inside(indices, shape)
+    dense, places = np.full(shape, default, default.dtype), places_in(indices, shape)
     if validate_indices:
-        check_ordered(indices)
-    dense = np.full(shape, default, default.dtype)
-    dense.reshape(-1)[_places(indices, shape)] = values
+        check_ordered(indices, places)
+    dense.reshape(-1)[places] = values
     return dense
 
 
@@ -160,7 +179,7 @@ def _reshape(indices: X, shape: X, new_shape: X) -> Any:
         new[new.index(-1)] = size // given
     if min(new + old, default=0) < 0 or math.prod(new) != size or size >= 2**63:
         raise Fault(f"a sparse tensor of shape {old} cannot be reshaped to {new_shape.tolist()}")
-    places = _places(indices, old)
+    places = places_in(indices, old)
     return places[:, None] // np.maximum(_strides(new), 1) % np.maximum(np.array(new, np.int64), 1), np.array(new)
 
 
@@ -197,13 +216,17 @@ def _fill_empty_rows(indices: X, values: X, shape: X, default: X) -> Any:
     if not 0 <= shape[0] <= MOST_ELEMENTS:
         raise Fault(f"cannot fill {shape[0]} rows")
     check_inside(indices[:, :1], shape[:1])
-    empty = np.bincount(indices[:, 0], minlength=shape[0]) == 0
+    rows = indices[:, 0]
+    empty = np.bincount(rows, minlength=shape[0]) == 0
+    if not empty.any() and (rows[1:] >= rows[:-1]).all():
+        return indices, values, empty, np.arange(len(values))
     added = np.zeros((empty.sum(), len(shape)), np.int64)
     added[:, 0] = np.flatnonzero(empty)
     every = np.concatenate([indices, added])
-    order = np.argsort(every[:, 0], kind="stable")
+    order, places = every[:, 0].argsort(kind="stable"), np.empty(len(every), np.int64)
+    places[order] = np.arange(len(order))
     filled = np.concatenate([values, np.full(len(added), default, values.dtype)])
-    return every[order], filled[order], empty, np.argsort(order)[: len(values)]
+    return every.take(order, 0), filled[order], empty, places[: len(values)]
 
 
 def _matmul_shape(indices: X, values: X, shape: Any, b: X, *, adjoint_a: bool, adjoint_b: bool) -> shapes.Shape:

@@ -1,5 +1,6 @@
 """Ops that take the rows of sparse tensors as sets, as features to cross, or as sequences."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
+from headrace.ops import text_loops
 from headrace.ops.declare import X, dimensions, op
 from headrace.ops.hashing import fingerprints
 from headrace.ops.ragged import MOST_ELEMENTS, offsets_in, splits_of
-from headrace.ops.sparse import check_inside, check_ordered, entries_shape, row_major_order
+from headrace.ops.sparse import check_inside, check_ordered, entries_shape, places_in, row_major_order, runs
 
 MEMBERS = frozenset(getattr(dtypes, name) for name in "int8 int16 int32 int64 uint8 uint16 string".split())
 _CROSSED = "output_indices: int64, output_values: {}, output_shape: int64"
@@ -45,13 +47,13 @@ def _set_operation(
             check_ordered(indices)
     members, codes = np.unique(np.concatenate([a, b]), return_inverse=True)
     pairs = np.column_stack([np.concatenate([a_at, b_at])[:, :-1], codes])
-    pairs, which = np.unique(pairs, axis=0, return_inverse=True)
-    in_a, in_b = (np.bincount(part, minlength=len(pairs)) > 0 for part in np.split(which.reshape(-1), [len(a)]))
+    order, starts = runs(pairs)
+    in_a, in_b = np.minimum.reduceat(order, starts) < len(a), np.maximum.reduceat(order, starts) >= len(a)
     choices = {"a-b": in_a & ~in_b, "b-a": in_b & ~in_a, "intersection": in_a & in_b, "union": in_a | in_b}
     if set_operation not in choices:
         raise Fault(f"set_operation must be one of {', '.join(choices)}, not {set_operation!r}")
-    pairs = pairs[choices[set_operation]]
-    sizes = np.unique(pairs[:, :-1], axis=0, return_counts=True)[1]
+    pairs = pairs.take(order[starts[choices[set_operation]]], 0)
+    sizes = np.diff(runs(pairs[:, :-1])[1], append=len(pairs))
     indices = np.column_stack([pairs[:, :-1], offsets_in(splits_of(sizes))])
     return indices, members[pairs[:, -1]], np.append(a_shape[:-1], sizes.max(initial=0))
 
@@ -149,24 +151,14 @@ def _distance_shape(*parts: Any, normalize: bool) -> Any:
         raise Fault(f"the shapes {ours} and {theirs} must have one rank from 2 up")
     for indices, values in (parts[:2], parts[3:5]):
         entries_shape(indices, values, np.empty(len(ours)))
-    return tuple(None if None in pair else max(pair) for pair in zip(ours[:-1], theirs[:-1]))
+    return dimensions([None if None in pair else max(pair) for pair in zip(ours[:-1], theirs[:-1])])
 
 
-def _sequences(indices: X, values: X, shape: Any) -> dict[tuple[int, ...], X]:
+def _sequences(indices: X, codes: X, shape: Any, batch: Any) -> tuple[X, X]:
+    """The codes in order, and where each row of the batch starts among them."""
     check_inside(indices, shape)
-    order = row_major_order(indices)
-    rows, starts = np.unique(indices[order, :-1], axis=0, return_index=True)
-    return dict(zip(map(tuple, rows.tolist()), np.split(values[order], starts[1:])))
-
-
-def _levenshtein(a: X, b: X) -> int:
-    """Fills the table a row at a time; insertions are a running minimum."""
-    steps = np.arange(len(b) + 1)
-    costs = steps
-    for row, differs in enumerate(a[:, None] != b, 1):
-        best = np.concatenate([[row], np.minimum(costs[1:] + 1, costs[:-1] + differs)])
-        costs = np.minimum.accumulate(best - steps) + steps
-    return int(costs[-1])
+    rows = np.bincount(places_in(indices[:, :-1], batch), minlength=math.prod(batch))
+    return codes[row_major_order(indices)].astype(np.int64, copy=False), splits_of(rows)
 
 
 @op(
@@ -178,10 +170,10 @@ def _levenshtein(a: X, b: X) -> int:
     partial=True,
 )
 def _edit_distance(a_at: X, a: X, a_shape: Any, b_at: X, b: X, b_shape: Any, *, normalize: bool = True) -> X:
-    guesses, truths = _sequences(a_at, a, a_shape), _sequences(b_at, b, b_shape)
-    distances = np.zeros(np.maximum(a_shape, b_shape)[:-1], np.float32)
-    for row in guesses.keys() | truths.keys():
-        truth = truths.get(row, b[:0])
-        edits = _levenshtein(guesses.get(row, a[:0]), truth)
-        distances[row] = edits if not normalize else edits / len(truth) if len(truth) else np.inf
-    return distances
+    if a.dtype.kind not in "iu":
+        a, b = np.split(np.unique(np.concatenate([a, b]), return_inverse=True, equal_nan=False)[1], [len(a)])
+    batch = list(map(max, a_shape[:-1], b_shape))
+    guesses, truths = _sequences(a_at, a, a_shape, batch), _sequences(b_at, b, b_shape, batch)
+    edits = np.empty(math.prod(batch), np.int64)
+    text_loops.selection.count_edits(*guesses, *truths, np.empty(len(b) + 1, np.int64), edits)
+    return (np.where(edits, edits / np.diff(truths[1]), 0) if normalize else edits).reshape(batch)

@@ -40,13 +40,14 @@ def builtin(function: Any) -> Any:
 
 class _Loops:
     def __init__(self, module: str) -> None:
-        self._module = f"headrace.targets.text.{module}"
+        self._module = f"headrace.targets.{module}"
 
     def __getattr__(self, name: str) -> Any:
         return vars(self).setdefault(name, builtin(getattr(importlib.import_module(self._module), name)))
 
 
-hashes, records, strings = _Loops("hashes"), _Loops("records"), _Loops("strings")
+hashes, records, strings = _Loops("text.hashes"), _Loops("text.records"), _Loops("text.strings")
+matrices, selection = _Loops("numeric.matrices"), _Loops("numeric.selection")
 
 
 def table_of(keys: Any) -> Any:

@@ -28,16 +28,6 @@ def parts(x: SparseTensor) -> tuple[X, X, X]:
 # Arithmetic
 
 
-@composed(
-    "SparseAdd",
-    f"{_A}, {_B}, thresh: Treal -> sum_indices: int64, sum_values: T, sum_shape: int64",
-    T=NUMBERS,
-    Treal=REALS,
-)
-def _add(*inputs: X) -> Any:
-    return parts(arithmetic.add(SparseTensor(*inputs[:3]), SparseTensor(*inputs[3:6]), inputs[6]))
-
-
 def _values_at(wanted: X, indices: X, values: X) -> X:
     """The values of the entries at the `wanted` indices, and 0 where there is none."""
     distinct, ids = arithmetic.group(join([indices, wanted]))
@@ -90,15 +80,14 @@ def _reduced(reduce: Callable[..., Any], is_sparse: bool, *inputs: X, keep_dims:
 
 
 _REDUCED = "input_indices: int64, input_values: T, input_shape: int64, reduction_axes: int32!"
-for _name, _reduce, _types in ("Sum", arithmetic.reduce_sum, NUMBERS), ("Max", arithmetic.reduce_max, REALS):
-    for _suffix, _outputs in ("", "output: T"), ("Sparse", _OUTPUT):
-        composed(f"SparseReduce{_name}{_suffix}", f"{_REDUCED} -> {_outputs}", T=_types)(
-            functools.partial(_reduced, _reduce, bool(_suffix))
-        )
-
-composed("SparseSoftmax", f"{_SP} -> output: T", T=FLOATS)(
-    lambda *inputs: arithmetic.softmax(SparseTensor(*inputs)).values
-)
+for _name, _reduce, _types, _outputs in [
+    ("SumSparse", arithmetic.reduce_sum, NUMBERS, _OUTPUT),
+    ("MaxSparse", arithmetic.reduce_max, REALS, _OUTPUT),
+    ("Max", arithmetic.reduce_max, REALS, "output: T"),
+]:
+    composed(f"SparseReduce{_name}", f"{_REDUCED} -> {_outputs}", T=_types)(
+        functools.partial(_reduced, _reduce, _outputs == _OUTPUT)
+    )
 
 
 def _segment_gradient(power: float, dy: X, indices: X, ids: X, count: X) -> X:
@@ -129,11 +118,6 @@ for _name, _power in {"Sum": 0.0, "Mean": 1.0, "SqrtN": 0.5}.items():
 @composed("SparseConcat", f"indices: N*int64, values: N*T, shapes: N*int64 -> {_OUTPUT}")
 def _concat(indices: list[X], values: list[X], sizes: list[X], *, concat_dim: int) -> Any:
     return parts(layout.concat(concat_dim, list(map(SparseTensor, indices, values, sizes))))
-
-
-@composed("SparseSlice", f"indices: int64, values: T, shape: int64, start: int64, size: int64 -> {_OUTPUT}")
-def _slice(*inputs: X) -> Any:
-    return parts(layout.slice(SparseTensor(*inputs[:3]), *inputs[3:]))
 
 
 @composed(

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.api import creation
-from headrace.api.operators import absolute
 from headrace.api.parts import cast, count_to, extent, join, places_of, require, take, with_shape
-from headrace.api.sparse.layout import retain
-from headrace.api.sparse.tensor import SparseTensor, SparseTensorValue, as_sparse, map_values, shaped, to_dense
+from headrace.api.sparse.tensor import SparseTensor, SparseTensorValue, as_sparse, shaped, to_dense
 from headrace.core import dtypes
+from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.dtypes import int64
 from headrace.core.registry import raw
@@ -44,11 +43,10 @@ def _on_union(combine: Callable[..., Any], a: Any, b: Any) -> SparseTensor:
 def add(a: Any, b: Any, threshold: Any = 0) -> Any:
     """The sum: sparse if both are, without the sums of two entries smaller than `threshold`; else dense."""
     if is_sparse(a) and is_sparse(b):
-        total = _on_union(raw.AddV2, a, b)
-        if constant_value(threshold) == 0:
-            return total
-        in_both = _on_union(raw.Mul, *(map_values(raw.OnesLike, as_sparse(x)) for x in (a, b))).values
-        return retain(total, raw.Equal(in_both, 0) | ~(absolute(total.values) < threshold))
+        a, b = as_sparse(a), as_sparse(b)
+        limit = convert_to_tensor(threshold, dtype_hint=a.dtype.real_dtype)
+        parts = raw.SparseAdd(a.indices, a.values, a.dense_shape, b.indices, b.values, b.dense_shape, limit)
+        return shaped(*parts, a.shape.merge_with(b.shape) if a.shape.is_compatible_with(b.shape) else None)
     if not is_sparse(a) and not is_sparse(b):
         raise TypeError("At least one of a and b must be a SparseTensor")
     sparse, dense = (as_sparse(a), b) if is_sparse(a) else (as_sparse(b), a)
@@ -92,7 +90,15 @@ def reduce_sum(
     sp_input: Any, axis: Any = None, keepdims: Any = None, output_is_sparse: bool = False, name: str | None = None
 ) -> Any:
     """The sum over the given axes, or over all."""
-    return _reduce(raw.UnsortedSegmentSum, sp_input, axis, keepdims, output_is_sparse)
+    x = as_sparse(sp_input)
+    if output_is_sparse:
+        return _reduce(raw.UnsortedSegmentSum, x, axis, keepdims, True)
+    axes = count_to(extent(x.dense_shape, 0, dtypes.int32)) if axis is None else cast(axis, dtypes.int32)
+    total = raw.SparseReduceSum(x.indices, x.values, x.dense_shape, axes, keep_dims=bool(keepdims), name=name)
+    if state.graph is None or x.shape.rank is None or (known := constant_value(axes)) is None:
+        return total
+    gone = {int(each) % x.shape.rank for each in known.flat}
+    return with_shape(total, [1 if n in gone else size for n, size in enumerate(x.shape) if keepdims or n not in gone])
 
 
 def reduce_max(
@@ -113,9 +119,7 @@ def segment_softmax(values: Any, ids: Any, count: Any, log: bool = False) -> Any
 def softmax(sp_input: Any, name: str | None = None) -> SparseTensor:
     """The softmax along the last axis, over the entries alone."""
     x = as_sparse(sp_input)
-    require(extent(x.dense_shape) >= 2, "the sparse tensor must have rank 2 or more, but has shape", x.dense_shape)
-    rows, ids = group(x.indices[:, :-1])
-    return x.with_values(segment_softmax(x.values, ids, extent(rows)))
+    return x.with_values(raw.SparseSoftmax(x.indices, x.values, x.dense_shape, name=name))
 
 
 def sparse_dense_matmul(

@@ -100,12 +100,7 @@ def retain(sp_input: Any, to_retain: Any) -> SparseTensor:
 def slice(sp_input: Any, start: Any, size: Any, name: str | None = None) -> SparseTensor:
     """The block of at most `size` from `start`."""
     x, start, size = as_sparse(sp_input), cast(start, int64), cast(size, int64)
-    for bound in (start, size):
-        fits = raw.Equal(creation.shape(bound), creation.shape(x.dense_shape), incompatible_shape_error=False)
-        require(fits & raw.All(bound >= 0, 0), "start and size need a number from 0 up for each axis, not", bound)
-    shape = raw.Maximum(raw.Minimum(size, x.dense_shape - start), 0)
-    moved = SparseTensor(x.indices - start, x.values, shape)
-    return retain(moved, raw.All((moved.indices >= 0) & (moved.indices < shape), 1))
+    return SparseTensor(*raw.SparseSlice(x.indices, x.values, x.dense_shape, start, size, name=name))
 
 
 def split(sp_input: Any = None, num_split: Any = None, axis: Any = None, name: str | None = None) -> list[Any]:

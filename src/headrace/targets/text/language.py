@@ -2,8 +2,11 @@
 
 Every value is 64 bits and wraps around. Comparisons are signed; `>>`, `//` and `%` are unsigned. A pointer is indexed
 and moved in units of its items, and nothing checks its bounds. A call of a Python function is inlined.
+
+A float literal, an item of an array of floats and a result of `real` are float64. Floats and ints do not mix.
 """
 
+import math
 from typing import Any, NamedTuple
 
 Pointer = Any
@@ -12,7 +15,7 @@ Pointer = Any
 class View(NamedTuple):
     """`u8(address)` is a pointer to unsigned bytes, and so on."""
 
-    bits: int
+    bits: int  # negative for floats
 
     def __call__(self, address: Any) -> Pointer:
         raise TypeError("Only translated code has pointers")
@@ -26,7 +29,13 @@ Object = Any  # the address of any object
 Bytes = Any  # an array of one-byte items
 Halves = Any  # an array of 32-bit items
 Words = Any  # an array of 64-bit items, or of the addresses of objects
-ARRAYS = {"Bytes": u8, "Halves": u32, "Words": i64}
+Floats = Any  # an array of float32
+Doubles = Any  # an array of float64
+ARRAYS = {"Bytes": u8, "Halves": u32, "Words": i64, "Floats": View(-32), "Doubles": View(-64)}
+
+# Functions of floats, with `abs`. `real` converts an integer, and `single` rounds to float32.
+sqrt, exp = math.sqrt, math.exp
+real = single = float
 
 # `c.name(...)` calls a function of CPython or the C library, and `c.name` is the address of one of their variables.
 c: Any = object()

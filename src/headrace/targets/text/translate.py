@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import struct
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,15 +12,21 @@ from headrace.targets.text import language
 from headrace.targets.text.language import BYTES_START, HEAD, View, c
 
 _BINARY = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem"},
+    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem", ast.Div: "fdiv"},
     **{ast.LShift: "shl", ast.RShift: "lshr", ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor"},
 }
 _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", ast.Gt: "sgt", ast.GtE: "sge"}
 
 
+_REAL = 1  # as a value's `bits`, says that its 64 bits are those of a float
+_REAL_BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "fdiv": "fdiv"}
+_REAL_COMPARISONS = {"eq": "oeq", "ne": "une", "slt": "olt", "sle": "ole", "sgt": "ogt", "sge": "oge"}
+_REAL_FUNCTIONS = {"abs": "fabs", "sqrt": "sqrt", "exp": "exp"}
+
+
 class _Value(NamedTuple):
     name: str
-    bits: int = 0  # of each item, if it is a pointer
+    bits: int = 0  # of each item, if it is a pointer; negative if the items are floats
     length: Any = None
 
 
@@ -65,6 +72,29 @@ class _Translator:
         self.lines.append(f"{name} = {instruction}")
         return _Value(name, bits)
 
+    # Floats
+
+    def _double(self, value: _Value) -> str:
+        return self.define(f"bitcast i64 {value.name} to double").name
+
+    def _real(self, instruction: str) -> _Value:
+        return self.define(f"bitcast double {self.define(instruction).name} to i64", _REAL)
+
+    def _single(self, value: _Value) -> str:
+        return self.define(f"fptrunc double {self._double(value)} to float").name
+
+    def _compare(self, predicate: str, a: _Value, b: _Value) -> _Value:
+        if a.bits == _REAL:
+            return self.define(f"fcmp {_REAL_COMPARISONS[predicate]} double {self._double(a)}, {self._double(b)}")
+        return self.define(f"icmp {predicate} i64 {a.name}, {b.name}")
+
+    def _real_call(self, name: str, x: _Value) -> _Value:
+        if name == "real":
+            return self._real(f"sitofp i64 {x.name} to double")
+        if name == "single":
+            return self._real(f"fpext float {self._single(x)} to double")
+        return self._real(f"call double @llvm.{_REAL_FUNCTIONS[name]}.f64(double {self._double(x)})")
+
     # Control flow
 
     def _join(self) -> _Join:
@@ -101,7 +131,7 @@ class _Translator:
                 self._variables[key] = values[0] if len(set(values)) == 1 else self.define(self._phi(join, key), bits)
 
     def _branch(self, predicate: str, a: _Value, b: _Value, yes: _Join, no: _Join) -> None:
-        condition = self.define(f"icmp {predicate} i64 {a.name}, {b.name}")
+        condition = self._compare(predicate, a, b)
         self._leave(f"br i1 {condition.name}, label %{yes.label}, label %{no.label}", yes, no)
 
     def _test(self, node: Any, yes: _Join, no: _Join) -> None:
@@ -202,8 +232,12 @@ class _Translator:
             self._variables[target.id] = value
         else:
             place = self._arithmetic("add", self._value(target.value), self._value(target.slice))
-            item = value if place.bits == 64 else self.define(f"trunc i64 {value.name} to i{place.bits}")
-            self.lines.append(f"store i{place.bits} {item.name}, ptr {self._pointer(place)}, align 1")
+            if place.bits == -32:
+                item = f"float {self._single(value)}"
+            else:
+                narrow = value if abs(place.bits) == 64 else self.define(f"trunc i64 {value.name} to i{place.bits}")
+                item = f"i{abs(place.bits)} {narrow.name}"
+            self.lines.append(f"store {item}, ptr {self._pointer(place)}, align 1")
 
     # Expressions
 
@@ -211,6 +245,11 @@ class _Translator:
         return self.define(f"inttoptr i64 {address.name} to ptr").name
 
     def _load(self, place: _Value) -> _Value:
+        if place.bits == -32:
+            item = self.define(f"load float, ptr {self._pointer(place)}, align 1")
+            return self._real(f"fpext float {item.name} to double")
+        if place.bits == -64:
+            return self._real(f"load double, ptr {self._pointer(place)}, align 1")
         item = self.define(f"load i{place.bits}, ptr {self._pointer(place)}, align 1")
         return item if place.bits == 64 else self.define(f"zext i{place.bits} {item.name} to i64")
 
@@ -218,14 +257,18 @@ class _Translator:
         return self._load(self.define(f"add i64 {address.name}, {offset}", 64))
 
     def _arithmetic(self, instruction: str, a: _Value, b: _Value) -> _Value:
-        if a.bits > 8 and not b.bits:
-            b = self.define(f"mul i64 {b.name}, {a.bits // 8}")
+        if b.bits == _REAL:
+            return self._real(f"{_REAL_BINARY[instruction]} double {self._double(a)}, {self._double(b)}")
+        if abs(a.bits) > 8 and not b.bits:
+            b = self.define(f"mul i64 {b.name}, {abs(a.bits) // 8}")
         return self.define(f"{instruction} i64 {a.name}, {b.name}", 0 if b.bits else a.bits)
 
     def _value(self, node: Any) -> Any:
         match node:
             case ast.Constant(int(value)):
                 return _number(value)
+            case ast.Constant(float(value)):
+                return _Value(str(struct.unpack("q", struct.pack("d", value))[0]), _REAL)
             case ast.Name(name):
                 return self._variables[name] if name in self._variables else _number(self._globals[name])
             case ast.Tuple(items):
@@ -235,8 +278,7 @@ class _Translator:
             case ast.UnaryOp(ast.USub(), operand):
                 return self._arithmetic("sub", _number(0), self._value(operand))
             case ast.Compare(left, [comparison], [right]):
-                a, b = self._value(left).name, self._value(right).name
-                holds = self.define(f"icmp {_COMPARISONS[type(comparison)]} i64 {a}, {b}")
+                holds = self._compare(_COMPARISONS[type(comparison)], self._value(left), self._value(right))
                 return self.define(f"zext i1 {holds.name} to i64")
             case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):
                 return self._chosen(node, ast.Constant(1), ast.Constant(0))
@@ -265,9 +307,11 @@ class _Translator:
     def _call(self, name: str, args: list[_Value]) -> Any:
         if name == "len":
             return args[0].length
+        if name in ("real", "single", *_REAL_FUNCTIONS):
+            return self._real_call(name, *args)
         if name in ("min", "max"):
             a, b = (arg.name for arg in args)
-            first = self.define(f"icmp {'slt' if name == 'min' else 'sgt'} i64 {a}, {b}")
+            first = self._compare("slt" if name == "min" else "sgt", *args)
             return self.define(f"select i1 {first.name}, i64 {a}, i64 {b}", args[0].bits)
         function = self._globals[name]
         return _Value(args[0].name, function.bits) if type(function) is View else self.inlined(function, args)
