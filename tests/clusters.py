@@ -10,10 +10,6 @@ import time
 
 import pytest
 
-from headrace.cli.workers import _free_addresses as free_addresses
-
-__all__ = ["Job", "Network", "free_addresses"]
-
 
 def wait_until(condition, seconds=200):
     deadline = time.monotonic() + seconds

@@ -12,8 +12,9 @@ import textwrap
 import numpy as np
 import pytest
 import tensorflow as tf
-from clusters import Job, Network, failure, free_addresses, printed
+from clusters import Job, Network, failure, printed
 
+from headrace.distribute.cluster import free_addresses
 from headrace.distribute.joining import process_mapping
 
 pytest.importorskip("mpi4py")

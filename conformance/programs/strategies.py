@@ -109,7 +109,9 @@ def program_replica_collectives_and_their_gradients():
             mean, joined = context.all_reduce("MEAN", {"x": x * x})["x"], context.all_gather(x, 0)
             loss = tf.reduce_sum(mean * (replica_id() + 2)) + tf.reduce_sum(joined * [[1.0], [7.0]])
         merged = context.merge_call(lambda strategy, y: strategy.reduce("SUM", y, None), (x,))
-        rows = context.all_reduce("SUM", tf.IndexedSlices(x, [context.replica_id_in_sync_group], tf.constant([3, 2])))
+        rows = context.all_reduce(
+            "SUM", tf.IndexedSlices(x, context.replica_id_in_sync_group[None], tf.constant([3, 2]))
+        )
         return mean, joined, tape.gradient(loss, x), merged, tf.convert_to_tensor(rows)
 
     x = strategy.experimental_distribute_values_from_function(

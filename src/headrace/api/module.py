@@ -93,7 +93,8 @@ class Module(AutoTrackable):
 
     @property
     def variables(self) -> tuple[Any, ...]:
-        return tuple(self._flatten(predicate=is_variable, expand_composites=True))
+        found = self._flatten(predicate=lambda x: is_variable(x) or hasattr(x, "_shards"), expand_composites=True)
+        return tuple([part for variable in found for part in getattr(variable, "_shards", [variable])])
 
     @property
     def trainable_variables(self) -> tuple[Any, ...]:

@@ -51,7 +51,10 @@ def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
         raise ValueError(f"tf.device takes a device's name, not {name!r}")
     if not devices.exists(name.replace("physical_", "")) and not settings.soft_device_placement:
         raise errors.InvalidArgumentError(None, None, f"There is no device {name}, and soft placement is off")
-    return context.overridden(device=name, placement=name if devices.PLUGGED else "")
+    if context.clusters and name and "/job:" in state.device:  # an inner scope stays on the outer one's task
+        outer, inner = map(devices.DeviceSpec.from_string, (state.device, name))
+        name = outer.make_merged_spec(inner).to_string()
+    return context.overridden(device=name, placement=name if devices.PLUGGED or context.clusters else "")
 
 
 @contextlib.contextmanager

@@ -138,6 +138,8 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         self._shared_name, self._serial = state.name_scope + (name or "Variable"), next(_serials)
         self.name, self._unique_id = f"{self._shared_name}:0", f"{self._shared_name}_{self._serial}"
         self.handle: Any = EagerTensor(VariableStorage(value.dtype, self._dims, value._value), dtypes.resource)
+        if context.clusters:
+            context.clusters[0].place_variable(self, state.device)
 
     def _with_handle(self, handle: SymbolicTensor) -> "Variable":
         """The same variable inside a function that takes it as an argument."""

@@ -1,27 +1,18 @@
 """`headrace run --workers N`: starts the workers of a MultiWorkerMirroredStrategy on this machine."""
 
-import contextlib
 import json
 import secrets
 import signal
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
 
+from headrace.distribute.cluster import TOKEN_VARIABLE, free_addresses
 from headrace.runtime import numa
 
 MOST_WORKERS = 1024
 _SECONDS_TO_REPORT, _SECONDS_TO_STOP = 5, 5
-
-
-def _free_addresses(count: int) -> list[str]:
-    with contextlib.ExitStack() as held:
-        listeners = [held.enter_context(socket.socket()) for _ in range(count)]
-        for listener in listeners:
-            listener.bind(("127.0.0.1", 0))
-        return [f"127.0.0.1:{listener.getsockname()[1]}" for listener in listeners]
 
 
 def _wait(workers: Sequence[subprocess.Popen[bytes]], seconds: float) -> None:
@@ -46,8 +37,8 @@ def _first_failure(workers: Sequence[subprocess.Popen[bytes]]) -> int:
 
 def run(count: int, command: Sequence[str], environment: Mapping[str, str]) -> int:
     """Gives each worker its TF_CONFIG and its own cores. When one fails, the others are stopped."""
-    cluster, workers = {"worker": _free_addresses(count)}, []
-    shared = {"HEADRACE_CLUSTER_TOKEN": secrets.token_hex(16), **environment}
+    cluster, workers = {"worker": free_addresses(count)}, []
+    shared = {TOKEN_VARIABLE: secrets.token_hex(16), **environment}
 
     def forward(number: int, frame: object) -> None:
         for worker in workers:

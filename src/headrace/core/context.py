@@ -11,6 +11,7 @@ import numpy as np
 
 CPU_NAME = "/job:localhost/replica:0/task:0/device:CPU:0"
 SAVING = "saving"  # the distribution under which each distributed variable is its first copy alone
+clusters: list[Any] = []  # the connection to other tasks, once there is one, which then runs ops and functions
 distributed_variables: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 

@@ -1,5 +1,6 @@
 """tf.train.ClusterSpec, and what its addresses mean."""
 
+import contextlib
 import ipaddress
 import os
 import socket
@@ -56,6 +57,15 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def free_addresses(count: int) -> list[str]:
+    """Loopback addresses that nothing listens on now."""
+    with contextlib.ExitStack() as held:
+        listeners = [held.enter_context(socket.socket()) for _ in range(count)]
+        for listener in listeners:
+            listener.bind(("127.0.0.1", 0))
+        return [join_address(*listener.getsockname()) for listener in listeners]
 
 
 def task_name(job: str, index: int) -> str:

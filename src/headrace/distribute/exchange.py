@@ -17,7 +17,7 @@ import numpy as np
 
 from headrace.core import errors
 from headrace.core.errors import Fault
-from headrace.distribute.joining import Watch
+from headrace.distribute.joining import Watch, forget_shared_memory
 from headrace.formats import schemas, tensors
 
 _LABEL, _PAYLOAD = 64, 192  # bytes of the first round
@@ -58,6 +58,8 @@ class Exchange:
         self._unfinished: Any = None  # MPI may still write to its buffers
         self._timeout, self._began = 0.0, 0.0
         watch.start()
+        self.now(Exchange._agree, "is starting", timeout=0)
+        forget_shared_memory()
         atexit.register(self._leave)
 
     def later(self, collective: Callable[..., Any], *args: Any, timeout: float) -> concurrent.futures.Future[Any]:

@@ -52,6 +52,7 @@ class Hub:
 
     def __init__(self, size: int, secret: str, silence_limit: float, mapping: str) -> None:
         self._size, self._secret, self._limit = size, secret, silence_limit
+        self._job = secrets.token_hex(16)  # MPI names its shared memory after it
         self._lock = threading.Lock()
         self._members: dict[int, Line] = {}
         self._started = self._failed = False
@@ -141,7 +142,7 @@ class Hub:
             "init": "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0",
             "get_maxes": "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024",
             "get_appnum": "cmd=appnum appnum=0",
-            "get_my_kvsname": "cmd=my_kvsname kvsname=headrace",
+            "get_my_kvsname": f"cmd=my_kvsname kvsname={self._job}",
             "get_universe_size": f"cmd=universe_size size={self._size}",
             "finalize": "cmd=finalize_ack",
         }[request["cmd"]]

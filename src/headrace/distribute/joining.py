@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -203,6 +204,13 @@ def join_cluster(addresses: Mapping[str, str], task: str) -> tuple[Any, Watch, b
     if mpi.COMM_WORLD.size != len(places):
         raise RuntimeError(f"This MPI library cannot join workers that start by themselves; use mpiexec, or {_EXTRA}")
     return mpi, watch, len(set(hosts)) == 1
+
+
+def forget_shared_memory() -> None:
+    """Unlinks the segments that MPICH has mapped, which a job that is killed would otherwise leave behind."""
+    with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
+        for path in {line.split()[5] for line in maps if " /dev/shm/mpich_shm_" in line}:
+            Path(path).unlink(missing_ok=True)
 
 
 def _texts_of_all(communicator: Any, text: str) -> list[str]:

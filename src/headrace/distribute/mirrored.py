@@ -22,7 +22,7 @@ def replica_devices(given: Sequence[Any] | None) -> tuple[str, ...]:
 
 
 def _placed(variable: Any, device: str) -> Any:
-    if variable.device == context.CPU_NAME and logical.exists(device):
+    if variable.device in (context.CPU_NAME, "") and logical.exists(device):
         variable.device = device
     return variable
 

@@ -6,7 +6,7 @@ from typing import Any
 from headrace.autodiff.backprop import is_differentiable, zero_gradient
 from headrace.autodiff.tape import variable_accessed
 from headrace.core import nest
-from headrace.core.context import state
+from headrace.core.context import clusters, state
 from headrace.core.graph import Graph, Subgraph
 from headrace.core.registry import raw
 from headrace.core.specs import TensorSpec
@@ -19,7 +19,8 @@ from headrace.runtime.executor import executor_for
 
 
 def _run(function: Subgraph, inputs: Sequence[Any]) -> list[EagerTensor]:
-    results = executor_for(function)(values_of(inputs))
+    values = values_of(inputs)
+    results = clusters[0].run_function(function, values) if clusters else executor_for(function)(values)
     return [EagerTensor(value, output.dtype) for value, output in zip(results, function.outputs)]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.core import shapes
-from headrace.core.context import state
+from headrace.core.context import clusters, state
 from headrace.core.graph import Operation, Subgraph, out_of_scope, subgraphs
 from headrace.core.tensor import EagerTensor, SymbolicTensor, Tensor
 from headrace.function.backward import BackwardGraph
@@ -48,6 +48,8 @@ class Replay:
             outputs = execute(op.op_def, inputs, dict(attrs), op.name)
         if graph is not None:
             graph.operations[-1].site = op.site
+            if op.device and clusters:
+                graph.operations[-1].device = op.device
             for old, new in zip(op.outputs, outputs):
                 if shapes.compatible(old._dims, new._dims):
                     new._dims = shapes.merge(new._dims, old._dims)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.core import dtypes, errors, nest
-from headrace.core.context import state
+from headrace.core.context import clusters, state
 from headrace.core.convert import convert_to_tensor, to_eager
 from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
@@ -146,7 +146,8 @@ def execute(op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str |
             outputs = _trace(graph, op_def, inputs, attrs, name)
         else:
             out_types = op_def.output_dtypes(attrs)
-            outputs = list(map(EagerTensor, run_op(op_def, values_of(inputs), attrs, out_types), out_types))
+            run = clusters[0].run_op if clusters else run_op
+            outputs = list(map(EagerTensor, run(op_def, values_of(inputs), attrs, out_types), out_types))
     except Fault as fault:
         raise fault.public(op_def.name, errors.user_site(), tracing=graph is not None) from None
     if op_def.gradient is not None:

@@ -3,14 +3,18 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from headrace.api import devices
-from headrace.core import errors
+from headrace.core import context, errors
 from headrace.core.context import CPU_NAME
 from headrace.core.graph import Graph
+from headrace.core.storage import VariableStorage
+from headrace.function.replay import Replay
+from headrace.ops.dispatch import execute
 from headrace.runtime import profiling
+from headrace.runtime.executor import executor_for
 
 _TASK = CPU_NAME.rpartition("/")[0]
 _NOMINAL_MEMORY = 1 << 28  # what TensorFlow reports for a CPU
@@ -26,7 +30,7 @@ class DeviceAttributes(NamedTuple):
 
 
 class Placement:
-    """Gives each op of a graph a device, once."""
+    """Gives each op of a graph a device, once, and makes a session's executors and resources."""
 
     def __init__(self, config: Any) -> None:
         self._soft = config is not None and config.allow_soft_placement
@@ -35,7 +39,7 @@ class Placement:
         self._placed = 0
 
     def devices(self) -> list[DeviceAttributes]:
-        present = [device.device_type for device in devices.list_logical_devices()]
+        present = [device.device_type for device in devices.list_local_devices()]
         counts = {kind: min(present.count(kind), self._counts.get(kind, len(present))) for kind in present}
         counts["CPU"] = self._counts.get("CPU", counts["CPU"])
         return [DeviceAttributes(f"{_TASK}/device:{kind}:{n}", kind) for kind in counts for n in range(counts[kind])]
@@ -47,6 +51,23 @@ class Placement:
             if spec.make_merged_spec(wanted.replace(job=None, replica=None, task=None)) == spec:
                 return device.name
         return CPU_NAME if self._soft else None
+
+    def executor(self, cut: Any) -> Callable[..., Any]:
+        return executor_for(cut)
+
+    def storage(self, graph: Graph, handle: Any) -> Any:
+        """A session's own form of a variable or an iterator of the graph."""
+        held = handle._value
+        return held.for_session() if hasattr(held, "for_session") else VariableStorage(held.dtype, held.declared)
+
+    def resource(self, op: Any) -> Any:
+        """What an op that makes a resource gives."""
+        with context.eager_mode():
+            attrs = op.attrs | {"shared_name": ""} if op.type == "VarHandleOp" else op.attrs
+            return execute(op.op_def, list(map(Replay().value, op.inputs)), attrs)[0]._value
+
+    def reset(self) -> None:
+        """Frees the resources that outlive sessions. In this process there are none."""
 
     def place(self, graph: Graph) -> None:
         """Checks the devices of the ops that are new since the last call, and logs them if that is asked for."""
@@ -60,6 +81,14 @@ class Placement:
             if self._log:
                 sys.stdout.write(f"{op.name}: ({op.type}): {chosen[op.device]}\n")
         self._placed += len(new)
+
+
+def for_target(target: Any, config: Any) -> Placement:
+    if not target:
+        return Placement(config)
+    from headrace.distribute.remote.sessions import RemotePlacement
+
+    return RemotePlacement(target, config)
 
 
 @contextlib.contextmanager

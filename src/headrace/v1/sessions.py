@@ -18,11 +18,8 @@ from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.specs import CompositeTensor
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle, SymbolicTensor, Tensor
-from headrace.function.replay import Replay
-from headrace.ops.dispatch import execute
 from headrace.ops.sessions import KeptTensors
 from headrace.runtime import threads
-from headrace.runtime.executor import executor_for
 from headrace.v1 import placement
 from headrace.v1.graphs import get_default_graph
 from headrace.v1.handles import TensorHandle
@@ -121,7 +118,7 @@ class _Plan:
         self.captured = [session._storage(x.op.attrs["_outside"]) for x in self.cut.captures]
         self.captured += map(session._resource, self.cut.resources)
         self.unchecked = self._variables_read()
-        self.executor, self.kept = executor_for(self.cut), session._kept
+        self.executor, self.kept = session._placement.executor(self.cut), session._kept
         self.handles = [n for n, y in enumerate(self.cut.outputs) if y.op.type == "GetSessionHandle"]
 
     def _variables_read(self) -> list[tuple[VariableStorage, str]]:
@@ -228,8 +225,6 @@ class Session:
     """Runs parts of a graph, and holds the values of its variables."""
 
     def __init__(self, target: str = "", graph: Any = None, config: Any = None) -> None:
-        if target:
-            raise NotImplementedError("A session runs in this process, so it takes no target")
         if graph is not None and not isinstance(graph, Graph):
             raise TypeError(f"graph must be a tf.Graph, not {type(graph).__name__}")
         if config is not None and type(config).__name__ != "ConfigProto":
@@ -238,7 +233,7 @@ class Session:
             with contextlib.suppress(RuntimeError):  # the process has one pool, which its first user sizes
                 threads.set_intra_op_parallelism_threads(config.intra_op_parallelism_threads)
         self._graph, self._target, self._closed = graph or get_default_graph(), target, False
-        self._placement = placement.Placement(config)
+        self._placement = placement.for_target(target, config)
         self._timeout_ms = 0 if config is None else config.operation_timeout_in_ms
         self._plans: dict[Any, _Plan] = {}
         self._storages: dict[Any, Any] = {}
@@ -268,6 +263,7 @@ class Session:
         for session in list(_open_sessions):
             if session.sess_str == target:
                 session.close()
+        placement.for_target(target, config).reset()
 
     def _storage(self, tensor: Any) -> Any:
         """What a captured tensor holds here: each session has its own value of a graph's variable."""
@@ -276,7 +272,7 @@ class Session:
             return held
         if held in self._storages:
             return self._storages[held]
-        fresh = held.for_session() if hasattr(held, "for_session") else VariableStorage(held.dtype, held.declared)
+        fresh = self._placement.storage(self.graph, tensor)
         own = self._storages.setdefault(held, fresh)
         if own is fresh and hasattr(tensor, "_starter"):
             self.run(tensor._starter)
@@ -285,10 +281,7 @@ class Session:
     def _resource(self, op: Operation) -> Any:
         """What an op that makes a resource gave when this session first needed it."""
         if (key := op.attrs.get("shared_name") or op) not in self._storages:
-            with context.eager_mode():
-                attrs = op.attrs | {"shared_name": ""} if op.type == "VarHandleOp" else op.attrs
-                (made,) = execute(op.op_def, list(map(Replay().value, op.inputs)), attrs)
-            self._storages.setdefault(key, made._value)
+            self._storages.setdefault(key, self._placement.resource(op))
         return self._storages[key]
 
     def _read(self, variable: Any) -> Any:

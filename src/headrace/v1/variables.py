@@ -10,10 +10,12 @@ from headrace.api.variables import VariableAggregation, VariableSynchronization
 from headrace.core import context, dtypes, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
+from headrace.core.graph import Operation
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor
+from headrace.ops import load_all
 from headrace.v1 import graphs
 from headrace.v1.graphs import GraphKeys
 from headrace.v1.sessions import default_session
@@ -31,6 +33,17 @@ def after(ops: Any, name: str | None = None) -> Any:
     """An operation that waits for `ops`; None when they ran eagerly."""
     with control_dependencies(ops if state.graph else ()):
         return raw.NoOp(name=name)
+
+
+def _device_for(variable: Any) -> str:
+    """What the open device scopes choose for the op that would make this variable in a file."""
+    attrs = {"dtype": variable.dtype, "shape": variable._dims}
+    op = Operation(variable.graph, load_all()["VarHandleOp"], (), attrs, variable._shared_name)
+    op.add_output(dtypes.resource, ())
+    for adjust in variable.graph.on_add:
+        if hasattr(adjust, "places"):
+            adjust(op)
+    return op.device
 
 
 class GraphVariable(variables.Variable):
@@ -77,6 +90,7 @@ class GraphVariable(variables.Variable):
             self._snapshot = self.value()
             self.op = self._snapshot.op
             self.op.name = self._shared_name
+            self.device = self.op.device = self.initializer.device = _device_for(self)
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
         self.graph.add_to_collections(keys + [GraphKeys.TRAINABLE_VARIABLES] * bool(self.trainable), self)
 

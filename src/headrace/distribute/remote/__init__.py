@@ -1,0 +1,1 @@
+"""Running graphs on other tasks of a cluster, over gRPC."""
