@@ -67,6 +67,12 @@ static TF_Tensor* zeros(int64_t rows, int64_t columns) {
 }
 
 int main(int count, char** arguments) {
+  TF_Graph* loaded = TF_NewGraph();
+  TF_SessionOptions* options = TF_NewSessionOptions();
+  TF_SetConfig(options, "\x10\x01", 2, s); /* one thread for each op, so that two callers have a core each */
+  TF_Session* session = TF_LoadSessionFromSavedModel(options, NULL, arguments[1], (const char*[]){"serve"}, 1, loaded, NULL, s);
+  OK();
+
   context = open_context(0);
   small = handle(tensor(TF_FLOAT, FLOATS(1, 2, 3, 4), DIMS(2, 2)));
   reused = TFE_NewOp(context, "MatMul", s);
@@ -81,11 +87,7 @@ int main(int count, char** arguments) {
   measure("TF_SessionRun, x / 2 + 1 / 2", run_tiny, 200);
   measure("TF_SessionRun, Identity of 64 MB", run_wide, 200);
 
-  TF_SessionOptions* options = TF_NewSessionOptions();
-  TF_SetConfig(options, "\x10\x01", 2, s); /* one thread for each op, so that two callers have a core each */
-  TF_Session* session = TF_LoadSessionFromSavedModel(options, NULL, arguments[1], (const char*[]){"serve"}, 1, g = TF_NewGraph(), NULL, s);
-  OK();
-  model = (Call){session, OUT(TF_GraphOperationByName(g, arguments[2])), OUT(TF_GraphOperationByName(g, arguments[3])), zeros(64, atoi(arguments[4]))};
+  model = (Call){session, OUT(TF_GraphOperationByName(loaded, arguments[2])), OUT(TF_GraphOperationByName(loaded, arguments[3])), zeros(64, atoi(arguments[4]))};
   measure("TF_SessionRun, a dense model", run_model, 10);
   measure("40 such runs, shared by two threads", serve_in_two_threads, 1);
 }

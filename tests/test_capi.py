@@ -37,7 +37,7 @@ def test_headers_stand_alone_in_strict_c(tools):
     command = ["gcc", "-std=c11", "-Wall", "-Werror", "-pedantic", "-fsyntax-only", "-xc", *tools.flags]
     text = "".join(f'#include "{header}"\n' for header in reversed(headers))
     done = subprocess.run([*command, "-"], input=text, capture_output=True, text=True)
-    assert (len(headers), done.stderr) == (20, "")
+    assert (len(headers), done.stderr) == (21, "")
 
 
 def test_saved_model_is_served(tools, tmp_path):

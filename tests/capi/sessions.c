@@ -151,7 +151,9 @@ static void loops(void) {
   TF_OperationDescription* d = TF_NewOperation(g, "Merge", "merge");
   TF_AddInputList(d, (TF_Output[]){NODE(g, "Neg", "no", fork), NODE(g, "Square", "yes", ((TF_Output){fork.oper, 1}))}, 2);
   TF_Output merged = OUT(finish(d));
-  TF_Session* session = open_session(g);
+  TF_SessionOptions* options = TF_NewSessionOptions();
+  TF_SetConfig(options, "\x52\x05\x52\x03\x98\x01\x01", 7, s); /* Google's graph optimiser breaks this loop */
+  TF_Session* session = TF_NewSession(g, options, s);
   fetch(TF_OperationName(last[1].oper), session, last[1], x, FLOAT(1.5));
 #ifdef ONLY_HEADRACE /* Google's cannot run the loop afterwards */
   TF_AddGradients(g, last + 1, 1, &x, 1, NULL, s, slopes), OK();

@@ -91,10 +91,7 @@ class Context:
 class Op:
     """A TFE_Op. Nothing is checked until it runs."""
 
-    __slots__ = ("__dict__", "attrs", "context", "early", "inputs", "name", "runners")
-    device = ""
-    lists: tuple[tuple[int, int], ...] = ()  # the position and length of each input that was given as a list
-    cancellation: Any = None
+    __slots__ = ("attrs", "cancellation", "context", "device", "early", "form", "inputs", "lists", "name", "runners")
 
     def __init__(self, owner: Context, name: str) -> None:
         runners = owner.runners.get(name)
@@ -102,8 +99,12 @@ class Op:
             op_defs.find(name, owner.functions)
             runners = owner.runners.setdefault(name, {})
         self.context, self.name, self.runners = owner, name, runners
+        self.device = ""
+        self.cancellation: Any = None
+        self.lists: tuple[tuple[int, int], ...] = ()  # the position and length of each input that was given as a list
         self.attrs: dict[str, Setting] = {}
         self.inputs: list[Any] = []
+        self.form = 0  # the inputs' types, as the digits of one number
         self.early = 0  # how many attributes were set before the first input; the inputs override later ones
 
     @property
@@ -111,9 +112,8 @@ class Op:
         return op_defs.find(self.name, self.context.functions)
 
     def add_input(self, tensor: Any) -> None:
-        if tensor is None:
-            raise ValueError("The input is NULL")
-        if not self.inputs:
+        self.form = self.form << 8 | tensor.dtype.as_datatype_enum
+        if self.attrs and not self.inputs:
             self.early = len(self.attrs)
         self.inputs.append(tensor)
 
@@ -143,16 +143,16 @@ class Op:
         return made
 
     def execute(self, room: int) -> Sequence[Any]:
-        inputs = self.inputs
-        key = (self.device, self.lists, self.early, *self.attrs.items(), *[x.dtype.name for x in inputs])
+        inputs, key = self.inputs, self.form
+        if self.attrs or self.device or self.lists:
+            key = (key, self.device, self.lists, self.early, *self.attrs.items())  # type: ignore[assignment]
         run, types = self.runners.get(key) or running.remember(self.runners, key, self._prepare())
         if room < len(types):
             raise ValueError(f"{self.name} has {len(types)} outputs, but there is room for {room}")
         if self.cancellation is not None and self.cancellation.cancelled:
             raise failure(errors.CANCELLED, f"{self.name} was cancelled before it ran")
-        self.inputs, executor = [], self.context.thread.executor
-        if self.lists:
-            self.lists = ()
+        self.inputs, self.form, executor = [], 0, self.context.thread.executor
+        self.lists = ()
         if not executor.is_async:
             return run(inputs)
         executor.wait()

@@ -348,8 +348,8 @@ eager_api.add(
     Op.execute,
 )
 for _result, _name, _summary, _call in [
-    ("const char*", "Name", "The op's name.", lambda op: kept(op, op.name)),
-    ("const char*", "Device", "The device that it asks for.", lambda op: kept(op, op.device)),
+    ("const char*", "Name", "The op's name.", lambda op: kept(op.context, op.name)),
+    ("const char*", "Device", "The device that it asks for.", lambda op: kept(op.context, op.device)),
     ("&TFE_Context*", "Context", "Its context.", lambda op: op.context),
     ("int", "FlatInputCount", "The number of tensors that were added.", lambda op: len(op.inputs)),
 ]:
@@ -381,8 +381,7 @@ def set_device(op: Op, device: str | None) -> None:
 def reset(op: Op, name: str, device: str | None) -> None:
     """Makes the op as new."""
     Op.__init__(op, op.context, name)
-    if device or op.device or op.lists or op.cancellation:
-        op.lists, op.cancellation = (), None
+    if device:
         set_device(op, device)
 
 

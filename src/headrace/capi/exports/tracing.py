@@ -262,7 +262,9 @@ def set_type_attr(abstract: AbstractOp, name: str, number: int) -> None:
 def execute(abstract: AbstractOp, inputs: Sequence[Any], outputs: OutputList) -> None:
     """Runs or traces the op, and puts its results in the list."""
     op = abstract.typed()
-    op.inputs, op.early = list(_checked(abstract.execution, inputs)), len(op.attrs)
+    op.inputs, op.form = [], 0
+    for tensor in _checked(abstract.execution, inputs):
+        op.add_input(tensor)
     args = op.op_def.input_arg
     if len(lists := [position for position, arg in enumerate(args) if op_defs.is_list(arg)]) == 1:
         op.lists = ((lists[0], len(inputs) - len(args) + 1),)
