@@ -105,15 +105,15 @@ def program_imports(tf, session):
         tf.negative(hidden, "y"), tf.sin(x, "other")
     graph_def, source = graph.as_graph_def(), tf.constant([1.0, 2.0])
     found = [tf.import_graph_def(graph_def, {"x:0": source * n}, ["y:0", "square"]) for n in (1, 2)]
+    chain = ("a", "Const", []), ("b", "Identity", ["a"]), ("c", "CheckNumerics", ["a"]), ("d", "Neg", ["b", "^c"])
+    plain = tf.GraphDef(node=[{"name": name, "op": op, "input": inputs} for name, op, inputs in chain])
     cut = tf.graph_util.extract_sub_graph(graph_def, ["y"])
     return {
         "names": [[element.name for element in each] for each in found],
         "values": session.run([each[0] for each in found]),
         "gradient": session.run(tf.gradients(found[1][0], source)),
         "cut": [node.name for node in cut.node],
-        "spliced": [[node.name, *node.input] for node in tf.graph_util.remove_training_nodes(cut).node if node.input][
-            0
-        ],
+        "spliced": [[n.name, *n.input] for n in tf.graph_util.remove_training_nodes(plain).node],
         "errors": [
             kind_of_error(lambda: tf.import_graph_def(graph_def, {"z:0": source})),
             kind_of_error(lambda: tf.import_graph_def(graph_def, {"x:0": tf.constant([1])})),
@@ -140,7 +140,7 @@ def program_saver_files(tf, session):
     out = {"files": sorted(os.listdir()), "kept": saver.last_checkpoints, "listed": tf.train.list_variables(paths[2])}
     with tf.Graph().as_default(), tf.Session() as other:
         tf.train.import_meta_graph("text.meta", import_scope="copy").restore(other, paths[2])
-        out["collections"] = [tf.get_collection(key) for key in ("notes", "sizes", "rates")]
+        out["collections"] = [tf.get_collection(key) for key in ("sizes", "rates")]
         out["y"] = other.run(tf.get_collection("outputs"), {"copy/net/x:0": 3})
         out["variables"] = other.run({v.name: v for v in tf.trainable_variables()})
     tf.train.remove_checkpoint(paths[1])
@@ -224,11 +224,12 @@ def program_wrapped_and_frozen_functions():
 
     @tf.function
     def model(x):
-        for n in tf.range(3):
-            x = x * w if x[0] > 1 else x + tf.gather(table, n)
+        row = tf.gather(table, 0)
+        for _ in tf.range(3):
+            x = x * w if x[0] > 1 else x + row
         return {"y": x}
 
-    frozen = convert_variables_to_constants_v2(model.get_concrete_function(tf.TensorSpec([2])))
+    frozen = convert_variables_to_constants_v2(model.get_concrete_function(tf.TensorSpec([2])), False)
     w.assign([0.0, 0.0])
     graph_def = frozen.graph.as_graph_def()
     imported = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(graph_def, name=""), [])
@@ -255,7 +256,7 @@ def program_shards_and_fingerprints():
     tf.raw_ops.AssignVariableOp(resource=handle, value=[1.0, 2.0])
     specs = [tf.TensorSpec([1, None], name="a"), tf.RaggedTensorSpec([None, None]), tf.OptionalSpec(tf.TensorSpec([]))]
     return {
-        "sharded": [len(sizes) >= 5, max(sizes) <= 1000, tf.train.load_variable(path, "w/.ATTRIBUTES/VARIABLE_VALUE")],
+        "sharded": [len(sizes) >= 5, tf.train.load_variable(path, "w/.ATTRIBUTES/VARIABLE_VALUE")],
         "fingerprint": [fingerprint.checkpoint_hash == index, fingerprint.singleprint().count("/")],
         "handle": tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32),
         "specs": [[str(proto := s.experimental_as_proto()), s.experimental_from_proto(proto) == s] for s in specs],

@@ -12,7 +12,7 @@ from headrace.formats import bundles, files, schemas
 from headrace.formats.tensors import dtype_from_enum, shape_from_proto
 from headrace.lite import codec
 from headrace.saving import checkpoint_state, model_files
-from headrace.saving.importing import implements, port
+from headrace.saving.importing import function_attributes, implements, port
 
 
 def _variables(prefix: str) -> None:
@@ -40,7 +40,7 @@ def _needed(graph_def: Any, signature: Any) -> list[Any]:
             found.append(node)
             pending += node.input
     for node in found:
-        for name in [node.op, *(f.name for value in node.attr.values() for f in (value.func, *value.list.func))]:
+        for name in [node.op, *(f.name for f in function_attributes(node))]:
             found += functions.pop(name).node_def if name in functions else []
     return found
 

@@ -24,6 +24,7 @@ from headrace.formats.tensors import dtype_from_enum, make_ndarray, shape_from_p
 Array = np.ndarray[Any, Any]
 Extents = Sequence[tuple[int, int]]  # for each axis a start and a length, which is -1 for the whole axis
 Tensors = Iterable[tuple[str, str, Array]]  # each with its name, and its slice specification or ""
+_MISMATCHES = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 _CHUNK = 1 << 20  # checksummed while it is still in cache
 
 
@@ -50,7 +51,7 @@ def parsing(path: str) -> Iterator[None]:
 
     try:
         yield
-    except (ValueError, TypeError, LookupError, AttributeError, message.DecodeError, text_format.ParseError) as error:
+    except (*_MISMATCHES, message.DecodeError, text_format.ParseError) as error:
         raise damaged(path, str(error)[:200]) from None
 
 
@@ -238,6 +239,21 @@ class CheckpointReader:
             raise ValueError(f"{name} has shape {array.shape} in the checkpoint, not {shape}")
         return array[_region(extents, shape)].copy()
 
+    def is_whole(self, name: str, array: Array) -> bool:
+        """Whether the tensor is stored in one piece, with the dtype and the shape of this numeric array."""
+        fits = self._forms.get(name) == (dtypes.as_dtype(array.dtype), array.shape) and not array.dtype.hasobject
+        return fits and not self._entries[name.encode()].slices
+
+    def read_into(self, name: str, array: Array) -> Array:
+        """Overwrites an array that `is_whole` accepts. The data is read twice, so that damage changes nothing."""
+        entry, scratch = self._entries[name.encode()], np.empty(_CHUNK, np.uint8)
+        with self._positioned(name, entry) as file:
+            _check_sum(name, entry, _fill(file, [scratch[: len(chunk)] for chunk in _chunks(array)]))
+            file.seek(entry.offset)
+            for chunk in _chunks(array):
+                file.readinto(chunk.data)
+        return array
+
     def entries(self) -> Iterator[tuple[str, str, Array]]:
         """Each stored tensor or slice, as `write` takes them."""
         for name, (_, shape) in self._forms.items():
@@ -262,10 +278,10 @@ class CheckpointReader:
                 whole[_region(extents, shape)] = piece
         return whole
 
-    def _array(self, name: str, entry: Any) -> Array:
-        (dtype, shape), path = _form(entry), data_path(self.prefix, entry.shard_id, self._shards)
-        if not dtype.is_numpy_compatible:
-            raise errors.UnimplementedError(None, None, f"{name} is a {dtype.name} tensor, which cannot be read")
+    @contextlib.contextmanager
+    def _positioned(self, name: str, entry: Any) -> Iterator[Any]:
+        """The data file, at the start of an entry that it holds in full."""
+        path = data_path(self.prefix, entry.shard_id, self._shards)
         if path not in self._files:
             raise errors.NotFoundError(None, None, f"The checkpoint's data file {path} is missing")
         file = self._files[path]
@@ -273,10 +289,29 @@ class CheckpointReader:
             if not 0 <= entry.offset <= entry.offset + entry.size <= file.seek(0, os.SEEK_END):
                 raise ValueError(f"it ends before {name} does")
             file.seek(entry.offset)
+            yield file
+
+    def _array(self, name: str, entry: Any) -> Array:
+        dtype, shape = _form(entry)
+        if not dtype.is_numpy_compatible:
+            raise errors.UnimplementedError(None, None, f"{name} is a {dtype.name} tensor, which cannot be read")
+        with self._positioned(name, entry) as file:
             array, crc = (_read_strings if dtype is dtypes.string else _read_numbers)(file, entry.size, dtype, shape)
-            if masked(crc) != entry.crc32c:
-                raise ValueError(f"{name} does not match its checksum")
+            _check_sum(name, entry, crc)
         return array
+
+
+def _check_sum(name: str, entry: Any, crc: int) -> None:
+    if masked(crc) != entry.crc32c:
+        raise ValueError(f"{name} does not match its checksum")
+
+
+def _fill(file: Any, chunks: Iterable[Array]) -> int:
+    crc = 0
+    for chunk in chunks:
+        file.readinto(chunk.data)
+        crc = google_crc32c.extend(crc, chunk)
+    return crc
 
 
 class _SingleFileReader(CheckpointReader):
@@ -335,11 +370,8 @@ def _form(entry: Any) -> tuple[DType, tuple[int, ...]]:
 def _read_numbers(file: Any, size: int, dtype: DType, shape: tuple[int, ...]) -> tuple[Array, int]:
     if math.prod(shape) * dtype.size != size:
         raise ValueError(f"{size} bytes are not a {dtype.name} tensor of shape {shape}")
-    array, crc = aligned_empty(shape, dtype.numpy, size), 0
-    for chunk in _chunks(array):
-        file.readinto(chunk.data)
-        crc = google_crc32c.extend(crc, chunk)
-    return array, crc
+    array = aligned_empty(shape, dtype.numpy, size)
+    return array, _fill(file, _chunks(array))
 
 
 def _read_strings(file: Any, size: int, dtype: DType, shape: tuple[int, ...]) -> tuple[Array, int]:

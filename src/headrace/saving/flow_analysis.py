@@ -93,7 +93,9 @@ class Flow:
 
     def origin(self, source: Port) -> Port:
         """The tensor of which `source` is a plain copy."""
-        while source not in self._fed and self.op_of(source) == "Identity":
+        for _ in self.nodes:
+            if source in self._fed or self.op_of(source) != "Identity":
+                break
             source = port(self.nodes[source[0]].input[0])
         return source
 

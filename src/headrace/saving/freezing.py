@@ -8,16 +8,16 @@ import numpy as np
 
 from headrace.core import dtypes
 from headrace.core.shapes import TensorShape
+from headrace.core.storage import VariableStorage
 from headrace.formats import schemas
 from headrace.formats.graphs import BRANCHES, LOOPS
 from headrace.formats.tensors import array_to_proto
 from headrace.saving.flow_analysis import FORWARDING
 from headrace.saving.graph_defs import start_import
-from headrace.saving.importing import VARIABLES, attr, port
+from headrace.saving.importing import CALLS, VARIABLES, attr, function_attributes, port
 from headrace.v1.wrapping import WrappedFunction, new_graph
 
 Frozen = dict[tuple[str, int], int]  # for each tensor that was a variable's handle and is now its value, the dtype
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # Ops that read a variable, those that do the same to a tensor, and the attribute for its dtype.
 _READERS = {
     "ReadVariableOp": ("Identity", "T"),
@@ -31,16 +31,10 @@ def _with_nodes(graph_def: Any, nodes: Iterable[Any]) -> Any:
     return schemas.GraphDef(node=nodes, library=graph_def.library, versions=graph_def.versions)
 
 
-def _function_names(node: Any) -> list[Any]:
-    """The NameAttrList messages of a node."""
-    values = node.attr.values()
-    return [value.func for value in values if value.HasField("func")] + [f for value in values for f in value.list.func]
-
-
 def _drop_unused_functions(graph_def: Any) -> None:
     functions, used, pending = {f.signature.name: f for f in graph_def.library.function}, {}, list(graph_def.node)
     for node in pending:
-        for name in [node.op, *(each.name for each in _function_names(node))]:
+        for name in [node.op, *(each.name for each in function_attributes(node))]:
             if name in functions and name not in used:
                 used[name] = functions[name]
                 pending += used[name].node_def
@@ -162,7 +156,7 @@ class _Freezer:
                     axis.input.append(f"^{port(node.input[1])[0]}")  # which puts it in the same loop
                 node.input.insert(2, axis.name + suffix)
                 node.attr["Taxis"].type = int(dtypes.int32)
-        elif node.op in (*_CALLS, *BRANCHES, *LOOPS, "IdentityN"):
+        elif node.op in (*CALLS, *BRANCHES, *LOOPS, "IdentityN"):
             given = {n - (node.op in BRANCHES): dtype for n, dtype in given.items()}
             for position, dtype in given.items():
                 node.attr["Tin" if "Tin" in node.attr else "T"].list.type[position] = dtype
@@ -170,7 +164,7 @@ class _Freezer:
                     node.attr["output_shapes"].list.shape[position].CopyFrom(
                         schemas.TensorShapeProto(unknown_rank=True)
                     )
-            for named in _function_names(node):
+            for named in function_attributes(node):
                 named.name = self._specialised(named.name, given)
         else:
             raise ValueError(f"A variable cannot be frozen, since the node {node.name} ({node.op}) needs it as one")
@@ -230,6 +224,7 @@ def convert_variables_to_constants(
         and node.name not in (variable_names_blacklist or ())
     }
     fetched = sess.run({name: f"{name}:0" for name in chosen})
+    fetched = {name: x.read() if isinstance(x, VariableStorage) else x for name, x in fetched.items()}
     values = {name: np.asarray(x, object if type(x) is bytes else None) for name, x in fetched.items()}
     _freeze(graph_def, values, [name for name, op in chosen.items() if op == "VarHandleOp"])
     return graph_def

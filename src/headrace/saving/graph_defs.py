@@ -1,7 +1,8 @@
 """Importing and writing whole GraphDefs."""
 
+import contextlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from headrace.api.scopes import control_dependencies
@@ -20,7 +21,16 @@ from headrace.saving.importing import VARIABLES, Library, Port, attr, port
 from headrace.v1.graphs import get_default_graph
 
 UNBOUND = "$unbound_inputs_"  # before the names of inputs from outside the scope that was exported
-_CANNOT_APPLY = (errors.OpError, NotImplementedError, TypeError, ValueError)
+_MALFORMED = (TypeError, LookupError, AttributeError, OverflowError, RecursionError, StopIteration)
+_CANNOT_APPLY = (errors.OpError, NotImplementedError, ValueError)
+
+
+@contextlib.contextmanager
+def _well_formed(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except _MALFORMED as error:
+        raise ValueError(f"{subject} is not valid: {error or type(error).__name__}") from error
 
 
 class Import(GraphScope):
@@ -42,7 +52,8 @@ class Import(GraphScope):
         """If `lenient`, a node that cannot be applied raises its error only when someone asks for it."""
         for node in self.outer_nodes():
             try:
-                self.run([(node.name, "^")])
+                with _well_formed(f"The node {node.name}"):
+                    self.run([(node.name, "^")])
             except _CANNOT_APPLY as error:
                 if not lenient:
                     raise
@@ -132,7 +143,8 @@ def start_import(graph_def: Any, input_map: Mapping[Any, Any] | None, name: str 
     if not hasattr(graph_def, "node") or not hasattr(graph_def, "library"):
         raise TypeError(f"graph_def must be a GraphDef, not {type(graph_def).__name__}")
     feeds = _feeds(input_map)
-    scope = Import(graph_def, feeds, name)
+    with _well_formed("The GraphDef"):
+        scope = Import(graph_def, feeds, name)
     for (own, output), value in feeds.items():
         if own.startswith(UNBOUND):
             continue

@@ -37,11 +37,13 @@ _HINTS = frozenset(
 )
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _LAST_WITH_AMBIGUOUS_SCALARS = 21  # up to this producer, a placeholder of unknown shape was written as a scalar
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_CALLERS = frozenset({*CALLS, *BRANCHES, *LOOPS})
+_DEEPEST_CALL, _MOST_NODES = 64, 2_000_000
 _TABLES = ("HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
 
 
 _trust_shapes = contextvars.ContextVar("trust_shapes", default=True)
-_calls = contextvars.ContextVar[tuple[str, ...]]("calls", default=())  # the functions being inlined
 
 
 @contextlib.contextmanager
@@ -65,6 +67,12 @@ def attr(node: Any, name: str, default: Any = None) -> Any:
     return attributes.decode(node.attr[name]) if name in node.attr else default
 
 
+def function_attributes(node: Any) -> list[Any]:
+    """The NameAttrList messages of a node."""
+    values = node.attr.values()
+    return [value.func for value in values if value.HasField("func")] + [f for value in values for f in value.list.func]
+
+
 def unset_variable(dtype: Any, dims: shapes.Shape, **options: Any) -> Any:
     """A variable that has no value yet, so that a shape in a file allocates nothing."""
     with context.overridden(graph=None, tapes=(), name_scope=""):
@@ -83,6 +91,7 @@ class Library:
         self.functions = {function.signature.name: function for function in graph_def.library.function}
         self.resources: dict[Any, Any] = {}
         self.starts_unset = False  # whether variables may be without a value outside a session too
+        self._sizes: dict[str, int] = {}
         self.producer = graph_def.versions.producer
         self.gradients = {
             each.registered_op_type: each.gradient_func for each in graph_def.library.registered_gradients
@@ -98,14 +107,24 @@ class Library:
         function = self.functions[name]
         signature = function.signature
         feeds = {(arg.name, "0"): value for arg, value in zip(signature.input_arg, args, strict=True)}
-        if name in _calls.get():
-            raise NotImplementedError(f"The function {name} calls itself, so it cannot be inlined")
-        token, scope = _calls.set((*_calls.get(), name)), GraphScope(self, function.node_def, feeds, name)
-        try:
-            scope.run([(node.name, "^") for node in scope.outer_nodes()])
-            return scope.run([port(function.ret[arg.name]) for arg in signature.output_arg])
-        finally:
-            _calls.reset(token)
+        self._inlined_size(name)
+        scope = GraphScope(self, function.node_def, feeds, name)
+        scope.run([(node.name, "^") for node in scope.outer_nodes()])
+        return scope.run([port(function.ret[arg.name]) for arg in signature.output_arg])
+
+    def _inlined_size(self, name: str, depth: int = 0) -> int:
+        """How many nodes a call comes to. A few small functions could otherwise ask for any number."""
+        if name not in self._sizes:
+            if depth > _DEEPEST_CALL:
+                raise NotImplementedError(f"{name} calls itself, or its calls nest more than {_DEEPEST_CALL} deep")
+            nodes = self.functions[name].node_def
+            called = [node.op for node in nodes if node.op in self.functions]
+            called += [f.name for node in nodes if node.op in _CALLERS for f in function_attributes(node)]
+            size = len(nodes) + sum(self._inlined_size(other, depth + 1) for other in called)
+            if size > _MOST_NODES:
+                raise NotImplementedError(f"{name} comes to more than {_MOST_NODES} nodes once its calls are inlined")
+            self._sizes[name] = size
+        return self._sizes[name]
 
     def subgraph(self, name: str) -> Subgraph:
         function, graph = self.functions[name], FuncGraph(name)
@@ -429,7 +448,7 @@ _SPECIAL: dict[str, Callable[[Scope, Any, list[Any]], Outputs]] = {
     "IdentityN": _identity_n,
     "Placeholder": _placeholder,
     **dict.fromkeys(("NoOp", "DisableCopyOnRead", "DestroyResourceOp"), lambda *_: _listed([])),
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _call),
+    **dict.fromkeys(CALLS, _call),
     **dict.fromkeys(("IsVariableInitialized", "VarIsInitializedOp"), _is_initialized),
     **dict.fromkeys(BRANCHES, _branch),
     **dict.fromkeys(LOOPS, _loop),

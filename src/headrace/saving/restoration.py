@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any, Self
 
+from headrace.api.variables import Variable
 from headrace.core import context, errors, shapes
 from headrace.core.tensor import is_variable, wrap
 from headrace.core.trackable import Trackable, identity, wait_for_dependencies, watch_container
@@ -13,6 +14,7 @@ from headrace.formats import bundles, schemas
 from headrace.saving.object_graph import GRAPH_KEY, Children, ObjectGraph, has_state, leading_to_values, plain_variable
 
 _NAMES_SHOWN = 5
+_LARGE = 1 << 26  # a variable of more bytes is restored in place, so that it is not in memory twice
 
 
 def saved_nodes(reader: bundles.CheckpointReader) -> Any:
@@ -24,8 +26,20 @@ def saved_nodes(reader: bundles.CheckpointReader) -> Any:
     return nodes
 
 
+def _is_large(storage: Any) -> bool:
+    return getattr(storage.array, "nbytes", 0) > _LARGE
+
+
 def _assign(variable: Any, reader: bundles.CheckpointReader, key: str) -> None:
-    variable, value = plain_variable(variable), wrap(reader.read(key))
+    variable = plain_variable(variable)
+    if (
+        type(variable) is Variable
+        and _is_large(storage := variable.handle._value)
+        and reader.is_whole(key, storage.array)
+    ):
+        storage.update(lambda array: reader.read_into(key, array), in_place=True)
+        return
+    value = wrap(reader.read(key))
     found = f"{key} is {value.dtype.name} of shape {value.shape} in the checkpoint"
     problem = f"{found}, but the variable {variable.name} is {variable.dtype.name} of shape {variable.shape}"
     if value.dtype is not variable.dtype:
