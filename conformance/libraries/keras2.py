@@ -1,5 +1,6 @@
 """tf-keras (Keras 2) at work. Run with differ.py."""
 
+import functools
 import os
 
 import numpy as np
@@ -149,9 +150,9 @@ def program_optimizers():
         def loss(table=table, weights=weights):
             return tf.reduce_sum(tf.square(tf.gather(table, [0, 2, 0]) * weights - 1))
 
-        step = tf.function(optimizer.minimize)
-        optimizer.minimize(loss, [table, weights])
-        step(loss, [table, weights])
+        step = functools.partial(optimizer.minimize, loss, [table, weights])
+        step()
+        tf.function(step)()
         results[f"{kind.__module__}"] = table, weights
     return results
 

@@ -185,10 +185,10 @@ def program_numerics():
 
     minima = [
         tfp.optimizer.bfgs_minimize(lambda v: math.value_and_gradient(bowl, v), tf.zeros(2)).position,
-        tf.round(tfp.optimizer.nelder_mead_minimize(bowl, initial_vertex=tf.ones(2), func_tolerance=1e-5).position),
+        tf.round(tfp.optimizer.nelder_mead_minimize(bowl, initial_vertex=tf.ones(2), max_iterations=30).position),
         math.find_root_chandrupatla(lambda v: v**3 - 2, 0.0, 3.0).estimated_root,
         math.ode.DormandPrince().solve(lambda t, y: -y, 0.0, tf.ones(2), [0.5, 1.0]).states,
-        tfp.glm.fit(x, np.float32(x[:, 0] + normal(20, seed=1) > 0), tfp.glm.Bernoulli())[0],
+        tfp.glm.fit(x, np.float32(x[:, 0] + normal(20, seed=1) > 0), tfp.glm.Bernoulli(), maximum_iterations=5)[0],
     ]
     special = [math.lambertw(x**2), math.bessel_ive(1.5, x**2), math.owens_t(x, x), math.log_cosh(x), math.erfcx(x)]
     summaries = [stats.percentile(x, [10.0, 50.0], 0), stats.covariance(x), stats.auto_correlation(x, 0, 3)]

@@ -107,6 +107,9 @@ class Graph:
         if outer is not None and outer.on_add:
             self.on_add = outer.on_add
 
+    def _get_control_flow_context(self) -> None:
+        """Keras 2 asks. Branches and loops are graphs of their own, so there is none."""
+
     @property
     def building_function(self) -> bool:
         """False for a `tf.Graph()`, whose ops a session runs on demand."""

@@ -121,6 +121,7 @@ def _as_trackable(node: Any) -> Any:
 
 def wait_for_dependencies(owner: Trackable, resume: Callable[[], bool]) -> None:
     """Calls `resume` whenever `owner` changes, until that returns True."""
+    owner = vars(owner).get("_self_delegate", owner)
     vars(owner).setdefault("_self_waiting", _Waiting()).append(resume)
 
 

@@ -448,6 +448,29 @@ class _BoundFunction(Function):
         return self
 
 
+class _Implementation(Function):
+    """One of a library's versions of a function for different devices. Only the one that is called is ever traced."""
+
+    def get_concrete_function(self, *args: Any, **kwargs: Any) -> Any:
+        return _Offered(functools.partial(super().get_concrete_function, *args, **kwargs))
+
+
+class _Offered:
+    def __init__(self, trace: Callable[[], ConcreteFunction]) -> None:
+        self._trace = trace
+
+    def add_to_graph(self, g: Any = None, overwrite: bool = False) -> None:
+        """The compiler makes the code for each device, so it has no use for the offer."""
+
+    add_gradient_functions_to_graph = add_to_graph
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._trace(), name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._trace()(*args, **kwargs)
+
+
 def function(
     func: Callable[..., Any] | None = None,
     input_signature: Sequence[Any] | None = None,
@@ -469,6 +492,7 @@ def function(
 
     def decorate(python_function: Callable[..., Any]) -> Function:
         relaxes = bool(reduce_retracing or experimental_relax_shapes)
-        return Function(python_function, None, input_signature, autograph, relaxes)
+        kind = _Implementation if "api_implements" in (experimental_attributes or ()) else Function
+        return kind(python_function, None, input_signature, autograph, relaxes)
 
     return decorate if func is None else decorate(func)

@@ -72,7 +72,9 @@ class Checkpoint(AutoTrackable):
         return children_of(node) | {"root": node} | children_of(self)
 
     def _object_graph(self) -> ObjectGraph:
-        return ObjectGraph(self._top, self._children)
+        graph = ObjectGraph(self._top, self._children)
+        graph.add_slots()
+        return graph
 
     @property
     def save_counter(self) -> Any:

@@ -34,6 +34,13 @@ def state_of(node: Any, session: Any = None) -> Mapping[str, Any]:
     return node._serialize_to_tensors() if has_state(node) else {}
 
 
+def slot_of(optimizer: Any, variable: Any, name: str) -> Any:
+    try:
+        return optimizer.get_slot(variable, name)
+    except KeyError:
+        return None
+
+
 def _escaped(name: str) -> str:
     return name.replace(".", "..").replace("/", ".S")
 
@@ -44,6 +51,7 @@ class ObjectGraph:
     def __init__(self, root: Any, children: Children = children_of) -> None:
         self.nodes, self.paths = [root], [""]
         self.edges: list[dict[str, int]] = []
+        self._slots: dict[int, list[dict[str, Any]]] = {}
         numbers = {identity(root): 0}
         for node, path in zip(self.nodes, self.paths):
             self.edges.append({})
@@ -52,6 +60,19 @@ class ObjectGraph:
                 if number == len(self.nodes):
                     self.nodes.append(child)
                     self.paths.append(f"{path}/{_escaped(name)}" if path else _escaped(name))
+
+    def add_slots(self) -> None:
+        """Adds what older optimizers keep for each variable that is here, such as Adam's moments."""
+        variables = [(number, node) for number, node in enumerate(self.nodes) if is_variable(node)]
+        for owner, optimizer in enumerate(list(self.nodes)):
+            for name in optimizer.get_slot_names() if hasattr(type(optimizer), "get_slot_names") else ():
+                for number, variable in variables:
+                    if (slot := slot_of(optimizer, variable, name)) is not None:
+                        ids = {"original_variable_node_id": number, "slot_variable_node_id": len(self.nodes)}
+                        self._slots.setdefault(owner, []).append({"slot_name": name, **ids})
+                        self.paths.append(f"{self.paths[number]}/.OPTIMIZER_SLOT/{self.paths[owner]}/{_escaped(name)}")
+                        self.nodes.append(slot)
+                        self.edges.append({})
 
     def references(self, number: int) -> list[dict[str, Any]]:
         return [{"node_id": child, "local_name": name} for name, child in self.edges[number].items()]
@@ -87,6 +108,7 @@ class ObjectGraph:
             full_name = node._shared_name if is_variable(node) else ""
             graph.nodes.add(
                 children=self.references(number),
+                slot_variables=self._slots.get(number, ()),
                 attributes=[
                     {"name": _escaped(name), "full_name": full_name, "checkpoint_key": key}
                     for name, key in attributes.items()
@@ -104,7 +126,7 @@ def leading_to_values(nodes: Any) -> set[int]:
     for number, node in enumerate(nodes):
         for child in node.children:
             parents.setdefault(child.node_id, []).append(number)
-    pending = [number for number, node in enumerate(nodes) if node.attributes]
+    pending = [number for number, node in enumerate(nodes) if node.attributes or node.slot_variables]
     found = set(pending)
     while pending:
         new = set(parents.get(pending.pop(), ())) - found

@@ -11,7 +11,15 @@ from headrace.core import context, errors, shapes
 from headrace.core.tensor import is_variable, wrap
 from headrace.core.trackable import Trackable, identity, wait_for_dependencies, watch_container
 from headrace.formats import bundles, schemas
-from headrace.saving.object_graph import GRAPH_KEY, Children, ObjectGraph, has_state, leading_to_values, plain_variable
+from headrace.saving.object_graph import (
+    GRAPH_KEY,
+    Children,
+    ObjectGraph,
+    has_state,
+    leading_to_values,
+    plain_variable,
+    slot_of,
+)
 
 _NAMES_SHOWN = 5
 _LARGE = 1 << 26  # a variable of more bytes is restored in place, so that it is not in memory twice
@@ -88,6 +96,33 @@ class Restoration:
         self._wanted = leading_to_values(self._saved)
         self._matched: dict[int, Any] = {}
         self.restored: dict[int, Any] = {}  # the objects that got values, by their saved number
+        self._slots: dict[int, list[tuple[int, Any]]] = {}  # by the number of their optimizer and of their variable
+        self._slot_owners: dict[int, Any] = {}
+        for number, node in enumerate(self._saved):
+            for slot in node.slot_variables:
+                for owner in (number, slot.original_variable_node_id):
+                    self._slots.setdefault(owner, []).append((number, slot))
+
+    @property
+    def has_matches(self) -> bool:
+        """Whether anything below the root was found, even a layer that has no variables yet."""
+        return len(self._matched) > 1
+
+    def _match_slots(self, node: Any, number: int) -> None:
+        """A slot is made as soon as both its optimizer and its variable are there."""
+        self._slot_owners[number] = weakref.ref(node)
+        for owner, saved in self._slots[number]:
+            optimizer, variable = (
+                self._slot_owners.get(each, lambda: None)() for each in (owner, saved.original_variable_node_id)
+            )
+            if variable is not None and hasattr(optimizer, "get_slot"):
+                slot = slot_of(optimizer, variable, saved.slot_name)
+                if slot is None and hasattr(optimizer, "add_slot"):
+                    key = self._saved[saved.slot_variable_node_id].attributes[0].checkpoint_key
+                    with context.eager_mode():
+                        slot = optimizer.add_slot(variable, saved.slot_name, wrap(self._reader.read(key)))
+                if slot is not None:
+                    self.match(slot, saved.slot_variable_node_id)
 
     def match(self, root: Any, number: int = 0, owner: Any = None) -> None:
         """`owner` is the nearest trackable above, which hears of changes on behalf of plain containers."""
@@ -99,6 +134,8 @@ class Restoration:
             self._matched[number] = _reference(node)
             if restore_state(node, self._saved[number], self._reader):
                 self.restored[number] = self._matched[number]
+            if number in self._slots and isinstance(node, Trackable):
+                self._match_slots(node, number)
             missing = {child.local_name: child.node_id for child in self._saved[number].children}
             missing = {name: child for name, child in missing.items() if child in self._wanted}
             if isinstance(node, Trackable):
@@ -177,7 +214,7 @@ class LoadStatus:
 
     def assert_nontrivial_match(self) -> Self:
         """Raises if nothing was restored."""
-        if not any(self._survey()[0].values()):
+        if not any(self._survey()[0].values()) and not getattr(self._restoration, "has_matches", False):
             raise AssertionError("Nothing in the checkpoint matches these objects")
         return self
 

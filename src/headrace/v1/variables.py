@@ -182,6 +182,7 @@ class Variable(GraphVariable, metaclass=_AnyVariable):
         synchronization: Any = VariableSynchronization.AUTO,
         aggregation: Any = VariableAggregation.NONE,
         shape: Any = None,
+        experimental_enable_variable_lifting: bool = True,
     ) -> Any:
         if cls is not Variable:
             return super().__new__(cls)

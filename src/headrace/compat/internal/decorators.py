@@ -64,7 +64,11 @@ def make_decorator(
     decorator_func.__wrapped__ = decorator_func.__original_wrapped__ = target
     with contextlib.suppress(ValueError, TypeError):
         given = decorator_argspec and signature_of(decorator_argspec)
-        decorator_func.__signature__ = given or inspect.signature(target)
+        signature = given or inspect.signature(target)
+        parameters = list(signature.parameters.values())
+        if given and list(signature.parameters)[:1] == ["self"]:  # the wrapper is not bound
+            signature = signature.replace(parameters=parameters[1:])
+        decorator_func.__signature__ = signature
     return decorator_func
 
 

@@ -92,11 +92,11 @@ class DelegatingTrackableMixin:
     """Is saved as the object that it wraps, which also takes its dependencies."""
 
     def __init__(self, trackable_obj: Any) -> None:
-        self._trackable = trackable_obj
+        vars(self)["_self_delegate"] = trackable_obj
 
     @property
-    def _self_waiting(self) -> Any:
-        return vars(self._trackable).get("_self_waiting")
+    def _trackable(self) -> Any:
+        return vars(self)["_self_delegate"]
 
     def _track_trackable(self, *args: Any, **kwargs: Any) -> Any:
         return self._trackable._track_trackable(*args, **kwargs)
