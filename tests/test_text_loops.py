@@ -50,6 +50,7 @@ def test_string_tables(dtype):
 
 def random_pattern(chance, depth=0):
     atoms = ["a", "b", "K", ".", "[ab]", "[^a]", r"\s", r"\W", r"\.", "é", "[]a]", "[[:upper:]]", r"\pL", "^", "$"]
+    atoms += ["[^é-\u212a]", r"[\x{4e00}-\x{1f600}k]", r"\xe9"]
     parts = []
     for _ in range(chance.randint(1, 3)):
         nested = depth < 2 and chance.random() < 0.3
@@ -62,7 +63,8 @@ def random_pattern(chance, depth=0):
 @pytest.mark.parametrize("seed", range(3))
 def test_automata_agree_with_re2(seed, monkeypatch):
     chance, built = random.Random(seed), 0
-    letters = [b"a", b"b", b"k", b"K", b" ", b"\n", b".", b"]"] * 3 + ["é".encode(), "\u212a".encode(), b"\xff"]
+    letters = [b"a", b"b", b"k", b"K", b" ", b"\n", b".", b"]"] * 3 + [*map(str.encode, "èé\u212a\u212b\u4e00\U0001f600\U0001f601")]
+    letters += [b"\xff", b"\xc3", b"\xe0\x80\x80", b"\xed\xa0\x80"]
     texts = tf.constant(random_texts(seed, letters, 60, 6))
     for _ in range(60):
         pattern, results = random_pattern(chance), []

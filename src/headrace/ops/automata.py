@@ -1,9 +1,11 @@
 """Deterministic automata for RE2 patterns, which native loops run over whole batches.
 
-RE2 itself says which ASCII characters each class holds. A byte beyond ASCII that might belong to a match leads to the
-state UNSURE, and that text goes to RE2. So do patterns with word boundaries, inner flags, or too many states.
+RE2 itself says which characters each class holds. Invalid UTF-8 leads to the state UNSURE, as do characters beyond ASCII
+where Unicode's tables would decide, and such a text goes to RE2. So do patterns with word boundaries, inner flags, or
+too many states.
 """
 
+import bisect
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -17,10 +19,9 @@ _TOKEN = re.compile(
     r"""(?P<open>\((?:\?:|\?P?<\w+>)?(?!\?)) | (?P<mark>[|)^$])
     | (?P<repeat>(?:[*+?]|\{(?:0|[1-9][0-9]*)(?:,(?:0|[1-9][0-9]*)?)?\})\??)
     | (?P<atom>\[\^?+\]?+(?:\\[^Q]|\[:\^?\w+:\]|\[(?!:)|[^\\\[\]])*\] | \\[dswDSWnrtfv] | \\[pP](?:\{\^?\w+\}|\w)
-        | \\[^0-9A-Za-z] | [^\\(\[{])""",
+        | \\x(?:\{\w+\}|\w\w) | \\[^0-9A-Za-z] | [^\\(\[{])""",
     re.VERBOSE | re.DOTALL,
 )
-_BEYOND_ASCII = re.compile(r"\A(?:\.|\[\^)|\[:\^|\\[DSWpPx0-9]|[^\0-\x7f]")
 Tree = tuple[Any, ...]
 
 
@@ -112,6 +113,47 @@ class _Nodes(list[Any]):
         return waiting
 
 
+class _Utf8:
+    """Adds the states that read the rest of a character. Those from one of `starts` to the next are all alike."""
+
+    def __init__(self, starts: list[int], rows: list[Any]) -> None:
+        self._starts, self._rows, self._known = starts, rows, dict[Any, Any]()
+
+    def _state(self, targets: tuple[int, ...], first: int, left: int, least: int) -> int:
+        """Where `left` bytes are to come, of a code point from `first` on. Below `least` it is overlong."""
+        kind = bisect.bisect(self._starts, first) - 1
+        is_even = kind == bisect.bisect(self._starts, first + 64**left - 1) - 1
+        target = targets[kind] if first >= least else UNSURE
+        if is_even and (not left or target <= UNSURE):
+            return target
+        key = (target, left) if is_even else (targets, first, left, least)
+        if key not in self._known:
+            row = np.full(256, UNSURE, np.uint32)
+            row[0x80:0xC0] = [self._state(targets, first + at * 64 ** (left - 1), left - 1, least) for at in range(64)]
+            _need(len(self._rows) < 8 * _MOST_STATES)
+            self._known[key] = len(self._rows)
+            self._rows.append(row)
+        return self._known[key]
+
+    def leads(self, targets: tuple[int, ...]) -> list[int]:
+        """The states after the bytes from 0xC0 to 0xF7, given the state after each kind of character."""
+        if targets not in self._known:
+            self._known[targets] = [
+                self._state(targets, lead * 64**left, left, least)
+                for left, least in ((1, 0x80), (2, 0x800), (3, 0x10000))
+                for lead in range(64 >> left)
+            ]
+        return self._known[targets]
+
+
+def _kinds_of_characters(pattern: str) -> list[int]:
+    """The first code point of each stretch whose characters no part of the pattern can tell apart."""
+    named = {*map(ord, pattern), *(int(x, 16) for x in re.findall(r"(?<=\\x\{)[0-9a-fA-F]+|(?<=\\x)[0-9a-fA-F]{2}", pattern))}
+    starts = {*range(129), 0x800, 0xD800, 0xE000, 0x10000, 0x110000, *named, *(code + 1 for code in named)}
+    _need(len(starts) < 400)
+    return sorted(starts)
+
+
 def _built(pattern: str, whole: bool, matcher: Callable[[bytes], Any]) -> Automaton:
     _need(len(pattern) <= _LONGEST_PATTERN)
     options = "".join(re.findall(r"\A\(\?[is]+\)", pattern))
@@ -121,19 +163,21 @@ def _built(pattern: str, whole: bool, matcher: Callable[[bytes], Any]) -> Automa
     nodes = _Nodes([("match", "", [])])
     first = nodes.before(tree, 0)
     atoms = {text: matcher((options + text).encode()) for kind, text in tokens if kind == "atom"}
-    kinds: dict[frozenset[str], list[int]] = {}  # the bytes that the same atoms match
-    for byte in range(128):
-        kinds.setdefault(frozenset(text for text in atoms if atoms[text](bytes([byte]))), []).append(byte)
-    wide = {text for text in atoms if "i" in options or _BEYOND_ASCII.search(text)}
+    by_tables = {text for text in atoms if "i" in options or re.search(r"\\[pP2-7]", text)}
+    starts, kinds = _kinds_of_characters(pattern), dict[Any, list[int]]()  # of those, which the same atoms match
+    for at, code in enumerate(starts):
+        if not 0xD800 <= code < 0xE000 and code < 0x110000:
+            kinds.setdefault(frozenset(text for text in atoms if atoms[text](chr(code).encode())), []).append(at)
 
     def state_after(starts: Sequence[int], marks: str = "") -> tuple[int, ...]:
         waiting = nodes.reached(starts, marks)
         return tuple(waiting[: waiting.index(0) + 1] if 0 in waiting and not whole else waiting)
 
     states: list[tuple[int, ...]] = [(), (), state_after([first], "^"), state_after([first])]
-    numbers, moves, flags = {(): DEAD, states[LATER]: LATER}, [], []
+    numbers, targets, flags = {(): DEAD, states[LATER]: LATER}, [], []
     for number, state in enumerate(states):
-        row, reading = np.zeros(256, np.uint32), [nodes[at] for at in state if nodes[at][0] == "atom"]
+        reading = [nodes[at] for at in state if nodes[at][0] == "atom"]
+        row = np.full(len(starts), UNSURE if reading else DEAD)
         for matching, members in kinds.items():
             following = state_after([after[0] for _, text, after in reading if text in matching])
             if following not in numbers:
@@ -141,13 +185,17 @@ def _built(pattern: str, whole: bool, matcher: Callable[[bytes], Any]) -> Automa
                 numbers[following] = len(states)
                 states.append(following)
             row[members] = numbers[following]
-        row[128:] = UNSURE if any(text in wide for _, text, _ in reading) else DEAD
-        moves.append(row)
-        flags.append(
-            MATCHES * (0 in state) | MATCHES_AT_END * (0 in nodes.reached(state, "$" + "^" * (number == FIRST)))
-        )
+        if any(text in by_tables for _, text, _ in reading):
+            row[128:] = UNSURE
+        targets.append(tuple(row.tolist()))
+        at_end = nodes.reached(state, "$^" if number == FIRST else "$")
+        flags.append(MATCHES * (0 in state) | MATCHES_AT_END * (0 in at_end))
+    moves = [np.full(256, DEAD, np.uint32) for _ in states]
+    utf8 = _Utf8(starts, moves)
+    for row, found in zip(moves, targets):
+        row[:128], row[0xC0:0xF8] = found[:128], utf8.leads(found)
     is_one_group = tokens[:1] == [("open", "(")] and len(tree) == 2 and len(tree[1]) == 2 and tree[1][1][0] == "or"
-    return Automaton(np.concatenate(moves), np.array(flags, np.uint8), is_one_group)
+    return Automaton(np.concatenate(moves), np.array(flags + [0] * (len(moves) - len(flags)), np.uint8), is_one_group)
 
 
 def automaton(pattern: bytes, whole: bool, matcher: Callable[[bytes], Any]) -> Automaton | None:
