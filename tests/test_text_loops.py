@@ -63,7 +63,9 @@ def random_pattern(chance, depth=0):
 @pytest.mark.parametrize("seed", range(3))
 def test_automata_agree_with_re2(seed, monkeypatch):
     chance, built = random.Random(seed), 0
-    letters = [b"a", b"b", b"k", b"K", b" ", b"\n", b".", b"]"] * 3 + [*map(str.encode, "èé\u212a\u212b\u4e00\U0001f600\U0001f601")]
+    letters = [b"a", b"b", b"k", b"K", b" ", b"\n", b".", b"]"] * 3 + [
+        *map(str.encode, "èé\u212a\u212b\u4e00\U0001f600\U0001f601")
+    ]
     letters += [b"\xff", b"\xc3", b"\xe0\x80\x80", b"\xed\xa0\x80"]
     texts = tf.constant(random_texts(seed, letters, 60, 6))
     for _ in range(60):

@@ -256,3 +256,20 @@ def test_reading_after_a_fork(folder):
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("folder", ["gs"], indirect=True)
+def test_keras(folder):
+    pytest.importorskip("tensorboard")
+    keras = tf.keras
+    for number in range(4):
+        tf.io.write_file(f"{folder}/images/{number % 2}/{number}.png", tf.io.encode_png(np.zeros((2, 2, 3), np.uint8)))
+    data = keras.utils.image_dataset_from_directory(folder + "/images", image_size=(2, 2))
+    model = keras.Sequential([keras.Input((2, 2, 3)), keras.layers.Flatten(), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    with tf.profiler.experimental.Profile(folder + "/profile"):
+        model.fit(data, callbacks=[keras.callbacks.TensorBoard(folder + "/logs", write_graph=False)], verbose=0)
+    model.save(folder + "/model.keras")
+    np.testing.assert_equal(keras.models.load_model(folder + "/model.keras").get_weights(), model.get_weights())
+    assert data.class_names == ["0", "1"] and logged(folder + "/logs/train")
+    assert gfile.glob(folder + "/profile/plugins/profile/*/trace.json")

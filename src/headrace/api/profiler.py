@@ -2,6 +2,7 @@
 
 import os
 import socket
+import tempfile
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,7 +31,7 @@ def start(logdir: Any, options: ProfilerOptions | None = None) -> None:
     _logdir, profiling.current = os.fsdecode(logdir), profiling.Profile()
 
 
-def finish() -> tuple[profiling.Profile, Path]:
+def finish() -> tuple[profiling.Profile, str]:
     global _logdir
     profile, logdir = profiling.current, _logdir
     if profile is None or logdir is None:
@@ -39,10 +40,8 @@ def finish() -> tuple[profiling.Profile, Path]:
     return profile, logdir
 
 
-def new_run(logdir: Any) -> Path:
-    folder = Path(logdir, "plugins", "profile", f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_{time.time_ns() % 10**9:09}")
-    folder.mkdir(parents=True)
-    return folder
+def new_run(logdir: Any) -> str:
+    return files.join(logdir, "plugins", "profile", f"{time.strftime('%Y_%m_%d_%H_%M_%S')}_{time.time_ns() % 10**9:09}")
 
 
 def xspace(profile: profiling.Profile) -> bytes:
@@ -67,9 +66,11 @@ def stop(save: bool = True) -> None:
     profile, logdir = finish()
     if save:
         folder = new_run(logdir)
-        profile.write_trace(folder / "trace.json")
-        files.write(folder / "kernels.txt", f"{profile.table(len(profile.totals))}\n".encode())
-        files.write(folder / f"{socket.gethostname()}.xplane.pb", xspace(profile))
+        with tempfile.TemporaryDirectory() as local:  # the folder may be remote
+            profile.write_trace(Path(local, "trace.json"))
+            files.copy(Path(local, "trace.json"), files.join(folder, "trace.json"))
+        files.write(files.join(folder, "kernels.txt"), f"{profile.table(len(profile.totals))}\n".encode())
+        files.write(files.join(folder, f"{socket.gethostname()}.xplane.pb"), xspace(profile))
 
 
 class Profile:

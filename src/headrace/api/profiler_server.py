@@ -88,4 +88,4 @@ def trace(
         spaces = list(pool.map(traced, addresses))
     folder = profiler.new_run(logdir)
     for address, space in zip(addresses, spaces):
-        files.write(folder / (re.sub(r"[^\w.]+", "_", address.removeprefix("grpc://")) + ".xplane.pb"), space)
+        files.write(files.join(folder, re.sub(r"[^\w.]+", "_", address.removeprefix("grpc://")) + ".xplane.pb"), space)

@@ -1,8 +1,8 @@
 """Deterministic automata for RE2 patterns, which native loops run over whole batches.
 
-RE2 itself says which characters each class holds. Invalid UTF-8 leads to the state UNSURE, as do characters beyond ASCII
-where Unicode's tables would decide, and such a text goes to RE2. So do patterns with word boundaries, inner flags, or
-too many states.
+RE2 itself says which characters each class holds. Invalid UTF-8 leads to the state UNSURE, as do characters beyond
+ASCII where Unicode's tables would decide, and such a text goes to RE2. So do patterns with word boundaries, inner
+flags, or too many states.
 """
 
 import bisect
@@ -148,7 +148,10 @@ class _Utf8:
 
 def _kinds_of_characters(pattern: str) -> list[int]:
     """The first code point of each stretch whose characters no part of the pattern can tell apart."""
-    named = {*map(ord, pattern), *(int(x, 16) for x in re.findall(r"(?<=\\x\{)[0-9a-fA-F]+|(?<=\\x)[0-9a-fA-F]{2}", pattern))}
+    named = {
+        *map(ord, pattern),
+        *(int(x, 16) for x in re.findall(r"(?<=\\x\{)[0-9a-fA-F]+|(?<=\\x)[0-9a-fA-F]{2}", pattern)),
+    }
     starts = {*range(129), 0x800, 0xD800, 0xE000, 0x10000, 0x110000, *named, *(code + 1 for code in named)}
     _need(len(starts) < 400)
     return sorted(starts)
