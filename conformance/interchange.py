@@ -260,9 +260,37 @@ def read_tensors(tf):
     return {name: repr(reader.get_tensor(name)) for name in reader.get_variable_to_shape_map()}
 
 
-CASES = {name: (name, ()) for name in ("tensors", "training", "module", "session", "composite", "older")} | {
-    kind: ("keras", (kind,)) for kind in ("dense", "convolution", "recurrent", "attention", "text")
-}
+def write_pipelines(tf):
+    Dataset, root = tf.data.Dataset, tf.Module()
+    root.w = tf.Variable(2.0)
+
+    def loop(x):
+        total, kept = 0.0, Dataset.from_tensor_slices(x).map(lambda v: v * root.w).filter(lambda v: v > 0)
+        for batch, n in Dataset.zip(kept.batch(2), Dataset.range(9).repeat().skip(1).take(5)).prefetch(1):
+            total += tf.reduce_sum(batch) * tf.cast(n, tf.float32)
+        return total
+
+    def third(x):
+        shifted = Dataset.from_tensor_slices(x).map(lambda v: v + 1, num_parallel_calls=2)
+        elements = iter(shifted.flat_map(lambda v: Dataset.from_tensors(v).repeat(2)))
+        return [next(elements) for _ in range(3)][-1]
+
+    def total(x):
+        rows = Dataset.from_tensor_slices(x)
+        return rows.shuffle(3).reduce(0.0, tf.add), rows.batch(99).get_single_element()
+
+    root.functions = [tf.function(f, input_signature=[tf.TensorSpec([None])]) for f in (loop, third, total)]
+    tf.saved_model.save(root, "model")
+
+
+def read_pipelines(tf):
+    model = tf.saved_model.load("model")
+    return [function(values(7)) for function in model.functions]
+
+
+CASES = {
+    name: (name, ()) for name in ("pipelines", "tensors", "training", "module", "session", "composite", "older")
+} | {kind: ("keras", (kind,)) for kind in ("dense", "convolution", "recurrent", "attention", "text")}
 CASES |= {f"old_{name}": ("old_graph", (name,)) for name in old_graphs.GRAPHS}
 write_old_graph, read_old_graph = old_graphs.write, old_graphs.read
 

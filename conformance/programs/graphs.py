@@ -272,3 +272,21 @@ def program_version_1_shapes():
         return [size.value for size in shape], shape[1].value, int(shape[1] * 2), tf.zeros([shape[1]]), repr(shape[1])
     finally:
         tf.enable_v2_tensorshape()
+
+
+def program_saved_pipeline_and_callback():
+    import tensorflow as tf
+
+    model = tf.Module()
+    signature = [tf.TensorSpec([None])]
+    model.second = tf.function(lambda x: next(iter(tf.data.Dataset.from_tensor_slices(x).skip(1))), signature)
+    model.doubled = tf.function(lambda x: tf.py_function(lambda y: y * 2, [x], tf.float32), signature)
+    tf.saved_model.save(model, "model")
+    loaded, x = tf.saved_model.load("model"), tf.constant([1.0, 2.0])
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        types = {"output_types": [tf.int64], "output_shapes": [()]}
+        iterator = tf.raw_ops.IteratorV2(shared_name="", container="", **types)
+        session.run(tf.raw_ops.MakeIterator(dataset=tf.data.Dataset.range(3)._variant_tensor, iterator=iterator))
+        element = tf.raw_ops.IteratorGetNext(iterator=iterator, **types)
+        counted = [session.run(element) for _ in range(2)]
+    return loaded.second(x), loaded.doubled(x), counted

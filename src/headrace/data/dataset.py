@@ -60,7 +60,7 @@ def _class_for(kind: str) -> Any:
 
 
 def made(kind: str, handle: Any, element_spec: Any, options: Options | None = None) -> "DatasetV2":
-    dataset = _class_for(kind)(handle)
+    dataset = _class_for(kind)(elements.described(handle, element_spec))
     dataset._element_spec, dataset._options = element_spec, options
     return dataset
 
@@ -425,7 +425,8 @@ class DatasetV2(CompositeTensor, Trackable):
         return True
 
     def __iter__(self) -> Iterator:
-        return Iterator(raw.DatasetIterator(self._handle, tuning=tuning_for(self._options)), self.element_spec)
+        handle = raw.DatasetIterator(self._handle, tuning=tuning_for(self._options))
+        return Iterator(elements.described(handle, self.element_spec), self.element_spec)
 
     def as_numpy_iterator(self) -> NumpyIterator:
         """An iterator whose elements hold NumPy values."""

@@ -115,6 +115,13 @@ def layout_of(element_spec: Any) -> list[tuple[Any, int]]:
     return [] if all(type(spec) is TensorSpec for spec in leaves) else [(s, len(tensors_in(s))) for s in leaves]
 
 
+def described(handle: Any, element_spec: Any) -> Any:
+    """Notes the types of the elements on the op that gave a handle, since a file must state them."""
+    if hasattr(handle, "op") and handle.op.type != "Placeholder":
+        handle.op.attrs["_element"] = tuple([(spec.dtype, spec.shape._dims) for spec in tensors_in(element_spec)])
+    return handle
+
+
 def typed_outputs(element_spec: Any) -> dict[str, Any]:
     """The attributes of an op that gives one element."""
     specs = tensors_in(element_spec)

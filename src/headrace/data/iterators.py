@@ -11,7 +11,7 @@ from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor, TypeSpec
 from headrace.core.tensor import EagerTensor
 from headrace.core.trackable import Trackable
-from headrace.data.elements import HandleSpec, as_element, element_spec_of, typed_outputs, unpacker
+from headrace.data.elements import HandleSpec, as_element, described, element_spec_of, typed_outputs, unpacker
 from headrace.function.tracing import tensors_in, with_tensors
 
 _STATE = "ITERATOR_STATE"
@@ -88,7 +88,8 @@ class Iterator(_Handled, Trackable):
 
     def get_next_as_optional(self) -> Optional:
         """The next element, or an empty optional at the end."""
-        optional = Optional(raw.IteratorGetNextAsOptional(self._handle), self._element_spec)
+        handle = described(raw.IteratorGetNextAsOptional(self._handle), self._element_spec)
+        optional = Optional(handle, self._element_spec)
         vars(optional)["_unpack"] = self._unpack
         return optional
 

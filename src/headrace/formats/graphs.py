@@ -7,6 +7,7 @@ largest number of turns as its second value, which TensorFlow's gradient looks f
 import itertools
 import re
 import uuid
+import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,7 @@ from headrace.core.graph import Graph, Operation, Subgraph, in_order
 from headrace.core.registry import OpDef
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import SymbolicTensor
-from headrace.formats import attributes, schemas
+from headrace.formats import attributes, callbacks, datasets, schemas
 from headrace.formats.tensors import array_to_proto, shape_to_proto
 
 VERSIONS = {"producer": 2474, "min_consumer": 12}
@@ -100,8 +101,13 @@ class Nodes:
         after = self.effects[-1:] + self._reads * op.has_effects if op_def.stateful or op.has_effects else []
         if not op.graph.building_function:  # a session orders effects by their control edges alone
             after = [self.written[earlier].name for earlier in op.control_inputs if op.type != "Placeholder"]
+        op_name = op.type
+        if op.type == "DatasetIterator":  # a file makes an iterator, and then starts it
+            handle = self.output(self.add("AnonymousIteratorV3", f"{op.name}/handle", **attrs), "handle:0")
+            after = [*after, self.add("MakeIterator", f"{op.name}/start", [*inputs, handle])]
+            op_name, inputs, names, attrs = "Identity", [handle], ["output:0"], {"T": {"type": int(dtypes.resource)}}
         node = self.add(
-            op.type, name or op.name, inputs + [f"^{each}" for each in after if op.type != "Placeholder"], **attrs
+            op_name, name or op.name, inputs + [f"^{each}" for each in after if op.type != "Placeholder"], **attrs
         )
         self.written[op] = self._nodes[-1]
         if not self._in_function:
@@ -146,12 +152,14 @@ class Library:
         self.completions: list[Callable[[Nodes, str], None]] = []  # called with each function's nodes and name
 
     def attributes(self, op: Operation) -> dict[str, Any]:
-        if self._strict and ("PyFunc" in op.type or "Dataset" in op.type or "Iterator" in op.type):
-            raise NotImplementedError(f"A function that uses Python code or tf.data ({op.type}) cannot be saved")
-        encoded = {}
+        encoded = datasets.element_attributes(op, strict=self._strict) if datasets.is_data_op(op.type) else {}
         for name, value in op.attrs.items():
-            if name.startswith("_") or (value is None and not name.endswith("shape")):
+            if name[0] == "_" or (value is None and not name.endswith("shape")) or datasets.is_own_attribute(op, name):
                 continue
+            if name == "token" and op.type in callbacks.OPS:
+                value = callbacks.token_of(value)
+                if self._strict:
+                    warnings.warn(f"{op.name} calls Python, so it runs only in the process that saves it", stacklevel=1)
             try:
                 encoded[attributes.name_in_files(op.op_def, name)] = attributes.encode(
                     op.op_def, name, value, lambda function: self.function(function, in_loop=op.type in LOOPS)

@@ -21,9 +21,9 @@ from headrace.core.graph import FuncGraph, Subgraph
 from headrace.core.registry import OPS, OpDef, raw
 from headrace.core.shapes import TensorShape
 from headrace.core.tensor import SymbolicTensor, is_variable, wrap
-from headrace.formats import attributes, schemas
+from headrace.formats import attributes, callbacks, datasets, schemas
 from headrace.formats.graphs import BRANCHES, LOOPS, output_names
-from headrace.formats.tensors import dtype_from_enum
+from headrace.formats.tensors import dtype_from_enum, shape_from_proto
 from headrace.function.branches import add_branching_op, trace_branches
 from headrace.function.loops import trace_loop
 from headrace.function.replay import Replay
@@ -33,7 +33,8 @@ Port = tuple[str, str]  # a node's name, and one of its outputs: "0", "output:0"
 # Attributes that change no result, so that a record may lack them.
 _HINTS = frozenset(
     """container shared_name use_node_name_sharing debug_name allowed_devices use_locking use_cudnn_on_gpu
-    output_shapes metadata use_inter_op_parallelism preserve_cardinality validate_indices""".split()
+    output_shapes metadata use_inter_op_parallelism preserve_cardinality validate_indices buffer_size_min deterministic
+    is_files legacy_autotune parallel_copy replicate_on_split slack_period use_default_device use_unbounded_threadpool""".split()
 )
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _LAST_WITH_AMBIGUOUS_SCALARS = 21  # up to this producer, a placeholder of unknown shape was written as a scalar
@@ -84,6 +85,10 @@ def unset_variable(dtype: Any, dims: shapes.Shape, **options: Any) -> Any:
     return variable
 
 
+def _held_by(arg: Any) -> Any:
+    return next(((dtype_from_enum(each.dtype), shape_from_proto(each.shape)) for each in arg.handle_data), None)
+
+
 class Library:
     """The functions of a file, and the variables and tables that its nodes have made."""
 
@@ -98,7 +103,7 @@ class Library:
         }
         # Runs a custom gradient's function, given its name, the forward call's scope and the incoming gradients.
         self.call_gradient: Callable[[str, Scope, list[Any]], Any] | None = None
-        self.refused: frozenset[str] = frozenset({"PyFunc", "PyFuncStateless", "EagerPyFunc"})
+        self.refused: frozenset[str] = frozenset()
 
     def call(self, name: str, args: Sequence[Any]) -> list[Any]:
         """Inlines a function, and gives its results."""
@@ -130,7 +135,9 @@ class Library:
         function, graph = self.functions[name], FuncGraph(name)
         args = function.signature.input_arg
         known = attr(function, "_input_shapes") or [None] * len(args)
-        params = [graph.placeholder(dtype_from_enum(arg.type), dims) for arg, dims in zip(args, known)]
+        params = [
+            graph.placeholder(dtype_from_enum(arg.type), dims, None, _held_by(arg)) for arg, dims in zip(args, known)
+        ]
         with graph.as_default():
             return Subgraph(graph, params, [graph.capture(y) for y in self.call(name, params)])
 
@@ -286,11 +293,16 @@ def grouped(op_def: OpDef, node: Any, inputs: list[Any]) -> list[Any]:
 
 def given_attributes(library: Library, op_def: OpDef, node: Any) -> dict[str, Any]:
     own = {attributes.name_in_files(op_def, name): name for name in op_def.attrs}
-    counts, given = {arg.count_attr for arg in op_def.inputs}, {}
+    counts = {arg.count_attr for arg in op_def.inputs}
+    given = datasets.derived_attributes(node.op, attr(node, "output_types", ()))
     for name in node.attr:
         if name.startswith("_") or name in ("shared_name", "use_node_name_sharing"):
             continue
         value = attr(node, name)
+        if name == "token" and (value := callbacks.find(value)) is None:
+            raise errors.PermissionDeniedError(
+                None, None, f"{node.name} calls Python code that this process did not save"
+            )
         if name in own:
             given[own[name]] = library.subgraph(value.name) if isinstance(value, schemas.NameAttrList) else value
         elif value and not (name in _HINTS or name in counts or node.attr[name].type or node.attr[name].list.type):
@@ -440,13 +452,18 @@ def _same_as(op_name: str, scope: Scope, node: Any, inputs: list[Any]) -> Output
 
 _UPDATES = ("Assign", "Scatter", "Apply", "SparseApply", "StridedSliceAssign", "CountUpTo")
 # Ops from before resources, whose successors take the same arguments.
-_BEFORE_RESOURCES = """HashTable InitializeTable InitializeTableFromTextFile LookupTableExport LookupTableFind
-    LookupTableImport LookupTableInsert LookupTableSize MutableHashTable""".split()
+_BEFORE_RESOURCES = """Iterator HashTable InitializeTable InitializeTableFromTextFile LookupTableExport LookupTableFind
+    LookupTableImport LookupTableInsert LookupTableSize MutableHashTable FIFOQueue PaddingFIFOQueue RandomShuffleQueue
+    QueueClose QueueDequeue QueueDequeueMany QueueDequeueUpTo QueueEnqueue QueueEnqueueMany QueueSize""".split()
 _SPECIAL: dict[str, Callable[[Scope, Any, list[Any]], Outputs]] = {
     "Const": _constant,
     "Identity": _identity,
     "IdentityN": _identity_n,
     "Placeholder": _placeholder,
+    # A shuffled dataset keeps its own seeds, and options only tune a pipeline.
+    "DummySeedGenerator": lambda *_: _listed([convert_to_tensor(0)], "handle"),
+    "ShuffleDatasetV3": lambda scope, node, inputs: _same_as("ShuffleDataset", scope, node, inputs[:4]),
+    **dict.fromkeys(("OptionsDataset", "ModelDataset"), lambda scope, node, inputs: _listed(inputs[:1], "handle")),
     **dict.fromkeys(("NoOp", "DisableCopyOnRead", "DestroyResourceOp"), lambda *_: _listed([])),
     **dict.fromkeys(CALLS, _call),
     **dict.fromkeys(("IsVariableInitialized", "VarIsInitializedOp"), _is_initialized),

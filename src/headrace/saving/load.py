@@ -11,7 +11,7 @@ from headrace.core import context, nest
 from headrace.core.convert import convert_to_tensor
 from headrace.core.tensor import is_variable, wrap
 from headrace.core.trackable import Asset, AutoTrackable, ListWrapper, TrackableResource, _DictWrapper
-from headrace.formats import bundles, files, schemas
+from headrace.formats import bundles, callbacks, files, schemas
 from headrace.formats.tensors import dtype_from_enum, shape_from_proto
 from headrace.function.polymorphic import function
 from headrace.function.tracing import tensors_in, with_tensors
@@ -39,7 +39,7 @@ _LONGEST_LIST = 1 << 20
 
 @contextlib.contextmanager
 def writing_no_file(library: Library) -> Iterator[None]:
-    before, library.refused = library.refused, library.refused | WRITES_FILES
+    before, library.refused = library.refused, library.refused | WRITES_FILES | frozenset(callbacks.OPS)
     try:
         yield
     finally:

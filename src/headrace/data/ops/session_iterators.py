@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core import dtypes
 from headrace.core.errors import FailedPreconditionError, Fault, NotFoundError
 from headrace.core.tensor import Handle
 from headrace.data.ops.declare import HOST, scalar
@@ -33,6 +34,13 @@ class Slot(Handle):
     def next(self) -> Any:
         return self.cursor.next()
 
+
+def _new_slot(*, output_types: Any, output_shapes: Any, shared_name: str = "", container: str = "") -> Slot:
+    return Slot(list(output_types))
+
+
+for _op_name in ("AnonymousIteratorV3", "IteratorV2"):
+    op(_op_name, " -> handle: resource", scalar_shape, output_types=dtypes.ANY, **_STATEFUL)(_new_slot)
 
 _NAMED: weakref.WeakValueDictionary[bytes, Slot] = weakref.WeakValueDictionary()
 
