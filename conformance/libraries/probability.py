@@ -192,7 +192,7 @@ def program_numerics():
     ]
     special = [math.lambertw(x**2), math.bessel_ive(1.5, x**2), math.owens_t(x, x), math.log_cosh(x), math.erfcx(x)]
     summaries = [stats.percentile(x, [10.0, 50.0], 0), stats.covariance(x), stats.auto_correlation(x, 0, 3)]
-    summaries += [stats.histogram(x, [-1.0, 0.0, 1.0]), math.interp_regular_1d_grid([0.3], 0.0, 1.0, x[:, 0])]
+    summaries += [stats.histogram(x, [-9.0, 0.0, 9.0]), math.interp_regular_1d_grid([0.3], 0.0, 1.0, x[:, 0])]
     return minima, special, summaries, math.reduce_kahan_sum(x).total, math.scan_associative(tf.add, x)
 
 

@@ -223,7 +223,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         if not read_value or type(self) is not Variable:
             return self if read_value else update
         unread = self._with_handle(self.handle)
-        vars(unread).update(name="UnreadVariable", _used=self._used)
+        vars(unread).update(name="UnreadVariable", _used=self._used, op=update)
         return unread
 
     def assign_add(

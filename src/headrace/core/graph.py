@@ -195,8 +195,9 @@ class Graph:
 
     @contextlib.contextmanager
     def as_default(self) -> Iterator["Graph"]:
-        """Adds ops to this graph for a block, out of sight of the tapes that were recording."""
-        with context.overridden(graph=self, tapes=(), name_scope=""):
+        """Adds ops to this graph for a block, out of sight of the tapes that were recording elsewhere."""
+        changes: dict[str, Any] = {} if state.graph is self else {"tapes": (), "name_scope": ""}
+        with context.overridden(graph=self, **changes):
             yield self
 
     def as_graph_def(
