@@ -14,6 +14,7 @@ from headrace.core.specs import BatchableTypeSpec, CompositeTensor, TensorSpec, 
 from headrace.core.tensor import Tensor
 
 _RESERVED = frozenset({"self", "Spec", "_type_spec", "_to_components", "_from_components", "_serialize"})
+NAMED_SPECS: dict[str, type] = {}  # of the types that give themselves a `__name__` to be stored under
 _BUILDING = "_tf_extension_type_building"
 
 
@@ -160,6 +161,8 @@ class ExtensionType(_Record, CompositeTensor):
             (next(base.Spec for base in cls.__bases__ if issubclass(base, ExtensionType)),),
             members,
         )
+        if isinstance(public := vars(cls).get("__name__"), str):
+            NAMED_SPECS[f"{public}.Spec"] = cls.Spec
 
     @classmethod
     def _annotations(cls) -> dict[str, Any]:

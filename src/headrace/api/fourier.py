@@ -91,7 +91,10 @@ def _along_axes(last: Function, x: Any, fft_length: Any, axes: Any, norm: str | 
         raise NotImplementedError("A transform over chosen axes needs a known rank and constant axes")
     if axes is None:
         axes = range(-(x.ndim if fft_length is None else convert_to_tensor(fft_length).shape[0]), 0)
-    axes = [range(x.ndim)[axis] for axis in constant_value(axes)]
+    listed = np.asarray(constant_value(axes))
+    if listed.ndim != 1 or not listed.size or not all(-x.ndim <= axis < x.ndim for axis in listed):
+        raise ValueError(f"axes must be a vector of axes of shape {x.shape}, not {listed.tolist()}")
+    axes = (listed % x.ndim).tolist()
     lengths = [None] * len(axes) if fft_length is None else _lengths(fft_length, len(axes))
     inverse = last in (ifft, irfft)
     steps = list(zip(axes, lengths, [ifft if inverse else fft] * (len(axes) - 1) + [last]))

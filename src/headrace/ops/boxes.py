@@ -16,6 +16,7 @@ from headrace.ops.declare import X, dimensions, integer, need_rank, need_shape, 
 from headrace.ops.resizing import as_float
 
 _SCORES = frozenset({dtypes.float16, dtypes.float32})
+_MOST_ATTEMPTS = 100_000
 _HOST: dict[str, Any] = {"host": True, "partial": True, "widen": True}
 
 
@@ -243,7 +244,7 @@ def _random_crop(words: Iterator[int], rows: int, columns: int, aspects: X, area
 
 def _sample_crop(key: X, counter: X, size: X, boxes: X, coverage: X, **attrs: Any) -> Any:
     rows, columns = size[:2].tolist()
-    if min(rows, columns) <= 0 or coverage < 0 or not ((boxes >= 0) & (boxes <= 1)).all():
+    if min(rows, columns) <= 0 or not coverage >= 0 or not ((boxes >= 0) & (boxes <= 1)).all():
         raise Fault("the image must have pixels, the boxes must lie in [0, 1], and the coverage cannot be negative")
     if not boxes.size and not attrs["use_image_if_no_bounding_boxes"]:
         raise Fault("there are no bounding boxes", "pass one, or use_image_if_no_bounding_boxes=True")
@@ -273,8 +274,8 @@ def _sample_shape(size: X, boxes: X, coverage: X, *_: X, **attrs: Any) -> Any:
     for name, most in ("aspect_ratio_range", 1e9), ("area_range", 1):
         if len(attrs[name]) != 2 or not all(1e-9 < bound <= most for bound in attrs[name]):
             raise Fault(f"{name} must be two numbers in (0, {most:g}], but is {list(attrs[name])}")
-    if attrs["max_attempts"] <= 0:
-        raise Fault(f"max_attempts must be positive, but is {attrs['max_attempts']}")
+    if not 0 < attrs["max_attempts"] <= _MOST_ATTEMPTS:
+        raise Fault(f"max_attempts must be from 1 to {_MOST_ATTEMPTS}, but is {attrs['max_attempts']}")
     return (3,), (3,), (1, 1, 4)
 
 

@@ -12,7 +12,7 @@ from headrace.core.errors import Fault
 from headrace.core.registry import REQUIRED, raw
 from headrace.core.shapes import Dims
 from headrace.ops import winograd
-from headrace.ops.declare import X, dimensions, need_shape, op, shape_of
+from headrace.ops.declare import X, dimensions, integers, need_shape, op, shape_of
 from headrace.ops.windows import Axis, Layout, framed, patches, sum_patches
 
 
@@ -48,6 +48,9 @@ class _Geometry(NamedTuple):
 
 
 def _geometry(spatial: int, depthwise: bool, image: Any, kernel: Any, attrs: dict[str, Any]) -> _Geometry:
+    for sizes in image, kernel:
+        if not isinstance(sizes, tuple | None):
+            integers(sizes, "the sizes")
     image, kernel = ((None,) * (spatial + 2) if shape is None else tuple(shape) for shape in (image, kernel))
     if len(image) != spatial + 2 or len(kernel) != spatial + 2:
         raise Fault(f"the input {image} and the filter {kernel} must both have rank {spatial + 2}")

@@ -24,6 +24,10 @@ from headrace.runtime.eager import LARGE_FOR_ONE_CALL, run_op
 PLACERS: list[Callable[[OpDef, dict[str, Any], str | None], OpDef]] = []
 
 
+_MOST_OUTPUTS, _LARGEST_WINDOW = 1 << 20, (1 << 31) - 1
+_WINDOW_SIZES = frozenset("dilations explicit_paddings ksize ksizes rates stride strides window_size".split())
+
+
 class Traced(NamedTuple):
     """What a shape rule sees of a symbolic tensor. A rule returns one for a resource or a list."""
 
@@ -83,8 +87,19 @@ def _convert(op_def: OpDef, arg: Arg, value: Any, attrs: dict[str, Any]) -> Tens
     return value
 
 
+def _check_sizes(op_def: OpDef, attrs: dict[str, Any]) -> None:
+    for arg in op_def.outputs:
+        if type(count := attrs.get(arg.count_attr)) is int and not 0 <= count <= _MOST_OUTPUTS:
+            raise Fault(f"{arg.count_attr} must be from 0 to {_MOST_OUTPUTS}, not {count}")
+    for name in _WINDOW_SIZES.intersection(attrs):
+        if any(type(size) is int and size > _LARGEST_WINDOW for size in nest.flatten(attrs[name])):
+            raise Fault(f"{name} is {attrs[name]}, but no size may be above {_LARGEST_WINDOW}")
+
+
 def _inputs(op_def: OpDef, args: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
     """The inputs as one list of tensors. Fills in the attributes that follow from them."""
+    if attrs:
+        _check_sizes(op_def, attrs)
     for arg, value in zip(op_def.inputs, args, strict=True):  # tensors settle the types before Python values do
         if arg.type_attr and arg.type_attr not in attrs and (arg.count_attr or not arg.is_list):
             for item in value if arg.is_list and isinstance(value, list | tuple) else (value,):
@@ -92,6 +107,7 @@ def _inputs(op_def: OpDef, args: Sequence[Any], attrs: dict[str, Any]) -> list[A
                     attrs[arg.type_attr] = dtypes.as_dtype(item.dtype)
                     break
     flat: list[Any] = []
+    counts: dict[str, int] = {}
     for arg, value in zip(op_def.inputs, args):
         if not arg.is_list:
             flat.append(_convert(op_def, arg, value, attrs))
@@ -102,6 +118,8 @@ def _inputs(op_def: OpDef, args: Sequence[Any], attrs: dict[str, Any]) -> list[A
                 raise Fault(f"{arg.name} must hold at least one tensor")
             if not value and arg.type_attr:
                 attrs.setdefault(arg.type_attr, dtypes.int64)
+            if counts.setdefault(arg.count_attr, len(value)) != len(value):
+                raise Fault(f"{arg.name} must hold {counts[arg.count_attr]} tensors, not {len(value)}")
             attrs[arg.count_attr] = len(value)
             flat += [_convert(op_def, arg, item, attrs) for item in value]
         else:

@@ -64,7 +64,7 @@ def _cells(shape: Any, rows: X, columns: X, overlapping: bool) -> tuple[X, X]:
 
 
 def _gathered(x: X, places: X) -> X:
-    return x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3])[:, places]
+    return x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3]).take(places, 1)
 
 
 def _pool(largest: bool, x: X, stream: X, **attrs: Any) -> Any:
@@ -73,8 +73,8 @@ def _pool(largest: bool, x: X, stream: X, **attrs: Any) -> Any:
     counts = _pooled_shape(x, stream, **attrs)[0][1:3]
     lines = [_grid_lines(*sizes, stream, attrs["pseudo_random"]) for sizes in zip(x.shape[1:], counts)]
     places, counted = _cells(x.shape, lines[0], lines[1], attrs["overlapping"])
-    cells, counted = _gathered(x, places), counted[..., None]
-    return cells.max(3) if largest else cells.sum(3, where=counted) / counted.sum(2), *lines
+    cells, counted = _gathered(x, np.moveaxis(places, 2, 0)), np.moveaxis(counted, 2, 0)[..., None]
+    return cells.max(1) if largest else cells.sum(1, where=counted) / counted.sum(0), *lines
 
 
 def _gradient(largest: bool, node: Any, dy: X, *_: X) -> Any:

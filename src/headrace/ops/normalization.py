@@ -183,6 +183,7 @@ def _lrn_gradient(node: Any, dy: X) -> Any:
 
 
 _options = {"T": _UP_TO_SINGLE, "attrs": _LRN_ATTRS, "widen": True, "partial": True}
+_options["work"] = lambda x, *_, **attrs: x.size * (2 * attrs["depth_radius"] + 16)  # NumPy makes many passes
 
 
 @op("LRN", "input: T -> output: T", _lrn_shape, _lrn_gradient, **_options)

@@ -137,7 +137,7 @@ def _recipe(op_def: OpDef, args: Sequence[Any], inputs: list[Any], attrs: dict[s
 
 
 def _is_plain(value: Any) -> bool:
-    return type(value) in _PLAIN_ATTRIBUTES or (type(value) is tuple and _ONLY_INTS.issuperset(map(type, value)))
+    return type(value) in _PLAIN_ATTRIBUTES or (type(value) is tuple and {int, float}.issuperset(map(type, value)))
 
 
 class Recipes:

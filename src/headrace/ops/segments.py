@@ -1,6 +1,7 @@
 """Grouping elements by an integer: sorted segments, counts, partitions and stitches."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from headrace.core.shapes import Shape
 from headrace.ops.declare import X, dimensions, filled, integer, need_rank, need_shape, no_work, op, shape_of
 from headrace.ops.gather_scatter import scatter_rows, segment_extreme_gradient, segment_product_gradient
 
+_SHORT_SEGMENT = 256  # rows, which can be summed in their own precision
 _COUNTABLE = INDICES | {dtypes.float32, dtypes.float64}
 
 
@@ -24,14 +26,29 @@ def _sorted_shape(data: X, ids: X) -> Shape:
     return (None, *data.shape[1:])
 
 
+def weighted_sums(data: X, rows: X, splits: X, power: float) -> X:
+    """The sum of each run of `rows` of the data, divided by a power of its length."""
+    import scipy.sparse
+
+    lengths = np.diff(splits)
+    weights = (np.maximum(lengths, 1) ** -float(power)).astype(data.dtype).repeat(lengths)
+    chooser = scipy.sparse.csr_array((weights, rows, splits), shape=(len(lengths), len(data)))
+    return (chooser @ data.reshape(len(data), math.prod(data.shape[1:]))).reshape(len(lengths), *data.shape[1:])
+
+
 def _sorted_segments(combiner: str, data: X, ids: X) -> X:
     """A segment with no rows holds zero, or one for a product."""
     if not ids.size:
         return data
     if ids[0] < 0 or (ids[1:] < ids[:-1]).any():
         raise Fault("segment_ids must be sorted, and not negative", "use an unsorted_segment function")
-    starts = np.flatnonzero(np.diff(ids, prepend=-1))
-    out = np.full(dimensions([int(ids[-1]) + 1, *data.shape[1:]]) or (), combiner == "multiply", data.dtype)
+    shape = dimensions([int(ids[-1]) + 1, *data.shape[1:]]) or ()
+    if combiner in ("add", "mean") and data.dtype.kind == "f" and data.size >= max(4 * len(data), 1 << 13):
+        splits = np.searchsorted(ids, np.arange(shape[0] + 1))
+        if np.diff(splits).max() <= _SHORT_SEGMENT:
+            return weighted_sums(data, np.arange(len(ids)), splits, combiner == "mean")
+    starts = np.append(True, ids[1:] != ids[:-1]).nonzero()[0]
+    out = np.full(shape, combiner == "multiply", data.dtype)
     if combiner != "mean":
         out[ids[starts]] = COMBINERS[combiner].reduceat(data, starts, dtype=accumulator_type(combiner, data.dtype))
         return out

@@ -1,6 +1,5 @@
 """Sums over chosen rows by segment, and counts by row of ragged and sparse tensors."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.ops.declare import X, dimensions, integer, need_rank, need_shape, op, rank_of, shape_of, size_along
 from headrace.ops.ragged import MOST_ELEMENTS, check_splits
+from headrace.ops.segments import weighted_sums
 from headrace.ops.sparse import check_inside, entries_shape
 
 
@@ -35,17 +35,12 @@ def _declare_segment_op(kind: str, power: float) -> None:
     """Each sum is divided by this power of the number of its terms."""
 
     def body(data: X, indices: X, ids: X, count: Any = None, *, sparse_gradient: bool = False) -> X:
-        import scipy.sparse
-
         count = int(ids.max(initial=-1)) + 1 if count is None else integer(count, "num_segments")
         if (ids[1:] < ids[:-1]).any() or count > MOST_ELEMENTS:
             raise Fault("segment_ids must not decrease, and must fit int32")
         check_inside(ids[:, None], [count])
         check_inside(indices[:, None], data.shape[:1])
-        splits = np.searchsorted(ids, np.arange(count + 1))
-        weights = (np.diff(splits)[ids] ** -power).astype(data.dtype)
-        chooser = scipy.sparse.csr_array((weights, indices, splits), shape=(count, len(data)))
-        return (chooser @ data.reshape(len(data), math.prod(data.shape[1:]))).reshape(count, *data.shape[1:])
+        return weighted_sums(data, indices, np.searchsorted(ids, np.arange(count + 1)), power)
 
     def gradient(node: Any, dy: X) -> Any:
         data, indices, ids, *rest = node.inputs

@@ -78,6 +78,7 @@ def _decode(
     """The row splits, the code points and, with `offsets`, the byte at which each starts."""
     _check_policy(errors, replacement_char)
     try:
+        codecs.lookup(input_encoding)
         forms = [(text, *_codec(input_encoding, text)) for text in items(x)]
         texts = [text[mark:].decode(codec, "headrace.mark") for text, codec, mark in forms]
     except (LookupError, UnicodeError):

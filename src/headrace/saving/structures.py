@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.api.extension_types import ExtensionType, ExtensionTypeSpec
+from headrace.api.extension_types import NAMED_SPECS, ExtensionType, ExtensionTypeSpec
 from headrace.core import nest
 from headrace.core.dtypes import DType
 from headrace.core.shapes import TensorShape
@@ -71,12 +71,7 @@ def _registered() -> dict[str, Any]:
 
     found: dict[str, Any] = {"tf.NoneTensorSpec": NoneTensorSpec}
     found |= importlib.import_module("headrace.compat.internal.spec_names")._NAME_TO_TYPE_SPEC
-    classes: list[Any] = [ExtensionType]
-    for each in classes:
-        classes += each.__subclasses__()
-        if isinstance(name := vars(each).get("__name__"), str):
-            found[f"{name}.Spec"] = each.Spec
-    return found
+    return found | NAMED_SPECS
 
 
 def _spec_class(cls: type) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from headrace.core.dtypes import COMPLEX, FLOATS, INDICES, NUMBERS, REALS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS, raw
 from headrace.core.shapes import Shape
-from headrace.ops.declare import X, composed, shape_of, static
+from headrace.ops.declare import X, composed, integers, shape_of, static
 
 composed("AccumulateNV2", "inputs: N*T -> sum: T", T=NUMBERS)(
     lambda inputs, *, shape: raw.EnsureShape(raw.AddN(inputs), shape=shape)
@@ -26,7 +26,9 @@ composed("CheckNumericsV2", "tensor: T -> output: T", T=FLOATS)(
 composed("DebugGradientIdentity", "input: T -> output: T")(lambda x: raw.Identity(x))
 composed("DisableCopyOnRead", "resource: resource -> ")(lambda handle: None)  # reads never copy here
 composed("Reverse", "tensor: T, dims: bool! -> output: T")(
-    lambda x, dims: raw.ReverseV2(x, [axis for axis, flag in enumerate(static(dims, "dims")) if flag])
+    lambda x, dims: raw.ReverseV2(
+        x, [axis for axis, flag in enumerate(integers(static(dims, "dims"), "dims", x.ndim)) if flag]
+    )
 )
 composed("TopK", "input: T -> values: T, indices: int32", T=REALS)(
     lambda x, *, k, sorted=True: raw.TopKV2(x, k, sorted=sorted)

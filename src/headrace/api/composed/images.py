@@ -11,7 +11,7 @@ from headrace.core.dtypes import FLOATS, INTEGERS
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS, REQUIRED, raw
 from headrace.ops import load_families
-from headrace.ops.declare import X, composed, shape_of, static
+from headrace.ops.declare import X, composed, integer, shape_of, static
 
 load_families()
 _HALF_OR_SINGLE = frozenset({dtypes.float16, dtypes.float32})
@@ -98,7 +98,9 @@ def _round_trip(
     *inputs: X, signed_input: bool = True, range_given: bool = True, narrow_range: bool = False, axis: int = -1
 ) -> X:
     options = {"signed_input": signed_input, "range_given": range_given, "narrow_range": narrow_range, "axis": axis}
-    return raw.QuantizeAndDequantizeV2(*inputs[:3], num_bits=static(inputs[3], "num_bits"), **options)
+    return raw.QuantizeAndDequantizeV2(
+        *inputs[:3], num_bits=integer(static(inputs[3], "num_bits"), "num_bits"), **options
+    )
 
 
 @composed("QuantizeAndDequantize", "input: T -> output: T", T=FLOATS)

@@ -30,7 +30,7 @@ def parts(x: SparseTensor) -> tuple[X, X, X]:
 
 def _values_at(wanted: X, indices: X, values: X) -> X:
     """The values of the entries at the `wanted` indices, and 0 where there is none."""
-    distinct, ids = arithmetic.group(join([indices, wanted]))
+    distinct, ids = arithmetic.group(raw.EnsureShape(join([indices, wanted]), shape=[None, None]))
     count = extent(indices)
     return take(raw.UnsortedSegmentSum(values, ids[:count], extent(distinct)), ids[count:])
 

@@ -3,6 +3,8 @@
 import importlib
 from collections.abc import Callable
 
+from headrace.api.extension_types import NAMED_SPECS
+
 _OWN = ("TensorSpec", "SparseTensorSpec", "RaggedTensorSpec", "IndexedSlicesSpec", "TensorArraySpec", "OptionalSpec")
 _NAME_TO_TYPE_SPEC: dict[str, type] = {}
 _TYPE_SPEC_TO_NAME: dict[type, str] = {}
@@ -10,7 +12,7 @@ _TYPE_SPEC_TO_NAME: dict[type, str] = {}
 
 def _classes() -> dict[str, type]:
     tf = importlib.import_module("tensorflow")
-    return {f"tf.{name}": getattr(tf, name) for name in _OWN} | _NAME_TO_TYPE_SPEC
+    return {f"tf.{name}": getattr(tf, name) for name in _OWN} | NAMED_SPECS | _NAME_TO_TYPE_SPEC
 
 
 def register(name: str) -> Callable[[type], type]:
