@@ -12,8 +12,3 @@ HOST_OPS.update(
     ScalarSummary SparseAccumulatorApplyGradient SparseAccumulatorTakeGradient SparseConditionalAccumulator
     TFRecordReaderV2 TensorSummaryV2 TextLineReaderV2 VarIsInitializedOp WholeFileReaderV2""".split()
 )
-HOST_OPS.update(
-    f"ResourceSparseApply{rule}"
-    for rule in """Adadelta Adagrad AdagradDA AdagradV2 CenteredRMSProp Ftrl FtrlV2 KerasMomentum Momentum
-    ProximalAdagrad ProximalGradientDescent RMSProp""".split()
-)

@@ -1,13 +1,13 @@
 """Queues of tensors, through which threads hand elements to each other."""
 
 import collections
-import contextlib
 import heapq
 import itertools
 import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,6 @@ class Waited(Handle):
         """The caller holds `changed`."""
         if ready():
             return
-        self.changed.notify_all()
         deadline = getattr(state, "deadline", None)
         if not self.changed.wait_for(lambda: self._cancelled or ready(), deadline and deadline - time.monotonic()):
             raise Fault("the time allowed for this run passed while it waited", running=DeadlineExceededError)
@@ -48,10 +47,22 @@ class Waited(Handle):
             raise Fault("the session was closed while it waited", running=CancelledError)
 
 
+@dataclass(eq=False, slots=True)
+class _Request:
+    """An op that waits: to add `elements`, or to gather `count` of them, and `at_least` if the queue closes."""
+
+    elements: Any
+    count: int = 0
+    at_least: int = 0
+    done: bool = False
+    failure: Fault | None = None
+
+
 class Queue(Waited):
-    """First in, first out. Waiting ops are served whole, in the order of their arrival."""
+    """First in, first out. Ops are served whole and in order, by whichever thread makes that possible."""
 
     reserve = 0  # how many elements stay in it until it is closed
+    _running: _Request | None = None  # that of the thread which holds the lock, and needs no waking
 
     def __init__(self, types: Sequence[Any], dims: Sequence[Any], capacity: int) -> None:
         super().__init__()
@@ -59,9 +70,9 @@ class Queue(Waited):
             raise Fault(f"there are {len(dims)} shapes for {len(types)} components")
         self.types, self.dims, self.capacity = tuple(types), tuple(dims), capacity if capacity >= 0 else 2**31
         self.items: Any = collections.deque()
-        self.closed = self._refusing = False
-        self._writers: list[object] = []
-        self._readers: list[object] = []
+        self.closed = False
+        self._writers: collections.deque[_Request] = collections.deque()
+        self._readers: collections.deque[_Request] = collections.deque()
 
     def _push(self, element: Element) -> None:
         self.items.append(element)
@@ -72,67 +83,87 @@ class Queue(Waited):
     def _put_back(self, elements: list[Element]) -> None:
         self.items.extendleft(reversed(elements))
 
-    @contextlib.contextmanager
-    def _turn(self, line: list[object]) -> Iterator[None]:
-        with self.changed:
-            line.append(ticket := object())
-            try:
-                self.wait_until(lambda: line[0] is ticket)
-                yield
-            finally:
-                line.remove(ticket)
-                self.changed.notify_all()
-
     def check_types(self, types: Sequence[Any]) -> None:
+        if types == self.types:
+            return
         given = [dtypes.variant if isinstance(x, Handle) else dtypes.as_dtype(x) for x in types]
         if any(x is not y and x is not dtypes.variant for x, y in itertools.zip_longest(given, self.types)):
             raise Fault(f"the queue holds {[x.name for x in self.types]}, not {[x.name for x in given]}")
 
     def check(self, components: Element, leading: int) -> None:
-        self.check_types([x if isinstance(x, Handle) else x.dtype for x in components])
+        self.check_types(tuple([x if isinstance(x, Handle) else dtypes.FROM_NUMPY[x.dtype] for x in components]))
         for number, (x, dims) in enumerate(zip(components, self.dims)):
-            if not shapes.compatible(x.shape[leading:], dims):
+            if x.shape[leading:] != dims and not shapes.compatible(x.shape[leading:], dims):
                 raise Fault(f"component {number} has shape {x.shape[leading:]}, but the queue holds {dims}")
+
+    def _ready(self, wanted: int) -> bool:
+        return len(self.items) > (0 if self.closed else self.reserve)
+
+    def _finish(self, line: Any, failure: Fault | None = None) -> None:
+        request = line.popleft()
+        request.done, request.failure = True, failure
+        if request is not self._running:
+            self.changed.notify_all()
+
+    def _write(self) -> None:
+        while self._writers:
+            pending = self._writers[0].elements
+            while pending and len(self.items) < self.capacity:
+                self._push(pending.popleft())
+            if pending:
+                return
+            self._finish(self._writers)
+
+    def _serve(self) -> None:
+        self._write()
+        while self._readers:
+            request, ended = self._readers[0], self.closed and not self._writers
+            taken, count = request.elements, request.count
+            if ended and (left := len(taken) + len(self.items)) < request.at_least:
+                self._put_back(taken)
+                problem = f"the queue is closed, with {left} of {count} elements"
+                self._finish(self._readers, Fault(problem, running=OutOfRangeError))
+            elif len(taken) == count or (ended and not self.items):
+                self._finish(self._readers)
+            elif ended or self._ready(count - len(taken)):
+                taken.append(self._pop())
+                self._write()
+            else:
+                return
+
+    def _await(self, line: Any, request: _Request) -> None:
+        line.append(request)
+        self._running = request
+        try:
+            self._serve()
+            self._running = None
+            self.wait_until(lambda: request.done)
+        finally:
+            if not request.done:
+                line.remove(request)
+                self._put_back(request.elements if line is self._readers else [])
+                self._serve()
+        if request.failure is not None:
+            raise request.failure
 
     def put(self, elements: Any) -> None:
         with self.changed:
             if self.closed:
                 raise Fault("the queue is closed", running=CancelledError)
-            with self._turn(self._writers):
-                for element in elements:
-                    self.wait_until(lambda: self._refusing or len(self.items) < self.capacity)
-                    if self._refusing:
-                        raise Fault("the queue was closed while this waited for room", running=CancelledError)
-                    self._push(element)
-
-    def _ended(self) -> bool:
-        return self.closed and not self._writers
-
-    def _ready(self, wanted: int) -> bool:
-        return len(self.items) > (0 if self.closed else self.reserve)
+            self._await(self._writers, _Request(collections.deque(elements)))
 
     def take(self, count: int, at_least: int) -> list[Element]:
         """`count` elements, or as few as `at_least` once the queue is closed."""
-        taken: list[Element] = []
-        with self._turn(self._readers):
-            try:
-                while len(taken) < count:
-                    self.wait_until(lambda: self._ready(count - len(taken)) or self._ended())
-                    if self._ended() and len(taken) + len(self.items) < at_least:
-                        left = len(taken) + len(self.items)
-                        raise Fault(f"the queue is closed, with {left} of {count} elements", running=OutOfRangeError)
-                    if not self.items:
-                        break
-                    taken.append(self._pop())
-            except BaseException:
-                self._put_back(taken)
-                raise
-        return taken
+        with self.changed:
+            self._await(self._readers, request := _Request([], count, min(at_least, count)))
+        return request.elements
 
     def close(self, cancel_pending: bool) -> None:
         with self.changed:
-            self.closed, self._refusing = True, self._refusing or cancel_pending
-            self.changed.notify_all()
+            self.closed = True
+            while cancel_pending and self._writers:
+                self._finish(self._writers, Fault("the queue was closed while this waited", running=CancelledError))
+            self._serve()
 
     def stacked(self, elements: list[Element]) -> list[X]:
         """Each component as a batch, padded to the largest size along each axis."""
@@ -179,8 +210,11 @@ class _PriorityQueue(Queue):
         super().__init__((dtypes.int64, *types), ((), *dims) if dims or not types else (), capacity)
         self.items, self._arrivals = [], itertools.count()
 
+    def check(self, components: Element, leading: int) -> None:
+        super().check(components, leading)
+        need_rank(components[0], leading, "the priority")
+
     def _push(self, element: Element) -> None:
-        need_rank(element[0], 0, "the priority")
         heapq.heappush(self.items, (int(element[0]), next(self._arrivals), element))
 
     def _pop(self) -> Element:

@@ -32,7 +32,7 @@ class Reader(Handle):
 
     def read(self, queue: X, count: int) -> list[tuple[bytes, bytes]]:
         """At least one record, and no more than the file that is open still holds."""
-        queue_of(queue).check_types([dtypes.string])
+        queue_of(queue).check_types((dtypes.string,))
         with self.lock:
             while True:
                 if self.current is None:

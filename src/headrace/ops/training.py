@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.compiler import arrays as a
+from headrace.compiler.ir import NotCompilable
 from headrace.core import dtypes
 from headrace.ops.declare import X, need_rank, need_shape, op
 from headrace.ops.variables import _WRITES, _held
@@ -58,18 +59,25 @@ def _rounds(indices: X) -> list[X]:
 
 
 def _put_rows(rows: X, values: X, whole: X) -> X:
-    whole[rows] = values
-    return whole
+    return a.scatter(whole, rows, values, in_place=True)
 
 
 def _sparse(rule: Rule, count: int, at: int, *inputs: X, **attrs: Any) -> None:
     """`at` is the place of the gradient among the inputs. The indices follow it."""
     del attrs["use_locking"]
     variables, gradient, indices = inputs[:count], inputs[at], inputs[at + 1]
-    a.require_in_range(indices, len(variables[0].read()))
-    for places in _rounds(indices):
-        rows, others = indices[places], [*inputs[count:at], gradient[places], *inputs[at + 2 :]]
-        for variable, value in zip(variables, _stepped(rule, [x.read()[rows] for x in variables], others, attrs)):
+    if attrs.pop("_distinct"):
+        rounds = [(indices, gradient)]
+    elif a.compiling():
+        raise NotCompilable("the repeats of an index are applied one after another")
+    else:
+        rounds = [(indices[places], gradient[places]) for places in _rounds(indices)]
+    a.require_in_range(indices, variables[0].read().shape[0])
+    for rows, slopes in rounds:
+        values = [a.take(x.read(), rows) for x in variables]
+        for variable, value in zip(
+            variables, _stepped(rule, values, [*inputs[count:at], slopes, *inputs[at + 2 :]], attrs)
+        ):
             variable.update(functools.partial(_put_rows, rows, value), in_place=True)
 
 
@@ -88,11 +96,14 @@ def _rule(name: str, slots: str, inputs: str, *, sparse: bool = True) -> Callabl
             op(prefix + name, f"{signature} -> ", check, **options, **more)(body)
 
         register("ResourceApply", variables + others, functools.partial(_dense, rule, len(variables)))
-        if sparse:  # on the host, since the repeats of an index are applied one after another
+        if sparse:
+            options["attrs"] = options["attrs"] | {"_distinct": False}  # a promise that no index repeats
             at = next(i for i, x in enumerate(variables + others) if x in _GRADIENTS)
             names = [*(variables + others)[:at], "grad", "indices", *(variables + others)[at + 1 :]]
             body = functools.partial(_sparse, rule, len(variables), at)
-            register("ResourceSparseApply", names, body, host=True, Tindices=dtypes.INDICES)
+            register(
+                "ResourceSparseApply", names, body, Tindices=dtypes.INDICES, work=lambda *inputs, **_: inputs[at].size
+            )
         return rule
 
     return declare

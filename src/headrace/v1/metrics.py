@@ -101,7 +101,7 @@ def outcomes(real: Any, said: Any) -> dict[str, Any]:
 def _outcomes(*names: str) -> Callable[[Any, Any], dict[str, Any]]:
     def parts(labels: Any, predictions: Any) -> dict[str, Any]:
         cases = outcomes(cast(labels, dtypes.bool), cast(predictions, dtypes.bool))
-        return {name: cases[name] for name in names}
+        return {f"{name}/count" if len(names) > 1 else "count": cases[name] for name in names}
 
     return parts
 

@@ -81,6 +81,7 @@ class _ByRule(Optimizer):
             for arg in op_def.inputs[len(held) :]
         ]
         attrs = {name: value for name, value in self._now.items() if name in op_def.attrs}
+        attrs |= {"_distinct": True} if "indices" in given else {}
         return getattr(raw, op_name)(*[x._used() for x in held], *inputs, use_locking=self._use_locking, **attrs)
 
     def _resource_apply_dense(self, grad: Any, handle: Any) -> Any:

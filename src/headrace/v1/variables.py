@@ -1,6 +1,7 @@
 """Variables of a graph, which get their values in a session, and the functions that list and update them."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,6 +45,11 @@ def _device_for(variable: Any) -> str:
         if hasattr(adjust, "places"):
             adjust(op)
     return op.device
+
+
+def _following(update: Any, method: Any, *args: Any, **kwargs: Any) -> Any:
+    with control_dependencies([update]):
+        return method(*args, **kwargs)
 
 
 class GraphVariable(variables.Variable):
@@ -126,7 +132,18 @@ class GraphVariable(variables.Variable):
         if not read_value:
             return update
         with control_dependencies([update]):
-            return self.value()
+            value = self.value()
+        methods = {name: getattr(self, name) for name in ("assign", "assign_add", "assign_sub")}
+        vars(value).update({name: functools.partial(_following, update, x) for name, x in methods.items()})
+        return value
+
+    def _forget_shape(self) -> None:
+        self._dims = self.handle._value.declared = None
+        self.graph.capture(self.handle)._contents = self.dtype, None
+
+    # As on any tensor, `x += y` gives the name to a new value.
+    __iadd__, __isub__ = variables.Variable.__add__, variables.Variable.__sub__
+    __imul__, __itruediv__ = variables.Variable.__mul__, variables.Variable.__truediv__
 
     def eval(self, session: Any = None) -> Any:
         """The value in a session."""
@@ -223,7 +240,11 @@ def local_variables_initializer() -> Any:
 
 
 def assign(ref: Any, value: Any, validate_shape: Any = None, use_locking: Any = None, name: str | None = None) -> Any:
-    """Sets a variable, and gives its new value."""
+    """Sets a variable, and gives its new value. Without `validate_shape`, that may be of another shape."""
+    if validate_shape is False and isinstance(ref, GraphVariable):
+        value = convert_to_tensor(value, ref.dtype)
+        if not ref.shape.is_compatible_with(value.shape):
+            ref._forget_shape()
     return ref.assign(value, name=name)
 
 

@@ -41,9 +41,10 @@ def _start_at(variable: Any, whole: Any) -> None:
         if part := getattr(variable, "_save_slice_info", None):
             value = raw.Slice(value, part.var_offset, part.var_shape)
         value.set_shape(variable.shape)
-        update = variable.assign(value, read_value=False)
-        if isinstance(variable, GraphVariable):
-            variable.initial_value, variable.initializer = value, update
+        if isinstance(variable, GraphVariable):  # its initializer keeps its place before those that read it
+            variable.initial_value = variable.initializer.inputs[1] = value
+        else:
+            variable.assign(value)
 
 
 class _Source:

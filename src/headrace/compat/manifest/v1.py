@@ -68,6 +68,7 @@ NAMES = {
         "v1.logs": """DEBUG ERROR FATAL INFO WARN debug error fatal get_verbosity info log set_verbosity
             warn=warning warning TaskLevelStatusMessage flush log_every_n log_first_n log_if vlog"""
     },
+    "compat.v1.lookup": {"v1.tables": "StaticHashTable StaticVocabularyTable"},
     "compat.v1.losses": {
         "v1.losses": """Reduction absolute_difference add_loss compute_weighted_loss get_losses get_regularization_loss
             get_regularization_losses get_total_loss hinge_loss huber_loss log_loss mean_squared_error

@@ -1,5 +1,6 @@
 """The base of the layers, and their forms as functions."""
 
+import importlib
 import inspect
 import re
 from collections.abc import Callable
@@ -83,6 +84,7 @@ class Layer(AutoTrackable):
         **options: Any,
     ) -> Any:
         """Makes a variable in the layer's scope, or finds it if that reuses."""
+        initializer = _named_initializer(initializer) if isinstance(initializer, str) else initializer
         trainable = self.trainable and trainable is not False
         before = len(graphs.get_collection_ref(GraphKeys.REGULARIZATION_LOSSES))
         with self._entered():
@@ -135,6 +137,22 @@ class Layer(AutoTrackable):
     def apply(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Calls it."""
         return self(inputs, *args, **kwargs)
+
+
+def _named_initializer(name: str) -> Any:
+    return _public("initializers", name)()
+
+
+def activation_of(given: Any) -> Any:
+    """An activation, which may be given by its name in tf.nn."""
+    return given if not isinstance(given, str) else None if given == "linear" else _public("nn", given)
+
+
+def _public(namespace: str, name: str) -> Any:
+    found = getattr(importlib.import_module(f"tensorflow.compat.v1.{namespace}"), name, None)
+    if found is None:
+        raise ValueError(f"There is no {name!r} in tf.compat.v1.{namespace}")
+    return found
 
 
 def _flat(value: Any) -> list[Any]:

@@ -10,7 +10,7 @@ from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
 from headrace.core.tensor import is_tensor
 from headrace.v1.initializers import Constant
-from headrace.v1.layers.base import Layer
+from headrace.v1.layers.base import Layer, activation_of
 from headrace.v1.layers.core import ZEROS, last_size
 from headrace.v1.partitions import fixed_size_partitioner
 from headrace.v1.variable_scopes import variable_scope
@@ -72,13 +72,7 @@ class _Units(RNNCell):
         **kwargs: Any,
     ) -> None:
         super().__init__(name=name, dtype=dtype, _reuse=reuse, **kwargs)
-        if isinstance(activation, str):
-            activation = (
-                raw.Identity
-                if activation == "linear"
-                else getattr(nn, activation, None) or getattr(raw, activation.title())
-            )
-        self._num_units, self._activation = int(num_units), activation or raw.Tanh
+        self._num_units, self._activation = int(num_units), activation_of(activation or raw.Tanh) or raw.Identity
 
     state_size = output_size = property(lambda self: self._num_units)
 

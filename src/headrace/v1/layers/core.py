@@ -12,7 +12,7 @@ from headrace.core.static_values import constant_value
 from headrace.core.tensor import is_tensor
 from headrace.function.branches import cond
 from headrace.v1.initializers import Ones, Zeros
-from headrace.v1.layers.base import Layer, as_function
+from headrace.v1.layers.base import Layer, activation_of, as_function
 from headrace.v1.optimizer_base import as_type
 
 ZEROS, _ONES = Zeros(), Ones()
@@ -61,7 +61,7 @@ class Weighted(Layer):
 
     def _finish(self, y: Any, data_format: str = "NHWC") -> Any:
         y = y if self.bias is None else raw.BiasAdd(y, self.bias, data_format=data_format)
-        return y if self.activation is None else self.activation(y)
+        return y if (activation := activation_of(self.activation)) is None else activation(y)
 
 
 class Dense(Weighted):
