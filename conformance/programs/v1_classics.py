@@ -183,3 +183,15 @@ def program_v1_classic_adversaries():
         for step in steps * 3:
             session.run(step)
         return session.run(losses), [x.name for x in tf.global_variables()]
+
+
+@classic
+def program_v1_classic_assignments():
+    grown, count = tf.Variable([1.0, 2.0]), tf.Variable(1.0)
+    total = count
+    total += 2
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [1]), -1)
+    steps = [total, tf.assign_add(tf.assign(count, 3.0), 2.0), tf.assign(grown, [1.0, 2.0, 3.0], validate_shape=False)]
+    with tf.Session() as session:
+        session.run([tf.global_variables_initializer(), table.initializer])
+        return [session.run(step) for step in (*steps, grown, table.lookup(tf.constant(["a", "b"])))]

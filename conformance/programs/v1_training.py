@@ -398,7 +398,21 @@ def program_v1_warm_starts():
             with v1.variable_scope("", initializer=v1.zeros_initializer()):
                 v1.get_variable("copy/w", [8, 3], partitioner=v1.fixed_size_partitioner(3))
                 v1.get_variable("net/w", [8, 3]), v1.get_variable("net/table", [4, 2])
+            average = v1.train.ExponentialMovingAverage(0.5)
+            average.apply(v1.trainable_variables("net"))
             results.append(failure(start))
             session.run(v1.global_variables_initializer())
-            results.append(session.run(v1.global_variables()))
+            results.append(session.run(v1.trainable_variables()))
     return results
+
+
+def program_v1_optimizer_in_a_checkpoint():
+    def stepped(scale, path=None):
+        x, optimizer = tf.Variable([1.0, 2.0]), v1.train.AdamOptimizer(0.1)
+        checkpoint = tf.train.Checkpoint(x=x, optimizer=optimizer)
+        checkpoint.restore(path)
+        optimizer.minimize(lambda: tf.reduce_sum(scale * x * x), var_list=[x])
+        return x, checkpoint.save("saved/step")
+
+    path = stepped(1.0)[1]
+    return sorted(name for name, _ in tf.train.list_variables(path)), stepped(3.0, path)

@@ -74,6 +74,10 @@ class Optimizer(Trackable):
         """The names of what it keeps for each variable."""
         return sorted(self._slots)
 
+    def add_slot(self, var: Any, slot_name: str, first: Any) -> Any:
+        """Makes a slot before its first use, as restoring a checkpoint does."""
+        return self._get_or_make_slot(var, lambda: first, slot_name, self._name)
+
     def variables(self) -> list[Any]:
         """Its slots and its other variables in the default graph."""
         found = [*self._non_slot_dict.values(), *(x for slots in self._slots.values() for x in slots.values())]
