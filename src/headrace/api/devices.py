@@ -6,6 +6,7 @@ import tracemalloc
 from typing import Any, NamedTuple
 
 from headrace.core.context import CPU_NAME
+from headrace.runtime import numa
 
 _FIELDS = ("job", "replica", "task", "device_type", "device_index")
 _PART = re.compile(
@@ -141,7 +142,7 @@ def get_logical_device_configuration(device: Any) -> list[LogicalDeviceConfigura
 
 
 def set_logical_device_configuration(device: Any, logical_devices: Any) -> None:
-    """Divides a device into several logical ones. Those of the CPU share its cores and its memory."""
+    """Divides a device into several logical ones. Those of the CPU share out its NUMA nodes, if it has several."""
     if not logical_devices or any(part != LogicalDeviceConfiguration() for part in logical_devices):
         raise ValueError("The CPU takes one or more LogicalDeviceConfiguration(), with no limit, priority or ordinal")
     _configurations[_known(device)] = list(logical_devices)
@@ -170,6 +171,16 @@ def exists(name: str) -> bool:
     """Whether some logical device fits this name."""
     spec = _parsed(name)
     return (spec.device_index or 0) < len(list_local_devices(spec.device_type))
+
+
+def cpus_of(name: str) -> tuple[int, ...]:
+    """On a machine with several NUMA nodes, the cores of one of several logical CPUs. Otherwise none."""
+    count = len(_configurations.get(_CPU, ()))
+    if count < 2 or len(numa.nodes()) < 2:
+        return ()
+    spec = _parsed(name)
+    is_own = spec.device_type == "CPU" and spec.job in (None, "localhost") and (spec.device_index or 0) < count
+    return numa.shares(numa.nodes(), count)[spec.device_index or 0] if is_own else ()
 
 
 def full_name(device: Any) -> str:

@@ -10,6 +10,7 @@ from headrace.core.context import state
 from headrace.core.graph import Operation
 from headrace.core.registry import raw
 from headrace.core.settings import settings
+from headrace.runtime import threads
 
 
 class name_scope:
@@ -54,7 +55,15 @@ def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
     if context.clusters and name and "/job:" in state.device:  # an inner scope stays on the outer one's task
         outer, inner = map(devices.DeviceSpec.from_string, (state.device, name))
         name = outer.make_merged_spec(inner).to_string()
-    return context.overridden(device=name, placement=name if devices.PLUGGED or context.clusters else "")
+    scope = context.overridden(device=name, placement=name if devices.PLUGGED or context.clusters else "")
+    cpus = devices.cpus_of(name.replace("physical_", "")) if state.graph is None else ()
+    return _on_cpus(cpus, scope) if cpus else scope
+
+
+@contextlib.contextmanager
+def _on_cpus(cpus: tuple[int, ...], scope: contextlib.AbstractContextManager[None]) -> Iterator[None]:
+    with threads.on_node(cpus), scope:
+        yield
 
 
 @contextlib.contextmanager

@@ -37,7 +37,8 @@ def _first_failure(workers: Sequence[subprocess.Popen[bytes]]) -> int:
 
 def run(count: int, command: Sequence[str], environment: Mapping[str, str]) -> int:
     """Gives each worker its TF_CONFIG and its own cores. When one fails, the others are stopped."""
-    cluster, workers = {"worker": free_addresses(count)}, []
+    cluster = {"worker": free_addresses(count)}
+    workers: list[subprocess.Popen[bytes]] = []
     shared = {TOKEN_VARIABLE: secrets.token_hex(16), **environment}
 
     def forward(number: int, frame: object) -> None:

@@ -103,7 +103,8 @@ class _Worker:
     """What one worker keeps for the coordinator. If it is lost, all of that is made again."""
 
     def __init__(self, index: int, address: str, addresses: dict[str, str]) -> None:
-        self.index, self.task, self._addresses = index, tasks.task(address), addresses
+        self.index: int = index
+        self.task, self._addresses = tasks.task(address), addresses
         self.kept: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
     def _there(self, value: Any, step: _Step) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.api import creation, sparse
+from headrace.api.sparse import layout as sparse_layout
 from headrace.core import dtypes, errors, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
@@ -205,7 +206,7 @@ def _piece(leaf: Any, index: int, count: int) -> Any:
         shape = leaf.dense_shape
         size = (shape[0] + count - 1) // count
         first = raw.Cast(creation.range(len(leaf.shape)) == 0, DstT=dtypes.int64)
-        piece = sparse.layout.slice(leaf, first * size * index, first * size + (1 - first) * shape)
+        piece = sparse_layout.slice(leaf, first * size * index, first * size + (1 - first) * shape)
         piece.set_shape([None, *leaf.shape[1:]])
         return piece
     rows = leaf.nrows() if hasattr(leaf, "nrows") else leaf.shape[0] or creation.shape(leaf)[0]
@@ -260,12 +261,12 @@ def from_function(strategy: Any, dataset_fn: Callable[..., Any], *, per_replica:
 def divided(strategy: Any, dataset: Any) -> DistributedDataset:
     """Cuts each batch into a piece for every replica."""
     count, extended = strategy.num_replicas_in_sync, strategy.extended
+    own = sharding.own_share(_require_dataset(dataset, "dataset"), extended._workers)
     if count == 1:
-        return _taken_in_turn(strategy, [_require_dataset(dataset, "dataset")])
-    specs = nest.flatten(_require_dataset(dataset, "dataset").element_spec)
+        return _taken_in_turn(strategy, [dataset if own is None else own])
+    specs = nest.flatten(dataset.element_spec)
     if any(hasattr(spec, "shape") and spec.shape.rank == 0 for spec in specs):
         raise ValueError(f"A dataset must be batched before it is distributed, but holds {dataset.element_spec}")
-    own = sharding.own_share(dataset, extended._workers)
     if own is not None:  # this worker's replicas use up all the pieces of its batches
         pieces = _pieces(own, range(count), count).flat_map(
             lambda *parts: functools.reduce(DatasetV2.concatenate, map(DatasetV2.from_tensors, parts))

@@ -58,7 +58,7 @@ class MultiWorkerMirroredStrategy(Strategy):
         if not isinstance(communication_options, CommunicationOptions | None):
             raise ValueError(f"communication_options must be a CommunicationOptions, not {communication_options!r}")
         super().__init__(_MultiWorkerExtended(self, cluster_resolver, communication_options or CommunicationOptions()))
-        self._cluster_resolver = self._extended.resolver
+        self._cluster_resolver = self.extended.resolver
 
 
 class ExperimentalMultiWorkerMirroredStrategy(MultiWorkerMirroredStrategy):

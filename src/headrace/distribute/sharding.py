@@ -79,7 +79,7 @@ def _with_hints(value: Any, count: int, index: int) -> Any:
 def own_share(dataset: Any, workers: Any) -> Any:
     """The batches that are this worker's alone; None if it is to take its rows of every batch."""
     policy = dataset.options().experimental_distribute.auto_shard_policy
-    if workers.size == 1 or policy is AutoShardPolicy.DATA:
+    if (workers.size == 1 and policy is not AutoShardPolicy.HINT) or policy is AutoShardPolicy.DATA:
         return None
     if policy is AutoShardPolicy.OFF:
         return dataset

@@ -189,6 +189,13 @@ class Strategy:
         """Runs `fn` on each replica, with the iterator's next element if there is one."""
         return self.run(fn, () if input_iterator is None else (input_iterator.get_next(),))
 
+    def configure(
+        self, session_config: Any = None, cluster_spec: Any = None, task_type: Any = None, task_id: Any = None
+    ) -> None:
+        """Fits a session's configuration to this strategy, which needs no change. It cannot move to another cluster."""
+        if cluster_spec:
+            raise NotImplementedError("A strategy gets its cluster when it is made, from a cluster resolver")
+
     def update_config_proto(self, config_proto: Any) -> Any:
         """A copy of a session's configuration, fit for this strategy. None needs a change."""
         return type(config_proto).FromString(config_proto.SerializeToString())

@@ -5,8 +5,11 @@ import ctypes
 import math
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from headrace.runtime import numa
 
 _requested = 0
 _pool: "ThreadPool | None" = None
@@ -14,6 +17,7 @@ _pool: "ThreadPool | None" = None
 
 class _Habits(threading.local):
     alone = False
+    node: numa.Node = ()  # the CPUs that this thread has been confined to, if any
 
 
 _habits = _Habits()
@@ -22,6 +26,17 @@ _habits = _Habits()
 def work_alone() -> None:
     """Has this thread run its kernels by itself, because others like it already fill the cores."""
     _habits.alone = True
+
+
+@contextlib.contextmanager
+def on_node(cpus: numa.Node) -> Iterator[None]:
+    """Keeps this thread on some CPUs for a block, and shares its kernels only with threads there."""
+    before, _habits.node = _habits.node, cpus
+    try:
+        with numa.confined(cpus):
+            yield
+    finally:
+        _habits.node = before
 
 
 def _cgroup_quota() -> float:
@@ -38,7 +53,7 @@ def _cgroup_quota() -> float:
 def thread_count() -> int:
     """What the program or TF_NUM_INTRAOP_THREADS asked for, else the cores that this process may use."""
     asked = _requested or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = sum(map(len, numa.nodes())) if _habits.node else len(numa.allowed_cpus())
     return asked if asked > 0 else max(1, math.ceil(min(cores, _cgroup_quota())))
 
 
@@ -62,11 +77,12 @@ def _address(function: Any) -> int:
 class ThreadPool:
     """The words that `targets.cpu.driver` shares between threads, and the threads themselves."""
 
-    def __init__(self, worker_entry: int) -> None:
+    def __init__(self, worker_entry: int, node: numa.Node = ()) -> None:
         from headrace.core.storage import aligned_empty
         from headrace.targets.cpu.opcodes import Pool
 
         self.threads, self._entry, self._layout = thread_count(), worker_entry, Pool
+        self._node, self._by_node = node, dict[numa.Node, ThreadPool]()
         count = Pool.SEATS + 8 * self.threads
         self._words = aligned_empty((count,), ctypes.c_int64, 8 * count)  # type: ignore[arg-type]
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._words))  # workers outlive the interpreter's objects
@@ -90,6 +106,10 @@ class ThreadPool:
         """The address of the pool among which this thread shares its kernels."""
         if _habits.alone:
             return ctypes.addressof(self._never_free)
+        if (node := _habits.node) != self._node:
+            if node not in self._by_node:
+                self._by_node.setdefault(node, ThreadPool(self._entry, node))
+            return self._by_node[node].for_sharing()
         if not self._started:
             self._start()
         return self.address
@@ -103,12 +123,15 @@ class ThreadPool:
         spawn = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
             _address(python.PyThread_start_new_thread)
         )
-        for worker in range(self.threads - 1):
+        machine = [self._node] if self._node else numa.nodes()
+        threads = min(self.threads, len(self._node)) if self._node else self.threads
+        for worker, cpus in enumerate(numa.seats(machine, threads)[1:]):
             seat, lock = layout.SEATS + 8 * worker, allocate()
             acquire(lock, 1)
             words[seat + 1 : seat + 3] = lock, self.address
-            if spawn(self._entry, self.address + 8 * seat) == -1:
-                break
+            with numa.confined(cpus) if len(machine) > 1 else contextlib.nullcontext():
+                if spawn(self._entry, self.address + 8 * seat) == -1:
+                    break
             words[layout.WORKERS] = worker + 1
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core.errors import Fault
+from headrace.core.errors import FailedPreconditionError, Fault
 from headrace.core.graph import Subgraph
 from headrace.core.static_values import constant_value
 from headrace.data import caching, layouts, shuffling, stages
 from headrace.data.background import Depth, Prefetch
 from headrace.data.mapping import Map, bound
 from headrace.data.ops.declare import INPUT, at_least, dataset_op, scalar
+from headrace.data.options import SHARD_HINT
 from headrace.data.reader import AUTOTUNE, INFINITE, UNKNOWN, Reader, Source, Tuning, core_count
 from headrace.ops.declare import X
 
@@ -252,8 +253,15 @@ def _skip(source: Source, count: X) -> Source:
     )
 
 
+def _unfilled_hint(tuning: Any) -> Any:
+    problem = "SHARD_HINT needs a distributed dataset with AutoShardPolicy.HINT"
+    raise Fault(problem, running=FailedPreconditionError)
+
+
 @dataset_op("ShardDataset", f"{INPUT}, num_shards: int64, index: int64")
 def _shard(source: Source, shards: X, index: X) -> Source:
+    if scalar(shards, "num_shards") == SHARD_HINT:  # a strategy fills it in
+        return Source(_unfilled_hint)
     shards, index = at_least(1, shards, "num_shards"), scalar(index, "index")
     if not 0 <= index < shards:
         raise Fault(f"index {index} is not in [0, {shards})")
