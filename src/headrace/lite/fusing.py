@@ -84,6 +84,19 @@ def _fold_forwards(operator: Operator, layer: Operator) -> bool:
     return True
 
 
+def _pads_as_same(pad: Operator, layer: Operator) -> bool:
+    """Whether the zeros that `pad` adds are those that the convolution would add by itself."""
+    (x, widths), options = pad.inputs, layer.options
+    if widths.data is None or x.dims is None or None in x.dims[1:3] or options["padding"] != "VALID":
+        return False
+    wanted = [[0, 0] for _ in range(4)]
+    for axis, name in (1, "h"), (2, "w"):
+        stride, span = options[f"stride_{name}"], (layer.inputs[1].shape[axis] - 1) * options[f"dilation_{name}"] + 1
+        total = max((x.dims[axis] - 1) // stride * stride + span - x.dims[axis], 0)
+        wanted[axis] = [total // 2, total - total // 2]
+    return widths.data.tolist() == wanted
+
+
 def _changes_nothing(operator: Operator) -> bool:
     x, other = operator.inputs[0], operator.input(1)
     if other is None or other.data is None or x.dims is None or x.dims != operator.outputs[0].dims:
@@ -147,6 +160,9 @@ class _Fuser:
         if name in schema.CLIPS or name in ("ADD", "SUB", "MUL", "DIV"):
             if any(self._absorbed(operator, x) for x in present(inputs)):
                 return False
+        if name in ("CONV_2D", "DEPTHWISE_CONV_2D") and (pad := self._only_for(inputs[0], "PAD")):
+            if _pads_as_same(pad, operator):
+                inputs[0], operator.options["padding"] = pad.inputs[0], "SAME"
         while name in schema.LAYERS and name != "TRANSPOSE_CONV":
             earlier = self._only_for(inputs[0], "ADD", "MUL")
             if not earlier or not _fold_forwards(earlier, operator):

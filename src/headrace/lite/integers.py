@@ -15,12 +15,13 @@ from headrace.core import dtypes
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.lite import schema
-from headrace.lite.kernels import KERNELS, by_rows, clipped, constant, geometry, value_of
+from headrace.lite.kernels import KERNELS, by_rows, constant, geometry, value_of
 from headrace.lite.model import Operator, Tensor, present
 from headrace.ops.declare import X, need_rank, need_shape, op
-from headrace.ops.windows import Layout, patches
+from headrace.ops.windows import Axis, Layout, patches
 
 _EXACT_IN_FLOAT32 = 256  # how many products of two bytes can be summed without rounding
+_ROUNDS = 1.5 * 2**23  # added to a small float32, it leaves the nearest integer in the low bits
 _INT8 = np.dtype(np.int8)
 _LAYOUT = Layout(2, False)
 
@@ -45,12 +46,24 @@ def dequantized(x: X, tensor: Tensor) -> X:
 
 def _rounded(steps: X, tensor: Tensor, activation: str = "NONE") -> X:
     """The integers of `tensor` that are nearest to these multiples of its scale."""
-    assert tensor.quantization is not None
-    (_, zero_points), low, high = tensor.quantization.along(len(tensor.shape)), tensor.dtype.min, tensor.dtype.max
+    quantization: Any = tensor.quantization
+    zero_points = quantization.along(len(tensor.shape))[1]
+    low, high = tensor.dtype.min - zero_points, tensor.dtype.max - zero_points
     if activation in schema.CLIPS:
-        ends = np.array(schema.CLIPS[activation], np.float32) / tensor.quantization.scale
-        low, high = np.clip(np.trunc(ends + np.copysign(0.5, ends)) + zero_points, low, high).tolist()
-    return raw.Cast(clipped(raw.Round(steps) + constant(zero_points), low, high), DstT=tensor.dtype)
+        ends = np.array(schema.CLIPS[activation], np.float32) / quantization.scale
+        low, high = np.clip(np.trunc(ends + np.copysign(0.5, ends)), low, high)
+    steps = raw.Minimum(raw.Maximum(steps, constant(np.float32(low))), constant(np.float32(high)))
+    if tensor.dtype.size > 2:
+        return raw.Cast(raw.Round(steps) + constant(zero_points), DstT=tensor.dtype)
+    levels = raw.Bitcast(steps + _ROUNDS, type=dtypes.int32) + constant(np.int32(zero_points))
+    result = raw.Cast(levels, DstT=tensor.dtype)
+    result._centred = raw.Round(steps)
+    return result
+
+
+def _centred(x: X, zero_point: int) -> X:
+    """`x - zero_point` in float32, where possible without the trip through integers."""
+    return x._centred if hasattr(x, "_centred") else _as_float(x) - float(zero_point)
 
 
 def quantized(x: X, tensor: Tensor) -> X:
@@ -84,24 +97,40 @@ def _signed(x: X, zero_point: int) -> tuple[X, int]:
     return (x, zero_point) if x.dtype.kind == "i" else (a.bitcast(a.bit_xor(x, 128), _INT8), zero_point - 128)
 
 
+def _byte_products(x: X, weights: X, axes: Sequence[Axis], fill: int) -> X:
+    """Processors sum bytes four at a time, so with few channels a window's whole row is taken as one run."""
+    (down, across), (height, width, depth, outputs) = axes, weights.shape
+    if depth % 4 == 0 or width == 1 or across.dilation > 1 or x.shape[3] != depth:
+        return _contracted(patches(x, axes, fill), weights)
+    run = -(-width * depth // 4) * 4
+    merged = Axis(across.extent * depth, run, across.stride * depth, 1, across.before * depth, across.count)
+    windows = patches(a.reshape(x, (*x.shape[:2], merged.extent, 1)), [down, merged], fill)
+    rows = a.pad(a.reshape(weights, (height, width * depth, outputs)), (0, 0, 0), (height, run, outputs))
+    return a.contract(a.reshape(windows, (*windows.shape[:3], height, run)), rows, 0, 2)
+
+
 @op("_LiteConvolution", "input: T, filter: Tfilter, bias: Tbias -> sums: float32", _sums_shape)
 def _sums(x: X, weights: X, bias: X, *, strides: Any, padding: str, dilations: Any, zero_points: Any) -> X:
-    """The bias plus the sums over windows of the products of input and weights, each less its zero point."""
+    """The bias plus the sums over windows of the products of input and weights, each less its zero point.
+
+    An input in float32 holds whole numbers of up to a byte.
+    """
     axes = _LAYOUT.axes(x.shape, weights.shape[:2], strides, padding, (), dilations)
     *cells, depth, outputs = weights.shape
-    groups, is_narrow = x.shape[3] // depth, x.dtype.itemsize == weights.dtype.itemsize == 1
-    if is_narrow and depth > 1:
+    groups = x.shape[3] // depth
+    if x.dtype.itemsize == weights.dtype.itemsize == 1:
         (x, x_zero), (weights, weight_zero) = map(_signed, (x, weights), zero_points)
-        windows = patches(x, axes, x_zero)
-        sums = _contracted(windows, weights)
+        sums = _byte_products(x, weights, axes, x_zero)
         if weight_zero:
-            totals = _contracted(windows, a.full((*cells, depth, groups), 1, _INT8))
-            by_group = a.reshape(sums, (*totals.shape, outputs // groups)) - a.expand(totals, 4) * weight_zero
-            sums = a.reshape(by_group, sums.shape)
+            totals = _byte_products(x, a.full((*cells, depth, max(groups, 4 * (groups == 1))), 1, _INT8), axes, x_zero)
+            totals = a.expand(a.narrow(totals, 3, 0, groups), 4)
+            sums = a.reshape(a.reshape(sums, (*totals.shape[:4], outputs // groups)) - totals * weight_zero, sums.shape)
         offsets = a.reduce(a.cast(weights, a.INT32) - weight_zero, "add", [0, 1, 2]) * x_zero
         return a.cast(sums + (a.cast(bias, a.INT32) - offsets), a.FLOAT32)
-    exact = a.FLOAT32 if is_narrow and math.prod(cells) <= _EXACT_IN_FLOAT32 else a.FLOAT64
-    windows, weights = patches(a.cast(x, exact) - zero_points[0], axes), a.cast(weights, exact) - zero_points[1]
+    is_short = x.dtype == a.FLOAT32 and math.prod(cells) * depth <= _EXACT_IN_FLOAT32
+    exact = a.FLOAT32 if is_short and weights.dtype.itemsize == 1 else a.FLOAT64
+    x = a.cast(x, exact) - zero_points[0] if zero_points[0] else a.cast(x, exact)
+    windows, weights = patches(x, axes), a.cast(weights, exact) - zero_points[1]
     if depth > 1 or groups == 1:
         sums = _contracted(windows, weights)
     else:
@@ -118,6 +147,9 @@ def _layer(operator: Operator, x: X) -> X:
     offsets = np.zeros(kernel.shape[3], np.int32) if bias is None else bias.data.ravel()
     zero_points = [tensor.quantization.zero_point for tensor in (source, weights)]
     scales = source.quantization.scale * np.float32(weights.quantization.scales) / result.quantization.scale
+
+    if operator.name == "DEPTHWISE_CONV_2D" and x.dtype.size == 1:
+        x, zero_points[0] = _centred(x, zero_points[0]), 0
 
     def convolved(images: X, attrs: dict[str, Any]) -> X:
         sums = raw._LiteConvolution(images, constant(kernel), constant(offsets), zero_points=zero_points, **attrs)
@@ -168,7 +200,7 @@ def rescaled(operator: Operator, x: X, slope: float = 1.0) -> X | None:
     if not all(2**-8 <= abs(factor) < 2**7 for factor in (ratio, ratio * slope)):
         return None
     above, below = (float(np.round(256 * factor)) / 256 for factor in (ratio, ratio * np.float32(slope)))
-    centred = _as_float(x) - source.quantization.zero_point
+    centred = _centred(x, source.quantization.zero_point)
     return _rounded(raw.Floor(centred * raw.SelectV2(centred < 0, below, above) + 0.5), result)
 
 
@@ -178,7 +210,9 @@ def _on_levels(operator: Operator, inputs: Sequence[X], options: dict[str, Any])
     assert result.quantization is not None
     zero_point, kernel = result.quantization.zero_point, KERNELS[name]
     if name == "PAD":
-        return raw.PadV2(*inputs, constant(np.array(zero_point, result.dtype.numpy)))
+        padded = raw.PadV2(*inputs, constant(np.array(zero_point, result.dtype.numpy)))
+        padded._centred = raw.Pad(_centred(inputs[0], zero_point), inputs[1])
+        return padded
     if name not in ("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR"):
         return kernel(*inputs, **options)
     y = kernel(_as_float(inputs[0]), *inputs[1:], **options | {"activation": "NONE"})
