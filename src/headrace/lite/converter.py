@@ -79,6 +79,7 @@ class Entry(NamedTuple):
     key: str | None = None
     inputs: Sequence[str] = ()  # the default is the function's own names
     outputs: Sequence[str] = ()
+    call: int = 0  # the number of its node in a SavedModel's graph, which the outputs are named after
 
 
 def _output_names(traced: Any) -> list[str]:
@@ -97,7 +98,7 @@ def _name(subgraph: Subgraph, entry: Entry, index: int) -> Signature:
     for x, name in zip(subgraph.inputs, names):
         x.name = f"{entry.key}_{name}:0" if entry.key else name
     for at, y in enumerate(subgraph.outputs):
-        y.name = f"{call}{f'_{index}' * (index > 0)}:{at}" if entry.key else f"Identity{f'_{at}' * (at > 0)}"
+        y.name = f"{call}{f'_{entry.call}' * (entry.call > 0)}:{at}" if entry.key else f"Identity{f'_{at}' * (at > 0)}"
         y.name = entry.outputs[at] if entry.outputs else y.name
     inputs, outputs = ({name: at for at, name in enumerate(side)} for side in (names, _output_names(entry.function)))
     return Signature(index, inputs, outputs)
@@ -275,7 +276,8 @@ def keras_entry(model: Any, input_shapes: Any = None) -> Entry:
         specs = nest.map_structure(lambda s: TensorSpec(input_shapes.get(s.name, s.shape), s.dtype, s.name), specs)
     traced = function(lambda *args: model(*args, training=False)).get_concrete_function(*specs)
     flat: list[TensorSpec] = nest.flatten(specs)
-    return Entry(traced, _DEFAULT_KEY, [spec.name or f"args_0{f'_{at}' * (at > 0)}" for at, spec in enumerate(flat)])
+    names = [spec.name or f"args_0{f'_{at}' * (at > 0)}" for at, spec in enumerate(flat)]
+    return Entry(traced, _DEFAULT_KEY, names, call=1)
 
 
 def signature_entries(saved_model_dir: Any, keys: Any, tags: Any) -> list[Entry]:
@@ -287,8 +289,13 @@ def signature_entries(saved_model_dir: Any, keys: Any, tags: Any) -> list[Entry]
         raise ValueError(f"Invalid signature key {unknown[0]!r}: the model has {list(loaded.signatures)}")
     if not loaded.signatures:
         raise ValueError("The SavedModel has no signature. Save it with at least one")
+    if not keys and set(loaded.signatures) == {"serve", _DEFAULT_KEY} and hasattr(loaded, "serve"):
+        keys = [_DEFAULT_KEY]  # Keras exports its one function under both
     chosen = {key: loaded.signatures[key] for key in keys or sorted(loaded.signatures)}
-    return [Entry(traced, key, _keywords(traced)) for key, traced in chosen.items()]
+    return [
+        Entry(traced, key, _keywords(traced), call=sorted(loaded.signatures).index(key))
+        for key, traced in chosen.items()
+    ]
 
 
 def _keywords(traced: Any) -> list[str]:
@@ -311,7 +318,7 @@ class TFLiteConverter(Converter):
             return [Entry(funcs[0], _DEFAULT_KEY if signed else None)]
         if len({traced.graph.name for traced in funcs}) < len(funcs):
             raise ValueError("The functions must have different names, which become the signatures' keys")
-        return [Entry(traced, traced.graph.name) for traced in funcs]
+        return [Entry(traced, traced.graph.name, call=at) for at, traced in enumerate(funcs)]
 
     def _entries(self) -> list[Entry]:
         return self._source()

@@ -12,6 +12,7 @@ from headrace.core.registry import raw
 from headrace.function.branches import cond
 from headrace.function.replay import replay
 from headrace.lite.kernels import sizes_of
+from headrace.lite.limits import takes
 from headrace.lite.rules import RULES, Unsupported, builtin, fixed, int32, rank, rule
 from headrace.ops.declare import X, conj, shape_of, where
 
@@ -45,6 +46,16 @@ def _expm1(x: X) -> X:
     return where(abs(x) < 0.01, x * (1 + x * (x * (1 / 6) + 0.5)), raw.Exp(x) - 1)
 
 
+@rule("Lgamma")
+def _log_gamma(x: X) -> X:
+    """Stirling's series four steps further on, and the reflection formula below one half."""
+    z = where(x < 0.5, 1 - x, x)
+    far = z + 4
+    series = (far - 0.5) * raw.Log(far) - far + math.log(2 * math.pi) / 2 + (1 / 12 - (1 / 360) / (far * far)) / far
+    direct = series - raw.Log(z * (z + 1)) - raw.Log((z + 2) * (z + 3))
+    return where(x < 0.5, math.log(math.pi) - raw.Log(abs(raw.Sin(math.pi * (x - raw.Round(x))))) - direct, direct)
+
+
 @rule("Atan2")
 def _angle(y: X, x: X) -> X:
     """The builtin does not broadcast."""
@@ -52,6 +63,13 @@ def _angle(y: X, x: X) -> X:
         shape = shape_of(x + y)
         y, x = raw.BroadcastTo(y, shape), raw.BroadcastTo(x, shape)
     return builtin("ATAN2", y, x)
+
+
+@rule("Unpack")
+def _unpack(x: X, *, num: int, axis: int) -> list[X]:
+    if takes("UNPACK", x.dtype.name):
+        return builtin("UNPACK", x, num=num, axis=axis)
+    return [x[(slice(None),) * (axis % rank(x)) + (at,)] for at in range(num)]
 
 
 @rule("TruncateDiv")
@@ -229,6 +247,7 @@ def _sorted_places(before: Any, ordered: X, values: X, *, out_type: Any) -> X:
 
 
 RULES |= {
+    "Abs": lambda x: raw.Maximum(x, -x) if x.dtype is dtypes.int64 else builtin("ABS", x),
     "Acos": lambda x: raw.Atan2(raw.Sqrt(1 - x * x), x),
     "Acosh": lambda x: raw.Log(x + raw.Sqrt(x * x - 1)),
     "Add": lambda x, y: raw.AddV2(x, y),
@@ -239,6 +258,7 @@ RULES |= {
     "AssignSubVariableOp": lambda handle, x: raw.AssignVariableOp(handle, _read(handle, x) - x) and [],
     "Atan": lambda x: raw.Atan2(x, _filled(x, 1)),
     "Atanh": lambda x: 0.5 * (raw.Log1p(x) - raw.Log1p(-x)),
+    "BatchToSpace": lambda x, crops, *, block_size: raw.BatchToSpaceND(x, [block_size] * 2, crops),
     "ClipByValue": lambda x, low, high: raw.Maximum(raw.Minimum(x, high), low),
     "Cosh": lambda x: 0.5 * (raw.Exp(x) + raw.Exp(-x)),
     "DivNoNan": lambda x, y: _no_nan(x / y, y),
@@ -247,10 +267,15 @@ RULES |= {
         x, fixed(low, "range"), fixed(high, "range"), **attrs
     ),
     "Gather": lambda x, indices, **_: raw.GatherV2(x, indices, 0),
+    "EluGrad": lambda dy, y: where(y < 0, dy * (y + 1), dy),
+    "InvertPermutation": lambda x: _scattered(
+        x, x[:, None], raw.Range(_like(x, 0), raw.Size(x, out_type=x.dtype), _like(x, 1))
+    ),
     "IsFinite": lambda x: raw.Equal(x - x, 0),
     "IsInf": lambda x: abs(x) > np.finfo(np.float32).max,
     "IsNan": lambda x: raw.NotEqual(x, x),
     "L2Loss": lambda x: raw.Sum(x * x, list(range(rank(x)))) * 0.5,
+    "LeakyReluGrad": lambda dy, x, *, alpha: where(x > 0, dy, dy * alpha),
     "LowerBound": functools.partial(_sorted_places, lambda x, y: x < y),
     "Mod": lambda x, y: x - _truncated_quotient(x, y) * y,
     "MulNoNan": lambda x, y: _no_nan(x * y, y),
@@ -266,7 +291,9 @@ RULES |= {
     "RsqrtGrad": lambda y, dy: -0.5 * dy * conj(y * y * y),
     "SegmentSum": lambda x, ids: raw.UnsortedSegmentSum(x, ids, int32(ids[-1]) + 1),
     "Selu": lambda x: _SELU_SCALE * (raw.Relu(x) + _SELU_ALPHA * raw.Elu(raw.Minimum(x, 0.0))),
+    "SeluGrad": lambda dy, y: dy * where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE),
     "SigmoidGrad": lambda y, dy: dy * conj(y * (1 - y)),
+    "Sign": lambda x: raw.Minimum(raw.Maximum(x, -1), 1) if x.dtype.is_integer else builtin("SIGN", x),
     "Sinh": lambda x: 0.5 * (raw.Expm1(x) - raw.Expm1(-x)),
     "Size": lambda x, *, out_type: raw.Prod(raw.Shape(x, out_type=out_type), 0),
     "Softplus": lambda x: raw.Relu(x) + raw.Log(1 + raw.Exp(-abs(x))),
@@ -274,6 +301,7 @@ RULES |= {
     "SparseSoftmaxCrossEntropyWithLogits": lambda x, labels: _cross_entropy(
         x, raw.OneHot(labels, sizes_of(x)[1], 1.0, 0.0)
     ),
+    "SpaceToBatch": lambda x, widths, *, block_size: raw.SpaceToBatchND(x, [block_size] * 2, widths),
     "SqrtGrad": lambda y, dy: 0.5 * dy / y,
     "Square": lambda x: x * x,
     "Tan": lambda x: raw.Sin(x) / raw.Cos(x),

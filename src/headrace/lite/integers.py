@@ -56,14 +56,7 @@ def _rounded(steps: X, tensor: Tensor, activation: str = "NONE") -> X:
     if tensor.dtype.size > 2:
         return raw.Cast(raw.Round(steps) + constant(zero_points), DstT=tensor.dtype)
     levels = raw.Bitcast(steps + _ROUNDS, type=dtypes.int32) + constant(np.int32(zero_points))
-    result = raw.Cast(levels, DstT=tensor.dtype)
-    result._centred = raw.Round(steps)
-    return result
-
-
-def _centred(x: X, zero_point: int) -> X:
-    """`x - zero_point` in float32, where possible without the trip through integers."""
-    return x._centred if hasattr(x, "_centred") else _as_float(x) - float(zero_point)
+    return raw.Cast(levels, DstT=tensor.dtype)
 
 
 def quantized(x: X, tensor: Tensor) -> X:
@@ -88,6 +81,9 @@ def _contracted(windows: X, weights: X) -> X:
     """Sums [batch, window..., channel, cell...] against [cell..., channel of a group, output]."""
     (*cells, depth, outputs), places = weights.shape, windows.shape[:3]
     groups = windows.shape[3] // depth
+    if depth == 1 and groups > 1:
+        by_channel = a.transpose(a.reshape(weights, (*cells, groups, outputs // groups)), [2, 3, 0, 1])
+        return a.reshape(a.reduce(a.expand(windows, 4) * by_channel, "add", [5, 6], cells=True), (*places, outputs))
     windows = a.move_axis(a.reshape(a.move_axis(windows, 3, -1), (*places, *cells, groups, depth)), -2, 0)
     by_group = a.move_axis(a.reshape(weights, (*cells, depth, groups, outputs // groups)), -2, 0)
     return a.reshape(a.move_axis(a.contract(windows, by_group, 1, 3), 0, -2), (*places, outputs))
@@ -100,6 +96,8 @@ def _signed(x: X, zero_point: int) -> tuple[X, int]:
 def _byte_products(x: X, weights: X, axes: Sequence[Axis], fill: int) -> X:
     """Processors sum bytes four at a time, so with few channels a window's whole row is taken as one run."""
     (down, across), (height, width, depth, outputs) = axes, weights.shape
+    if depth == 1 and x.shape[3] > 1 and width * height <= _EXACT_IN_FLOAT32:
+        return _contracted(a.cast(patches(x, axes, fill), a.FLOAT32), a.cast(weights, a.FLOAT32))
     if depth % 4 == 0 or width == 1 or across.dilation > 1 or x.shape[3] != depth:
         return _contracted(patches(x, axes, fill), weights)
     run = -(-width * depth // 4) * 4
@@ -111,10 +109,7 @@ def _byte_products(x: X, weights: X, axes: Sequence[Axis], fill: int) -> X:
 
 @op("_LiteConvolution", "input: T, filter: Tfilter, bias: Tbias -> sums: float32", _sums_shape)
 def _sums(x: X, weights: X, bias: X, *, strides: Any, padding: str, dilations: Any, zero_points: Any) -> X:
-    """The bias plus the sums over windows of the products of input and weights, each less its zero point.
-
-    An input in float32 holds whole numbers of up to a byte.
-    """
+    """The bias plus the sums over windows of the products of input and weights, each less its zero point."""
     axes = _LAYOUT.axes(x.shape, weights.shape[:2], strides, padding, (), dilations)
     *cells, depth, outputs = weights.shape
     groups = x.shape[3] // depth
@@ -123,20 +118,12 @@ def _sums(x: X, weights: X, bias: X, *, strides: Any, padding: str, dilations: A
         sums = _byte_products(x, weights, axes, x_zero)
         if weight_zero:
             totals = _byte_products(x, a.full((*cells, depth, max(groups, 4 * (groups == 1))), 1, _INT8), axes, x_zero)
-            totals = a.expand(a.narrow(totals, 3, 0, groups), 4)
+            totals = a.expand(a.cast(a.narrow(totals, 3, 0, groups), sums.dtype), 4)
             sums = a.reshape(a.reshape(sums, (*totals.shape[:4], outputs // groups)) - totals * weight_zero, sums.shape)
         offsets = a.reduce(a.cast(weights, a.INT32) - weight_zero, "add", [0, 1, 2]) * x_zero
-        return a.cast(sums + (a.cast(bias, a.INT32) - offsets), a.FLOAT32)
-    is_short = x.dtype == a.FLOAT32 and math.prod(cells) * depth <= _EXACT_IN_FLOAT32
-    exact = a.FLOAT32 if is_short and weights.dtype.itemsize == 1 else a.FLOAT64
-    x = a.cast(x, exact) - zero_points[0] if zero_points[0] else a.cast(x, exact)
-    windows, weights = patches(x, axes), a.cast(weights, exact) - zero_points[1]
-    if depth > 1 or groups == 1:
-        sums = _contracted(windows, weights)
-    else:
-        by_channel = a.transpose(a.reshape(weights, (*cells, groups, outputs // groups)), [2, 3, 0, 1])
-        sums = a.reduce(a.expand(windows, 4) * by_channel, "add", [5, 6], cells=True)
-    return a.cast(a.reshape(sums, (*windows.shape[:3], outputs)) + a.cast(bias, exact), a.FLOAT32)
+        return a.cast(sums + a.cast(a.cast(bias, a.INT32) - offsets, sums.dtype), a.FLOAT32)
+    x, weights = (a.cast(each, a.FLOAT64) - zero_point for each, zero_point in zip((x, weights), zero_points))
+    return a.cast(_contracted(patches(x, axes), weights) + a.cast(bias, a.FLOAT64), a.FLOAT32)
 
 
 def _layer(operator: Operator, x: X) -> X:
@@ -147,9 +134,6 @@ def _layer(operator: Operator, x: X) -> X:
     offsets = np.zeros(kernel.shape[3], np.int32) if bias is None else bias.data.ravel()
     zero_points = [tensor.quantization.zero_point for tensor in (source, weights)]
     scales = source.quantization.scale * np.float32(weights.quantization.scales) / result.quantization.scale
-
-    if operator.name == "DEPTHWISE_CONV_2D" and x.dtype.size == 1:
-        x, zero_points[0] = _centred(x, zero_points[0]), 0
 
     def convolved(images: X, attrs: dict[str, Any]) -> X:
         sums = raw._LiteConvolution(images, constant(kernel), constant(offsets), zero_points=zero_points, **attrs)
@@ -200,7 +184,7 @@ def rescaled(operator: Operator, x: X, slope: float = 1.0) -> X | None:
     if not all(2**-8 <= abs(factor) < 2**7 for factor in (ratio, ratio * slope)):
         return None
     above, below = (float(np.round(256 * factor)) / 256 for factor in (ratio, ratio * np.float32(slope)))
-    centred = _centred(x, source.quantization.zero_point)
+    centred = _as_float(x) - source.quantization.zero_point
     return _rounded(raw.Floor(centred * raw.SelectV2(centred < 0, below, above) + 0.5), result)
 
 
@@ -210,9 +194,7 @@ def _on_levels(operator: Operator, inputs: Sequence[X], options: dict[str, Any])
     assert result.quantization is not None
     zero_point, kernel = result.quantization.zero_point, KERNELS[name]
     if name == "PAD":
-        padded = raw.PadV2(*inputs, constant(np.array(zero_point, result.dtype.numpy)))
-        padded._centred = raw.Pad(_centred(inputs[0], zero_point), inputs[1])
-        return padded
+        return raw.PadV2(*inputs, constant(np.array(zero_point, result.dtype.numpy)))
     if name not in ("AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR"):
         return kernel(*inputs, **options)
     y = kernel(_as_float(inputs[0]), *inputs[1:], **options | {"activation": "NONE"})

@@ -158,6 +158,37 @@ def _strided_slice(x: X, begin: X, end: X, steps: X, *, offset: bool, **masks: i
     return raw.StridedSlice(x, begin, begin + end if offset else end, steps, **masks)
 
 
+def _made_by(x: X, op_name: str) -> list[X]:
+    return x.op.inputs if state.graph is not None and x.op.type == op_name else []
+
+
+def _first_and_rest(vector: X, rest: int) -> X:
+    """The scalar that starts a vector whose other elements all equal `rest`, else None."""
+    parts = _made_by(vector, "ConcatV2")
+    if len(parts) != 3 or parts[0]._dims != (1,) or not np.all(value_of(parts[1]) == rest):
+        return None
+    return next(iter(_made_by(parts[0], "Reshape") or _made_by(parts[0], "ExpandDims")), None)
+
+
+def _row_replaced(before: X, row: X, after: X) -> X:
+    """Google's converter sets a list's item as `concat([x[:i], row, x[i + 1:]])`. This does it in place, or gives None."""
+    head, tail = _made_by(before, "Slice"), _made_by(after, "Slice")
+    if not head or not tail or head[0] is not tail[0] or not row._dims or row._dims[0] != 1:
+        return None
+    index, following = _first_and_rest(head[2], -1), _first_and_rest(tail[1], 0)
+    terms = [] if following is None else _made_by(following, "AddV2")
+    is_whole = np.all(value_of(head[1]) == 0) and np.all(value_of(tail[2]) == -1)
+    if not terms or terms[0] is not index or index._dims != () or not np.all(value_of(terms[1]) == 1) or not is_whole:
+        return None
+    return raw.XlaDynamicUpdateSlice(head[0], row, raw.Pack([index, *[0] * (len(row._dims) - 1)]))
+
+
+@kernel("CONCATENATION")
+def _concatenate(*parts: X, axis: int, activation: str) -> X:
+    replaced = _row_replaced(*parts) if len(parts) == 3 and axis == 0 else None
+    return activated(raw.ConcatV2(parts, axis) if replaced is None else replaced, activation)
+
+
 @kernel("HASHTABLE_LOOKUP")
 def _sorted_lookup(wanted: X, keys: X, values: X) -> list[X]:
     places = raw.Minimum(raw.LowerBound(keys[None], wanted[None])[0], raw.Size(keys) - 1)
@@ -189,7 +220,6 @@ KERNELS |= {
     "BATCH_MATMUL": lambda x, y, *, asymmetric, **options: raw.BatchMatMulV2(x, y, **options),
     "BITCAST": lambda x, *, dtype: raw.Bitcast(x, type=dtype),
     "CAST": lambda x, *, dtype: raw.Cast(x, DstT=dtype),
-    "CONCATENATION": lambda *xs, axis, activation: activated(raw.ConcatV2(xs, axis), activation),
     "DENSIFY": lambda x: x,
     "EMBEDDING_LOOKUP": lambda ids, table: raw.GatherV2(table, ids, 0),
     "FAKE_QUANT": functools.partial(_same, "FakeQuantWithMinMaxArgs"),

@@ -101,12 +101,21 @@ class _Builder:
         self.lowering, self.subgraph = lowering, Subgraph(name)
         self._handles: dict[Any, Tensor] = {}
         self._curves: dict[Tensor, Curve] = {}
+        self._sizes: set[Tensor] = set()
         self._last_item: dict[Tensor, Tensor] = {}  # of a list
         self._layer, self._in_rule = name, False  # the name of the program's op that is being converted
 
     def add(self, operator: Operator) -> list[Tensor]:
         self.subgraph.operators.append(operator)
+        if operator.name == "SHAPE" or (operator.inputs and all(map(self._is_size, operator.inputs))):
+            self._sizes.update(operator.outputs)
         return operator.outputs
+
+    def _is_size(self, x: Any) -> bool:
+        """Whether `x` follows from shapes and small numbers, and so fits int32 as every shape must."""
+        return x in self._sizes or (
+            x is not None and x.dtype.is_integer and x.data is not None and bool((abs(x.data) < 2**31).all())
+        )
 
     def _like(self, tensors: Sequence[Any]) -> list[Tensor]:
         return [Tensor(self._layer, _stored(y.dtype), y._dims) for y in tensors]
@@ -244,7 +253,8 @@ class _Builder:
         """Adds a builtin. One that does not take a narrow integer type runs in int32."""
         name, outputs = operator.name, operator.outputs
         dtype = operator.inputs[limits.main_input(name)].dtype
-        if not limits.takes(name, dtype.name) and dtype.name in _NARROW and limits.takes(name, "int32"):
+        is_narrow = dtype.name in _NARROW or (dtype is dtypes.int64 and all(map(self._is_size, operator.inputs)))
+        if not limits.takes(name, dtype.name) and is_narrow and limits.takes(name, "int32"):
             at_least = limits.main_input(name) * name.startswith("SELECT")
             operator.inputs = [
                 self.cast(x, dtypes.int32) if x.dtype is dtype and at >= at_least else x
