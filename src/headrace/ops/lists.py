@@ -310,13 +310,12 @@ def _concat_gradient(node: Any, dy: X, _: X) -> Any:
 )
 def _concat(handle: X, hint: Any, leading: X, *, element_dtype: DType) -> Any:
     items = handle._all()
-    if any(item is None for item in items):
-        inner = next((item.shape for item in items if item is not None), None) or _decoded(hint)
-        if leading.shape != (len(items),) or not inner or not shapes.is_known(inner[1:]):
-            items = handle.filled(_decoded(hint))
-        else:  # an element that was never written has the length that it is given here
-            blanks = [dimensions([length, *inner[1:]]) or () for length in leading.tolist()]
-            items = [zeros(shape, element_dtype) if item is None else item for item, shape in zip(items, blanks)]
+    inner = next((item.shape for item in items if item is not None), None) or _decoded(hint)
+    if leading.shape != (len(items),) or not inner or not shapes.is_known(inner[1:]):
+        items = handle.filled(_decoded(hint))
+    else:  # an element that was never written, which a compiled list holds as zeros, has the length given for it
+        blanks = [dimensions([length, *inner[1:]]) or () for length in leading.tolist()]
+        items = [x if x is not None and x.any() else zeros(shape, element_dtype) for x, shape in zip(items, blanks)]
     if not items:
         return np.empty([0, *[size or 0 for size in (_decoded(hint) or ())[1:]]], element_dtype.numpy), []
     if any(item.shape[1:] != items[0].shape[1:] or not item.ndim for item in items):
