@@ -90,6 +90,17 @@ def test_bad_arguments_threads_and_leaks(tools):
     ]
 
 
+def test_summary_ops_that_tensorflow_js_writes_with(tmp_path):
+    writer = tf.raw_ops.SummaryWriter()
+    options = {"logdir": str(tmp_path), "max_queue": 1, "flush_millis": 1, "filename_suffix": ""}
+    tf.raw_ops.CreateSummaryFileWriter(writer=writer, **options)
+    tf.raw_ops.WriteScalarSummary(writer=writer, step=3, tag="loss", value=0.5)
+    tf.raw_ops.WriteHistogramSummary(writer=writer, step=4, tag="weights", values=[1.0, 2.0])
+    tf.raw_ops.CloseSummaryWriter(writer=writer)
+    _, scalar, histogram = tf.compat.v1.train.summary_iterator(str(next(tmp_path.iterdir())))
+    assert (scalar.step, scalar.summary.value[0].simple_value, histogram.summary.value[0].histo.sum) == (3, 0.5, 3)
+
+
 def run_python(tools, code, *arguments, **environment):
     """Libraries cannot be unloaded, so each test has a process."""
     header = "import sys, ctypes, numpy as np, pytest, tensorflow as tf\n"

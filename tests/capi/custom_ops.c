@@ -33,8 +33,9 @@ static void received(void* context, TF_RendezvousDoneCallback_Params* params) {
 static void probe_compute(void* kernel, TF_OpKernelContext* ctx) {
   TF_Status* status = TF_NewStatus();
   TF_StringView device = TF_GetDeviceName(ctx);
-  TF_GetStream(ctx, status);
-  printf("on %.*s, stream code %d\n", (int)device.len, device.data, TF_GetCode(status));
+  TF_StringView input = TF_GetOpKernelRequestedInput(ctx, 0);
+  TF_IncNumDeferredOps(ctx), TF_GetStream(ctx, status), TF_DecNumDeferredOps(ctx);
+  printf("on %.*s, stream code %d, has an input %d\n", (int)device.len, device.data, TF_GetCode(status), input.len > 0);
   TF_Tensor* x;
   TF_GetInput(ctx, 0, &x, status);
 #ifdef ONLY_HEADRACE /* Google's crashes on the CPU */
@@ -101,4 +102,47 @@ static void library_ops(const char* path) {
   }
 }
 
-int main(int count, char** arguments) { library_ops(arguments[1]), own_op(); }
+static void* read_attributes(TF_OpKernelConstruction* ctx) {
+  TF_Tensor* values[2];
+  char storage[16], *texts[2];
+  size_t sizes[2];
+  float floats[2];
+  TF_DataType types[2];
+  int32_t count, total;
+  TF_OpKernelConstruction_GetAttrTensor(ctx, "table", values, s), show("tensor", values[0]);
+  TF_OpKernelConstruction_GetAttrTensorList(ctx, "tables", values, 2, s), show("tensors", values[1]);
+  TF_OpKernelConstruction_GetAttrStringList(ctx, "names", texts, sizes, 2, storage, 16, s), printf("%.*s\n", (int)sizes[1], texts[1]);
+  TF_OpKernelConstruction_GetAttrFloatList(ctx, "weights", floats, 2, s), TF_OpKernelConstruction_GetAttrTypeList(ctx, "kinds", types, 2, s);
+  printf("%g %d %d\n", floats[1], types[0], TF_OpKernelConstruction_HasAttr(ctx, "none", s));
+  const char* names[] = {"names", "form", "forms", "empty", "table"};
+  for (int i = 0; i < 5; i++) TF_OpKernelConstruction_GetAttrSize(ctx, names[i], &count, &total, s), printf("%s: %d %d\n", names[i], count, total);
+  return OK(), NULL;
+}
+
+static void say_plain(void* kernel, TF_OpKernelContext* ctx) { printf("the plain kernel\n"); }
+static void say_labelled(void* kernel, TF_OpKernelContext* ctx) { printf("the labelled kernel\n"); }
+
+static void every_attribute(void) {
+  TF_OpDefinitionBuilder* op = TF_NewOpDefinitionBuilder("Attributes");
+  const char* attrs[] = {"table: tensor", "tables: list(tensor)", "names: list(string) = ['a', 'bc']", "weights: list(float) = [1, 2]",
+                         "kinds: list({float, bool}) = [DT_BOOL]", "form: shape = {dim {size: 2} dim {size: -1}}",
+                         "forms: list(shape) = [{dim {size: 2}}, {}]", "empty: list(string) = []"};
+  for (int i = 0; i < 8; i++) TF_OpDefinitionBuilderAddAttr(op, attrs[i]);
+  TF_OpDefinitionBuilderSetIsStateful(op, true);
+  TF_OpDefinitionBuilderSetShapeInferenceFunction(op, TF_ShapeInferenceContextSetUnknownShape);
+  TF_RegisterOpDefinition(op, s);
+  TF_KernelBuilder* labelled = TF_NewKernelBuilder("Attributes", "CPU", NULL, say_labelled, NULL);
+  TF_KernelBuilder_Label(labelled, "other"), TF_RegisterKernelBuilder("Labelled", labelled, s);
+  TF_RegisterKernelBuilder("Plain", TF_NewKernelBuilder("Attributes", "CPU", read_attributes, say_plain, NULL), s);
+  TF_Tensor* values[] = {tensor(TF_INT32, INTS(1, 2), DIMS(2)), tensor(TF_FLOAT, FLOATS(3), SCALAR)};
+  for (int i = 0; i < 2; i++) {
+    TF_Graph* g = TF_NewGraph();
+    TF_OperationDescription* d = TF_NewOperation(g, "Attributes", "node");
+    TF_SetAttrTensor(d, "table", values[0], s), TF_SetAttrTensorList(d, "tables", values, 2, s);
+    if (i) TF_SetAttrString(d, "_kernel", "other", 5);
+    const TF_Operation* node = finish(d);
+    TF_SessionRun(open_session(g), NULL, NULL, NULL, 0, NULL, NULL, 0, &node, 1, NULL, s), OK();
+  }
+}
+
+int main(int count, char** arguments) { library_ops(arguments[1]), own_op(), every_attribute(); }

@@ -19,6 +19,7 @@ static void edges(void) {
   TF_AddInputList(d, (TF_Output[]){x, x}, 2);
   TF_AddControlInput(d, three.oper);
   TF_SetDevice(d, "/cpu:0");
+  TF_ColocateWith(d, three.oper), TF_SetAttrStringList(d, "_class", (const void*[]){"loc:@y"}, (size_t[]){6}, 1);
   TF_ColocateWith(d, x.oper);
   TF_Operation *sum = finish(d), *found[4];
   printf("%s %s %s: %d in, %d out, type %d, list %d\n", TF_OperationName(sum), TF_OperationOpType(sum), TF_OperationDevice(sum),
@@ -210,6 +211,8 @@ static void registry(void) {
   printf(" %d", TF_GetXlaConstantFoldingDisabled()), TF_SetXlaConstantFoldingDisabled(1);
   printf(" %d\n", TF_GetXlaConstantFoldingDisabled());
   show_bytes("config", TF_CreateConfig(1, 1, 2)), show_bytes("config", TF_CreateConfig(0, 0, 1));
+  TF_Buffer* server_def = TFE_GetServerDef("cluster { job { name: 'w' tasks { value: 'localhost:0' } } } job_name: 'w' protocol: 'none'", s);
+  TF_NewServer(server_def->data, server_def->length, s), code("a server of an unknown protocol");
   show_bytes("run options", TF_CreateRunOptions(1));
 }
 

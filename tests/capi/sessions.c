@@ -79,6 +79,8 @@ static void state(void) {
   fetch("in another session", second, old, UNFED), fetch("an unset resource", session, read, UNFED);
   run_target("assign", session, assign.oper), run_target("add", session, add.oper), fetch("read", session, read, UNFED);
   run_target("put", session, put), run_target("put", session, put), fetch("take", session, take, UNFED);
+  TF_Tensor* never;
+  TF_SessionRun(second, &(TF_Buffer){"\x10\x14", 2, NULL}, NULL, NULL, 0, &take, &never, 1, NULL, 0, NULL, s), code("after 20 ms");
   fetch("size", session, size, UNFED), fetch("size in another session", second, size, UNFED);
   TF_DeleteSession(session, s), TF_DeleteSession(second, s), TF_DeleteGraph(g);
 }
@@ -161,6 +163,10 @@ static void loops(void) {
 #endif
   fetch("one branch", session, merged, flag, tensor(TF_BOOL, "\1", SCALAR));
   fetch("the other", session, merged, flag, tensor(TF_BOOL, "", SCALAR));
+  TF_Function* function = TF_GraphToFunction(g, "looping", 0, -1, NULL, 2, (TF_Output[]){x, flag}, 1, last, NULL, NULL, NULL, s);
+  TFE_Context* context = open_context(0);
+  TFE_ContextAddFunction(context, function, s), OK();
+  show_handle("in a function", execute(OP(context, "looping", handle(FLOAT(2)), handle(tensor(TF_BOOL, "", SCALAR)))));
   TF_WhileParams unfinished = TF_NewWhile(g, start, 2, s);
   TF_FinishWhile(&unfinished, s, last), code("an unfinished loop");
   TF_DeleteSession(session, s), TF_DeleteGraph(g);

@@ -18,7 +18,9 @@ from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle
 
 _attached: list[str] = []  # the path of the shell that is in this process
-_CLASSES = {kind.error_code: kind for kind in errors.OpError.__subclasses__() if kind.__module__ == errors.__name__}
+_CLASSES: dict[int, Any] = {
+    kind.error_code: kind for kind in errors.OpError.__subclasses__() if kind.__module__ == errors.__name__
+}
 _ERRNO_NAMES = {
     errors.INVALID_ARGUMENT: "EINVAL ENAMETOOLONG E2BIG EDOM EFAULT EILSEQ ENOTTY ESPIPE",
     errors.DEADLINE_EXCEEDED: "ETIMEDOUT",

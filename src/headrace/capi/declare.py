@@ -21,14 +21,14 @@ from typing import Any, NamedTuple, TypeVar
 Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 _PROTOTYPE = re.compile(r"(?P<result>.+?) (?P<name>\w+)\((?P<parameters>.*)\)")
-_PARAMETER = re.compile(r"(?P<type>.+) (?P<mark>[>~&]?)(?P<name>\w+)(?:\[(?P<count>.+)\])?")
+_PARAMETER = re.compile(r"(?P<type>.+) (?P<mark>[>~&]?)(?P<name>\w+)(?:\[(?P<length>.+)\])?")
 
 
 class Parameter(NamedTuple):
     type: str
     mark: str
     name: str
-    count: str | None
+    length: str | None
 
 
 class Declaration(NamedTuple):
@@ -59,7 +59,7 @@ class Header:
     def __init__(self, path: str) -> None:
         self._path = path
 
-    def add(self, text: str, summary: str, implementation: Callable[..., Any] | None) -> None:
+    def add(self, text: str, summary: str, implementation: Any) -> None:
         DECLARATIONS[text.partition("(")[0].split()[-1]] = Declaration(self._path, text, summary, implementation)
 
     def __call__(self, text: str) -> Callable[[Implementation], Implementation]:

@@ -6,13 +6,12 @@ from typing import Any
 
 from headrace.autodiff.backprop import backpropagate, records_of, zero_gradient
 from headrace.autodiff.tape import seed_for
-from headrace.capi import function_defs, merging, op_defs
+from headrace.capi import merging, op_defs
 from headrace.capi.boundary import failure
 from headrace.capi.graph import (
     Graph,
     Node,
     Output,
-    add_function,
     library_of,
     name_of,
     new_trace,
@@ -29,7 +28,6 @@ from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
 from headrace.core.tensor import wrap
 from headrace.formats import schemas
-from headrace.formats.graphs import type_list
 
 _LARGEST_COPIED_CONSTANT = 64
 
@@ -69,17 +67,20 @@ def add_gradients(graph: Graph, prefix: str | None, ys: Any, xs: Any, seeds: Any
     """Adds the gradients of the sum of `ys`, weighted by `seeds` if there are any, by each of `xs`."""
     if prefix is not None and prefix in graph.scopes():
         raise ValueError(f"The graph already has nodes under '{prefix}'; choose another prefix")
-    upstream = reachable([graph.own(y) for y, _ in ys], lambda node: [x for x, _ in node.inputs])
+    upstream = reachable([graph.own(y) for y, _ in ys], lambda node: node.sources)
     if apart := [x for x in xs if x[0] not in upstream]:
         raise ValueError(f"None of the outputs depends on {name_of(apart[0])}, so it has no gradient")
 
     def after(node: Node) -> list[Node]:
-        return [user for user, position in graph.consumers(node) if position >= 0 and user in upstream]
+        return [user for user, position in graph.consumers(node) if user in upstream and (position >= 0 or flow)]
 
-    between = reachable([user for x, _ in xs for user in after(x)], after)
+    # A loop or a branch can only be traced whole, with its control edges.
+    flow = [node for node in upstream if node.definition.op.endswith(("Enter", "Switch"))]
+    between = reachable([*flow, *(user for x, _ in xs for user in after(x))], after)
+    names = {node.name for node in between} if flow else set()
     definitions = [schemas.NodeDef.FromString(x.definition.SerializeToString()) for x in graph.nodes if x in between]
     for definition in definitions:
-        definition.input[:] = [text for text in definition.input if not text.startswith("^")]
+        definition.input[:] = [text for text in definition.input if not text.startswith("^") or text[1:] in names]
     used = [*ys, *xs, *(seeds or ()), *(x for node in graph.nodes if node in between for x in node.inputs)]
     trace, known = new_trace("gradients"), {}
     with trace.as_default():
@@ -89,7 +90,8 @@ def add_gradients(graph: Graph, prefix: str | None, ys: Any, xs: Any, seeds: Any
             is_small = value is not None and value.size <= _LARGEST_COPIED_CONSTANT
             known[output] = trace.constant(wrap(value)) if is_small else trace.placeholder_like(like)
         scope = PlacedScope(library_of(dict(graph.functions)), definitions, {port_of(k): x for k, x in known.items()})
-        found = dict(zip(used, map(convert_to_tensor, scope.run(list(map(port_of, used))))))
+        scope.run(list(map(port_of, [*ys, *xs, *(seeds or ())])))
+        found = {x: convert_to_tensor(scope.value(port_of(x))) for x in used if port_of(x) in scope.values}
         targets, sources = [found[y] for y in ys], [found[x] for x in xs]
         weights = [seed_for(y, found[seeds[i]] if seeds else None) for i, y in enumerate(targets)]
         try:
@@ -116,7 +118,7 @@ class Loop:
         return part.add(schemas.NodeDef(name=f"loop_value{index}", op="Placeholder", attr=attrs)), 0
 
     def finish(self, name: str | None, holds: Output, following: Sequence[Output]) -> list[Output]:
-        """Adds a While node, and gives the values after it."""
+        """Adds the loop as a frame of TensorFlow 1's nodes, and gives the values after it."""
         if name is None or any(node is None for node, _ in (holds, *following)):
             raise ValueError("A loop needs its name, cond_output and every one of its body_outputs")
         condition = self.parts[0].tensor(holds)
@@ -125,16 +127,33 @@ class Loop:
         if list(map(type_of, following)) != self.types:
             raise ValueError("A loop's body must keep the type of each value")
         with self.graph.transaction():
-            name, attrs = unique(name, self.graph.scopes()), {"T": type_list(self.types)}
-            for role, part, params, results in zip(("cond", "body"), self.parts, self.params, ([holds], following)):
-                function = function_defs.from_graph(part, f"while_{role}", None, params, results)
-                function_defs.append_hash(function)
-                for each in (*part.functions.values(), function):
-                    add_function(self.graph.functions, each)
-                attrs[role] = {"func": {"name": function.signature.name}}
-            loop = self.graph.add(schemas.NodeDef(name=f"{name}/While", op="While", attr=attrs), self.inputs)
-            exits = [
-                schemas.NodeDef(name=f"{name}/Exit{f'_{i}' * bool(i)}", op="Identity", attr={"T": {"type": number}})
-                for i, number in enumerate(self.types)
-            ]
-            return [(self.graph.add(definition, [(loop, i)]), 0) for i, definition in enumerate(exits)]
+            name = unique(name, self.graph.scopes())
+
+            def each(op: str, inputs: Sequence[Sequence[Output]], **attrs: Any) -> list[Output]:
+                """One node of this op for each value."""
+                return [
+                    (self._add(f"{name}/{op}{f'_{index}' * bool(index)}", op, given, T={"type": number}, **attrs), 0)
+                    for index, (given, number) in enumerate(zip(inputs, self.types))
+                ]
+
+            enters = each("Enter", [[x] for x in self.inputs], frame_name={"s": name.encode()})
+            merges = each("Merge", [[x, x] for x in enters], N={"i": 2})
+            goes_on = self._add(f"{name}/LoopCond", "LoopCond", self._copy(0, f"{name}/cond", merges, [holds])), 0
+            switches = each("Switch", [[x, goes_on] for x in merges])
+            values = each("Identity", [[(node, 1)] for node, _ in switches])
+            results = self._copy(1, f"{name}/body", values, following)
+            for (merge, _), enter, turn in zip(merges, enters, each("NextIteration", [[y] for y in results])):
+                merge.connect([enter, turn], ())
+            return each("Exit", [[x] for x in switches])
+
+    def _add(self, name: str, op: str, inputs: Sequence[Output], **attrs: Any) -> Node:
+        return self.graph.add(schemas.NodeDef(name=name, op=op, attr=attrs), inputs)
+
+    def _copy(self, index: int, prefix: str, values: list[Output], results: Sequence[Output]) -> list[Output]:
+        """Adds the condition or the body. A control edge ties the nodes that have no inputs to the loop."""
+        graph_def = self.parts[index].as_graph_def()
+        del graph_def.node[: len(values)]
+        options = merging.Options(prefix, controls=[values[0][0]], outputs=[(node.name, i) for node, i in results])
+        for (param, _), value in zip(self.params[index], values):
+            options.input_map |= {(param.name, 0): value, (param.name, merging.CONTROL): (value[0], merging.CONTROL)}
+        return merging.merge(self.graph, graph_def, options).outputs

@@ -1,6 +1,7 @@
 """The objects behind eager execution. A TFE_TensorHandle is an eager tensor itself."""
 
 import collections
+import copy
 import functools
 import threading
 from collections.abc import Callable, Sequence
@@ -70,11 +71,11 @@ class Context:
     def __init__(self, options: Options) -> None:
         running.configure(options.config)
         self.devices = running.device_names(options.config)
-        self.soft_placement = options.config.allow_soft_placement
         self.thread = _PerThread(Executor(options.is_async), options.policy)
         self.functions: dict[str, Any] = {}
         self.library = library_of({})  # also holds the versions of functions that calls made
         self.runners: dict[str, dict[Any, tuple[Runner, list[DType]]]] = {}  # by op or function
+        self.host = kernels.Host(copy.copy(options.config), self.functions)
         self.registrations = collections.Counter[str]()  # how often each function was added
 
     def forget(self) -> None:
@@ -169,13 +170,15 @@ class Op:
         except op_defs.MissingAttribute as error:
             raise failure(errors.NOT_FOUND, str(error)) from None
         types = list(map(dtype_from_enum, op_defs.flat_types(self.op_def.output_arg, definition.attr)))
-        is_free = not self.device or (owner.soft_placement and not running.match_device(self.device, owner.devices))
+        is_free = not self.device or (
+            owner.host.config.allow_soft_placement and not running.match_device(self.device, owner.devices)
+        )
         run, device = _runner(owner, definition, len(types)), "" if is_free else owner.device(self.device)
         if not device or (device == context.CPU_NAME and not plugins.DEVICES):
             return run, types
 
         def run_on_device(inputs: list[Any]) -> Sequence[Any]:
-            with context.overridden(device=device), kernels.placing(owner.soft_placement):
+            with context.overridden(device=device), kernels.placing(owner.host):
                 outputs = run(inputs)
             return [kernels.copied_to(y, device) for y in outputs] if "CPU" in device else outputs
 
@@ -199,17 +202,23 @@ def _runner(owner: Context, definition: Any, count: int) -> Runner:
         return lambda inputs: apply(owner.library if attrs["shared_name"].s else library_of({}), definition, 1, inputs)
     if op == "DestroyResourceOp":
         return functools.partial(_destroy, owner)
-    if not importing.is_plain(op):
+    if not importing.is_plain(op) or "_kernel" in attrs:
         return functools.partial(apply, owner.library, definition, count)
     record, call = OPS[op], getattr(raw, op)
     given = importing.given_attributes(owner.library, record, definition)
-    if changed := {k: v for k, v in given.items() if type(v) is not type(record.attrs[k]) or v != record.attrs[k]}:
+    if changed := {k: v for k, v in given.items() if repr(v) != repr(record.attrs[k]) or hasattr(v, "ndim")}:
         call = functools.partial(call, **changed)
     if op == "AssignVariableOp":
-        return lambda inputs: call(*inputs) or running.unshare([inputs[0]._value]) or ()
+        return functools.partial(_assign, call)
     if len(record.outputs) == 1 and not (record.has_lists or record.outputs[0].is_list):
         return lambda inputs: (call(*inputs),)
     return lambda inputs: record.listed(call(*importing.grouped(record, definition, inputs)))
+
+
+def _assign(call: Callable[..., Any], inputs: list[Any]) -> Sequence[Any]:
+    call(*inputs)
+    running.unshare([inputs[0]._value])
+    return ()
 
 
 def _destroy(owner: Context, inputs: list[Any]) -> Sequence[Any]:

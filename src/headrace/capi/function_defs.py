@@ -99,10 +99,10 @@ def from_graph(
                 declared.add(signature.attr.add(name=value.placeholder, type=inside(kinds, key, key)).name)
     for arg, output in zip(signature.output_arg, outputs):
         made.ret[arg.name] = inside(references, output, f"The output {name_of(output)}")
-    for node, label in controls:
-        if (label or node.name) in made.control_ret:
-            raise ValueError(f"Two control outputs are named '{label or node.name}'")
-        made.control_ret[label or node.name] = inside(names, node, f"The control output {node.name}")
+    for node, given in controls:
+        if (label := given or node.name) in made.control_ret:
+            raise ValueError(f"Two control outputs are named '{label}'")
+        made.control_ret[label] = inside(names, node, f"The control output {node.name}")
     signature.control_output.extend(sorted(made.control_ret))
     return made
 

@@ -15,11 +15,12 @@ from headrace.core.graph import FuncGraph
 from headrace.core.registry import OPS
 from headrace.formats import schemas
 from headrace.formats.graphs import VERSIONS
-from headrace.formats.tensors import dtype_from_enum
+from headrace.formats.tensors import dtype_from_enum, shape_from_proto
 from headrace.saving import importing
 from headrace.saving.importing import attr
 
 Output = tuple["Node", int]
+_LARGEST_SHAPE = 1024  # elements in a constant that a shape may depend on
 _HANDS_ON = re.compile(
     r"(Ref)?(Switch|Enter|Exit|NextIteration)|LoopCond|Assign(Add|Sub)?|Scatter(?!Nd$|NdNon)\w+|(Sparse)?Apply\w+"
 )
@@ -207,7 +208,7 @@ class Graph:
         definition, op = node.definition, node.definition.op
         known = {port_of((x, i)): x.tensors[i] for x, i in node.inputs if x.tensors and i < len(x.tensors)}
         inputs = [known.get(port_of(output)) for output in node.inputs]
-        if (op in OPS or op == "Const") and all(x is not None for x in inputs) and not _is_opaque(definition):
+        if op in OPS and all(x is not None for x in inputs) and not _is_opaque(definition):
             scope = importing.Scope(self._library, [definition], known)
             with contextlib.suppress(NotImplementedError):  # which a run reports, if it needs this node
                 scope.apply(definition)
@@ -229,15 +230,22 @@ def _naming(node: Node) -> Iterator[None]:
         raise ValueError(f"{error} (in the node '{node.name}')") from None
 
 
+def _constant_shape(definition: Any) -> shapes.Shape:
+    return shape_from_proto(definition.attr.get("value", schemas.AttrValue()).tensor.tensor_shape)
+
+
 def _is_opaque(definition: Any) -> bool:
-    """Whether applying the node would trace functions or make state, which its shapes are not worth."""
+    """Whether applying the node would trace functions, make state or copy weights, which its shapes are not worth."""
     calls = any(value.HasField("func") or value.list.func for value in definition.attr.values())
-    return calls or "shared_name" in definition.attr or bool(_HANDS_ON.fullmatch(definition.op))
+    is_large = definition.op == "Const" and (shapes.product(_constant_shape(definition)) or 0) > _LARGEST_SHAPE
+    return calls or is_large or "shared_name" in definition.attr or bool(_HANDS_ON.fullmatch(definition.op))
 
 
 def _declared_shapes(definition: Any, inputs: list[shapes.Shape]) -> Sequence[shapes.Shape]:
     """The shapes of the outputs of a node that has no shape rule."""
     op = definition.op
+    if op == "Const":
+        return [_constant_shape(definition)]
     if op == "Assign" and not attr(definition, "validate_shape", True):
         return inputs[1:]
     if op.startswith("Assign") and not shapes.compatible(*inputs):

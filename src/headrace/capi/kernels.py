@@ -28,9 +28,7 @@ from headrace.ops import dispatch
 from headrace.ops.declare import no_work
 
 _TEXT_BYTES = 24  # in one TF_TString
-soft_placement = contextvars.ContextVar[bool]("soft_placement")  # that of a session or a context, while it runs
 _steps = itertools.count(1)
-_collector: contextvars.ContextVar[list["Instance"] | None] = contextvars.ContextVar("kernels", default=None)
 
 
 class Kernel(NamedTuple):
@@ -43,7 +41,18 @@ class Kernel(NamedTuple):
     is_async: bool
 
 
+@dataclasses.dataclass
+class Host:
+    """What kernels know of the session or the context that runs them."""
+
+    config: Any
+    functions: Mapping[str, Any]
+    instances: list["Instance"] | None = None  # the kernels that were traced, if it deletes them
+
+
 KERNELS: dict[str, list[Kernel]] = {}  # by op
+_host = contextvars.ContextVar[Host | None]("host", default=None)
+_node = contextvars.ContextVar[Any]("node", default=None)
 
 
 def register(kernel: Kernel) -> None:
@@ -142,7 +151,7 @@ class Instance:
 
     def __init__(self, kernel: Kernel, definition: Any, device: Device | None) -> None:
         self.kernel, self.definition, self.device = kernel, definition, device
-        self.op_def = op_defs.find(definition.op)
+        self.op_def, self.host = op_defs.find(definition.op), _host.get() or Host(schemas.ConfigProto(), {})
         self.error: Exception | None = None
         self._state: Any = None
         self._lock = threading.Lock()
@@ -174,12 +183,14 @@ class Instance:
     def run(self, values: Sequence[Any]) -> list[Any]:
         made, call = self._created(), Invocation(self, values)
         context = pointer("TF_OpKernelContext*", id(call))
-        if self.kernel.is_async:
+        if call.done is not None:
             done = pointer("TF_AsyncOpKernelDoneCallback*", id(call.done))
             pointer("TF_KernelComputeAsync", self.kernel.compute)(made, context, done)
             call.done.wait()
         elif self.kernel.compute:
             pointer("TF_KernelCompute", self.kernel.compute)(made, context)
+        while call.deferred:
+            call.deferred.pop().wait()
         if self.device is not None:
             self.device.wait()
         return call.results()
@@ -194,6 +205,8 @@ class Invocation:
         self.outputs: list[Tensor | None] = [None] * len(instance.types["output"])
         self.temporaries: list[Tensor] = []  # kept until the stream has finished with them
         self.error: Exception | None = None
+        self.deferred: list[threading.Event] = []  # work that goes on after the kernel returns
+        self.unfinished: list[threading.Event] = []
         self.done = threading.Event() if instance.kernel.is_async else None
 
     @property
@@ -215,18 +228,20 @@ class Invocation:
         return [tensor.value() for tensor in self.outputs if tensor]
 
 
+# Placement
+
+
 @contextlib.contextmanager
-def placing(soft: bool, instances: list[Instance] | None = None) -> Iterator[None]:
-    """Places a block's ops for a session or a context. `instances` gets the traced kernels, for it to delete."""
-    tokens = soft_placement.set(soft), _collector.set(instances)
+def _setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        for token in tokens:
-            token.var.reset(token)  # type: ignore[arg-type]
+        variable.reset(token)
 
 
-# Placement
+placing = functools.partial(_setting, _host)  # a block's ops, for a session or a context
+applying = functools.partial(_setting, _node)  # the NodeDef that a block's op comes from
 
 
 def node_def(record: OpDef, attrs: Mapping[str, Any], name: str | None = None) -> Any:
@@ -257,7 +272,10 @@ def _placed(record: OpDef, attrs: Mapping[str, Any], asked: str, soft: bool, nam
     """A record that runs the op's kernel; the given one where there is none."""
     candidates = _candidates(asked)
     is_bound = bool(asked and candidates[0] and not soft)
-    definition = node_def(record, attrs, name) if record.name in KERNELS else None
+    definition: Any = node_def(record, attrs, name) if record.name in KERNELS else None
+    if definition and (source := _node.get()) and source.op == record.name:
+        marks = {key: value for key, value in source.attr.items() if key.startswith("_")}
+        definition.MergeFrom(schemas.NodeDef(input=source.input, device=source.device, attr=marks))
     for device in candidates[: 1 if is_bound else None] if definition else ():
         if kernel := choose(record.name, device.type if device else "CPU", definition.attr):
             return _record_for(record, attrs, Instance(kernel, definition, device))
@@ -284,7 +302,7 @@ def _record_for(record: OpDef, attrs: Mapping[str, Any], instance: Instance) -> 
         results = instance.run(flat)
         return results[0] if len(record.outputs) == 1 and not record.outputs[0].is_list else results
 
-    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.init}
+    fields: Any = {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.init}
     off = dict.fromkeys(("exact", "widen", "dynamic"), False) | dict.fromkeys(("work", "ufunc", "traced"))
     made = _Placed(**fields | off | {"body": body, "host": True, "reenters": True})
     made.instance = instance
@@ -298,16 +316,17 @@ def _eager_record(record: OpDef, attrs: tuple[tuple[str, Any], ...], asked: str,
 
 def place(record: OpDef, attrs: Mapping[str, Any], name: str | None) -> OpDef:
     """The dispatcher's hook. Eager calls with equal attributes share a kernel, and each traced op has its own."""
-    soft = soft_placement.get(settings.soft_device_placement)
+    host = _host.get()
+    soft = host.config.allow_soft_placement if host else settings.soft_device_placement
     if type(record) is _Placed or (record.name not in KERNELS and soft):
         return record
-    if state.graph is None:
+    if state.graph is None and _node.get() is None:
         with contextlib.suppress(TypeError):  # a tensor among the attributes cannot be a key
             visible = tuple(devices.get_visible_devices())
             return _eager_record(record, tuple(attrs.items()), state.device, soft, visible)
     made = _placed(record, attrs, state.device, soft, name)
-    if type(made) is _Placed and (instances := _collector.get()) is not None:
-        instances.append(made.instance)
+    if type(made) is _Placed and host and host.instances is not None:
+        host.instances.append(made.instance)
     return made
 
 

@@ -15,6 +15,7 @@ from headrace.core import context, dtypes, errors, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import OPS
 from headrace.core.storage import VariableStorage
+from headrace.core.tensor import EagerTensor
 from headrace.formats.tensors import dtype_from_enum
 from headrace.function.concrete import TracedFunction
 from headrace.ops.dispatch import values_of
@@ -34,7 +35,7 @@ class PlacedScope(GraphScope):
         if makes_resource(node):
             self._apply_once(node)
             return
-        with context.overridden(device=node.device or context.state.device):
+        with context.overridden(device=node.device or context.state.device), kernels.applying(node):
             super().apply(function_defs.instantiated(self.library.functions, node))
 
     def _apply_once(self, node: Any) -> None:
@@ -111,11 +112,11 @@ class Session:
     def __init__(self, graph: Graph, config: Any) -> None:
         configure(config)
         self.graph, self.config, self.devices = graph, config, device_names(config)
-        self.library = library_of({})
+        self.library, self.timeout_ms = library_of({}), config.operation_timeout_in_ms
         self.partial_runs: dict[str, Any] = {}
         self._runners: dict[Any, Runner] = {}  # by what is asked, and the types and shapes that are fed
         self._plans: dict[Any, Runner] = {}
-        self._kernels: list[kernels.Instance] = []
+        self._host = kernels.Host(config, graph.functions, [])
         self._closed, self._lock = False, threading.Lock()
         self._changes, self._has_run = graph.changed, set[Node]()
 
@@ -175,15 +176,21 @@ class Session:
         found = reachable([x[0] for x in map(self._known, fetches) if x not in fed] + list(targets), before)
         return {node for node in found if not (node.definition.op.startswith("Placeholder") and (node, 0) in fed)}
 
+    def _check(self, node: Node) -> None:
+        if node.definition.op == "Placeholder":
+            raise ValueError(f"The placeholder '{node.name}' needs a value among the inputs")
+        if not self.config.allow_soft_placement and not match_device(node.definition.device, self.devices):
+            raise ValueError(f"'{node.name}' asks for {node.definition.device}, but the devices are {self.devices}")
+        attrs = node.definition.attr
+        if node.definition.op == "Const" and attrs["value"].tensor.dtype != attrs["dtype"].type:
+            raise ValueError(f"The value of '{node.name}' is not of the type in its attribute dtype")
+        if (op := node.definition.op) in op_defs.CUSTOM and not kernels.kernels_of(op):
+            raise ValueError(f"No kernel is registered for {op}, the op of '{node.name}'")
+
     def _trace(self, feeds: Any, fetches: Any, targets: Any, forms: Any) -> Runner:
         needed = self.needed(feeds, fetches, map(self.graph.own, targets))
         for node in needed:
-            if node.definition.op == "Placeholder":
-                raise ValueError(f"The placeholder '{node.name}' needs a value among the inputs")
-            if not self.config.allow_soft_placement and not match_device(node.definition.device, self.devices):
-                raise ValueError(f"'{node.name}' asks for {node.definition.device}, but the devices are {self.devices}")
-            if (op := node.definition.op) in op_defs.CUSTOM and not kernels.kernels_of(op):
-                raise ValueError(f"No kernel is registered for {op}, the op of '{node.name}'")
+            self._check(node)
         self.library.functions.update(self.graph.functions)
 
         def body(params: list[Any]) -> list[Any]:
@@ -193,7 +200,7 @@ class Session:
 
         if not all(form[3] for form in forms):
             body = importing.distrusting_recorded_shapes()(body)
-        with kernels.placing(self.config.allow_soft_placement, self._kernels):
+        with kernels.placing(self._host):
             runner = compiled([form[:3] for form in forms], body)
         self._has_run |= needed
         return runner
@@ -201,10 +208,13 @@ class Session:
     def close(self) -> None:
         with self._lock:
             self._closed = True
+            for resource in self.library.resources.values():
+                if cancel := type(resource) is EagerTensor and getattr(resource._value, "cancel", None):
+                    cancel()  # which wakes the runs that wait on a queue
             for held in (self._runners, self._plans, self.library.resources, self.partial_runs):
                 held.clear()
-            while self._kernels:
-                self._kernels.pop().delete()
+            while self._host.instances:
+                self._host.instances.pop().delete()
 
 
 def remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:

@@ -50,20 +50,20 @@ class Stubs:
 
     def _argument(self, parameter: Parameter) -> str:
         name, kind = parameter.name, self._kind(parameter.type)
-        if parameter.count:
+        if parameter.length:
             reader, size = self._elements("read", parameter)
-            return f"read_many({reader}, {name}, {size}, {parameter.count})"
+            return f"read_many({reader}, {name}, {size}, {parameter.length})"
         if kind == "struct":
             return f"PyLong_FromVoidPtr(&{name})"
         return f"read_{'address' if parameter.mark == '&' else kind}(&{name})"
 
     def _store(self, parameter: Parameter, value: str) -> str:
         name, c_type = parameter.name, _bare(parameter.type)
-        if not parameter.count:
+        if not parameter.length:
             return f"if ({name}) write_{_FILLED.get(c_type) or self._kind(c_type[:-1])}({value}, {name});"
         writer, size = self._elements("write", parameter)
-        stored = f"write_many({writer}, {value}, {name}, {size}, {parameter.count});"
-        return f"{parameter.count} = {stored}" if parameter.count.startswith("*") else stored
+        stored = f"write_many({writer}, {value}, {name}, {size}, {parameter.length});"
+        return f"{parameter.length} = {stored}" if parameter.length.startswith("*") else stored
 
     def function(self, declaration: Declaration) -> str:
         """The definition of one function."""
@@ -73,8 +73,8 @@ class Stubs:
             return f"{declaration.prototype()} {{{releases} }}\n"
         status = next((each.name for each in parameters if each.type == "TF_Status*" and not each.mark), "NULL")
         outputs = [each for each in parameters if each.mark == ">"]
-        unseen = {status, *(each.count for each in parameters if each.mark != ">")}
-        in_out = {each.count[1:]: each.count for each in outputs if each.count and each.count.startswith("*")}
+        unseen = {status, *(each.length for each in parameters if each.mark != ">")}
+        in_out = {each.length[1:]: each.length for each in outputs if each.length and each.length.startswith("*")}
         arguments = [
             f"read_int({each.name})" if each.name in in_out else self._argument(each)
             for each in parameters
@@ -88,7 +88,7 @@ class Stubs:
         stores = [f"write_{kind}({values.pop(0)}, &result_);"] if returns else []
         stores += [self._store(each, value) for each, value in zip(outputs, values)]
         cleared = [
-            f"write_many_nulls({each.name}, {each.count or 1});"
+            f"write_many_nulls({each.name}, {each.length or 1});"
             for each in outputs
             if _bare(each.type) == "TF_Tensor**"
         ]

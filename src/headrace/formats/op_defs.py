@@ -53,7 +53,8 @@ def _kind(record: OpDef, name: str) -> str:
 
 def op_def_proto(record: OpDef) -> Any:
     """The op's name, inputs, outputs and attributes."""
-    made, kinds = schemas.OpDef(name=record.name, is_stateful=record.stateful and "Placeholder" not in record.name), {}
+    made = schemas.OpDef(name=record.name, is_stateful=record.stateful and "Placeholder" not in record.name)
+    kinds: dict[str, str] = {}
     for args, declared in (made.input_arg, record.inputs), (made.output_arg, record.outputs):
         for arg in [arg for arg in declared if not arg.name.startswith("_")]:
             mixed = arg.is_list and not arg.count_attr

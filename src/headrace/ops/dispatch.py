@@ -62,7 +62,7 @@ def _attributes(op_def: OpDef, given: dict[str, Any]) -> dict[str, Any]:
             is_list = isinstance(value, list | tuple)
             attrs[name] = tuple(map(dtypes.as_dtype, value)) if is_list else dtypes.as_dtype(value)
         elif value is not None or attrs[name] is REQUIRED:
-            attrs[name] = value if name == "value" else _plain_attr(value)
+            attrs[name] = value if name == "value" or "tensor" in op_def.kinds.get(name, "") else _plain_attr(value)
     for name, value in attrs.items():
         if value is REQUIRED:
             raise TypeError(f"{op_def.name} needs the attribute {name!r}")

@@ -215,7 +215,7 @@ class _PartialRun:
 _PLAIN = frozenset({SymbolicTensor, Operation, str})
 
 
-def _deadline(milliseconds: int) -> contextlib.AbstractContextManager[None]:
+def deadline(milliseconds: int) -> contextlib.AbstractContextManager[None]:
     """Ops that wait, such as those of queues, give up after this long."""
     vars(state).setdefault("deadline", None)
     return context.overridden(deadline=time.monotonic() + milliseconds / 1000 if milliseconds > 0 else None)
@@ -310,10 +310,10 @@ class Session:
     def run(self, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
         """The values of `fetches`, in their structure: arrays for tensors, and None for operations."""
         if options is not None:
-            with _deadline(options.timeout_in_ms), placement.traced(options, run_metadata, self.graph):
+            with deadline(options.timeout_in_ms), placement.traced(options, run_metadata, self.graph):
                 return self.run(fetches, feed_dict)
         if self._timeout_ms > 0 and getattr(state, "deadline", None) is None:
-            with _deadline(self._timeout_ms):
+            with deadline(self._timeout_ms):
                 return self.run(fetches, feed_dict)
         feeds = feed_dict or {}
         if not _PLAIN.issuperset(map(type, feeds)):

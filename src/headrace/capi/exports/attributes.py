@@ -233,7 +233,8 @@ def metadata(node: Node, name: str) -> bytes:
 )
 def attr_size(construction: Any, name: str) -> tuple[int, int]:
     """The length of a list, and the bytes of strings or the axes of shapes. Each is -1 where it does not apply."""
-    return _measure(construction, name)[1::2]
+    _, count, _, total = _measure(construction, name)
+    return count, total if count else -1
 
 
 @_kernels("bool TF_OpKernelConstruction_HasAttr(TF_OpKernelConstruction* ctx, const char* name, TF_Status* status)")

@@ -45,11 +45,6 @@ eager_api.add(
 eager_api.add(
     f"{_POLICY} TFE_ContextGetDevicePlacementPolicy(TFE_Context* ctx)", "Reads it.", lambda x: x.thread.policy
 )
-eager_experimental.setter(
-    "void TFE_ContextSetSoftDevicePlacement(TFE_Context* ctx, unsigned char enable, TF_Status* status)",
-    "soft_placement",
-    "Whether an op that asks for a missing device runs on the CPU.",
-)
 eager_experimental.add("uint64_t TFE_GetContextId(TFE_Context* ctx)", "0, as there is no cluster.", lambda owner: 0)
 eager_experimental.add(
     "void TFE_HostAddressSpace(TFE_Context* ctx, TF_Buffer* >name)",
@@ -77,6 +72,13 @@ eager_api.add(
     "Reports a pending failure, or gives an empty RunMetadata: headrace collects none.",
     lambda owner: owner.thread.executor.wait() or b"",
 )
+
+
+@eager_experimental("void TFE_ContextSetSoftDevicePlacement(TFE_Context* ctx, unsigned char enable, TF_Status* status)")
+def set_soft_placement(owner: Context, enable: bool) -> None:
+    """Whether an op that cannot run on its device runs on the CPU."""
+    owner.host.config.allow_soft_placement = enable
+    owner.forget()
 
 
 @eager_experimental("void TFE_SetLogicalCpuDevices(TFE_Context* ctx, int count, const char* prefix, TF_Status* status)")

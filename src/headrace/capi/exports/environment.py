@@ -32,6 +32,11 @@ def _delete_folder(path: str) -> None:
     files.rmtree(path)
 
 
+def _delete_tree(path: str) -> tuple[int, int]:
+    files.rmtree(path)
+    return 0, 0
+
+
 def _create_folder(path: str) -> None:
     if files.exists(path):
         raise failure(errors.ALREADY_EXISTS, f"{path} exists")
@@ -61,7 +66,7 @@ for _text, _summary, _call in [
     (
         f"void TF_DeleteRecursively({_PATH}, int64_t* >files_left, int64_t* >folders_left",
         "Removes a folder with all that it holds.",
-        lambda path: files.rmtree(path) or (0, 0),
+        _delete_tree,
     ),
     (
         f"void TF_FileStat({_PATH}, TF_FileStatistics* >statistics",

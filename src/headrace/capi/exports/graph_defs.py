@@ -145,8 +145,9 @@ _CONTROLS = "int count, const TF_Operation* const* controls[count], const char* 
 def to_function_with_controls(graph: Graph, name: str, append_hash: bool, *parts: Any) -> Function:
     """TF_GraphToFunction, with operations that must run whenever the function does."""
     *cut, controls, labels, _, description = parts
+    cut.append(list(zip(controls, labels or [None] * len(controls))))
     with graph.lock:
-        made = function_defs.from_graph(graph, name, *cut, list(zip(controls, labels or [None] * len(controls))))
+        made = function_defs.from_graph(graph, name, *cut)
     if append_hash:
         function_defs.append_hash(made)
     made.signature.description = description or ""

@@ -231,3 +231,34 @@ def allocate_temporary(call: Invocation, number: int, dims: Any, address: int) -
         Tensor.empty(number, dims, None if attributes and attributes.on_host else call.instance.device)
     )
     return call.temporaries[-1].shared()
+
+
+@api(f"TF_StringView TF_GetOpKernelRequestedInput({_CONTEXT}, size_t i)")
+def requested_input(call: Invocation, index: int) -> bytes:
+    """An input as the NodeDef names it. Empty for an op that came from no NodeDef."""
+    names = call.instance.definition.input
+    return string_view(call.instance, names[index] if index < len(names) else "")
+
+
+@api(f"void TF_GetSerializedConfigProto({_CONTEXT}, TF_Buffer* >config, TF_Status* status)")
+def config(call: Invocation) -> bytes:
+    """The ConfigProto of the session."""
+    return serialized(call.instance.host.config)
+
+
+@api(f"void TF_GetSerializedFunctionDefLibrary({_CONTEXT}, TF_Buffer* >library, TF_Status* status)")
+def function_library(call: Invocation) -> bytes:
+    """The FunctionDefLibrary of the session's graph."""
+    return serialized(schemas.FunctionDefLibrary(function=call.instance.host.functions.values()))
+
+
+@api(f"void TF_IncNumDeferredOps({_CONTEXT})")
+def defer(call: Invocation) -> None:
+    """Keeps the op from finishing until TF_DecNumDeferredOps."""
+    call.deferred.append(event := threading.Event())
+    call.unfinished.append(event)
+
+
+api.add(
+    f"void TF_DecNumDeferredOps({_CONTEXT})", "Ends one piece of deferred work.", lambda x: x.unfinished.pop().set()
+)

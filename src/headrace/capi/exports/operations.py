@@ -4,7 +4,7 @@ import ctypes
 from typing import Any
 
 from headrace.capi import op_defs
-from headrace.capi.attributes import Setting, attr_values, serialized
+from headrace.capi.attributes import Setting, attr_value, attr_values, serialized
 from headrace.capi.boundary import allocated, kept
 from headrace.capi.declare import c_api, experimental
 from headrace.capi.graph import Graph, Node, Output, name_of, type_of
@@ -20,7 +20,6 @@ class Description:
         self.graph, self.op, self.name, self.device = graph, op, name, ""
         self.inputs: list[tuple[bool, Any]] = []  # whether each is a list, and its tensors
         self.controls: list[Node] = []
-        self.colocated: set[bytes] = set()
         self.attrs: dict[str, Setting] = {}
 
     def finish(self) -> Node:
@@ -37,8 +36,7 @@ class Description:
             if any(node is None or not 0 <= index < len(node.types) for node, index in tensors):
                 raise ValueError(f"The input {arg.name} of '{self.name}' is not an output of any node")
             attrs = attr_values(op_defs.inferred_attrs(arg, list(map(type_of, tensors)))) | attrs
-        if self.colocated:
-            groups = {*attrs.get("_class", schemas.AttrValue()).list.s, *self.colocated}
+        if groups := set(attrs.pop("_class", schemas.AttrValue()).list.s):
             attrs["_class"] = schemas.AttrValue(list={"s": sorted(groups)})
         definition = schemas.NodeDef(name=self.name, op=self.op, device=self.device, attr=attrs)
         return self.graph.add(definition, [x for _, tensors in self.inputs for x in tensors], self.controls)
@@ -81,7 +79,8 @@ def add_control_input(description: Description, node: Node) -> None:
 @c_api("void TF_ColocateWith(TF_OperationDescription* desc, TF_Operation* op)")
 def colocate(description: Description, node: Node) -> None:
     """Asks for the device of another operation."""
-    description.colocated.add(f"loc:@{node.name}".encode())
+    earlier = attr_value(*description.attrs.get("_class", ("list.s", ()))).list.s
+    description.attrs["_class"] = ("list.s", (*earlier, f"loc:@{node.name}".encode()))
 
 
 for _name, _field in {"Name": "name", "OpType": "op", "Device": "device"}.items():

@@ -1,5 +1,6 @@
 """Sessions, SavedModels and lists of devices."""
 
+import copy
 import ctypes
 import os
 import secrets
@@ -58,7 +59,7 @@ def new_session(graph: Graph, options: SessionOptions) -> Session:
     """A session of a graph, which may still grow."""
     if options.target:
         raise failure(errors.NOT_FOUND, f'No session can reach the target {options.target!r}; only "" is known')
-    return Session(graph, options.config)
+    return Session(graph, copy.copy(options.config))
 
 
 for _kind in ("Session", "DeprecatedSession"):
@@ -76,10 +77,13 @@ for _kind in ("Session", "DeprecatedSession"):
 )
 def run(session: Session, options: Any, feeds: Any, values: Any, fetches: Any, targets: Any, metadata: int) -> Any:
     """Computes the outputs and runs the targets. The caller deletes the tensors that it gets."""
-    if options:
-        schemas.RunOptions.FromString(options)
     if metadata and ctypes.c_void_p.from_address(metadata).value:
         raise ValueError("The TF_Buffer for run_metadata must be empty")
+    if timeout := (options and schemas.RunOptions.FromString(options).timeout_in_ms) or session.timeout_ms:
+        from headrace.v1.sessions import deadline
+
+        with deadline(timeout):
+            return session.run(feeds, values, fetches, targets)
     return session.run(feeds, values, fetches, targets)
 
 
@@ -179,6 +183,25 @@ def partial_run_by_name(session: Session, handle: str, *step: Any) -> list[Any]:
 def reset(options: SessionOptions, containers: Any) -> None:
     """Only checks the target: sessions share no containers, and each frees its own state when it is closed."""
     new_session(Graph(), options)
+
+
+def _named_node(session: Session, name: str) -> Node:
+    if name not in session.graph.by_name:
+        raise failure(errors.INTERNAL, f"The session's graph has no node '{name}'")
+    return session.graph.by_name[name]
+
+
+@experimental("TF_Tensor* TF_DequeueNamedTensor(TF_Session* session, int id, TF_Status* status)")
+def dequeue(session: Session, number: int) -> Any:
+    """Runs the node fifo_queue_dequeue_ID."""
+    return session.run((), (), ((_named_node(session, f"fifo_queue_dequeue_{number}"), 0),), ())[0]
+
+
+@experimental("void TF_EnqueueNamedTensor(TF_Session* session, int id, TF_Tensor* tensor, TF_Status* status)")
+def enqueue(session: Session, number: int, value: Any) -> None:
+    """Runs the node fifo_queue_enqueue_ID, with the tensor fed to arg_tensor_enqueue_ID."""
+    target, feed = (_named_node(session, f"{name}_enqueue_{number}") for name in ("fifo_queue", "arg_tensor"))
+    session.run(((feed, 0),), (value,), (), (target,))
 
 
 # SavedModels
