@@ -13,10 +13,12 @@ from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.tensor import is_variable
 from headrace.core.trackable import Trackable
+from headrace.distribute import places
+from headrace.distribute.values import container_of
 from headrace.v1 import graphs
 from headrace.v1.graphs import GraphKeys
 from headrace.v1.variable_scopes import get_variable_scope
-from headrace.v1.variables import Variable, after, outside_control_flow, trainable_variables
+from headrace.v1.variables import GraphVariable, Variable, after, outside_control_flow, trainable_variables
 
 
 def as_type(value: Any, dtype: Any) -> Any:
@@ -59,7 +61,7 @@ class Optimizer(Trackable):
         if not name:
             raise ValueError("An optimizer needs a name")
         self._use_locking, self._name, self._own_scope = use_locking, name, use_own_namescope_for_non_slot_vars
-        self._slots: dict[str, dict[Any, Any]] = {}  # by name, then by the variable's handle
+        self._slots: dict[str, dict[Any, Any]] = {}  # by name, then by the variable
         self._non_slot_dict: dict[tuple[str, Any], Any] = {}  # by name and graph
 
     def get_name(self) -> str:
@@ -68,7 +70,7 @@ class Optimizer(Trackable):
 
     def get_slot(self, var: Any, name: str) -> Any:
         """What it keeps for a variable under this name, or None."""
-        return self._slots.get(name, {}).get(var.handle.ref())
+        return self._slots.get(name, {}).get(_key(var))
 
     def get_slot_names(self) -> list[str]:
         """The names of what it keeps for each variable."""
@@ -81,7 +83,7 @@ class Optimizer(Trackable):
     def variables(self) -> list[Any]:
         """Its slots and its other variables in the default graph."""
         found = [*self._non_slot_dict.values(), *(x for slots in self._slots.values() for x in slots.values())]
-        return sorted((x for x in found if getattr(x, "graph", None) is _home()), key=lambda x: x.name)
+        return sorted((x for x in found if _graph_of(x) is _home()), key=lambda x: x.name)
 
     def compute_gradients(
         self,
@@ -136,11 +138,30 @@ class Optimizer(Trackable):
         pairs = [(gradient, variable) for gradient, variable in grads_and_vars if gradient is not None]
         if not pairs:
             raise ValueError("No variable has a gradient; check that the loss depends on them differentiably")
+        if not places.has_strategy():
+            return self._apply(pairs, global_step, name, self._update)
+        from headrace.distribute.strategy import get_replica_context
+
+        if (replica := get_replica_context()) is None:
+            raise RuntimeError("Under a strategy, call apply_gradients from the function that Strategy.run is given")
+        return replica.merge_call(self._apply_for_all, (pairs, global_step, name, skip_gradients_aggregation))
+
+    def _apply_for_all(self, strategy: Any, pairs: Any, global_step: Any, name: str | None, summed: bool) -> Any:
+        """Gives every copy of each variable the sum of the replicas' gradients."""
+        extended, variables = strategy.extended, [container_of(variable) for _, variable in pairs]
+        totals = [gradient for gradient, _ in pairs] if summed else extended.batch_reduce_to("SUM", pairs)
+
+        def update(total: Any, variable: Any) -> Any:
+            return extended.update(variable, lambda copy, own: self._update(own, copy), (total,))
+
+        return self._apply(list(zip(totals, variables)), global_step, name, update)
+
+    def _apply(self, pairs: Any, global_step: Any, name: str | None, update: Any) -> Any:
         with outside_control_flow():
             self._create_slots([variable for _, variable in pairs])
         with graphs.name_scope(name or self._name) as scope:
             self._prepare()
-            done = self._finish([self._update(*pair) for pair in pairs], "update")
+            done = self._finish([update(*pair) for pair in pairs], "update")
             if global_step is not None:
                 with scopes.control_dependencies([done] if state.graph else ()):
                     done = global_step.assign_add(1, read_value=False)
@@ -193,9 +214,9 @@ class Optimizer(Trackable):
 
     def _get_or_make_slot(self, var: Any, val: Any, slot_name: str, op_name: str) -> Any:
         slots = self._slots.setdefault(slot_name, {})
-        if var.handle.ref() not in slots:
-            slots[var.handle.ref()] = new_slot(var, val, op_name)
-        return slots[var.handle.ref()]
+        if _key(var) not in slots:
+            slots[_key(var)] = new_slot(var, val, op_name)
+        return slots[_key(var)]
 
     def _get_or_make_slot_with_initializer(
         self, var: Any, initializer: Any, shape: Any, dtype: Any, slot_name: str, op_name: str
@@ -223,3 +244,13 @@ class Optimizer(Trackable):
 def _home() -> Any:
     """The graph that variables are made in, or None."""
     return None if graphs.executing_eagerly_outside_functions() else graphs.outermost_graph()
+
+
+def _key(variable: Any) -> Any:
+    """The same for all copies and stand-ins of a variable."""
+    variable = container_of(getattr(variable, "_value", variable))
+    return _graph_of(variable), variable._unique_id
+
+
+def _graph_of(variable: Any) -> Any:
+    return variable.graph if isinstance(variable, GraphVariable) else None

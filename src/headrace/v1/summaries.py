@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from headrace.api import creation
+from headrace.api.summary import writers
 from headrace.core import context, dtypes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
@@ -98,3 +99,10 @@ def all_v2_summary_ops() -> list[Any] | None:
         return op.type in ("WriteSummary", "WriteRawProtoSummary") or any(map(writes, inner))
 
     return None if context.executing_eagerly() else list(filter(writes, state.graph.operations))
+
+
+def initialize(graph: Any = None, session: Any = None) -> None:
+    """Gives a graph to the default writer of tf.summary, which is open already."""
+    if graph is not None and not context.executing_eagerly():
+        with context.eager_mode():
+            writers.graph(graph)

@@ -84,12 +84,16 @@ class _FileWriter(SummaryWriter):
             self._resource = raw.SummaryWriter()
             raw.CreateSummaryFileWriter(self._resource, *settings)
 
-    def init(self) -> None:
+    def _need_open(self) -> None:
         if self._closed:
             raise RuntimeError("This summary writer is closed")
 
+    def init(self) -> Any:
+        self._need_open()
+        return raw.NoOp()
+
     def as_default(self, step: Any = None) -> Any:
-        self.init()
+        self._need_open()
         return super().as_default(step)
 
     def flush(self) -> Any:

@@ -194,7 +194,7 @@ class BatchNormalization(Weighted):
         )
         epsilon = max(self.epsilon, 1.001e-5) if self.fused else self.epsilon
         y = normalization.batch_normalization(x, mean, variance, spread(self.beta), spread(self.gamma), epsilon)
-        if _known(training) is not False:
+        if self.trainable and _known(training) is not False:
             if self.fused:  # which keeps the unbiased variance
                 count = cast(raw.Size(x) // math.prod(self._spread), x.dtype)
                 variance *= count / raw.Maximum(count - 1, 1)
