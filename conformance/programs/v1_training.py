@@ -416,3 +416,17 @@ def program_v1_optimizer_in_a_checkpoint():
 
     path = stepped(1.0)[1]
     return sorted(name for name, _ in tf.train.list_variables(path)), stepped(3.0, path)
+
+
+def program_v1_optimizer_on_replicas():
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())
+    with strategy.scope():
+        x, optimizer = tf.Variable([1.0, 2.0]), v1.train.MomentumOptimizer(0.1, 0.9)
+
+    def step():
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        optimizer.apply_gradients([(x * tf.cast(replica + 1, tf.float32), x)])
+
+    strategy.run(step)
+    tf.function(lambda: strategy.run(step))()
+    return strategy.experimental_local_results(x)

@@ -54,6 +54,10 @@ class Operation:
             raise ValueError(f"Operation {self.name} has no attribute {name!r}")
         return self.attrs[name]
 
+    @property
+    def _control_outputs(self) -> list["Operation"]:
+        return [op for op in self.graph.operations if self in op.control_inputs]
+
     def values(self) -> tuple[SymbolicTensor, ...]:
         return tuple(self.outputs)
 
