@@ -220,13 +220,14 @@ def test_a_lost_workers_steps_go_to_another_and_a_lost_parameter_server_is_named
         def step(iterator):
             arrived.assign_add(1)
             while not go:
-                pass
+                arrived.assign_add(0)
             return tf.distribute.coordinator.experimental_get_current_worker_index(), next(iterator)
 
         iterator = iter(coordinator.create_per_worker_dataset(lambda: tf.data.Dataset.range(9)))
         results = [coordinator.schedule(step, (iterator,)) for _ in range(2)]
-        wait_until(lambda: arrived.numpy() == 1)
+        wait_until(lambda: coordinator.done() or arrived.numpy() == 1)
         doomed.kill()
+        doomed.wait()
         go.assign(True)
         tf.distribute.Server(job.cluster, "worker", 1)
         assert coordinator.fetch(results) == [(1, 0), (1, 1)]
@@ -276,6 +277,20 @@ def test_a_server_forgets_what_its_caller_has_dropped():
     assert len(service._kept) == 1
     del kept
     assert task.is_up() and not service._kept
+
+
+def test_rpc_methods():
+    rpc, total, (address,) = tf.distribute.experimental.rpc, tf.Variable(1.0), free_addresses(1)
+    served = rpc.Server.create("grpc", address)
+    served.register("add", tf.function(lambda x: {"total": total.assign_add(x)}, [tf.TensorSpec([])]))
+    served.start()
+    client = rpc.Client.create("grpc", address)
+    assert client.add_blocking(2)["total"] == 3 and client.add(1).is_ok()
+    assert client.call("add", [1.0], tf.TensorSpec([])).get_value() == 5
+    assert client.call("add", ["text"]).get_error()[0] == tf.errors.INVALID_ARGUMENT
+    assert client.call("other").get_error()[0] == tf.errors.UNIMPLEMENTED
+    with pytest.raises(NotImplementedError):
+        tasks.task(address).call("keep", 1)
 
 
 PREEMPTED = """

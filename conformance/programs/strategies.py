@@ -1,5 +1,9 @@
 """Programs written for a strategy, within one process."""
 
+import json
+import os
+from unittest import mock
+
 import numpy as np
 import tensorflow as tf
 
@@ -204,3 +208,43 @@ def program_central_storage():
         summed, plain = tf.Variable(1.0, aggregation=tf.VariableAggregation.SUM), tf.Variable(1.0)
     strategy.run(lambda: summed.assign_add(replica_id() + 1))
     return [repr(summed), failure_of(lambda: strategy.run(lambda: plain.assign(replica_id())))]
+
+
+def program_cluster_specs_and_resolvers():
+    resolvers = tf.distribute.cluster_resolver
+    spec = tf.train.ClusterSpec({"worker": ["a:1", "b:2"], "ps": {1: "c:3"}})
+    config = {"cluster": {"worker": ["d:4", "e:5"]}, "task": {"type": "worker", "index": "1"}, "rpc_layer": "grpc"}
+    simple = resolvers.SimpleClusterResolver(spec, "m:9", rpc_layer="grpc")
+    with mock.patch.dict(os.environ, TF_CONFIG=json.dumps(config)):
+        given = resolvers.TFConfigClusterResolver()
+        union = resolvers.UnionResolver(simple, given)
+        found = [given.task_type, given.task_id, given.master(), repr(union.cluster_spec()), union.master("worker", 2)]
+    found += [simple.master(), simple.master("ps", 1, "grpc"), str(spec.job_tasks("ps")), str(spec.as_cluster_def())]
+    return [*found, tf.train.ClusterSpec(spec.as_cluster_def()) == spec, failure_of(lambda: spec.task_address("ps", 0))]
+
+
+def program_partitioners():
+    kinds = tf.distribute.experimental.partitioners
+    made = [kinds.FixedShardsPartitioner(3), kinds.MinSizePartitioner(40, 5), kinds.MaxSizePartitioner(50, 6)]
+    shapes = map(tf.TensorShape, ([2], [7, 1], [9, 3], [100, 40]))
+    return [each(shape, dtype) for shape in shapes for each in made for dtype in (tf.float32, tf.string)]
+
+
+def program_replica_device_setter():
+    v1 = tf.compat.v1
+    with tf.Graph().as_default(), v1.device(v1.train.replica_device_setter(2, worker_device="/job:worker/task:3")):
+        variables = [v1.Variable(1.0) for _ in range(3)]
+        with v1.device("/cpu:0"):
+            variables.append(v1.get_variable("v", [2]))
+        return [x.device for x in (*variables, variables[0] * 2)]
+
+
+def program_older_methods_of_strategies():
+    strategy = tf.compat.v1.distribute.MirroredStrategy(["CPU:0", "CPU:1"], tf.distribute.ReductionToOneDevice())
+    ids, extended = strategy.run(replica_id), strategy.extended
+    with strategy.scope():
+        variable = tf.Variable(2.0)
+        total = extended.reduce_to(tf.distribute.ReduceOp.SUM, ids, variable)
+        extended.update(variable, lambda copy, change: copy.assign_add(change), (total,))
+        found = [parts(strategy, total), extended.read_var(variable), extended.update(variable, tf.square, group=False)]
+    return [*found, strategy.reduce("MEAN", ids), extended.value_container(variable.values[1]) is variable]

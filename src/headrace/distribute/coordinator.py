@@ -127,7 +127,8 @@ class _Queue:
     def __init__(self, workers: list[_Worker]) -> None:
         self._changed = threading.Condition()
         self._waiting: collections.deque[_Step] = collections.deque()
-        self._running, self._error = 0, None  # type: tuple[int, Exception | None]
+        self._running = 0
+        self._error: Exception | None = None
         self._up: set[_Worker] = set()
         self._last_hope, self._patience, self._closed = time.monotonic(), cluster.join_limit(), False
         for worker in workers:
@@ -163,15 +164,19 @@ class _Queue:
                 if self._closed:
                     return
                 step, self._running = self._waiting.popleft(), self._running + 1
-            try:
-                results = worker.run(step)
-                outcome = step.trace._pack([EagerTensor(x, y.dtype) for x, y in zip(results, step.trace.outputs)])
-            except Exception as error:
-                outcome = error
-            with self._changed:
-                self._running -= 1
-                self._conclude(step, worker, outcome)
-                self._changed.notify_all()
+            self._attempt(step, worker)
+            del step  # which would keep the coordinator alive while this thread waits
+
+    def _attempt(self, step: _Step, worker: _Worker) -> None:
+        try:
+            results = worker.run(step)
+            outcome = step.trace._pack([EagerTensor(x, y.dtype) for x, y in zip(results, step.trace.outputs)])
+        except Exception as error:
+            outcome = error
+        with self._changed:
+            self._running -= 1
+            self._conclude(step, worker, outcome)
+            self._changed.notify_all()
 
     def _conclude(self, step: _Step, worker: _Worker, outcome: Any) -> None:
         if isinstance(outcome, Exception) and getattr(outcome, "address", None) == worker.task.address:

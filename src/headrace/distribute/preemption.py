@@ -55,7 +55,8 @@ class PreemptionCheckpointHandler:
             self._saved_calls = Variable(0, trainable=False, dtype=dtypes.int64)
         setattr(self._manager.checkpoint, _COUNTER, self._saved_calls)
         self._manager.restore_or_initialize()
-        self._calls, self._warned_at, self._saved_once = int(self._saved_calls), None, False  # type: int, Any, bool
+        self._calls, self._saved_once = int(self._saved_calls), False
+        self._warned_at: float | None = None
         if self._config.termination_watcher_fn is None:
             signal.signal(signal.SIGTERM, self._warn)
         else:

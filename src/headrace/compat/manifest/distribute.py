@@ -59,6 +59,7 @@ NAMES = {
     "distribute.experimental.partitioners": {
         "distribute.sharded": "FixedShardsPartitioner MaxSizePartitioner MinSizePartitioner Partitioner",
     },
+    "distribute.experimental.rpc": {"distribute.remote.rpc": "Client Server"},
     "test": {"distribute.remote.server": "create_local_cluster"},
     "train": {"distribute.cluster": "ClusterSpec", "formats.schemas": "ClusterDef JobDef ServerDef"},
     "types.experimental.distributed": {"distribute.values": "Mirrored PerReplica"},

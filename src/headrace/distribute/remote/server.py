@@ -19,12 +19,13 @@ from headrace.formats import schemas
 
 _MOST_CALLS_AT_ONCE = 256
 _NEED_NO_VALUE = ("AssignVariableOp", "VarIsInitializedOp")
-_VERBS = ("describe", "register", "run", "keep", "named", "receive", "read", "write", "reset", "methods", "invoke")
 _listening: list[Any] = []  # a server serves until its process ends
 
 
 class Service:
     """What callers can ask for. `_kept` holds resources and functions, and is the rendezvous of sent tensors."""
+
+    verbs: tuple[str, ...] = ("describe", "register", "run", "keep", "named", "receive", "read", "write", "reset")
 
     def __init__(self, name: str, addresses: dict[str, str], cpus: int = 1) -> None:
         self.name, self.addresses, self._cpus = name, addresses, cpus
@@ -36,7 +37,7 @@ class Service:
             released, verb, *args = wire.decode(message, reference=functools.partial(self._resolved, address))
             for key in released:
                 self._kept.pop(key, None)
-            if verb not in _VERBS or not hasattr(self, verb):
+            if verb not in self.verbs:
                 raise NotImplementedError(f"This server does not offer {verb!r:.40}")
             result = getattr(self, verb)(address, *args)
             return wire.encode([None, result], functools.partial(self._reference, address))

@@ -77,7 +77,8 @@ def function_from(name: str, inputs: Any, steps: Any, outputs: Any) -> Subgraph:
 
 class _Writer:
     def __init__(self, keep: Callable[[Any], Reference] | None) -> None:
-        self._keep, self.blocks, self._size = keep, [], 0  # type: ignore[var-annotated]
+        self._keep, self._size = keep, 0
+        self.blocks: list[Any] = []
 
     def _block(self, data: Any) -> list[int]:
         self.blocks.append(data)
