@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.special
 import tensorflow as tf
-from op_checks import compiled
+from op_checks import compiled, regions_of
 
 from headrace.compiler import arrays, passes, printing
 from headrace.compiler.indexing import Index, Loop, flatten, reshape_position
@@ -132,6 +132,72 @@ def test_convolutions_of_bytes_are_exact(channels):
 
     wide = np.pad(x.astype(np.int64), [(0, 0), (1, 1), (0, 0)], constant_values=7)
     np.testing.assert_array_equal(run_natively(convolve, x, w), sum(wide[:, i : i + 21 : 2] @ w[i] for i in range(3)))
+
+
+def natively(function, *args):
+    concrete = tf.function(function).get_concrete_function(*args)
+    results = concrete(*args)
+    assert regions_of(concrete) == [False]
+    return results
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (2, 19, 4, 4), (8, 8)])
+def test_small_matrices_are_solved_in_kernels(shape):
+    x, rhs = RNG.standard_normal(shape), RNG.standard_normal((*shape[:-1], 3))
+    x[..., 0, 0] *= shape[-1] == 1  # so that rows must change places
+    xt, positive = x.swapaxes(-1, -2), x @ x.swapaxes(-1, -2) + np.eye(shape[-1])
+    linalg = tf.linalg
+
+    def everything(x, rhs, positive):
+        triangles = [
+            linalg.triangular_solve(positive, rhs, *flags) for flags in ((True, False), (True, True), (False, False))
+        ]
+        factors = linalg.cholesky(linalg.band_part(positive, -1, 0))
+        return linalg.inv(x), linalg.solve(x, rhs, True), linalg.det(x), *linalg.slogdet(x), factors, *triangles
+
+    expected = [np.linalg.inv(x), np.linalg.solve(xt, rhs), np.linalg.det(x), *np.linalg.slogdet(x)]
+    expected += [
+        np.linalg.cholesky(positive),
+        *[np.linalg.solve(part(positive), rhs) for part in (np.tril, np.triu, np.triu)],
+    ]
+    for got, want in zip(natively(everything, *map(tf.constant, (x, rhs, positive))), expected, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-8, atol=1e-10)
+
+
+@pytest.mark.parametrize("matrix", [[[1, 2], [2, 4]], [[0, 0], [0, 1]], [[1, 2], [np.nan, 1]], [[1, 3], [3, 1]]])
+def test_awkward_small_matrices_give_what_lapack_does(matrix):
+    x = tf.constant([matrix, np.eye(2)], tf.float32)
+    for function in (tf.linalg.det, tf.linalg.cholesky, lambda x: tf.linalg.slogdet(x)[1], tf.linalg.inv):
+        try:
+            want = function(x)
+        except tf.errors.InvalidArgumentError:
+            with pytest.raises(tf.errors.InvalidArgumentError, match="not invertible"):
+                natively(function, x)
+        else:
+            np.testing.assert_allclose(natively(function, x), want, atol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "uint8"])
+def test_a_few_highest_values_are_found_in_kernels(dtype):
+    x = RNG.integers(-9, 9, (3, 2, 70)).astype(dtype)
+    if dtype == "float32":
+        x[0, 0], x[1, 1, [5, 9]] = -abs(x[0, 0]), np.nan
+    values, indices = compiled(lambda x: tuple(tf.math.top_k(x, 11)), x)
+    order = np.argsort(-np.nan_to_num(x.astype(float), nan=99), kind="stable")[..., :11]
+    np.testing.assert_array_equal(indices, order)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, order, -1))
+
+
+def test_complex_arithmetic_is_one_native_call():
+    z, w = ((RNG.standard_normal((37, 37, 2)) * 2).view(complex)[..., 0] for _ in range(2))
+
+    def formula(z, w):
+        terms = tf.exp(z / w * 0.1) @ tf.math.conj(w) - tf.cast(tf.abs(z), z.dtype)
+        return tf.cumsum(terms, 1)[::-1] * tf.reduce_sum(tf.transpose(z), 0)
+
+    got = natively(formula, *[tf.constant(x, tf.complex64) for x in (z, w)])
+    want = np.cumsum(np.exp(z / w * 0.1) @ w.conj() - abs(z), 1)[::-1] * z.sum(1)
+    np.testing.assert_allclose(got, want, atol=1e-4 * abs(want).max())
 
 
 def test_a_loop_that_sums_products_has_the_right_gradient():

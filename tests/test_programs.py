@@ -43,9 +43,12 @@ def test_every_op_has_samples_or_is_in_a_program(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     used, execute = {"Const", "Placeholder"}, dispatch.execute
     monkeypatch.setattr(dispatch, "execute", lambda op_def, *args: used.add(op_def.name) or execute(op_def, *args))
-    monkeypatch.setattr(dispatch.Recipes, "follow", lambda *_: None)  # a recipe from an earlier test would skip it
-    for program in PROGRAMS.values():
-        program()
+    dispatch.OBSERVERS.append(lambda *_: None)  # or a recipe from an earlier test would skip `execute`
+    try:
+        for program in PROGRAMS.values():
+            program()
+    finally:
+        dispatch.OBSERVERS.pop()
     assert OPS.keys() - SAMPLERS.keys() - used == set()
 
 

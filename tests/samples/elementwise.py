@@ -1,8 +1,6 @@
 import numpy as np
 
-from samples import HOST_OPS, Bad, BadOnlyHere, Departs, Rough, samples
-
-HOST_OPS.update("Angle Complex ComplexAbs Imag Real".split())
+from samples import Bad, BadOnlyHere, Departs, Rough, samples
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -1.5, 1e-3, 40.0, -40.0, 200.0, -200.0, np.inf, -np.inf, np.nan]
 DOMAINS = {name: (0.1, 4) for name in ("Sqrt", "Rsqrt", "Log", "Log1p", "Reciprocal", "Inv")}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headrace.compiler import complex_parts
 from headrace.compiler import primitives as p
 from headrace.compiler.ir import BUILDING, Dims, NotCompilable, NumpyType, Primitive, Program, Value
 from headrace.compiler.sizes import Size, ceil_divide
@@ -15,7 +16,8 @@ from headrace.core.errors import Fault
 Array = Any  # an ndarray or a Value; both have shape, ndim, size, dtype and arithmetic operators
 
 BOOL, INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "u4", "u8", "f4", "f8"))
-INT8 = np.dtype(np.int8)
+INT8, COMPLEX64 = np.dtype(np.int8), np.dtype(np.complex64)
+_MOVE_COMPLEX = ("select", "bitcast", "real", "imag", "from_parts")
 _FOLDED = 49  # the most cells of a window whose reduction is written out
 PASSED = np.iinfo(np.int64).min  # what a check's operand holds when all is well
 
@@ -83,6 +85,10 @@ def _elementwise(name: str, *args: Array, **attrs: Any) -> Array:
     if is_half(dtype) and name not in ("select", "cast", "bitcast"):
         result = _elementwise(name, *[cast(value, FLOAT32) for value in values])
         return result if name in p.COMPARISONS else cast(result, dtype)
+    if name not in _MOVE_COMPLEX and "F" in [x.char for x in (attrs.get("dtype", dtype), dtype, values[-1].dtype)]:
+        return complex_parts.elementwise(name, *values, **attrs)
+    if name == "from_parts" and dtype != FLOAT32:
+        raise NotCompilable("complex128 has no native form")
     shape: Any = ()
     for value in values:
         shape = shapes.broadcast(value.shape, shape)
@@ -97,7 +103,7 @@ def _elementwise(name: str, *args: Array, **attrs: Any) -> Array:
         core = shapes.broadcast(value.shape, core)
     result = _shortcut(name, values)
     if result is None:
-        out_type = BOOL if name in p.COMPARISONS else attrs.get("dtype", dtype)
+        out_type = p.RESULT_TYPES.get(name, attrs.get("dtype", dtype))
         result = program.apply(p.ELEMENTWISE[name], [broadcast(v, core) for v in values], core, out_type, **attrs)
     return broadcast(result, shape)
 
@@ -120,6 +126,8 @@ def _unrepeated(program: Program, x: Value) -> Value:
 def _shortcut(name: str, args: list[Value]) -> Value | None:
     """The operand that the result equals, bit for bit, if there is one."""
     numbers = [uniform_value(arg) for arg in args]
+    if name in ("real", "imag") and (joined := args[0].made_by(p.ELEMENTWISE["from_parts"])):
+        return joined.args[name == "imag"]
     if name == "select":
         return args[1] if args[1] is args[2] else None if numbers[0] is None else args[1 if numbers[0] else 2]
     exact = args[0].dtype.kind != "f"
@@ -151,7 +159,16 @@ exp, expm1, log, log1p, erf, erfc = map(_operation, ("exp", "expm1", "log", "log
 sin, cos, tan, asin, acos, atan = map(_operation, ("sin", "cos", "tan", "asin", "acos", "atan"))
 sinh, cosh, tanh, asinh, acosh, atanh = map(_operation, ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"))
 bit_and, bit_or, bit_xor, bit_not = map(_operation, ("and", "or", "xor", "not"))
+real, imag, from_parts = map(_operation, ("real", "imag", "from_parts"))
 shift_left, shift_right, select = map(_operation, ("shift_left", "shift_right", "select"))
+
+
+def conj(x: Array) -> Array:
+    return x if x.dtype.kind != "c" else from_parts(real(x), -imag(x)) if compiling() else np.conj(x)
+
+
+def _is_compiled_complex(x: Array) -> bool:
+    return x.dtype == COMPLEX64 and compiling()
 
 
 def cast(x: Array, dtype: NumpyType) -> Array:
@@ -367,6 +384,8 @@ def reduce(
     long_axes = tuple([axis for axis in sorted(axes) if x.shape[axis] != 1])
     if x.size == 0:
         result = full(shape, p.identity_of(combiner, x.dtype), x.dtype)
+    elif _is_compiled_complex(x):
+        result = complex_parts.combined(combiner, lambda part: reduce(part, "add", axes, cells=cells), x)
     elif is_half(x.dtype):
         result = cast(reduce(cast(x, FLOAT32), combiner, axes, cells=cells), x.dtype)
     elif long_axes:
@@ -385,6 +404,8 @@ def reduce(
 
 def scan(x: Array, combiner: str, axis: int) -> Array:
     """Running totals along an axis, each including its own element."""
+    if _is_compiled_complex(x):
+        return complex_parts.combined(combiner, lambda part: scan(part, "add", axis), x)
     return x if x.shape[axis] == 1 else _bind(p.SCAN, (x,), x.shape, x.dtype, combiner=combiner, axis=axis)
 
 
@@ -394,6 +415,8 @@ def scatter(x: Array, rows: Array, updates: Array, combiner: str | None = None, 
         return x
     if combiner is not None and is_half(x.dtype):
         return cast(scatter(cast(x, FLOAT32), rows, cast(updates, FLOAT32), combiner), x.dtype)
+    if combiner is not None and _is_compiled_complex(x):
+        return complex_parts.combined(combiner, lambda part, new: scatter(part, rows, new, "add"), x, updates)
     if in_place and not compiling():
         return p.scatter_into(x, rows, updates, combiner)
     return _bind(p.SCATTER, (x, rows, updates), x.shape, x.dtype, combiner=combiner)
@@ -409,6 +432,8 @@ def contract(a: Array, b: Array, batch: int = 0, summed: int = 1) -> Array:
         return full(shape, 0, dtype)
     if is_half(a.dtype):
         return cast(contract(cast(a, FLOAT32), cast(b, FLOAT32), batch, summed), a.dtype)
+    if _is_compiled_complex(a):
+        return complex_parts.product(lambda x, y: contract(x, y, batch, summed), a, b)
     product = _bind(p.CONTRACT, (a, b), shape, dtype, batch=batch, summed=summed)
     if (program := BUILDING.get()) is not None:
         program.products[product] = (_lift(program, a), _lift(program, b), batch, summed)

@@ -250,7 +250,7 @@ def _mentions_size(attribute: Any) -> bool:
 
 
 def check_dtype(dtype: NumpyType) -> None:
-    if dtype.char not in "?bBhHiIlLqQefd" and dtype.name != "bfloat16":
+    if dtype.char not in "?bBhHiIlLqQefdF" and dtype.name != "bfloat16":
         raise NotCompilable(f"{dtype} has no native form")
 
 

@@ -39,6 +39,12 @@ def _cast(x: Array, dtype: NumpyType) -> Array:
     return x.astype(dtype)
 
 
+def _from_parts(real: Array, imaginary: Array) -> Array:
+    joined = np.empty(np.broadcast(real, imaginary).shape, np.result_type(real, np.complex64))
+    joined.real, joined.imag = real, imaginary
+    return joined
+
+
 _ON_SIZES = {
     **{"add": np.add, "subtract": np.subtract, "multiply": np.multiply, "negative": np.negative, "abs": np.abs},
     **{"floor_divide": np.floor_divide, "mod": np.mod, "maximum": np.maximum, "minimum": np.minimum},
@@ -55,12 +61,15 @@ _ON_NUMBERS = {
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
     **{"shift_left": _shift(np.left_shift), "shift_right": _shift(np.right_shift)},
     "bitcast": lambda x, dtype: x.view(dtype),
+    **{"real": np.real, "imag": np.imag, "from_parts": _from_parts},
 }
 ELEMENTWISE = {
     name: Primitive(name, Kind.ELEMENTWISE, function, on_sizes=name in _ON_SIZES)  # type: ignore[arg-type]
     for name, function in (_ON_SIZES | _ON_NUMBERS).items()
 }
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
+RESULT_TYPES: dict[str, NumpyType] = dict.fromkeys(COMPARISONS, np.dtype(bool))
+RESULT_TYPES |= {"real": np.dtype(np.float32), "imag": np.dtype(np.float32), "from_parts": np.dtype(np.complex64)}
 
 # Views
 

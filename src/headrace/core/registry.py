@@ -63,6 +63,7 @@ class OpDef:
     work: Callable[..., int] | None = None  # operations for these arrays, where it is not their size
     ufunc: Any = None  # the body, where that is one NumPy call
     traced: Callable[..., Any] | None = None  # replaces the body when the op is being compiled
+    unrolled: Callable[..., Any] | None = None  # a host op's body for the compiler, which refuses all but small sizes
     kinds: Mapping[str, str] = field(default_factory=dict)  # declared types of attributes, such as "list(int)"
     has_lists: bool = field(init=False)
     has_statics: bool = field(init=False)

@@ -9,7 +9,7 @@ from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
-from headrace.ops import lapack
+from headrace.ops import lapack, small_matrices
 from headrace.ops.declare import X, conj, dimensions, filled, need_rank, zeros_like
 from headrace.ops.lapack import lapack_op
 from headrace.ops.matrices import (
@@ -40,7 +40,9 @@ def _cholesky_gradient(node: Any, dl: X) -> Any:
     return ((dx + adjoint_of(dx)) * 0.5,)  # for an input that stays self-adjoint
 
 
-lapack_op("Cholesky", "input: T -> output: T", square_shape, _cholesky_gradient)(lapack.cholesky)
+lapack_op("Cholesky", "input: T -> output: T", square_shape, _cholesky_gradient, unrolled=small_matrices.cholesky)(
+    lapack.cholesky
+)
 
 
 def _values_and_vectors(x: X, *, compute_v: bool = True, **_: Any) -> Any:
@@ -228,7 +230,13 @@ def _determinant_gradient(node: Any, dy: X) -> Any:
     return _times_inverse(dy * conj(node.outputs[0]), node.inputs[0])
 
 
-@lapack_op("MatrixDeterminant", "input: T -> output: T", _batch_shape, _determinant_gradient)
+@lapack_op(
+    "MatrixDeterminant",
+    "input: T -> output: T",
+    _batch_shape,
+    _determinant_gradient,
+    unrolled=small_matrices.determinant,
+)
 def _determinant(x: X) -> X:
     return np.linalg.det(x)
 
@@ -246,6 +254,7 @@ def _log_determinant_gradient(node: Any, d_sign: X, d_log: X) -> Any:
     "input: T -> sign: T, log_abs_determinant: T",
     lambda x: (_batch_shape(x),) * 2,
     _log_determinant_gradient,
+    unrolled=small_matrices.log_determinant,
 )
 def _log_determinant(x: X) -> Any:
     return np.linalg.slogdet(x)

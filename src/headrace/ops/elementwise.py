@@ -56,7 +56,7 @@ def binary(
 
 def _sign(x: X) -> X:
     if x.dtype.kind == "c":
-        return a.select(a.equal(x, 0), x, x / abs(x))
+        return a.select(a.equal(x, 0), x, x / a.cast(abs(x), x.dtype))
     return a.select(
         x > 0, a.constant(1, x.dtype), x if x.dtype.kind == "u" else a.select(x < 0, a.constant(-1, x.dtype), x)
     )
@@ -123,7 +123,7 @@ unary("IsFinite", FLOATS, lambda x: abs(x) < math.inf, signature="x: T -> y: boo
 unary("LogicalNot", frozenset(), a.bit_not, signature="x: bool -> y: bool")
 unary("Invert", INTEGERS, a.bit_not)
 unary("PopulationCount", INTEGERS, _count_bits, signature="x: T -> y: uint8")
-unary("Conj", COMPLEX, lambda x: np.conj(x), lambda dy, x, y: raw.Conj(dy), "input: T -> output: T")
+unary("Conj", COMPLEX, a.conj, lambda dy, x, y: raw.Conj(dy), "input: T -> output: T")
 
 
 def _is_integer(x: X) -> bool:
@@ -172,7 +172,7 @@ def _unless_zero(guard: X, value: X) -> X:
 
 
 def _squared_difference(x: X, y: X) -> X:
-    return (x - y) * (np.conj(x - y) if x.dtype.kind == "c" else x - y)
+    return (x - y) * a.conj(x - y)
 
 
 def _usable(x: X, argument: X, y: X, otherwise: int) -> X:
@@ -432,21 +432,24 @@ def _part(take: Any, z: X, *, Tout: DType = dtypes.float32) -> X:
 
 _PARTS = frozenset({dtypes.float32, dtypes.float64})
 for _name, _signature, _take, _gradient in [
-    ("Real", "input: T -> output: Tout", np.real, lambda dy, z: _complex_like(z, dy, 0)),
-    ("Imag", "input: T -> output: Tout", np.imag, lambda dy, z: _complex_like(z, 0, dy)),
-    ("Angle", "input: T -> output: Tout", np.angle, lambda dy, z: _complex_like(z, 0, dy) / raw.Conj(z)),
-    ("ComplexAbs", "x: T -> y: Tout", np.abs, lambda dy, z: _complex_like(z, dy, 0) * raw.Sign(z)),
+    ("Real", "input: T -> output: Tout", a.real, lambda dy, z: _complex_like(z, dy, 0)),
+    ("Imag", "input: T -> output: Tout", a.imag, lambda dy, z: _complex_like(z, 0, dy)),
+    (
+        "Angle",
+        "input: T -> output: Tout",
+        lambda z: a.atan2(a.imag(z), a.real(z)),
+        lambda dy, z: _complex_like(z, 0, dy) / raw.Conj(z),
+    ),
+    ("ComplexAbs", "x: T -> y: Tout", a.absolute, lambda dy, z: _complex_like(z, dy, 0) * raw.Sign(z)),
 ]:
     _backward = functools.partial(lambda gradient, node, dy: (gradient(dy, node.inputs[0]),), _gradient)
-    op(_name, _signature, same_shape, _backward, T=COMPLEX, Tout=_PARTS, host=True)(functools.partial(_part, _take))
+    op(_name, _signature, same_shape, _backward, T=COMPLEX, Tout=_PARTS)(functools.partial(_part, _take))
 
 
 def _complex_gradient(node: Any, dz: X) -> Any:
     return [unbroadcast(part(dz, Tout=x.dtype), x) for part, x in zip((raw.Real, raw.Imag), node.inputs)]
 
 
-@op("Complex", "real: T, imag: T -> out: Tout", broadcast_shape, _complex_gradient, T=_PARTS, Tout=COMPLEX, host=True)
+@op("Complex", "real: T, imag: T -> out: Tout", broadcast_shape, _complex_gradient, T=_PARTS, Tout=COMPLEX)
 def _complex(real: X, imaginary: X, *, Tout: DType = dtypes.complex64) -> X:
-    out = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), Tout.numpy)
-    out.real, out.imag = real, imaginary
-    return out
+    return a.from_parts(real, imaginary)

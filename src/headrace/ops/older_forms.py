@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from headrace.compiler import arrays as a
 from headrace.core import dtypes
 from headrace.core.dtypes import INDICES
@@ -63,7 +61,7 @@ def _conjugate_gradient(node: Any, dy: X) -> Any:
     partial=True,
 )
 def _conjugate_transpose(x: X, order: list[int]) -> X:
-    return _TRANSPOSE.body(np.conj(x) if x.dtype.kind == "c" else x, order)
+    return _TRANSPOSE.body(a.conj(x), order)
 
 
 def _spaced_shape(start: X, stop: X, count: Any) -> Shape:

@@ -6,8 +6,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from headrace.compiler import arrays as a
 from headrace.core import dtypes, shapes
 from headrace.core.errors import Fault
@@ -103,7 +101,7 @@ def _batch_gradient(node: Any, dz: X) -> Any:
 def _batch_matmul(
     x: X, y: X, *, adj_x: bool = False, adj_y: bool = False, grad_x: bool = False, grad_y: bool = False
 ) -> X:
-    x, y = (_flipped(np.conj(m) if flip and m.dtype.kind == "c" else m, flip) for m, flip in ((x, adj_x), (y, adj_y)))
+    x, y = (_flipped(a.conj(m) if flip else m, flip) for m, flip in ((x, adj_x), (y, adj_y)))
     if y.ndim == 2:
         return a.contract(x, y)
     batch = shapes.broadcast(x.shape[:-2], y.shape[:-2]) or ()

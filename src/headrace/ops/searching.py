@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from headrace.compiler import arrays as a
+from headrace.compiler.ir import NotCompilable
+from headrace.compiler.sizes import hint
 from headrace.core import dtypes, shapes
 from headrace.core.dtypes import INDICES, NUMBERS, REALS, DType
 from headrace.core.errors import Fault
@@ -157,6 +159,10 @@ def _nth(x: X, n: Any, *, reverse: bool = False) -> X:
     return np.partition(x, place)[..., place]
 
 
+_FEW_RESULTS, _FEW_VISITS = 16, 1 << 20
+_LARGEST_INT = 2**31 - 1
+
+
 def _top_k_shape(x: X, k: Any, **_: Any) -> Any:
     need_rank(x, 1, "input", or_more=True)
     k = integer(k, "k")
@@ -173,6 +179,24 @@ def _top_k_gradient(node: Any, dy: X, _: X) -> Any:
     return (raw.Reshape(raw.UnsortedSegmentSum(dy, starts + indices, raw.Prod(shape, 0)), shape),)
 
 
+def _few_highest(x: X, k: Any, *, sorted: bool = True, index_type: DType = dtypes.int32) -> Any:
+    """One pass for each result, over keys that hold a value's rank above its position."""
+    k, axis, length = integer(k, "k"), x.ndim - 1, x.shape[-1]
+    if x.dtype.itemsize > 4 or x.dtype == a.UINT32 or not 0 < k <= _FEW_RESULTS or hint(x.size) * (k - 1) > _FEW_VISITS:
+        raise NotCompilable("sorting is quicker")
+    ranks = a.cast(x, a.INT32)
+    if x.dtype.kind == "f":
+        bits = a.bitcast(a.select(a.equal(x, 0), 0, x), a.INT32)
+        ranks = a.select(a.equal(x, x), bits ^ ((bits >> 31) & _LARGEST_INT), _LARGEST_INT)
+    keys = (a.cast(ranks, a.INT64) << 32) | (_LARGEST_INT - a.iota(length))
+    found = [a.reduce(keys, "maximum", [axis], keepdims=True)]
+    while len(found) < k:
+        found.append(a.reduce(a.select(keys < found[-1], keys, a.PASSED), "maximum", [axis], keepdims=True))
+    indices = _LARGEST_INT - (a.concat(found, axis) & _LARGEST_INT)
+    starts = a.reshape(a.iota(x.size // length) * length, (*x.shape[:-1], 1))
+    return a.take(a.reshape(x, (x.size,)), starts + indices), indices
+
+
 @op(
     "TopKV2",
     "input: T, k: Tk! -> values: T, indices: index_type",
@@ -181,6 +205,8 @@ def _top_k_gradient(node: Any, dy: X, _: X) -> Any:
     T=REALS,
     Tk=INDICES | {dtypes.int16},
     index_type=INDICES | {dtypes.int16},
+    unrolled=_few_highest,
+    exact=True,
     host=True,
     widen=True,
     partial=True,

@@ -10,7 +10,7 @@ from headrace.core import dtypes, shapes
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
-from headrace.ops import lapack
+from headrace.ops import lapack, small_matrices
 from headrace.ops.declare import X, conj, need_rank, need_shape, unbroadcast, where, zeros_like
 from headrace.ops.diagonals import adjoint_diagonals, outer_diagonals
 from headrace.ops.lapack import hermitian, lapack_op
@@ -29,7 +29,6 @@ from headrace.ops.matrices import (
 )
 
 _SYSTEM = "matrix: T, rhs: T -> output: T"
-_SINGULAR = "the input is not invertible"
 
 
 def _inverse_gradient(node: Any, dy: X) -> Any:
@@ -38,7 +37,14 @@ def _inverse_gradient(node: Any, dy: X) -> Any:
     return (adjoint_of(dx) if node.attrs["adjoint"] else dx,)
 
 
-@lapack_op("MatrixInverse", "input: T -> output: T", square_shape, _inverse_gradient, _SINGULAR)
+@lapack_op(
+    "MatrixInverse",
+    "input: T -> output: T",
+    square_shape,
+    _inverse_gradient,
+    small_matrices.SINGULAR,
+    unrolled=small_matrices.inverse,
+)
 def _inverse(x: X, *, adjoint: bool = False) -> X:
     return np.linalg.inv(hermitian(x) if adjoint else x)
 
@@ -63,7 +69,8 @@ def _system_gradient(solve: Any, part_read: Any, node: Any, dx: X) -> Any:
     _SYSTEM,
     lambda matrix, rhs, **_: _solution_shape(square_shape(matrix), rhs),
     lambda node, dx: _system_gradient(raw.MatrixSolve, lambda dense: dense, node, dx),
-    _SINGULAR,
+    small_matrices.SINGULAR,
+    unrolled=small_matrices.solve,
 )
 def _solve(matrix: X, rhs: X, *, adjoint: bool = False) -> X:
     matrix = hermitian(matrix) if adjoint else matrix
@@ -81,6 +88,7 @@ def _triangular_gradient(node: Any, dx: X) -> Any:
     _SYSTEM,
     lambda matrix, rhs, **_: _solution_shape(square_shape(matrix), rhs, shapes.broadcast),
     _triangular_gradient,
+    unrolled=small_matrices.triangular_solve,
 )
 def _triangular_solve(matrix: X, rhs: X, *, lower: bool = True, adjoint: bool = False) -> X:
     return lapack.solve_triangular(matrix, rhs, lower, adjoint)

@@ -22,7 +22,8 @@ def _widened(arg: Any) -> Any:
 
 def run_body(op_def: OpDef, args: Sequence[Any], options: dict[str, Any], dtypes: Sequence[DType]) -> list[Any]:
     """The op's results, each of its declared dtype."""
-    results = op_def.listed(op_def.body(*(map(_widened, args) if op_def.widen else args), **options))
+    body = op_def.unrolled if op_def.unrolled is not None and arrays.compiling() else op_def.body
+    results = op_def.listed(body(*(map(_widened, args) if op_def.widen else args), **options))
     if arrays.compiling():
         return [x if isinstance(x, Handle) else arrays.cast(x, dtype.numpy) for x, dtype in zip(results, dtypes)]
     return [x if isinstance(x, Handle) else np.asarray(x, dtype.numpy, order="C") for x, dtype in zip(results, dtypes)]

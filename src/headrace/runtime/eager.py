@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.compiler.ir import NotCompilable, Program
-from headrace.core.dtypes import DType
+from headrace.core.dtypes import INEXACT, DType
 from headrace.core.registry import OpDef
 from headrace.runtime.allocator import keep_freed_memory
 from headrace.runtime.bodies import host_arguments, run_body, run_checked_body
@@ -76,7 +76,7 @@ class Runner:
                 op_def, host_arguments(op_def, values, attrs), options, out_types
             )
         types = [dtype for dtype in (*out_types, *attrs.values()) if type(dtype) is DType]
-        exact = op_def.exact or not any(dtype.is_floating for dtype in types)
+        exact = op_def.exact or INEXACT.isdisjoint(types)
         self.run = self._timed if exact and not op_def.host and not op_def.traced else self._on_numpy
         self._seconds = 0.0
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from headrace.core.dtypes import INEXACT
 from headrace.core.errors import Fault, ResourceExhaustedError, Site, user_site
 from headrace.core.graph import Subgraph, subgraphs
 from headrace.core.registry import OpDef
@@ -90,8 +91,8 @@ def _same_bits_on_numpy(function: Subgraph) -> bool:
     """Whether the graph only moves data, counts and calls the host, so that compiling it can wait."""
     return all(
         op.op_def.exact
-        or op.op_def.host
-        or not (op.op_def.traced or any(x.dtype.is_floating for x in (*op.inputs, *op.outputs)))
+        or (op.op_def.host and op.op_def.unrolled is None)
+        or not (op.op_def.traced or any(x.dtype in INEXACT for x in (*op.inputs, *op.outputs)))
         for op in function.operations
     )
 

@@ -119,7 +119,7 @@ class Specialiser:
         self.program.origin = (op_def.name, site)
         if op_def.traced is not None:
             return op_def.traced(self, *op_def.group(inputs, attrs), **op_def.options(attrs))
-        if op_def.host:
+        if op_def.host and op_def.unrolled is None:
             raise NotCompilable("it is a host op")
         args = list(op_def.group([self.use(value) for value in inputs], attrs))
         checked, unknown = list(args), []

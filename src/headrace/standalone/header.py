@@ -15,7 +15,7 @@ def _literal(text: str) -> str:
 
 def _c_type(port: Port) -> str:
     sign = "" if port.dtype.kind == "i" else "u"  # bools are bytes, and 16-bit floats are given as their bits
-    return {"f": "float", "d": "double"}.get(port.dtype.char, f"{sign}int{8 * port.dtype.itemsize}_t")
+    return {"f": "float", "d": "double", "F": "void"}.get(port.dtype.char, f"{sign}int{8 * port.dtype.itemsize}_t")
 
 
 def header_text(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.compiler.arrays import BOOL, FLOAT32, INT32, INT64, UINT32, is_half
+from headrace.compiler.arrays import BOOL, COMPLEX64, FLOAT32, INT32, INT64, UINT32, is_half
 from headrace.compiler.ir import NumpyType
 from headrace.targets.cpu.code import Code, Operand
 
@@ -261,11 +261,23 @@ def _shift_count(count: Vector) -> Vector:
     return _extreme(_extreme(count, count.like(0), True), count.like(8 * count.dtype.itemsize - 1), False)
 
 
+def _part(z: Vector, number: int) -> Vector:
+    """Of complex64, which is held as the bits of both parts."""
+    both = z.code.pure(f"bitcast {z} to <{2 * z.lanes} x float>")
+    return Vector(z.code, both, FLOAT32, 2 * z.lanes).shuffle(range(number, 2 * z.lanes, 2))
+
+
+def _from_parts(real: Vector, imaginary: Vector) -> Vector:
+    both = real.shuffle([lane // 2 + real.lanes * (lane % 2) for lane in range(2 * real.lanes)], imaginary)
+    return real.made(f"bitcast {both} to <{real.lanes} x i64>", COMPLEX64)
+
+
 BASIC: dict[str, Any] = {
     **{"add": Vector.__add__, "subtract": Vector.__sub__, "multiply": Vector.__mul__, "divide": Vector.__truediv__},
     **{"negative": Vector.__neg__, "abs": Vector.__abs__, "floor_divide": _floor_divide},
     **{"less": Vector.__lt__, "less_equal": Vector.__le__, "equal": Vector.equal, "not_equal": Vector.not_equal},
     **{"and": Vector.__and__, "or": Vector.__or__, "xor": Vector.__xor__, "not": Vector.__invert__},
+    **{"real": lambda z: _part(z, 0), "imag": lambda z: _part(z, 1), "from_parts": _from_parts},
     "select": Vector.select,
     "multiply_add": Vector.fused,
     "maximum": lambda a, b: _extreme(a, b, True),
