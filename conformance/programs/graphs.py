@@ -269,7 +269,14 @@ def program_version_1_shapes():
     tf.disable_v2_tensorshape()
     try:
         shape = tf.TensorShape([None, 3])
-        return [size.value for size in shape], shape[1].value, int(shape[1] * 2), tf.zeros([shape[1]]), repr(shape[1])
+        return (
+            [size.value for size in shape],
+            shape[1].value,
+            int(shape[1] * 2),
+            tf.zeros([shape[1]]),
+            repr(shape),
+            str(shape),
+        )
     finally:
         tf.enable_v2_tensorshape()
 

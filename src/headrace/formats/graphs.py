@@ -8,6 +8,7 @@ import itertools
 import re
 import uuid
 import warnings
+import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -178,7 +179,6 @@ class Library:
     def _write(self, subgraph: Subgraph, in_loop: bool, unused: Collection[int]) -> str:
         function = self._functions.add()
         nodes, signature = Nodes(self, function.node_def, in_function=True), function.signature
-        signature.name = f"__inference_{re.sub(r'[^A-Za-z0-9_]', '_', subgraph.name)}_{next(self._serials)}"
         inputs: list[Any] = [x for position, x in enumerate(subgraph.inputs) if position not in unused]
         outputs: list[Any] = subgraph.outputs
         if in_loop:
@@ -207,6 +207,9 @@ class Library:
                 result = nodes.output(nodes.add("Identity", "Identity", [result, *after], T={"type": int(y.dtype)}))
             signature.output_arg.add(**_argument(name, y))
             function.ret[name] = result
+        # TensorFlow refuses a function that has the name of another one, even from another file.
+        number = next(self._serials) << 32 | zlib.crc32(function.SerializeToString(deterministic=True))
+        signature.name = f"__inference_{re.sub(r'[^A-Za-z0-9_]', '_', subgraph.name)}_{number}"
         for complete in self.completions:
             complete(nodes, signature.name)
         signature.is_stateful = subgraph.stateful

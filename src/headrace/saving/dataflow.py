@@ -74,7 +74,7 @@ class GraphScope(Scope):
         return [node for node in self.nodes.values() if self._is_plain or not self._flow.is_inside(node)]
 
     def value(self, source: Port) -> Any:
-        if isinstance(found := self.values[source], _Escaped):
+        if isinstance(found := super().value(source), _Escaped):
             found = self.values[source] = found.opened()
         return found
 

@@ -168,9 +168,14 @@ class Scope:
         }
         self.feeds = frozenset(feeds)
         self._awaited: dict[str, list[Any]] = {}  # the operations that a control edge from each node stands for
+        self.updated: set[int] = set()  # the reference variables that nodes have changed, by id
         self._start = 0  # how many operations there were before the current node
 
     def value(self, source: Port) -> Any:
+        """The copy of a reference variable shares its memory, so after an update it is the variable again."""
+        if self.updated and getattr(node := self.nodes.get(source[0]), "op", "") == "Identity" and source[1] == "0":
+            if source not in self.feeds and id(original := self.values.get(port(node.input[0]))) in self.updated:
+                return original
         return self.values[source]
 
     def name_of(self, node: Any) -> str:
@@ -434,6 +439,8 @@ def _update(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     attrs = {name: node.attr[name] for name in node.attr if name != "validate_shape"}
     renamed = schemas.NodeDef(name=node.name, op=successor.name, attr=attrs)
     names, outputs = _apply_op(scope, renamed, args)
+    if node.name != f"{port(node.input[0])[0]}/Assign":  # which is its initializer
+        scope.updated.add(id(inputs[0]))
     return (names, outputs) if outputs else _listed(inputs[:1], "out" if "Apply" in node.op else "output_ref")
 
 

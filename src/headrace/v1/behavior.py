@@ -22,6 +22,7 @@ class _Switches:
 
 _switches = _Switches()
 _item, _items = TensorShape.__getitem__, TensorShape.__iter__
+_text, _representation = TensorShape.__str__, TensorShape.__repr__
 
 
 class _KnownDimension(int):
@@ -54,10 +55,26 @@ def _boxed_items(self: TensorShape) -> Iterator[Any]:
     return _items(self) if graphs.called_from_headrace() else map(_boxed, _items(self))
 
 
+def _boxed_text(self: TensorShape) -> str:
+    return _text(self).replace("None", "?")
+
+
+def _boxed_representation(self: TensorShape) -> str:
+    return f"TensorShape({self.dims})"
+
+
+_SHAPE_MEMBERS = {
+    "__getitem__": (_boxed_item, _item),
+    "__iter__": (_boxed_items, _items),
+    "__str__": (_boxed_text, _text),
+    "__repr__": (_boxed_representation, _representation),
+}
+
+
 def _set(name: str, value: bool) -> None:
     setattr(_switches, name, value)
-    members = (_item, _items) if _switches.v2_tensorshape else (_boxed_item, _boxed_items)
-    TensorShape.__getitem__, TensorShape.__iter__ = members  # type: ignore[assignment,method-assign]
+    for member, versions in _SHAPE_MEMBERS.items():
+        setattr(TensorShape, member, versions[_switches.v2_tensorshape])
     if name == "tensor_equality":
         for member in ("__eq__", "__ne__", "__hash__"):
             setattr(EagerTensor, member, getattr(Operators, member) if value else _BY_IDENTITY[member])
