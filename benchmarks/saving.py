@@ -52,8 +52,8 @@ def model(tf):
     if not Path("model").exists():
         live.export("model", verbose=False)
     figures = {"load, s": best(lambda: tf.saved_model.load("model"), 2)}
-    served = tf.saved_model.load("model").serve
-    figures["first call, s"] = best(lambda: served(images), 1)
+    served = (loaded := tf.saved_model.load("model")).serve
+    figures["first call, s"] = best(lambda: loaded.serve(images), 1)
     (traced := tf.function(live))(images)
     return figures | {
         "call, ms": best(lambda: served(images), 8) * 1e3,
