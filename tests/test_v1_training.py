@@ -288,3 +288,17 @@ def test_stubs_are_undone():
         stubs.SmartSet(json.JSONEncoder(), "encode", 2)
         assert (json.dumps, json.JSONEncoder.encode) == (1, 2)
     assert json.dumps([1], indent=0) == "[\n1\n]"
+
+
+def test_the_users_threads_build_the_default_graph_too():
+    script = """
+import threading
+import tensorflow.compat.v1 as tf
+tf.disable_v2_behavior()
+numbers = tf.data.Dataset.range(9).map(lambda n: n * 2, num_parallel_calls=2).prefetch(2)
+x, session = numbers.skip(3).make_one_shot_iterator().get_next(), tf.Session()
+thread = threading.Thread(target=lambda: print(tf.executing_eagerly(), session.run(x + 1)))
+thread.start()
+thread.join()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False 7\n"

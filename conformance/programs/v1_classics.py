@@ -195,3 +195,21 @@ def program_v1_classic_assignments():
     with tf.Session() as session:
         session.run([tf.global_variables_initializer(), table.initializer])
         return [session.run(step) for step in (*steps, grown, table.lookup(tf.constant(["a", "b"])))]
+
+
+@classic
+def program_v1_classic_vocabularies():
+    from tensorflow.python.ops import lookup_ops
+
+    with open("words", "w") as file:
+        file.write("the\ncat\nsat\n")
+    words, ids = tf.string_split(["the dog sat"]).values, tf.constant([2, 7], tf.int64)
+    found = [
+        lookup_ops.index_table_from_file("words", default_value=0).lookup(words),
+        lookup_ops.index_table_from_tensor(["sat", "the"], 3).lookup(words),
+        lookup_ops.index_to_string_table_from_file("words").lookup(ids),
+        lookup_ops.index_to_string_table_from_tensor(["a", "b", "c"], "?").lookup(ids),
+    ]
+    with tf.Session() as session:
+        session.run(tf.tables_initializer())
+        return session.run(found)

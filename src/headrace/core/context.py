@@ -2,16 +2,21 @@
 
 import contextlib
 import contextvars
+import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from headrace.core.errors import PACKAGE_FOLDER, _is_library
+
 CPU_NAME = "/job:localhost/replica:0/task:0/device:CPU:0"
 SAVING = "saving"  # the distribution under which each distributed variable is its first copy alone
 clusters: list[Any] = []  # the connection to other tasks, once there is one, which then runs ops and functions
+graph_of_new_threads: list[Any] = []  # while eager execution is disabled, what gives the default graph
 distributed_variables: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
@@ -30,6 +35,15 @@ class ThreadState(threading.local):
         # Bodies run in this context, where NumPy does not warn. That is cheaper than np.errstate.
         self.quiet = contextvars.Context()
         self.quiet.run(np.seterr, all="ignore")
+        if graph_of_new_threads and _runs_users_code():
+            self.graph = graph_of_new_threads[0]()
+
+
+def _runs_users_code() -> bool:
+    """Whether this thread began in the user's program, and is not one of headrace's own."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe())]
+    first = next(name for name in [*files[::-1], __file__] if name.startswith(PACKAGE_FOLDER) or not _is_library(name))
+    return not first.startswith(PACKAGE_FOLDER)
 
 
 state = ThreadState()

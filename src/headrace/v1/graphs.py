@@ -78,14 +78,16 @@ def reset_default_graph() -> None:
 
 
 def disable_eager_execution() -> None:
-    """From now on, this thread's ops go to the default graph."""
+    """From now on, the ops of this thread and of new ones go to the default graph."""
+    context.graph_of_new_threads[:] = [_global_graph]
     state.graph = get_default_graph()
 
 
 def enable_eager_execution(config: Any = None, device_policy: Any = None, execution_mode: Any = None) -> None:
-    """From now on, this thread's ops run at once."""
+    """From now on, the ops of this thread and of new ones run at once."""
     if state.graph not in (None, _global_graph()):
         raise ValueError("Eager execution cannot be enabled while a graph is being built")
+    context.graph_of_new_threads.clear()
     state.graph = None
 
 

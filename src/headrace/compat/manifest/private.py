@@ -48,6 +48,26 @@ BORROWED = {
     "python.platform.test": "compat.v1.test",
     "python.platform.tf_logging": "compat.v1.logging",
     "python.training.server_lib": "train distribute",
+    **{
+        f"python.training.{module}": "compat.v1.train"
+        for module in """adadelta adagrad adam basic_session_run_hooks checkpoint_utils coordinator ftrl
+            gradient_descent input learning_rate_decay momentum monitored_session optimizer queue_runner
+            queue_runner_impl rmsprop saver session_run_hook supervisor training training_util""".split()
+    },
+    **{
+        f"python.layers.{module}": "compat.v1.layers"
+        for module in "base convolutional core normalization pooling".split()
+    },
+    **{f"python.ops.{module}": "compat.v1" for module in "data_flow_ops io_ops partitioned_variables template".split()},
+    "python.feature_column.feature_column_lib": "feature_column compat.v1.feature_column",
+    "python.feature_column.feature_column_v2": """feature_column headrace.v1.feature_columns.base
+        headrace.v1.feature_columns.categorical headrace.v1.feature_columns.dense""",
+    "python.ops.losses.losses": "compat.v1.losses",
+    "python.ops.metrics_impl": "compat.v1.metrics",
+    "python.ops.rnn": "compat.v1.nn",
+    "python.ops.rnn_cell": "compat.v1.nn.rnn_cell",
+    "python.ops.rnn_cell_impl": "compat.v1.nn.rnn_cell",
+    "python.summary.summary": "compat.v1.summary",
     "python.util.compat": "compat",
     "python.util.nest": f"nest headrace.{_NESTS}",
     "python.util.tf_inspect": f"headrace.{_DECORATORS}",

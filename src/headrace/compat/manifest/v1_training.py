@@ -97,6 +97,15 @@ NAMES = {
         "v1.feature_columns.dense": f"{_DENSE} shared_embeddings",
     },
     "nn": {"v1.layers.cells": _WRAPPERS},
+    "python.ops.lookup_ops": {
+        "v1.tables": """index_table_from_file index_table_from_tensor index_to_string_table_from_file
+            index_to_string_table_from_tensor""",
+    },
+    "python.ops.rnn": {"v1.layers.recurrences": "_transpose_batch_time=_swapped"},
+    "python.ops.rnn_cell_impl": {
+        "v1.layers.cells": "LayerRNNCell=RNNCell _zero_state_tensors=zeros_for assert_like_rnncell=need_cell",
+    },
+    "python.ops.variables": {"v1.partitions": "PartitionedVariable"},
     "python.training.moving_averages": {"v1.moving_averages": "ExponentialMovingAverage assign_moving_average"},
     "queue": _QUEUES,
 }

@@ -206,10 +206,10 @@ class BasicLSTMCell(LSTMCell):
         super().__init__(num_units, reuse=reuse, name=name, dtype=dtype, **options, **kwargs)
 
 
-def need_cell(cell: Any) -> None:
+def need_cell(name: str, cell: Any) -> None:
     """Anything callable with the sizes of its state and output is a cell."""
     if not (callable(cell) and all(hasattr(type(cell), x) or hasattr(cell, x) for x in ("state_size", "output_size"))):
-        raise TypeError(f"A cell is callable and has a state_size and an output_size, unlike {cell!r}")
+        raise TypeError(f"{name} must be callable and have a state_size and an output_size, unlike {cell!r}")
 
 
 class MultiRNNCell(RNNCell):
@@ -246,7 +246,7 @@ class MultiRNNCell(RNNCell):
 class _Wrapper(RNNCell):
     def __init__(self, cell: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        need_cell(cell)
+        need_cell("cell", cell)
         self.cell = self._cell = self.wrapped_cell = cell
 
     state_size = property(lambda self: self.cell.state_size)

@@ -87,7 +87,7 @@ def dynamic_rnn(
     scope: Any = None,
 ) -> tuple[Any, Any]:
     """The outputs of all steps and the last state, computed in a loop."""
-    need_cell(cell)
+    need_cell("cell", cell)
     with variable_scope(scope or "rnn"):
         flat = [convert_to_tensor(x) if time_major else _swapped(convert_to_tensor(x)) for x in nest.flatten(inputs)]
         steps, batch, lengths = _size(flat[0], 0), _size(flat[0], 1), _lengths(sequence_length)
@@ -162,7 +162,7 @@ def static_rnn(
     cell: Any, inputs: Any, initial_state: Any = None, dtype: Any = None, sequence_length: Any = None, scope: Any = None
 ) -> tuple[list[Any], Any]:
     """The outputs for a list of steps, and the last state, with a copy of the cell's ops for each step."""
-    need_cell(cell)
+    need_cell("cell", cell)
     if not nest.is_nested(inputs) or not inputs:
         raise (ValueError if nest.is_nested(inputs) else TypeError)("inputs must be a list of at least one step")
     with variable_scope(scope or "rnn") as opened:
@@ -223,7 +223,7 @@ def raw_rnn(
     It gives which rows have finished, the next input, the next state, what to emit, and its own state.
     The results are TensorArrays of what was emitted, the last state, and the last state of `loop_fn`.
     """
-    need_cell(cell)
+    need_cell("cell", cell)
     with variable_scope(scope or "rnn"):
         finished, inputs, state, emitted, own = loop_fn(start := creation.constant(0), None, None, None)
         inputs, state = _tensors(inputs), _tensors(state)
