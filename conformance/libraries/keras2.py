@@ -152,7 +152,7 @@ def program_optimizers():
 
         step = functools.partial(optimizer.minimize, loss, [table, weights])
         step()
-        tf.function(step)()
+        tf.function(lambda step=step: [step()][:0])()
         results[f"{kind.__module__}"] = table, weights
     return results
 
@@ -201,7 +201,7 @@ def program_callbacks_and_metrics():
 
     model, metrics = keras.Sequential([layers.Dense(1, "sigmoid", input_shape=(3,))]), keras.metrics
     reset(model.trainable_variables)
-    chosen = [metrics.AUC(), metrics.Precision(), metrics.F1Score(threshold=0.5), metrics.BinaryIoU()]
+    chosen = [metrics.AUC(), metrics.Precision(), metrics.F1Score("micro", 0.5), metrics.BinaryIoU()]
     model.compile("sgd", "binary_crossentropy", chosen, weighted_metrics=["mae"], steps_per_execution=2)
     callbacks = [
         keras.callbacks.ModelCheckpoint("best", save_best_only=True),

@@ -28,4 +28,6 @@ def integers(limit, *shape, seed=0):
 def reset(variables):
     """Replaces the initial values, which come from random streams."""
     for seed, variable in enumerate(variables):
-        variable.assign(normal(*variable.shape, seed=seed, scale=0.3).astype(variable.dtype.name))
+        variable.assign(
+            normal(*variable.shape, seed=seed, scale=0.3).astype(getattr(variable.dtype, "name", variable.dtype))
+        )

@@ -3,13 +3,18 @@
 import functools
 
 from headrace.api import devices, random
-from headrace.core.context import executing_eagerly
+from headrace.core.context import executing_eagerly, state
 
 
 class Context:
     """The state that eager ops share."""
 
     executing_eagerly = staticmethod(executing_eagerly)
+
+    @property
+    def device_spec(self) -> Any:
+        """The device that the current scope asks for."""
+        return devices.DeviceSpec.from_string(state.device)
 
     def clear_kernel_cache(self) -> None:
         """Starts every seeded op's sequence again. Compiled kernels hold no state, so they stay."""

@@ -243,6 +243,7 @@ def no_automatic_dependency_tracking(method: Callable[..., Any]) -> Callable[...
             return method(self, *args, **kwargs)
         finally:
             self._self_setattr_tracking = before
+            dependencies_changed(self)  # the method may have filled a list
 
     return untracked
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from headrace.api import creation, linalg, shaping
 from headrace.api.linear_operators.base import HINTS, Hint, LinearOperator, settle
+from headrace.api.module import Module
 from headrace.core import dtypes, nest, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -22,7 +23,8 @@ Layout = tuple[Sequence[Any], Any, Any]
 
 def held(value: Any, name: str, rank: int, dtype: Any = None) -> Any:
     """An argument as a tensor of at least this rank. A variable stays one, so that the operator follows it."""
-    x = value if is_variable(value) else convert_to_tensor(value, dtype_hint=dtype)
+    follows_variables = is_variable(value) or (isinstance(value, Module) and hasattr(value, "__tf_tensor__"))
+    x = value if follows_variables else convert_to_tensor(value, dtype_hint=dtype)
     if x.shape.rank is not None and x.shape.rank < rank:
         raise ValueError(f"{name} must have rank {rank} or more, but has shape {x.shape}")
     return x
@@ -127,7 +129,7 @@ class Structured(LinearOperator, CompositeTensor):
         specs = {
             name: nest.map_structure(type_spec_from_value, arguments.pop(name))
             for name in self._parts
-            if any(is_tensor(leaf) or isinstance(leaf, LinearOperator) for leaf in nest.flatten(arguments[name]))
+            if any(is_tensor(leaf) or isinstance(leaf, Module) for leaf in nest.flatten(arguments[name]))
         }
         return OperatorSpec(type(self), specs, arguments)
 

@@ -14,7 +14,7 @@ _USUAL = {
     "math.softmax": "nn.softmax",
     "math.log_softmax": "nn.log_softmax",
     "matmul": "linalg.matmul",
-    **{name: f"compat.v1.{name}" for name in ("gather", "shape", "size", "squeeze", "transpose")},
+    **{name: f"compat.v1.{name}" for name in ("gather", "norm", "shape", "size", "squeeze", "transpose")},
 }
 _exported: dict[tuple[str, str], Any] = {}
 

@@ -157,13 +157,15 @@ def _compile(node: Any, old: types.CodeType) -> types.CodeType:
         name for name, following in zip(owners, [*owners[1:], ""]) if name.isidentifier() and following != "<locals>"
     ]
     free = ", ".join(["ag__", *(name for name in old.co_freevars if name != "__class__")])
-    module: Any = ast.parse(f"def factory({free}):\n class {classes[-1] if classes else '_'}: pass")
+    owner = classes[-1] if classes else "owner_ag__"
+    declaration = "pass" if owner in old.co_freevars else f"global {owner}"  # the method may name its class
+    module: Any = ast.parse(f"def factory({free}):\n {declaration}\n class {owner}: pass")
     node = copy.copy(node)
     if isinstance(node, ast.FunctionDef):
         node.decorator_list, node.name = [], "converted_ag__"
     node.args = copy.copy(node.args)
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
-    module.body[0].body[0].body = [
+    module.body[0].body[1].body = [
         node if isinstance(node, ast.FunctionDef) else ast.copy_location(ast.Expr(node), node)
     ]
     code = compile(
