@@ -68,7 +68,9 @@ def _nudged(ends: Any, attrs: dict[str, Any]) -> tuple[X, X, X, X]:
 
 def _fake(x: X, *ends: X, **attrs: Any) -> X:
     low, high, (step, per_unit), empty = _nudged(ends, attrs)
-    steps = a.floor((_clipped(x, low, high) - low) * per_unit - a.floor(0.5 - low * per_unit) + 0.5)
+    above = _clipped(x, low, high) - low
+    divides = ends and not low.ndim  # TensorFlow's forms differ in this, which settles their ties
+    steps = a.floor((above / step if divides else above * per_unit) - a.floor(0.5 - low * per_unit) + 0.5)
     return a.select(empty, a.constant(0, a.FLOAT32), steps * step)
 
 
