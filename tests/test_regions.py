@@ -93,6 +93,11 @@ def test_saved_values_pass_between_the_halves_under_an_outer_tape(name):
     np.testing.assert_allclose(*found, rtol=1e-4, atol=1e-5)
 
 
+def test_an_input_that_sets_a_shape_may_outgrow_being_a_constant():
+    count = tf.function(lambda x: tf.ones([tf.reduce_max(x)]), input_signature=[tf.TensorSpec([None], tf.int32)])
+    assert [len(count(tf.range(n))) for n in (3, 4, 68, 500, 5)] == [2, 3, 67, 499, 4]
+
+
 def test_small_inputs_work_after_one_that_was_too_large():
     total = tf.function(lambda n: tf.reduce_sum(tf.cumsum(tf.ones([n, 3], tf.int64))))
     for n in (2, 3, 4, 5, 900, 70):

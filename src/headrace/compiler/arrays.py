@@ -18,6 +18,7 @@ Array = Any  # an ndarray or a Value; both have shape, ndim, size, dtype and ari
 BOOL, INT32, INT64, UINT32, UINT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "u4", "u8", "f4", "f8"))
 INT8, COMPLEX64 = np.dtype(np.int8), np.dtype(np.complex64)
 _MOVE_COMPLEX = ("select", "bitcast", "real", "imag", "from_parts")
+_ALWAYS_FOLDED = 4
 _FOLDED = 49  # the most cells of a window whose reduction is written out
 PASSED = np.iinfo(np.int64).min  # what a check's operand holds when all is well
 
@@ -390,9 +391,8 @@ def reduce(
         result = cast(reduce(cast(x, FLOAT32), combiner, axes, cells=cells), x.dtype)
     elif long_axes:
         kept = tuple([extent for axis, extent in enumerate(x.shape) if axis not in long_axes])
-        short = (
-            cells and type(count := math.prod([x.shape[axis] for axis in long_axes])) is not Size and count <= _FOLDED
-        )
+        count = math.prod([x.shape[axis] for axis in long_axes])
+        short = type(count) is not Size and count <= (_FOLDED if cells else _ALWAYS_FOLDED)
         result = _bind(p.FOLD if short else p.REDUCE, (x,), kept, x.dtype, combiner=combiner, axes=long_axes)
         result = result if hasattr(result, "dtype") else np.array(result, object)
     else:

@@ -270,7 +270,9 @@ PHILOX = Primitive("philox", Kind.KERNEL, _philox)
 
 # These exist only in compiled programs.
 
-FOLD = Primitive("fold", Kind.FOLD, _reduce)  # a reduction short enough to be written out as one expression
+FOLD = Primitive(
+    "fold", Kind.FOLD, _reduce, on_sizes=True
+)  # a reduction short enough to be written out as one expression
 STORED = Primitive("stored", Kind.KERNEL)  # its operand, laid out in memory
 COPY = Primitive("copy", Kind.KERNEL, pinned=True)  # the same, in memory that nothing else shares
 UNSET = Primitive("unset", Kind.KERNEL, pinned=True)  # memory that is written before it is read

@@ -93,7 +93,7 @@ class Specialiser:
 
     def _import(self, slot: int, value: Any, lists: bool) -> Any:
         if isinstance(value, np.ndarray):
-            if slot not in self._constants:
+            if slot not in self._constants or value.size > FOLD_SIZE:
                 return self._param(slot, "shape", value.dtype)
             shape = tuple([int(extent) for extent in self._observe(slot, "shape")])
             return self.program.constant(np.array(self._observe(slot, "value"), object).reshape(shape), value.dtype)

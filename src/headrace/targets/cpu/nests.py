@@ -10,6 +10,7 @@ from headrace.compiler.ir import NumpyType
 from headrace.compiler.loops import Expr, Nest, Store, volume
 from headrace.compiler.primitives import accumulator_type, identity_of
 from headrace.compiler.sizes import Size, exact_quotient, hint, same
+from headrace.compiler.sliding import handed_on
 from headrace.targets.cpu import vectors
 from headrace.targets.cpu.code import Operand
 from headrace.targets.cpu.emitter import OPERATIONS, Emitter, Partition, Span, is_spaced, operation_cost
@@ -20,6 +21,7 @@ from headrace.targets.cpu.vectors import Vector, memory_type
 _UNIT_CYCLES = 2000
 _PART_CYCLES = 12000  # for one part of a reduction that is done in two stages
 _MIN_PART_ROWS = 32
+_FEWEST_UNITS = 6
 
 
 @dataclass(eq=False)
@@ -60,6 +62,15 @@ class _Scheduler:
         self.kept = self._vector_last([loop for loop in nest.loops if self.serial or loop not in nest.reduced])
         self.reduced = self._vector_last([loop for loop in nest.loops if loop not in self.kept])
         self.results: dict[int, tuple[Any, Index]] = {}  # where partial totals go, by id of the store
+        self.sliding, self.carried = self._sliding_loop()
+
+    def _sliding_loop(self) -> tuple[Loop | None, dict[Expr, Expr]]:
+        """A loop that goes inside the vector loop, and the values that its turns hand on in registers."""
+        loop = next(reversed(self.reduced or self.kept[:-1]), None)
+        if self.vector is None or loop in (None, self.vector) or self.across or self.serial or hint(loop.extent) < 3:
+            return None, {}
+        carried = handed_on(self.nest, loop)
+        return (loop, carried) if 2 <= len(carried) <= 0.7 * self.machine.registers else (None, {})
 
     def _is_long(self, loop: Loop) -> bool:
         """Whether a ragged end is a small part of the loop."""
@@ -108,7 +119,10 @@ class _Scheduler:
         code, steps = self.code, dict.fromkeys([self.vector, self.across], self.lanes)
         parts = self._parts()
         rows = max(1, hint(volume(self.reduced)) // hint(parts.count))
-        units = Partition.of(self.kept, max(1, _UNIT_CYCLES / self._cost(self.vector) / rows), steps)
+        grain = _UNIT_CYCLES / self._cost(self.vector) / rows
+        if self.sliding in self.kept:
+            grain = max(grain, min(hint(volume(self.kept[-2:])), hint(volume(self.kept)) / _FEWEST_UNITS))
+        units = Partition.of(self.kept, max(1, grain), steps)
         follow_ups = [] if same(parts.count, 1) else self._second_stage(parts)
         with code.loop("%begin", "%end") as unit:
             piece: Operand = unit.counter
@@ -116,7 +130,10 @@ class _Scheduler:
                 count = code.size(units.count)
                 code.counters[self._part], piece = code.divide(piece, count), code.remainder(piece, count)
             self.inner = code.enter(parts, code.counters[self._part] if follow_ups else 0)
-            self._open(code.enter(units, piece), [], self._point)
+            spans = code.enter(units, piece)
+            if self.sliding in self.kept:
+                spans[-2:] = spans[-2:][::-1]
+            self._open(spans, [], self._point)
         count = units.count * parts.count
         cost = self._cost(self.vector) * hint(volume(self.nest.loops)) / hint(count)
         summary = f"{self.nest}\n  vector loop {self.vector} x {self.lanes}, {count} units"
@@ -154,6 +171,8 @@ class _Scheduler:
         loop, start, stop = spans[0]
         if loop is self.across:
             return self._open_blocks(spans)
+        if loop is self.sliding and len(spans) == 1:
+            return self._slide(spans[0], totals, body)
         if loop is not self.vector:
             return self._repeat(loop, start, stop, 1, totals, lambda carried: self._open(spans[1:], carried, body))
 
@@ -170,6 +189,22 @@ class _Scheduler:
             totals = self._repeat(loop, start, whole, self.lanes, totals, lambda carried: vector_body(carried, False))
             start = whole
         return self._repeat(loop, start, stop, self.lanes, totals, lambda carried: vector_body(carried, ragged))
+
+    def _slide(self, span: Span, totals: list[Vector], body: Callable[..., list[Vector]]) -> list[Vector]:
+        code, (loop, start, stop) = self.code, span
+        code.counters[loop] = start
+        code.scopes.append({})
+        first = list(map(code.evaluate, self.carried))
+        code.scopes.pop()
+
+        def turn(values: list[Vector]) -> list[Vector]:
+            for expression, value in zip(self.carried, values):
+                code.provide(expression, value)
+            for store in self.nest.stores:  # every load comes before the first store
+                code.evaluate(store.value)
+            return [*map(code.evaluate, self.carried.values()), *body(values[len(first) :])]
+
+        return self._repeat(loop, start, stop, 1, first + totals, turn)[len(first) :]
 
     def _repeat(
         self,
