@@ -68,9 +68,16 @@ def test_kernel_sends_itself_a_tensor(tools):
     assert printed.count("received code 0, first value 8") == 2
 
 
-def test_second_load_of_a_plugin_gives_the_same_handle(tools):
+def test_plugin_loads_once_and_kernels_use_variables_and_the_rendezvous(tools):
     printed = tools.run(tools.compile("devices.c", "-DONLY_HEADRACE"), tools.library(capi_programs.PLUGIN))
     assert "the same handle again 1" in printed
+    assert printed.splitlines()[-5:] == [
+        "assigning",
+        "received 3 at another address 1",
+        "reading",
+        "the variable: type 1 [] 5",
+        "a change of another shape: code 3",
+    ]
 
 
 def test_gradient_through_a_loop(tools):
@@ -86,6 +93,7 @@ def test_bad_arguments_threads_and_leaks(tools):
         "in and out without a copy 1",
         "a variable keeps what it was given: type 1 [2] 1 2",
         "right answers in four threads 200",
+        "the program keeps Ctrl-C 1 and its locale C",
         "memory is flat 1",
     ]
 
@@ -196,7 +204,7 @@ def test_model_runs_on_the_example_device(tools, tmp_path):
                 np.testing.assert_allclose(y, expected, 1e-5, 1e-6)
                 assert count("launches") == before[0] + launches, (device, call)
             assert count("uploads") == before[1]
-            assert call is compiled or y.device.endswith(device.removeprefix("/"))
+            assert y.device.endswith(device.removeprefix("/"))
 
         @tf.function
         def step():

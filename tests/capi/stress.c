@@ -1,5 +1,7 @@
 /* Bad arguments, threads, shared memory and leaks. The argument is the number of cycles. */
+#include <locale.h>
 #include <pthread.h>
+#include <signal.h>
 
 #include "common.h"
 
@@ -87,10 +89,12 @@ static long resident_kilobytes(void) {
 }
 
 int main(int count, char** arguments) {
+  signal(SIGINT, SIG_DFL);
   graph = TF_NewGraph(), session = open_session(graph), context = open_context(0);
   x = placeholder(graph, "x", TF_FLOAT, DIMS(-1)), y = NODE(graph, "Square", "y", x);
   bad_arguments(), sharing();
   printf("right answers in four threads %d\n", in_threads());
+  printf("the program keeps Ctrl-C %d and its locale %s\n", signal(SIGINT, SIG_DFL) == SIG_DFL, setlocale(LC_CTYPE, NULL));
   long before = 0, cycles = atol(arguments[1]);
   for (long i = -5000; i < cycles; i++) {
     if (i == 0) before = resident_kilobytes();

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib.util
 import os
 import pathlib
 import shlex
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import warnings
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,10 @@ LIBRARY = "libtensorflow.so.2"
 OTHER_NAMES = ("libtensorflow_framework.so.2", "libtensorflow_cc.so.2")
 NAME_HOLDERS = "headrace"
 _SYSTEM_HEADERS = ("Python.h", "numpy/arrayobject.h", "dlfcn.h", "pthread.h", "stdatomic.h")
+# Importing `signal` would take Ctrl-C from the program.
+_SETUP = """import signal, sys
+if signal.getsignal(signal.SIGINT) is signal.default_int_handler: signal.signal(signal.SIGINT, signal.SIG_DFL)
+sys.path[:0] = {path!a}"""
 _VERSION_SCRIPT = "tensorflow { global: TF_*; TFE_*; HR_*; headrace_*; local: *; };\n"
 
 
@@ -51,7 +57,7 @@ def _source() -> str:
         "API(header)": "",
         "API_VERSION": _c_string(__version__),
         "PYTHON_PROGRAM": _c_string(sys.executable),
-        "PYTHON_SETUP": _c_string(f"import sys; sys.path[:0] = {added!a}"),
+        "PYTHON_SETUP": _c_string(_SETUP.format(path=added)),
         "PYTHON_LIBRARY": _c_string(_python_library() or ""),
         "DATA_TYPE_LIMIT": max(map(int, dtypes.ALL)) + 1,
         "DATA_TYPE_SIZES": ", ".join(
@@ -122,6 +128,8 @@ def build(folder: Any, *, standalone: bool = True) -> pathlib.Path:
         raise BuildError("The C API is built on Linux only")
     if standalone and _python_library() is None:
         raise BuildError(f"The C API needs Python's shared library (libpython), which {sys.executable} lacks")
+    if importlib.util.find_spec("cffi") is None:
+        warnings.warn("Parts of the library will fail until you pip install 'headrace[capi]'", stacklevel=2)
     folder = pathlib.Path(folder).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     texts = {f"include/{path}": text for path, text in headers.headers().items()}

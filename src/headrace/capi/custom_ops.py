@@ -15,7 +15,7 @@ from headrace.autodiff.backprop import Record
 from headrace.autodiff.custom import custom_gradient
 from headrace.capi import op_defs
 from headrace.capi.boundary import failure
-from headrace.capi.kernels import node_def
+from headrace.capi.placement import node_def
 from headrace.core import context, dtypes, errors, nest, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.errors import Fault

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.capi import kernels, op_defs, plugins, running
+from headrace.capi import kernels, op_defs, placement, plugins, running
 from headrace.capi.attributes import Setting, attr_values
 from headrace.capi.boundary import failure
 from headrace.capi.graph import library_of
@@ -178,9 +178,9 @@ class Op:
             return run, types
 
         def run_on_device(inputs: list[Any]) -> Sequence[Any]:
-            with context.overridden(device=device), kernels.placing(owner.host):
+            with context.overridden(device=device), placement.placing(owner.host):
                 outputs = run(inputs)
-            return [kernels.copied_to(y, device) for y in outputs] if "CPU" in device else outputs
+            return [placement.copied_to(y, device) for y in outputs] if "CPU" in device else outputs
 
         return run_on_device, types
 

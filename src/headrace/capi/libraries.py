@@ -12,12 +12,12 @@ import warnings
 from typing import Any, NamedTuple
 
 from headrace.api.raw_ops import raw_op
-from headrace.capi import custom_ops, kernels, op_defs, plugins
+from headrace.capi import custom_ops, op_defs, placement, plugins
 from headrace.capi.attributes import serialized
 from headrace.capi.boundary import failure, pointer, shell
 from headrace.core import errors
 
-_CPP_SYMBOL = re.compile(r"undefined symbol: _Z\w*?(10tensorflow|3tsl|4absl|15stream_executor)")
+_CPP_SYMBOL = re.compile(r"undefined symbol: _Z\w*?(10tensorflow|3tsl|4absl|8protobuf|15stream_executor)")
 _lock = threading.RLock()
 
 
@@ -56,7 +56,7 @@ def load(path: Any) -> Library:
         if library._handle not in _loaded:
             if add_devices:
                 plugins.register(add_devices)
-                kernels.watch_every_op()
+                placement.watch_every_op()
             if add_kernels:
                 add_kernels()
             names = [name for name in op_defs.CUSTOM if name not in before]

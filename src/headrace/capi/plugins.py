@@ -17,6 +17,7 @@ from headrace.capi.boundary import address_of, checked, failure, ffi, is_borrowe
 from headrace.core import errors
 from headrace.core.context import CPU_NAME
 from headrace.core.storage import aligned_empty
+from headrace.core.tensor import EagerTensor
 
 DEVICES: dict[str, "Device"] = {}  # by full name
 _VERSION = (0, 0, 1)
@@ -26,6 +27,7 @@ _NEEDED = {
 }
 _platform_names: set[bytes] = set()
 _resident: dict[int, dict["Device", "Memory"]] = {}  # the copies of each host array, by its id
+_homes: dict[int, str] = {}  # the device that made each of those, unless the host did
 
 
 def _new(c_type: str, **fields: Any) -> Any:
@@ -121,25 +123,39 @@ class Device:
     def download(self, memory: Memory, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
         array = aligned_empty(shape, dtype, memory.size)
         self._copy(self.executor.memcpy_dtoh, ffi().cast("void*", array.ctypes.data), memory.base, array.nbytes)
-        _note(array, memory)
+        _note(array, memory, home=True)
         return array
 
     def copy_of(self, array: Any) -> Any:
         """An equal array that lives on this device."""
         made, source = np.array(array), _resident.get(id(array), {}).get(self)
         if source is None:
-            self.upload(made)
+            _note(made, self.upload(made), home=True)
         else:
-            _note(made, memory := Memory(self, made.nbytes))
+            _note(made, memory := Memory(self, made.nbytes), home=True)
             self._copy(self.executor.memcpy_dtod, memory.base, source.base, memory.size)
         return made
 
 
-def _note(array: Any, memory: Memory) -> None:
+def _forget(key: int) -> None:
+    _homes.pop(key, None)
+    del _resident[key]
+
+
+def _note(array: Any, memory: Memory, *, home: bool = False) -> None:
     array.flags.writeable = False  # so that a variable's next update makes a new array
     if id(array) not in _resident:
-        weakref.finalize(array, _resident.pop, id(array))
+        weakref.finalize(array, _forget, id(array))
+    if home:
+        _homes[id(array)] = memory.device.name
     _resident.setdefault(id(array), {})[memory.device] = memory
+
+
+class _Whereabouts:
+    """An eager tensor's `device`, once there is more than the CPU."""
+
+    def __get__(self, tensor: Any, owner: Any = None) -> str:
+        return _homes.get(id(getattr(tensor, "_value", None)), CPU_NAME)
 
 
 def register(initialize: Callable[..., None]) -> None:
@@ -168,3 +184,4 @@ def register(initialize: Callable[..., None]) -> None:
         DEVICES[device.name] = device
         devices.PLUGGED.append(devices.PhysicalDevice(f"/physical_device:{device.type}:{device.ordinal}", device.type))
     _platform_names.add(name)
+    EagerTensor.device = EagerTensor.backing_device = _Whereabouts()  # type: ignore[assignment]

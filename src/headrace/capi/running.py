@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace.api import devices
-from headrace.capi import function_defs, kernels, op_defs
+from headrace.capi import function_defs, kernels, op_defs, placement
 from headrace.capi.boundary import failure, is_borrowed
 from headrace.capi.graph import Graph, Node, Output, library_of, name_of, new_trace, port_of, reachable, type_of
 from headrace.core import context, dtypes, errors, shapes
@@ -35,7 +35,7 @@ class PlacedScope(GraphScope):
         if makes_resource(node):
             self._apply_once(node)
             return
-        with context.overridden(device=node.device or context.state.device), kernels.applying(node):
+        with context.overridden(device=node.device or context.state.device), placement.applying(node):
             super().apply(function_defs.instantiated(self.library.functions, node))
 
     def _apply_once(self, node: Any) -> None:
@@ -200,7 +200,7 @@ class Session:
 
         if not all(form[3] for form in forms):
             body = importing.distrusting_recorded_shapes()(body)
-        with kernels.placing(self._host):
+        with placement.placing(self._host):
             runner = compiled([form[:3] for form in forms], body)
         self._has_run |= needed
         return runner

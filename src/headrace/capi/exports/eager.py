@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace.api.devices import DeviceSpec
-from headrace.capi import kernels, op_defs, plugins
+from headrace.capi import kernels, op_defs, placement, plugins
 from headrace.capi.attributes import TYPE_CODES, attr_values, serialized
 from headrace.capi.boundary import encoded, failure, kept, pointer, shell, type_number
 from headrace.capi.declare import eager_api, eager_experimental, experimental
@@ -287,7 +287,7 @@ def dim(handle: Any, axis: int) -> int:
 )
 def copy_to_device(handle: Any, owner: Context, device: str) -> EagerTensor:
     """An equal tensor on another device."""
-    return kernels.copied_to(handle, owner.device(device if device.startswith("/") else f"/device:{device}"))
+    return placement.copied_to(handle, owner.device(device if device.startswith("/") else f"/device:{device}"))
 
 
 @eager_experimental("void* TFE_TensorHandleDevicePointer(TFE_TensorHandle* h, TF_Status* status)")
@@ -314,7 +314,7 @@ def from_device_memory(owner: Context, device: str, number: int, dims: Any, *mem
     if name in plugins.DEVICES:
         raise NotImplementedError(f"Memory on {name} cannot be adopted; use TFE_TensorHandleCopyToDevice")
     tensor = kernels.Tensor.over(keeper, number, dims, data, size)
-    return kernels.copied_to(new_handle(shell().value(tensor.address)), name)
+    return placement.copied_to(new_handle(shell().value(tensor.address)), name)
 
 
 @experimental(

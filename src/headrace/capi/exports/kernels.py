@@ -4,7 +4,7 @@ import ctypes
 import threading
 from typing import Any
 
-from headrace.capi import kernels, op_defs
+from headrace.capi import kernels, op_defs, placement
 from headrace.capi.attributes import serialized
 from headrace.capi.boundary import address_of, failure, pointer, raise_status, set_status, shell, string_view
 from headrace.capi.declare import Header, c_api
@@ -53,7 +53,7 @@ def keep_on_host(kernel: Kernel, name: str) -> None:
 @api("void TF_RegisterKernelBuilder(const char* name, TF_KernelBuilder* ~builder, TF_Status* status)")
 def register(name: str, kernel: Kernel) -> None:
     """Registers the kernel, and frees the builder."""
-    kernels.register(kernel)
+    placement.register(kernel)
 
 
 @api(
@@ -63,7 +63,7 @@ def register(name: str, kernel: Kernel) -> None:
 def register_with_definition(address: int, name: str, kernel: Kernel) -> None:
     """Registers the builder's functions under a serialized KernelDef, which ends at its first zero byte."""
     definition = schemas.KernelDef.FromString(ctypes.string_at(address)) if address else kernel.definition
-    kernels.register(kernel._replace(definition=definition))
+    placement.register(kernel._replace(definition=definition))
 
 
 @c_api("TF_Buffer* TF_GetRegisteredKernelsForOp(const char* name, TF_Status* status)")

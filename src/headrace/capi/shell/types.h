@@ -291,3 +291,6 @@ typedef struct TF_RendezvousThunk {
 void TF_InitKernel(void);
 
 // == kernels_experimental.h: kernels.h
+OWNED(TF_VariableInputLockHolder)
+typedef void (*TF_TensorCopyFunction)(TF_OpKernelContext* context, TF_Tensor* from, TF_Tensor* to);
+typedef void (*TF_TensorUpdateFunction)(TF_OpKernelContext* context, TF_Tensor* target, TF_Tensor* value, int operation);
