@@ -18,6 +18,7 @@ _PLAIN_VIEWS = (p.RESHAPE, p.TRANSPOSE, p.BROADCAST, p.SLICE, p.WINDOWS)
 _MAX_POINTERS = 12  # rows of a tile that each need an address register
 _SMALL_OPERAND = 1 << 17  # elements that stay in the second-level cache
 _MANY_ROWS = 700
+_FEW_CHANNELS = 12
 _EXACT_IN_FLOAT32 = 1024  # products of int8 in one sum
 _WANTED_UNITS = 16  # work is cut by shape alone, so that results do not depend on the thread count
 
@@ -82,11 +83,25 @@ def _beneath_views(program: Program, value: Value, change: Callable[[Value], Val
     return change(value)
 
 
+def _in_long_rows(value: Value) -> Value:
+    """A padded image with few channels as one with whole rows of them, which fill vectors."""
+    node, channels = value.made_by(p.PAD), value.shape[-1] if value.ndim > 1 else 0
+    if node is None or type(channels) is Size or not 1 < channels < _FEW_CHANNELS:
+        return value
+    (x, fill), before, steps = node.args, node.attrs["before"], node.attrs["steps"]
+    if not same(x.shape[-1], channels) or steps[-2] != 1:
+        return value
+    rows, before, shape = ((*dims[:-2], dims[-2] * channels) for dims in (x.shape, before, value.shape))
+    return arrays.pad(arrays.reshape(x, rows), before, shape, fill, steps[:-1])
+
+
 def _over_memory(program: Program, value: Value) -> Value:
     """The same chain of plain views, over something that is sure to be in memory."""
 
     def in_memory(base: Value) -> Value:
-        return _stored(program, base) if base.node and base.node.primitive.kind in (Kind.VIEW, Kind.SOURCE) else base
+        if base.node is None or base.node.primitive.kind not in (Kind.VIEW, Kind.SOURCE):
+            return base
+        return arrays.reshape(_stored(program, _in_long_rows(base)), base.shape)
 
     return _beneath_views(program, value, in_memory)
 
