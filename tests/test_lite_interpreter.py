@@ -230,10 +230,11 @@ def test_damaged_files_are_refused_within_a_memory_cap():
         kernel, bias = levels((4, 3, 3, 2), "i1", [0.1] * 4), levels(4, "i4", [0.01] * 4)
         ends = tensor((1, 5, 5, 2), "int8", 0.1), tensor((1, 5, 5, 4), "int8", 0.1)
         spec = tf.TensorSpec([2, 3])
-        traced = tf.function(lambda x: tf.cond(x[0, 0] > 0, lambda: tf.tile(x, [2, 1]), lambda: tf.pad(x, [[1, 1], [0, 0]])))
+        grow = lambda x: tf.cond(x[0, 0] > 0, lambda: tf.tile(x, [2, 1]), lambda: tf.pad(x, [[1, 1], [0, 0]]))
+        traced = tf.function(grow, autograph=False).get_concrete_function(spec)
         files = [
             one_operator("CONV_2D", [ends[0], kernel, bias], [ends[1]], stride_w=1, stride_h=1),
-            tf.lite.TFLiteConverter.from_concrete_functions([traced.get_concrete_function(spec)], tf.Module()).convert(),
+            tf.lite.TFLiteConverter.from_concrete_functions([traced], tf.Module()).convert(),
         ]
         for data in files:
             run(data)

@@ -68,7 +68,9 @@ def _densified(values: Any, shape: tuple[int, ...], sparsity: dict[str, Any]) ->
         if level["format"] == 0:
             counts, indices = np.full(len(places), extents[axis]), np.tile(np.arange(extents[axis]), len(places))
         else:
-            ends, indices = (np.int64((level[part] or {}).get("values", ())) for part in ("segments", "indices"))
+            ends, indices = (
+                np.array((level[part] or {}).get("values", ()), np.int64) for part in ("segments", "indices")
+            )
             counts = np.diff(ends)
         fits = len(counts) == len(places) and (counts >= 0).all() and counts.sum() == len(indices) <= math.prod(shape)
         if not fits or not ((indices >= 0) & (indices < extents[axis])).all():

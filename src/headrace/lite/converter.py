@@ -175,7 +175,7 @@ class Converter:
         entries = self._entries()
         lowering = Lowering([entry.function for entry in entries])
         try:
-            subgraphs = [lowering.subgraph(e.function, e.key if len(entries) > 1 else "main") for e in entries]
+            subgraphs = [lowering.subgraph(e.function, str(e.key) if len(entries) > 1 else "main") for e in entries]
         except Unsupported as error:
             raise ConverterError(f"The function cannot be converted: {error}") from None
         if initializer := lowering.initializer():

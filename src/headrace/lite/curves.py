@@ -16,7 +16,7 @@ from headrace.lite.model import Tensor
 from headrace.runtime.bodies import run_on_host
 
 _FAR = np.geomspace(1e-3, 1e12, 46)
-_POINTS = np.float32([*np.linspace(-8.1, 8.1, 181), *_FAR, *-_FAR])
+_POINTS = np.array([*np.linspace(-8.1, 8.1, 181), *_FAR, *-_FAR], np.float32)
 _CONTINUOUS = frozenset(
     "Add AddV2 ClipByValue Erf Erfc Maximum Minimum Mul Neg Pow RealDiv Relu Relu6 Square Sub Tanh".split()
 )

@@ -53,7 +53,7 @@ class QuantizationDebugOptions:
 
 def _with_float_twins(subgraph: Subgraph) -> dict[Tensor, tuple[Operator, Tensor]]:
     """Repeats each integer operator in float, from the same inputs. Gives each result's operator and twin."""
-    found = {}
+    found: dict[Tensor, tuple[Operator, Tensor]] = {}
     for operator in list(subgraph.operators):
         if operator.name != "QUANTIZE" and operator.outputs and all(map(integers.is_quantized, operator.outputs)):
             quantized = filter(integers.is_quantized, present(operator.inputs))
@@ -68,7 +68,7 @@ def _with_float_twins(subgraph: Subgraph) -> dict[Tensor, tuple[Operator, Tensor
 
 
 def _run(program: Program, traces: dict[Any, Any], index: int, arrays: list[Any], wanted: list[Tensor]) -> list[Any]:
-    key = (program, index, *[x.shape for x in arrays])
+    key: Any = (program, index, *[x.shape for x in arrays])
     if key not in traces:
         traces[key] = program.trace(program.model.subgraphs[index], key[2:], lambda values: [values[x] for x in wanted])
     return [y.numpy() for y in traces[key].call([wrap(np.array(x)) for x in arrays])]

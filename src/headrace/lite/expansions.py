@@ -95,7 +95,7 @@ def _fake_quantization(x: X, **attrs: Any) -> X:
 
 
 def _on_grid(x: X, lows: Sequence[float], highs: Sequence[float], num_bits: int, narrow_range: bool) -> X:
-    grids = np.float32([quantization_grid(low, high, num_bits, narrow_range) for low, high in zip(lows, highs)])
+    grids = np.array([quantization_grid(low, high, num_bits, narrow_range) for low, high in zip(lows, highs)], "f4")
     step, first, last = np.squeeze(grids, 0) if len(grids) == 1 else grids.T
     return raw.Minimum(raw.Maximum(raw.Floor(x / np.where(step, step, np.float32(1)) + 0.5), first), last) * step
 

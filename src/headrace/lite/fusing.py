@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from headrace.lite import schema
-from headrace.lite.model import Operator, Subgraph, Tensor, present
+from headrace.lite.model import Operator, Subgraph, Tensor
 
-_TAKE_ACTIVATIONS = frozenset({*schema.LAYERS, "ADD", "CONV_3D", "DIV", "MUL", "SUB"})
+_TAKE_ACTIVATIONS = frozenset({*schema.LAYERS, "ADD", "CONV_3D", "MUL", "SUB"})
 
 
 def drop_unused(subgraph: Subgraph) -> None:
@@ -39,31 +39,39 @@ def _for_each_channel(values: Any, result: Tensor, channels: int) -> Any:
     return None
 
 
-def _fold(layer: Operator, operator: Operator, x: Tensor) -> bool:
-    """Has the layer also do this arithmetic between its result `x` and a constant, if it can."""
+def _as_sum_or_product(operator: Operator) -> None:
+    """Turns float arithmetic with a constant into an ADD or a MUL with the constant second."""
+    x, other = operator.inputs
+    if operator.name in ("ADD", "MUL") and x.data is not None:
+        operator.inputs = [other, x]
+    elif operator.name in ("SUB", "DIV") and other.data is not None and other.dtype.is_floating:
+        with np.errstate(all="ignore"):
+            name, values = ("ADD", -other.data) if operator.name == "SUB" else ("MUL", 1 / other.data)
+        if np.isfinite(values).all():
+            operator.name, operator.inputs = name, [x, Tensor.constant(values, other.name)]
+
+
+def _fold(layer: Operator, operator: Operator) -> bool:
+    """Has the layer also add a constant to its result, or multiply it by one, if it can."""
     _, bias_at, axis = schema.LAYERS[layer.name]
-    (first, second), weights, bias = operator.inputs, layer.inputs[1], layer.inputs[bias_at]
-    other = second if first is x else first
-    if other.data is None or bias.data is None or x.dims != operator.outputs[0].dims or layer.activation != "NONE":
+    (x, other), weights, bias = operator.inputs, layer.inputs[1], layer.inputs[bias_at]
+    if any(each.data is None for each in (other, weights, bias)) or x.dims != operator.outputs[0].dims:
         return False
     values = _for_each_channel(other.data, x, bias.data.size)
-    if values is None or not np.isfinite(values).all() or (operator.name in ("SUB", "DIV") and first is not x):
+    if values is None or not np.isfinite(values).all():
         return False
-    if operator.name in ("ADD", "SUB"):
-        layer.inputs[bias_at] = Tensor.constant(bias.data + (values if operator.name == "ADD" else -values), other.name)
-        return True
-    if weights.data is None or (operator.name == "DIV" and not values.all()):
-        return False
-    factors = values if operator.name == "MUL" else 1 / values
-    scaled = weights.data * factors.reshape(-1, *[1] * (weights.data.ndim - axis - 1))
-    layer.inputs[1] = Tensor.constant(scaled, weights.name)
-    layer.inputs[bias_at] = Tensor.constant(bias.data * factors, bias.name)
+    if operator.name == "MUL":
+        scaled = weights.data * values.reshape(-1, *[1] * (weights.data.ndim - axis - 1))
+        layer.inputs[1] = Tensor.constant(scaled, weights.name)
+    layer.inputs[bias_at] = Tensor.constant(
+        bias.data * values if operator.name == "MUL" else bias.data + values, bias.name
+    )
     return True
 
 
 def _fold_forwards(operator: Operator, layer: Operator) -> bool:
     """Has the layer also do the arithmetic with a constant that makes its input, if it can."""
-    x, other = sorted(operator.inputs, key=lambda operand: operand.data is not None)
+    x, other = operator.inputs
     _, weights, bias = layer.inputs
     if any(each.data is None for each in (other, weights, bias)) or operator.activation != "NONE":
         return False
@@ -103,9 +111,12 @@ def _changes_nothing(operator: Operator) -> bool:
         return False
     if operator.name == "TRANSPOSE":
         return other.data.tolist() == list(range(len(x.dims)))
-    neutral = {"ADD": 0, "SUB": 0, "PAD": 0, "MUL": 1, "DIV": 1, "TILE": 1}.get(operator.name)
-    broadcasts = operator.name not in ("PAD", "TILE") and None in x.dims[len(x.dims) - other.data.ndim :]
-    return neutral is not None and not broadcasts and operator.activation == "NONE" and (other.data == neutral).all()
+    if operator.name in ("PAD", "TILE"):
+        return bool((other.data == (operator.name == "TILE")).all())
+    if operator.name not in ("ADD", "MUL") or operator.activation != "NONE":
+        return False
+    may_broadcast = any(size is None and own != 1 for size, own in zip(x.dims[::-1], other.shape[::-1]))
+    return not may_broadcast and (other.data == (operator.name == "MUL")).all()
 
 
 class _Fuser:
@@ -120,15 +131,16 @@ class _Fuser:
         maker = self._makers.get(x)
         return maker if maker and maker.name in names and self._uses[x] == 1 else None
 
-    def _absorbed(self, operator: Operator, x: Tensor) -> bool:
-        """Whether the operator that makes `x`, or the one before a reshape, has taken over this one's work."""
+    def _absorbed(self, operator: Operator) -> bool:
+        """Whether the operator that makes its input, or the one before a reshape, has taken over this one's work."""
+        x = operator.inputs[0]
         reshape = self._only_for(x, "RESHAPE")
         maker = self._only_for(reshape.inputs[0] if reshape else x, *_TAKE_ACTIVATIONS)
         if maker is None or maker.activation != "NONE" or x.dtype.name != "float32":
             return False
         if operator.name in schema.CLIPS:
             maker.options["activation"] = operator.name
-        elif maker.name not in schema.LAYERS or not _fold(maker, operator, x):
+        elif maker.name not in schema.LAYERS or not _fold(maker, operator):
             return False
         self._take_over(reshape or maker, operator)
         return True
@@ -142,7 +154,7 @@ class _Fuser:
         positive, product = self._makers.get(x), self._makers.get(y)
         if not positive or not product or (positive.name, product.name, product.activation) != ("RELU", "MUL", "NONE"):
             return None
-        slopes, part = sorted(product.inputs, key=lambda factor: factor.data is None)
+        part, slopes = product.inputs
         negative = self._makers.get(part)
         negated = self._makers.get(negative.inputs[0]) if negative and negative.name == "RELU" else None
         if slopes.data is None or not negated or negated.name != "NEG" or negated.inputs != positive.inputs:
@@ -152,14 +164,15 @@ class _Fuser:
     def keeps(self, operator: Operator) -> bool:
         """Takes the next operator, and says whether it is still needed."""
         operator.inputs = [self._same.get(x, x) for x in operator.inputs]
+        if operator.name in ("ADD", "SUB", "MUL", "DIV"):
+            _as_sum_or_product(operator)
         name, inputs = operator.name, operator.inputs
         if inputs and operator.outputs and operator.outputs[0] not in self._outputs and _changes_nothing(operator):
             self._same[operator.outputs[0]] = inputs[0]
             self._uses[inputs[0]] += self._uses[operator.outputs[0]] - 1
             return False
-        if name in schema.CLIPS or name in ("ADD", "SUB", "MUL", "DIV"):
-            if any(self._absorbed(operator, x) for x in present(inputs)):
-                return False
+        if (name in schema.CLIPS or name in ("ADD", "MUL")) and self._absorbed(operator):
+            return False
         if name in ("CONV_2D", "DEPTHWISE_CONV_2D") and (pad := self._only_for(inputs[0], "PAD")):
             if _pads_as_same(pad, operator):
                 inputs[0], operator.options["padding"] = pad.inputs[0], "SAME"

@@ -131,7 +131,8 @@ def _pool(op_name: str, x: X, *, width: int, height: int, activation: str, **opt
 
 @kernel("L2_POOL_2D")
 def _l2_pool(x: X, **options: Any) -> X:
-    return activated(raw.Sqrt(_pool("AvgPool", x * x, **options | {"activation": "NONE"})), options["activation"])
+    activation = options.pop("activation")
+    return activated(raw.Sqrt(_pool("AvgPool", x * x, activation="NONE", **options)), activation)
 
 
 @kernel("L2_NORMALIZATION")
@@ -171,7 +172,7 @@ def _first_and_rest(vector: X, rest: int) -> X:
 
 
 def _row_replaced(before: X, row: X, after: X) -> X:
-    """Google's converter sets a list's item as `concat([x[:i], row, x[i + 1:]])`. This does it in place, or gives None."""
+    """Google's converter sets a list's item as `concat([x[:i], row, x[i + 1:]])`. None if this is not that."""
     head, tail = _made_by(before, "Slice"), _made_by(after, "Slice")
     if not head or not tail or head[0] is not tail[0] or not row._dims or row._dims[0] != 1:
         return None

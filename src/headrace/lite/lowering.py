@@ -18,6 +18,7 @@ from headrace.lite import custom, expansions, flatbuffer, limits, schema
 from headrace.lite.curves import Curve, curve_of
 from headrace.lite.model import Operator, Subgraph, Tensor
 from headrace.lite.rules import BUILTIN, RULES, Unsupported, constant_shape
+from headrace.ops.dispatch import values_of
 from headrace.ops.lookup import StaticTable
 from headrace.runtime.bodies import run_on_host
 from headrace.runtime.executor import _maybe_written
@@ -169,7 +170,7 @@ class _Builder:
                 params.append(scratch.placeholder(dtypes.resource, (), None, contents))
         with scratch.as_default():
             outputs = [scratch.capture(y) for y in nest.flatten(rule(*params))]
-        captured = [_constant(x._value, self._layer) for x in scratch.external_captures]
+        captured = [_constant(value, self._layer) for value in values_of(scratch.external_captures)]
         outer, self._in_rule = self._in_rule, True
         try:
             function = graph.Subgraph(scratch, params + scratch.internal_captures, outputs)
@@ -190,7 +191,7 @@ class _Builder:
             if curve and (found := curve.builtin()):
                 results = self.add(Operator(found[0], [curve.source], self._like(op.outputs), dict(found[1])))
             else:
-                results = self._lowered(op, inputs)
+                results = list(self._lowered(op, inputs))
         except (Unsupported, TypeError, ValueError) as error:  # a rule's own ops may refuse a type or a rank
             del self.subgraph.operators[start:]
             self._handles.clear()
@@ -269,8 +270,12 @@ class _Builder:
 
     def _flex(self, op: Operation, inputs: list[Any], reason: str) -> list[Tensor]:
         """Adds the op as TensorFlow's own. Whether that is allowed is decided once unused operators are gone."""
-        shown = [x for arg, xs in zip(op.op_def.inputs, op.op_def.group(inputs, op.attrs)) if arg.name[0] != "_"
-                 for x in (xs if arg.is_list else [xs])]  # fmt: skip
+        shown = [
+            x
+            for arg, xs in zip(op.op_def.inputs, op.op_def.group(inputs, op.attrs))
+            if arg.name[0] != "_"
+            for x in (xs if arg.is_list else [xs])
+        ]
         is_plain = all(x.dtype.is_numpy_compatible for x in (*op.inputs[: len(shown)], *op.outputs))
         outputs = [Tensor(self._layer, y.dtype, y._dims) for y in op.outputs]
         operator = Operator(custom.FLEX + op.type, [x for x in shown if type(x) is Tensor], outputs)

@@ -78,7 +78,7 @@ def _weights(tensor: Tensor, axis: int | None, least: Any = 0.0) -> Tensor:
     if np.abs(steps - np.round(steps)).max(initial=0) < 1e-3 and np.all(largest > 0) and len(set(np.round(steps))) > 8:
         largest[:] = largest.max()  # training has put them on one grid already
     scales = np.maximum(np.maximum(largest / 127, least if axis is not None else np.max(least)), 1e-12)
-    quantization = Quantization(tuple(np.float32(scales).tolist()), (0,) * len(scales), axis or 0)
+    quantization = Quantization(tuple(scales.astype(np.float32).tolist()), (0,) * len(scales), axis or 0)
     return _as_integers(tensor, quantization, dtypes.int8)
 
 

@@ -169,8 +169,8 @@ class Program:
         return self._call(operator.options["body"], inputs)
 
     def _branch(self, operator: Operator, choice: X, *inputs: X) -> list[X]:
-        branches = [operator.options[name] for name in ("then_branch", "else_branch")]
-        return cond(as_condition(choice), *[functools.partial(self._call, index, inputs) for index in branches])
+        first, second = operator.options["then_branch"], operator.options["else_branch"]
+        return cond(as_condition(choice), lambda: self._call(first, inputs), lambda: self._call(second, inputs))
 
     def _loop(self, operator: Operator, *inputs: X) -> list[X]:
         """Carries only the values that change, and keeps each size for as long as the body does."""
