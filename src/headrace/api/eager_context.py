@@ -1,6 +1,7 @@
 """Starting afresh, as Keras's clear_session and its tests do."""
 
 import functools
+from typing import Any
 
 from headrace.api import devices, random
 from headrace.core.context import executing_eagerly, state
