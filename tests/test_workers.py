@@ -44,6 +44,8 @@ COLLECTIVES = """
     found["gradients"] = [np.unique(np.round(g, 4)).tolist() for g in traced()]
     order = [op.type for op in traced.graph.get_operations()]
     found["overlaps"] = "MatMul" in order[order.index("WorkersSumStart") :]
+    many = [tf.ones([300])] * 9
+    found["many"] = float(tf.reduce_sum(tf.distribute.MultiWorkerMirroredStrategy().reduce("SUM", many, None)))
     found["seen"] = int(seen)
     for dtype in ("float16", "bfloat16", "int64", "complex64"):
         sums = [strategy.reduce("SUM", tf.cast([rank + 1] * n, dtype), None) for n in (2, 500)]
@@ -96,6 +98,7 @@ def check_collectives(folder, command):
         "gradients": [[3.0]] * 4,
         "overlaps": True,
         "seen": 3,
+        "many": 5400,
         "mean": pytest.approx(1 / 3),
         "gathered": [[2, 2], [198, 198]],
         "text": ["a", "a", "b"],

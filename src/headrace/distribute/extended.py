@@ -12,6 +12,7 @@ from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
+from headrace.core.specs import CompositeTensor
 from headrace.distribute import cross_device, places, replicas
 from headrace.distribute.options import CommunicationOptions, InputContext, ReduceOp, as_reduce_op
 from headrace.distribute.places import Place
@@ -193,7 +194,10 @@ class StrategyExtended:
         )
 
     def _mean_of_batch(self, batch: PerReplica) -> Any:
-        """The pieces of a batch may differ in length. Each row is averaged over the pieces that have it."""
+        """Keras builds a model from this. Each row is averaged over the pieces that have it; text is left as it is."""
+        first = batch.values[0]
+        if isinstance(first, CompositeTensor) or not first.dtype.is_numeric:
+            return first
         lengths = self._gathered(PerReplica([creation.shape(piece)[:1] for piece in batch.values]), 0)
         rows = creation.range(raw.Max(lengths, 0))
         padded = [raw.UnsortedSegmentSum(piece, rows[: len(piece)], len(rows)) for piece in batch.values]

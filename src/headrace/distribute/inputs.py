@@ -75,7 +75,7 @@ def _value_or_empty(optional: Optional) -> Any:
 
 def _batch(parts: Sequence[Any]) -> PerReplica:
     batch = PerReplica(parts)
-    batch._is_batch = type(parts[0]) is EagerTensor and bool(parts[0].ndim)
+    batch._is_batch = state.graph is None and bool(parts[0].shape.rank)
     return batch
 
 

@@ -96,7 +96,7 @@ class Strategy:
         extended = self._extended
         if isinstance(value, PerReplica):
             is_batch = value._is_batch and kind is ReduceOp.MEAN and state.graph is None
-            return extended._mean_of_batch(value) if is_batch and value.dtype.is_numeric else None
+            return extended._mean_of_batch(value) if is_batch else None
         if isinstance(value, DistributedValues):
             return extended._reduced(kind, [PerReplica(value.values)])[0] if len(value.values) > 1 else None
         if len(extended._devices) > 1 and kind is ReduceOp.SUM:

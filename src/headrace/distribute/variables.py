@@ -15,7 +15,7 @@ from headrace.distribute import places
 from headrace.distribute.options import ReduceOp
 from headrace.distribute.values import DistributedValues, Mirrored, PerReplica, select
 
-_SHARED = "dtype name trainable constraint synchronization aggregation _dims _shared_name _unique_id _serial".split()
+_SHARED = "dtype name trainable constraint synchronization aggregation _dims _shared_name _unique_id".split()
 _SCATTERS = [f"scatter_{kind}" for kind in ("update", "add", "sub", "mul", "div", "max", "min")]
 
 
@@ -62,6 +62,7 @@ class DistributedVariable(DistributedValues, CompoundVariable):
         super().__init__(values)
         self._distribute_strategy = strategy
         vars(self).update({name: getattr(values[0], name) for name in _SHARED})
+        self._serial = getattr(values[0], "_serial", id(self))
         for part in values:
             part._distributed_container = weakref.ref(self)
         context.distributed_variables[id(self)] = self

@@ -232,7 +232,8 @@ def _unpack(x: X, *, num: int, axis: int = 0) -> list[X]:
 def _split_sizes(extent: Any, sizes: list[Any]) -> list[Any]:
     """The parts' sizes, with the one that is -1 worked out."""
     given = [size for size in sizes if size != -1]
-    dimensions(given, "size_splits")
+    for size in given:
+        dimensions([size], "size_splits")
     if len(given) < len(sizes) - 1:
         raise Fault(f"only one of the sizes {sizes} may be -1")
     rest = extent - sum(given) if extent is not None and shapes.is_known(given) else None
