@@ -98,7 +98,7 @@ class Benchmark:
         return report | {"extras": (extras or {}) | spread}
 
 
-def run_benchmarks(pattern: str, base: type = Benchmark) -> None:
+def run_benchmarks(pattern: str, base: Any = Benchmark) -> None:
     """Runs each benchmark method whose name, after its module's and its class's, matches."""
     for kind in base.__subclasses__():
         for method in filter(lambda name: name.startswith("benchmark"), dir(kind)):

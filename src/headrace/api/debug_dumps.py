@@ -116,7 +116,7 @@ class _Dump:
 
     def _ran(self, op_name: str, inputs: list[Any], outputs: list[Any], common: dict[str, Any]) -> None:
         if self._ops.match(op_name):
-            values = [self._described(y._value, -1) if self._watched(op_name, y) else {} for y in outputs]
+            values: list[Any] = [self._described(y._value, -1) if self._watched(op_name, y) else {} for y in outputs]
             given = {"input_tensor_ids": map(self._tensor_id, inputs), "output_tensor_device_ids": [1] * len(outputs)}
             self._add("execution", execution={"tensor_debug_mode": self.mode, "tensor_protos": values} | given | common)
 

@@ -61,7 +61,7 @@ def from_dlpack(dlcapsule: Any) -> EagerTensor:
         code = _type_code(dlcapsule)
         if is_bfloat := code.value == _BFLOAT:
             code.value = _UNSIGNED
-        array = np.require(np.from_dlpack(producer), requirements="CA")
+        array = np.require(np.from_dlpack(producer), requirements=["C", "A"])
     except (ValueError, RuntimeError, BufferError) as error:
         problem = f"from_dlpack takes an unused capsule of a tensor on the CPU: {error}"
         raise errors.InvalidArgumentError(None, None, problem) from None

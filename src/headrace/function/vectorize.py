@@ -151,6 +151,7 @@ class _Batched(Replay):
             super()._apply(op)
             return
         call = Call(op.op_def, op.attrs, [self._values[id(x)] for x in op.inputs], flags, self._count)
+        outputs: Sequence[Any]
         if (differing := _shared_control_flow(op, flags)) is not None:
             outputs = (self._loop if "body" in op.attrs else self._branch)(op, call, differing)
         else:

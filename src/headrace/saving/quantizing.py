@@ -209,6 +209,6 @@ def quantize_saved_model(
         signatures[key] = signature.quantized()
     root = AutoTrackable()
     if any(x.dtype is dtypes.resource for each in signatures.values() for x in each.captured_inputs):
-        root.original = model  # type: ignore[attr-defined]  # which owns the tables, and the variables that loops read
+        root.original = model  # which owns the tables, and the variables that loops read
     save(root, folder, signatures)
     return load(folder)

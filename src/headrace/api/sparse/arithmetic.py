@@ -45,8 +45,12 @@ def add(a: Any, b: Any, threshold: Any = 0) -> Any:
     if is_sparse(a) and is_sparse(b):
         a, b = as_sparse(a), as_sparse(b)
         limit = convert_to_tensor(threshold, dtype_hint=a.dtype.real_dtype)
-        parts = raw.SparseAdd(a.indices, a.values, a.dense_shape, b.indices, b.values, b.dense_shape, limit)
-        return shaped(*parts, a.shape.merge_with(b.shape) if a.shape.is_compatible_with(b.shape) else None)
+        indices, values, shape = raw.SparseAdd(
+            a.indices, a.values, a.dense_shape, b.indices, b.values, b.dense_shape, limit
+        )
+        return shaped(
+            indices, values, shape, a.shape.merge_with(b.shape) if a.shape.is_compatible_with(b.shape) else None
+        )
     if not is_sparse(a) and not is_sparse(b):
         raise TypeError("At least one of a and b must be a SparseTensor")
     sparse, dense = (as_sparse(a), b) if is_sparse(a) else (as_sparse(b), a)
