@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from headrace.formats import records
-from headrace.ops import automata, patterns, text_loops
+from headrace.formats import examples, records
+from headrace.ops import automata, parsing, patterns, text_loops
 
 
 def random_texts(seed, alphabet, count=200, longest=12):
@@ -50,7 +50,7 @@ def test_string_tables(dtype):
 
 def random_pattern(chance, depth=0):
     atoms = ["a", "b", "K", ".", "[ab]", "[^a]", r"\s", r"\W", r"\.", "é", "[]a]", "[[:upper:]]", r"\pL", "^", "$"]
-    atoms += ["[^é-\u212a]", r"[\x{4e00}-\x{1f600}k]", r"\xe9"]
+    atoms += ["[^é-\u212a]", r"[\x{4e00}-\x{1f600}k]", r"\xe9", r"\b", r"\b", r"\w"]
     parts = []
     for _ in range(chance.randint(1, 3)):
         nested = depth < 2 and chance.random() < 0.3
@@ -66,7 +66,7 @@ def test_automata_agree_with_re2(seed, monkeypatch):
     letters = [b"a", b"b", b"k", b"K", b" ", b"\n", b".", b"]"] * 3 + [
         *map(str.encode, "èé\u212a\u212b\u4e00\U0001f600\U0001f601")
     ]
-    letters += [b"\xff", b"\xc3", b"\xe0\x80\x80", b"\xed\xa0\x80"]
+    letters += [b"\xff", b"\x80", b"\xc3", b"\xe0\x80\x80", b"\xed\xa0\x80"]
     texts = tf.constant(random_texts(seed, letters, 60, 6))
     for _ in range(60):
         pattern, results = random_pattern(chance), []
@@ -113,3 +113,49 @@ def test_other_objects_are_refused_and_references_are_counted(monkeypatch):
     assert tf.strings.regex_replace(texts, "z", "") == texts
     after, piece = sys.getrefcount(texts._value[0]), tf.strings.split(texts).values.numpy()[0]
     assert before == after and sys.getrefcount(piece) <= 3
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64, np.uint32])
+def test_numbers(dtype):
+    number = float if np.dtype(dtype).kind == "f" else int
+    texts = random_texts(3, [*(b"%d" % digit for digit in range(10)), b".", b"-"], 300, 20)
+    for text in [*texts, b"-0", b"-0.0", b"2147483648", b"-2147483648", b"9007199254740993"]:
+        try:
+            expected = np.array([number(text)], dtype)
+        except (ValueError, OverflowError):
+            with pytest.raises(tf.errors.InvalidArgumentError):
+                tf.strings.to_number([text], dtype)
+        else:
+            assert tf.strings.to_number([text], dtype).numpy().tobytes() == expected.tobytes(), text
+
+
+def test_single_bytes_and_characters():
+    texts = random_texts(4, [*map(str.encode, "aé東\U0001f600")])
+    assert tf.strings.bytes_split(texts).to_list() == [[bytes([code]) for code in text] for text in texts]
+    characters = [[*map(str.encode, text.decode())] for text in texts]
+    assert tf.strings.unicode_split(texts, "UTF-8").to_list() == characters
+    assert tf.strings.length(texts, "UTF8_CHAR").numpy().tolist() == list(map(len, characters))
+
+
+def test_sequence_examples_are_read_as_protobuf_reads_them():
+    chance, keys, dtypes = random.Random(0), ["n", "s", "absent"], list(map(np.dtype, (np.int64, object, np.float32)))
+
+    def record():
+        kinds = {"n": ("int64_list", -300), "s": ("bytes_list", b"ab"), "x": ("float_list", 0.5)}
+        features = {key: {kind: {"value": [x] * chance.randint(0, 2)}} for key, (kind, x) in kinds.items()}
+        lists = {key: {"feature": [features[key], {}][: chance.randint(0, 2)] * 2} for key in chance.sample("nsx", 2)}
+        parts = {"context": {"feature": features}, "feature_lists": {"feature_list": lists}}
+        message = tf.train.SequenceExample(**dict(chance.sample(list(parts.items()), chance.randint(0, 2))))
+        return bytearray(message.SerializeToString(deterministic=True))
+
+    for attempt in range(600):
+        batch = [record() for _ in range(3)]
+        if attempt % 3 and batch[1]:
+            batch[1][chance.randrange(len(batch[1]))] = chance.randrange(chance.choice([32, 256]))
+        batch = np.array(list(map(bytes, batch)), object)
+        context, steps = parsing.plain_columns(batch, keys, dtypes, True), parsing.plain_steps(batch, keys, dtypes)
+        assert attempt % 3 or (context and steps)
+        if context and steps:
+            messages = list(map(tf.train.SequenceExample.FromString, batch))
+            np.testing.assert_equal(context, examples.columns_of([x.context.feature for x in messages], keys, dtypes))
+            np.testing.assert_equal(steps, [parsing._steps(messages, *list_) for list_ in zip(keys, dtypes)])

@@ -1,8 +1,8 @@
 """Deterministic automata for RE2 patterns, which native loops run over whole batches.
 
 RE2 itself says which characters each class holds. Invalid UTF-8 leads to the state UNSURE, as do characters beyond
-ASCII where Unicode's tables would decide, and such a text goes to RE2. So do patterns with word boundaries, inner
-flags, or too many states.
+ASCII where Unicode's tables would decide, and such a text goes to RE2. So do patterns with inner
+flags or too many states.
 """
 
 import bisect
@@ -12,16 +12,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.targets.text.strings import DEAD, FIRST, LATER, MATCHES, MATCHES_AT_END, UNSURE
+from headrace.targets.text.strings import (
+    AFTER_WORD,
+    DEAD,
+    INSIDE,
+    LATER,
+    MATCHED,
+    MATCHES,
+    MATCHES_AT_END,
+    UNSURE,
+)
 
 _MOST_NODES, _MOST_STATES, _LONGEST_PATTERN, _DEEPEST = 600, 400, 1000, 20
 _TOKEN = re.compile(
-    r"""(?P<open>\((?:\?:|\?P?<\w+>)?(?!\?)) | (?P<mark>[|)^$])
+    r"""(?P<open>\((?:\?:|\?P?<\w+>)?(?!\?)) | (?P<mark>[|)^$]|\\b)
     | (?P<repeat>(?:[*+?]|\{(?:0|[1-9][0-9]*)(?:,(?:0|[1-9][0-9]*)?)?\})\??)
     | (?P<atom>\[\^?+\]?+(?:\\[^Q]|\[:\^?\w+:\]|\[(?!:)|[^\\\[\]])*\] | \\[dswDSWnrtfv] | \\[pP](?:\{\^?\w+\}|\w)
         | \\x(?:\{\w+\}|\w\w) | \\[^0-9A-Za-z] | [^\\(\[{])""",
     re.VERBOSE | re.DOTALL,
 )
+_BOUNDARY = r"\b"
 Tree = tuple[Any, ...]
 
 
@@ -99,8 +109,8 @@ class _Nodes(list[Any]):
             first = self._add("fork", "", [self.before(body, first), after][::order])
         return self.before(("and", *[body] * least), first)
 
-    def reached(self, starts: Sequence[int], marks: str) -> list[int]:
-        """In order of preference, the nodes that wait for a byte or the end, given the anchors that hold here."""
+    def reached(self, starts: Sequence[int], marks: Sequence[str], dropped: Sequence[str] = ("^",)) -> list[int]:
+        """In order of preference, the nodes that wait for what comes next, given the marks that hold and that fail."""
         seen, waiting, stack = set(), [], list(reversed(starts))
         while stack:
             if (at := stack.pop()) not in seen:
@@ -108,9 +118,16 @@ class _Nodes(list[Any]):
                 kind, text, following = self[at]
                 if kind == "fork" or (kind == "mark" and text in marks):
                     stack += reversed(following)
-                elif (kind, text) != ("mark", "^"):
+                elif kind != "mark" or text not in dropped:
                     waiting.append(at)
         return waiting
+
+
+class _State(NamedTuple):
+    waiting: tuple[int, ...] = ()
+    after_word: bool = False
+    matched: bool = False  # before the last character
+    is_first: bool = False
 
 
 class _Utf8:
@@ -167,38 +184,60 @@ def _built(pattern: str, whole: bool, matcher: Callable[[bytes], Any]) -> Automa
     first = nodes.before(tree, 0)
     atoms = {text: matcher((options + text).encode()) for kind, text in tokens if kind == "atom"}
     by_tables = {text for text in atoms if "i" in options or re.search(r"\\[pP2-7]", text)}
-    starts, kinds = _kinds_of_characters(pattern), dict[Any, list[int]]()  # of those, which the same atoms match
+    has_boundaries, starts = ("mark", _BOUNDARY) in tokens, _kinds_of_characters(pattern)
+    kinds: dict[Any, list[int]] = {(frozenset(), False): []}  # of those, which the same atoms match; first a stray byte
     for at, code in enumerate(starts):
         if not 0xD800 <= code < 0xE000 and code < 0x110000:
-            kinds.setdefault(frozenset(text for text in atoms if atoms[text](chr(code).encode())), []).append(at)
+            matching = frozenset(text for text in atoms if atoms[text](chr(code).encode()))
+            kinds.setdefault((matching, has_boundaries and bool(re.match(r"(?a)\w", chr(code)))), []).append(at)
 
-    def state_after(starts: Sequence[int], marks: str = "") -> tuple[int, ...]:
-        waiting = nodes.reached(starts, marks)
+    def preferred(waiting: list[int]) -> tuple[int, ...]:
         return tuple(waiting[: waiting.index(0) + 1] if 0 in waiting and not whole else waiting)
 
-    states: list[tuple[int, ...]] = [(), (), state_after([first], "^"), state_after([first])]
-    numbers, targets, flags = {(): DEAD, states[LATER]: LATER}, [], []
-    for number, state in enumerate(states):
-        reading = [nodes[at] for at in state if nodes[at][0] == "atom"]
-        row = np.full(len(starts), UNSURE if reading else DEAD)
-        for matching, members in kinds.items():
-            following = state_after([after[0] for _, text, after in reading if text in matching])
-            if following not in numbers:
-                _need(len(states) < _MOST_STATES)
-                numbers[following] = len(states)
-                states.append(following)
-            row[members] = numbers[following]
-        if any(text in by_tables for _, text, _ in reading):
+    def marks_at(state: _State, before_word: bool) -> list[str]:
+        return ["^"] * state.is_first + [_BOUNDARY] * (state.after_word != before_word)
+
+    def number_after(state: _State, matching: frozenset[str], is_word: bool) -> int:
+        ready = preferred(nodes.reached(state.waiting, marks_at(state, is_word), ("^", "$", _BOUNDARY)))
+        moved = [nodes[at][2][0] for at in ready if nodes[at][1] in matching]
+        matched = has_boundaries and not whole and 0 in ready
+        following = _State(preferred(nodes.reached(moved, ())), is_word and bool(moved), matched)
+        if following not in numbers:
+            _need(len(states) < _MOST_STATES)
+            numbers[following] = len(states)
+            states.append(following)
+        return numbers[following]
+
+    later = preferred(nodes.reached([first], ()))
+    states = [
+        _State(),
+        _State(),
+        _State(preferred(nodes.reached([first], "^")), is_first=True),
+        _State(later),
+        _State(later, has_boundaries),
+    ]
+    numbers, targets, strays, flags = {states[AFTER_WORD]: AFTER_WORD, states[LATER]: LATER, _State(): DEAD}, [], [], []
+    for state in states:
+        row, found = (
+            np.full(len(starts), UNSURE if state.waiting else DEAD),
+            [number_after(state, *kind) for kind in kinds],
+        )
+        for members, number in zip(kinds.values(), found):
+            row[members] = number
+        if any(nodes[at][1] in by_tables for at in nodes.reached(state.waiting, ("^", _BOUNDARY))):
             row[128:] = UNSURE
         targets.append(tuple(row.tolist()))
-        at_end = nodes.reached(state, "$^" if number == FIRST else "$")
-        flags.append(MATCHES * (0 in state) | MATCHES_AT_END * (0 in at_end))
-    moves = [np.full(256, DEAD, np.uint32) for _ in states]
+        strays.append(found[0])
+        at_end = 0 in nodes.reached(state.waiting, ["$", *marks_at(state, False)])
+        flags.append(MATCHES * (0 in state.waiting) | MATCHES_AT_END * at_end | MATCHED * state.matched)
+    moves = [np.full(256, stray, np.uint32) for stray in strays]
     utf8 = _Utf8(starts, moves)
-    for row, found in zip(moves, targets):
-        row[:128], row[0xC0:0xF8] = found[:128], utf8.leads(found)
+    for row, target in zip(moves, targets):
+        row[:128], row[0xC0:0xF8] = target[:128], utf8.leads(target)
     is_one_group = tokens[:1] == [("open", "(")] and len(tree) == 2 and len(tree[1]) == 2 and tree[1][1][0] == "or"
-    return Automaton(np.concatenate(moves), np.array(flags + [0] * (len(moves) - len(flags)), np.uint8), is_one_group)
+    return Automaton(
+        np.concatenate(moves), np.array(flags + [INSIDE] * (len(moves) - len(flags)), np.uint8), is_one_group
+    )
 
 
 def automaton(pattern: bytes, whole: bool, matcher: Callable[[bytes], Any]) -> Automaton | None:

@@ -89,22 +89,27 @@ class StaticTable(Table):
 
     filled = False
     _rows: X = None  # where the keys are small integers, each one's row in `_listed`, or -1
-    _texts: Any = None  # where they are strings, those and the slots of their native table
+    _hashed: Any = None  # where they are strings or other integers, those and the slots of their native table
 
     def find(self, keys: X, default: X) -> X:
         if not self.filled:
             raise Fault("the table is not initialized", running=FailedPreconditionError)
-        if default.ndim or (self._rows is None and self._texts is None):
+        if default.ndim or (self._rows is None and self._hashed is None):
             return super().find(keys, default)
         self.check_types(keys, default)
-        if self._texts is None:
+        if self._hashed is None:
             rows = self._rows.take(keys + np.int64(1), mode="clip")
         else:
             rows = np.empty(keys.shape, np.int64)
-            if default.dtype == np.int64:
-                text_loops.hashes.find_words(*self._texts, self._listed, default.item(), keys.ravel(), rows.ravel())
+            if keys.dtype.kind == "i":
+                text_loops.hashes.find_number_rows(
+                    *self._hashed, keys.ravel().astype(np.int64, copy=False), rows.ravel()
+                )
+            elif default.dtype == np.int64:
+                text_loops.hashes.find_words(*self._hashed, self._listed, default.item(), keys.ravel(), rows.ravel())
                 return rows
-            text_loops.hashes.find_rows(*self._texts, keys.ravel(), rows.ravel())
+            else:
+                text_loops.hashes.find_rows(*self._hashed, keys.ravel(), rows.ravel())
         return np.where(rows < 0, default, self._listed[rows, ...])
 
     def insert(self, keys: X, values: X = None) -> None:
@@ -125,9 +130,9 @@ class StaticTable(Table):
             rows = np.full(int(keys.max()) + 3, -1)  # with a miss at each end
             rows[keys.ravel() + np.int64(1)] = np.arange(keys.size)
             self._listed, self._rows = values.ravel(), rows
-        if keys.dtype.hasobject and entries:
-            texts = keys.flatten()
-            self._listed, self._texts = values.flatten(), (texts, text_loops.table_of(texts))
+        elif keys.dtype.kind in "Oi" and entries:
+            listed = keys.ravel().astype(object if keys.dtype.hasobject else np.int64)
+            self._listed, self._hashed = values.flatten(), (listed, text_loops.table_of(listed))
         self.entries, self.filled = entries, True
 
 

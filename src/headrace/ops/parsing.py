@@ -29,26 +29,53 @@ def _key_table(keys: tuple[str, ...]) -> tuple[X, X]:
     return texts, text_loops.table_of(texts)
 
 
-def plain_columns(records: X, keys: Sequence[str], dtypes: Sequence[Any]) -> list[Column] | None:
+def _read(dtype: Any, counts: X, spans: X) -> Column:
+    values = np.empty(np.maximum(counts, 0).sum(), dtype)
+    text_loops.records.read_values(_FIELDS[dtype.kind], spans, values)
+    return Column(values, counts)
+
+
+def _unfound(keys: Sequence[str], records: X) -> tuple[X, X]:
+    return np.full((len(keys), len(records)), -1), np.zeros((len(keys), len(records), 2), np.int64)
+
+
+def plain_columns(
+    records: X, keys: Sequence[str], dtypes: Sequence[Any], has_lists: bool = False
+) -> list[Column] | None:
     """For each key, its column of a vector of serialized Examples; None unless all are in the usual form."""
-    kinds = np.array([_FIELDS[dtype.kind] for dtype in dtypes], np.uint8)
-    counts, spans = np.full((len(keys), len(records)), -1), np.zeros((len(keys), len(records), 2), np.int64)
-    if len(set(keys)) < len(keys):
-        return None
-    if not text_loops.records.locate_features(records, *_key_table(tuple(keys)), kinds, counts, spans):
-        return None
-    columns = []
-    for at, total in enumerate(np.maximum(counts, 0).sum(1).tolist()):
-        columns.append(Column(np.empty(total, dtypes[at]), counts[at]))
-        text_loops.records.read_values(_FIELDS[dtypes[at].kind], spans[at], columns[-1].values)
-    return columns
+    kinds, found = np.array([_FIELDS[dtype.kind] for dtype in dtypes], np.uint8), _unfound(keys, records)
+    locate = text_loops.records.locate_features
+    if len(set(keys)) == len(keys) and locate(records, has_lists, *_key_table(tuple(keys)), kinds, *found):
+        return list(map(_read, dtypes, *found))
+    return None
 
 
-def _columns(records: X, keys: Sequence[str], dtypes: Sequence[Any]) -> list[Column]:
-    if (columns := plain_columns(records, keys, dtypes)) is not None:
+def plain_steps(records: X, keys: Sequence[str], dtypes: Sequence[Any]) -> list[tuple[Column, X]] | None:
+    """Like `_steps` for each key, from serialized SequenceExamples; None unless all are in the usual form."""
+    found, steps = _unfound(keys, records), []
+    if len(set(keys)) < len(keys) or not text_loops.records.locate_lists(records, *_key_table(tuple(keys)), *found):
+        return None
+    for dtype, lengths, lists in zip(dtypes, *found):
+        counts = np.empty(np.maximum(lengths, 0).sum(), np.int64)
+        spans = np.empty((len(counts), 2), np.int64)
+        if not text_loops.records.locate_steps(_FIELDS[dtype.kind], lists, counts, spans):
+            return None
+        steps.append((_read(dtype, counts, spans), lengths))
+    return steps
+
+
+def _columns(records: X, has_lists: bool, keys: Sequence[str], dtypes: Sequence[Any]) -> list[Column]:
+    if (columns := plain_columns(records, keys, dtypes, has_lists)) is not None:
         return columns
-    messages = examples.parsed(schemas.Example, records.tolist())
-    return examples.columns_of([message.features.feature for message in messages], keys, dtypes)
+    messages = examples.parsed(schemas.SequenceExample if has_lists else schemas.Example, records.tolist())
+    return examples.columns_of([(x.context if has_lists else x.features).feature for x in messages], keys, dtypes)
+
+
+def _check_features(names: Sequence[str], kinds: Sequence[Any]) -> None:
+    if wrong := [kind.name for kind in kinds if kind not in _TYPES]:
+        raise Fault(f"features can be float32, int64 or string; not {wrong[0]}")
+    if len(names) != len(kinds):
+        raise Fault(f"there are {len(names)} keys, but {len(kinds)} types")
 
 
 def _splits(counts: X, dtype: Any = np.int64) -> X:
@@ -66,6 +93,8 @@ def _places(counts: X) -> tuple[X, X]:
 
 def _padded(values: X, counts: X, shape: Sequence[int], fill: X) -> X:
     """Rows of `counts` items of a shape, padded to the longest."""
+    if len(counts) and counts.min() == counts.max():
+        return values.reshape(len(counts), counts[0], *shape)
     result = np.full((len(counts), counts.max(initial=0), *shape), fill, values.dtype)
     result[_places(counts)] = values.reshape(counts.sum(), *shape)
     return result
@@ -103,11 +132,7 @@ def _features(
 ) -> list[X]:
     """The outputs of ParseExampleV2. `keys` are the sparse, dense and ragged; `types` of sparse, ragged and splits."""
     kinds = [kind.numpy for kind in types[0]] + [x.dtype for x in defaults] + [kind.numpy for kind in types[1]]
-    if wrong := [kind.name for kind in kinds if kind not in _TYPES]:
-        raise Fault(f"features can be float32, int64 or string; not {wrong[0]}")
-    names = _keys(*keys)
-    if len(names) != len(kinds):
-        raise Fault(f"there are {len(names)} keys, but {len(kinds)} types")
+    _check_features(names := _keys(*keys), kinds)
     columns = iter(read(names, kinds))
     sparse = list(itertools.islice(columns, len(types[0])))
     dense = [_dense(next(columns), *settings) for settings in zip(_keys(keys[1]), shapes, defaults)]
@@ -166,7 +191,7 @@ def _parse_example(
     ragged_split_types: Any,
     dense_shapes: Any,
 ) -> list[X]:
-    read = functools.partial(_columns, serialized.ravel())
+    read = functools.partial(_columns, serialized.ravel(), False)
     types = sparse_types, ragged_value_types, ragged_split_types
     return _features(read, not serialized.ndim, (sparse_keys, dense_keys, ragged_keys), defaults, dense_shapes, types)
 
@@ -192,7 +217,7 @@ def _sequence_shapes(serialized: X, *_: X, **attrs: Any) -> list[Any]:
 def _steps(messages: list[Any], key: str, dtype: Any) -> tuple[Column, X]:
     """A feature list's column over the steps of all records, and each record's number of steps or -1."""
     lists = [message.feature_lists.feature_list.get(key) for message in messages]
-    column = examples.column_of([step for found in lists if found for step in found.feature], key, dtype.numpy)
+    column = examples.column_of([step for found in lists if found for step in found.feature], key, dtype)
     lengths = np.array([-1 if found is None else len(found.feature) for found in lists], np.int64)
     return Column(column.values, np.maximum(column.counts, 0)), lengths
 
@@ -238,21 +263,22 @@ _TYPE_LISTS = """context_sparse_types context_ragged_value_types context_ragged_
 def _parse_sequence_example(serialized: X, names: X, *inputs: X, **attrs: Any) -> list[X]:
     *context_keys, sparse_keys, dense_keys, ragged_keys, optional, defaults = inputs
     *context_types, sparse_types, dense_types, ragged_types, split_types = [attrs[name] for name in _TYPE_LISTS]
-    messages, single = examples.parsed(schemas.SequenceExample, serialized.ravel().tolist()), not serialized.ndim
-
-    def read(keys: list[str], kinds: list[Any]) -> list[Column]:
-        return examples.columns_of([message.context.feature for message in messages], keys, kinds)
-
+    records, single = serialized.ravel(), not serialized.ndim
+    read = functools.partial(_columns, records, True)
     outputs = _features(read, single, context_keys, defaults, attrs["context_dense_shapes"], context_types)
-    sparse = [_sparse_steps(*_steps(messages, *list_), single) for list_ in zip(_keys(sparse_keys), sparse_types)]
+    keys = _keys(sparse_keys, dense_keys, ragged_keys)
+    _check_features(keys, kinds := [kind.numpy for kind in (*sparse_types, *dense_types, *ragged_types)])
+    if (found := plain_steps(records, keys, kinds)) is None:
+        messages = examples.parsed(schemas.SequenceExample, records.tolist())
+        found = [_steps(messages, key, kind) for key, kind in zip(keys, kinds)]
+    steps = iter(found)
+    sparse = [_sparse_steps(*next(steps), single) for _ in sparse_types]
     dense = [
-        [x[0, ...] if single else x for x in _dense_steps(*_steps(messages, key, kind), key, shape, allowed)]
-        for key, kind, shape, allowed in zip(
-            _keys(dense_keys), dense_types, attrs["feature_list_dense_shapes"], optional
-        )
+        [x[0, ...] if single else x for x in _dense_steps(*next(steps), *settings)]
+        for settings in zip(_keys(dense_keys), attrs["feature_list_dense_shapes"], optional)
     ]
-    ragged = []
-    for key, kind, split_type in zip(_keys(ragged_keys), ragged_types, split_types):
-        column, lengths = _steps(messages, key, kind)
-        ragged.append((column.values, _splits(lengths, split_type.numpy), _splits(column.counts, split_type.numpy)))
+    ragged = [
+        (column.values, _splits(lengths, kind.numpy), _splits(column.counts, kind.numpy))
+        for (column, lengths), kind in zip(steps, split_types)
+    ]
     return outputs + [x for group in (sparse, dense, ragged) for parts in zip(*group) for x in parts]

@@ -23,7 +23,8 @@ _LONGEST_FIELD = 1 << 20
 _MOST_PADDING = 1 << 30
 CHARACTER = re.compile(rb"[\x80-\xbf]*[^\x80-\xbf][\x80-\xbf]*|.+", re.DOTALL)
 _NOTHING = np.empty(0, np.int64)
-_CONTINUATIONS = bytes(range(0x80, 0xC0))
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(16)] + [1] * 240)
+_SINGLE_BYTES = np.array([bytes([code]) for code in range(256)], object)
 
 
 def items(x: X) -> list[Any]:
@@ -117,6 +118,12 @@ def parse_numbers(texts: list[bytes], dtype: DType) -> X:
     **HOST,
 )
 def _to_number(x: X, *, out_type: DType = dtypes.float32) -> X:
+    digits, places = np.empty(x.size, np.int64), np.empty(x.size, np.uint8)
+    if text_loops.strings.decimals(x.ravel(), 15 if out_type.is_floating else 18, digits, places):
+        if out_type.is_floating:  # both operands are exact, so the quotient is rounded correctly
+            return (digits / _POWERS_OF_TEN[places]).reshape(x.shape)
+        if not x.size or (places.min() == 255 and out_type.min <= digits.min() and digits.max() <= out_type.max):
+            return digits.reshape(x.shape)
     return parse_numbers(items(x), out_type).reshape(x.shape)
 
 
@@ -266,10 +273,8 @@ def _unit_shape(*operands: X, unit: str) -> Shape:
 
 @op("StringLength", "input: string -> output: int32", _unit_shape, **HOST)
 def _length(x: X, *, unit: str = "BYTE") -> X:
-    if unit == "UTF8_CHAR":
-        x = each(operator.methodcaller("translate", None, _CONTINUATIONS), x)
     sizes = np.empty(x.shape, np.int32)
-    text_loops.strings.measure(x.ravel(), sizes.ravel())
+    text_loops.strings.measure(x.ravel(), unit != "BYTE", sizes.ravel())
     return sizes
 
 
@@ -303,14 +308,17 @@ def _substr_shape(x: X, start: X, length: X, *, unit: str) -> Shape:
 def _substr(x: X, starts: X, lengths: X, *, unit: str = "BYTE") -> X:
     x, starts, lengths = np.broadcast_arrays(x, starts.astype(np.int64), lengths)
     units = x if unit == "BYTE" else each(CHARACTER.findall, x)
-    sizes = each(len, units, np.int64)
+    sizes = _length(x).astype(np.int64) if unit == "BYTE" else each(len, units, np.int64)
     outside = (starts > sizes) | (starts < -sizes)
     if outside.any():
         raise Fault(f"pos {starts[outside][0]} is out of range for {shown(x[outside][0])}")
     starts = np.where(starts < 0, starts + sizes, starts)
     ends = starts + np.where(lengths < 0, sizes * (unit == "BYTE"), np.minimum(lengths, sizes))
-    parts = map(operator.getitem, items(units), map(slice, items(starts), items(ends)))
-    return collect(parts if unit == "BYTE" else map(b"".join, parts), x.shape)
+    if unit == "BYTE":
+        results = np.empty(x.size, object)
+        text_loops.strings.cut(x.ravel(), starts.ravel(), np.ravel(ends).astype(np.int64), results)
+        return results.reshape(x.shape)
+    return collect(map(b"".join, map(operator.getitem, items(units), map(slice, items(starts), items(ends)))), x.shape)
 
 
 # Splitting
@@ -324,11 +332,13 @@ def _split_shape(x: X, separator: X, **_: Any) -> Any:
 
 def _as_sparse(rows: list[list[bytes]]) -> Any:
     values, splits = flattened(rows)
-    lengths = np.diff(splits)
+    return _in_rows(values, np.diff(splits))
+
+
+def _in_rows(values: X, lengths: X) -> Any:
     indices = np.empty((len(values), 2), np.int64)
-    indices[:, 0] = np.repeat(np.arange(len(rows)), lengths)
-    indices[:, 1] = np.arange(len(values)) - splits[indices[:, 0]]
-    return indices, values, (len(rows), lengths.max(initial=0))
+    indices[:, 0], indices[:, 1] = np.repeat(np.arange(len(lengths)), lengths), _runs(0 * lengths, lengths)
+    return indices, values, (len(lengths), lengths.max(initial=0))
 
 
 _SPARSE = "indices: int64, values: string, shape: int64"
@@ -349,6 +359,8 @@ def _split(x: X, separator: X, *, maxsplit: int = -1) -> Any:
 def _split_at_any(x: X, delimiters: X, *, skip_empty: bool = True) -> Any:
     """Splits at each of the delimiter's bytes; without any, into single bytes."""
     marks = re.escape(delimiters[()])
-    if marks and not skip_empty:
+    if not marks:
+        return _in_rows(_SINGLE_BYTES.take(np.frombuffer(b"".join(items(x)), np.uint8)), _length(x).astype(np.int64))
+    if not skip_empty:
         return _as_sparse([re.split(b"[%s]" % marks, text) if text else [] for text in items(x)])
-    return _as_sparse(list(map(re.compile(b"[^%s]+" % marks if marks else b"(?s).").findall, items(x))))
+    return _as_sparse(list(map(re.compile(b"[^%s]+" % marks).findall, items(x))))

@@ -51,7 +51,7 @@ matrices, selection = _Loops("numeric.matrices"), _Loops("numeric.selection")
 
 
 def table_of(keys: Any) -> Any:
-    """The slots of a table of a vector of strings."""
+    """The slots of a table of a vector of strings or of int64."""
     slots = np.zeros(4 << len(keys).bit_length(), np.uint32)
-    hashes.fill_table(keys, slots)
+    (hashes.fill_table if keys.dtype.hasobject else hashes.fill_number_table)(keys, slots)
     return slots

@@ -78,8 +78,9 @@ def _decode(
     """The row splits, the code points and, with `offsets`, the byte at which each starts."""
     _check_policy(errors, replacement_char)
     try:
-        codecs.lookup(input_encoding)
-        forms = [(text, *_codec(input_encoding, text)) for text in items(x)]
+        plain = _codec(input_encoding, b"")
+        may_be_marked = plain[0] != codecs.lookup(input_encoding).name
+        forms = [(text, *(_codec(input_encoding, text) if may_be_marked else plain)) for text in items(x)]
         texts = [text[mark:].decode(codec, "headrace.mark") for text, codec, mark in forms]
     except (LookupError, UnicodeError):
         raise Fault(f"{input_encoding!r} is not a known text encoding") from None
@@ -109,6 +110,8 @@ def _encode(points: X, splits: X, encoding: str, errors: str, replacement_char: 
         raise Fault(f"{points[bad][0]} is a surrogate or not a code point")
     points = np.where(bad, _DAMAGE if errors == "ignore" else replacement_char, points)
     text = points.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    if len(points) == len(splits) - 1 and len(points) > 256 and (np.diff(splits) == 1).all():  # as when splitting
+        return each(functools.cache(lambda point: chr(point).encode(encoding, "ignore")), points)
     return collect((text[start:end].encode(encoding, "ignore") for start, end in rows), (len(splits) - 1,))
 
 

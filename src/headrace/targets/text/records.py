@@ -96,39 +96,93 @@ def _is_ascii(at: Pointer, end: Pointer) -> bool:
     return at == end
 
 
-def locate_features(records: Words, keys: Words, slots: Halves, kinds: Bytes, counts: Words, spans: Words) -> bool:
+def _parts(record: Pointer, size: int) -> tuple[Pointer, Pointer, Pointer, Pointer]:
+    """The starts and ends of fields 1 and 2, a record's features and feature lists; 0 if there are others."""
+    end = record + size
+    first, first_end = _field(record, end, 1)
+    if not first:
+        first, first_end = record, record
+    second, second_end = _field(first_end, end, 2) if first_end < end else (end, end)
+    return first if second_end == end else u8(0), first_end, second, second_end
+
+
+def _entry(at: Pointer, end: Pointer, keys: Words, slots: Halves) -> tuple[int, Pointer, Pointer]:
+    """The row of a map entry's key or -1, and the start and end of its value, which are 0 if it is unusual."""
+    entry, end = _field(at, end, 1)
+    key, key_end = _field(entry, end, 1)
+    value, value_end = _field(key_end, end, 2)
+    if not value or value_end != end:
+        return -1, u8(0), u8(0)
+    row = slot_of(keys, slots, key, key_end - key)[0] - 1
+    return row, value if row >= 0 or _is_ascii(key, key_end) else u8(0), end
+
+
+def _feature(at: Pointer, end: Pointer, wanted: int) -> tuple[int, Pointer]:
+    """How many values a Feature has, or -1 if it has no list; and where they start, or 0 if it is unusual."""
+    if at == end:
+        return -1, end
+    kind = at[0] >> 3
+    start, stop = _field(at, end, kind)
+    count = _count(kind, start, end) if stop == end and BYTES_LIST <= kind <= INT64_LIST else -1
+    return count, start if count >= 0 and (kind == wanted or not wanted) else u8(0)
+
+
+def locate_features(
+    records: Words, has_lists: bool, keys: Words, slots: Halves, kinds: Bytes, counts: Words, spans: Words
+) -> bool:
     """Notes for each key and record how many values there are, and where their list starts and ends.
 
-    Returns False at anything but the plain form that protobuf's libraries write.
+    Like the next two, it returns False at anything but the plain form that protobuf's libraries write.
     """
     for row in range(len(records)):
         record, size = text_at(records, row)
-        if not size:
-            continue
-        at, end = _field(record, record + size, 1)
-        if end != record + size:
+        at, end, _, _ = _parts(record, size)
+        if not at or (end != record + size and not has_lists):
             return False
         while at < end:
-            entry, at = _field(at, end, 1)
-            key, key_end = _field(entry, at, 1)
-            feature, feature_end = _field(key_end, at, 2)
-            if not feature or feature_end != at:
+            column, feature, at = _entry(at, end, keys, slots)
+            count, start = _feature(feature, at, kinds[column] if column >= 0 else 0) if feature else (0, feature)
+            if not start:
                 return False
-            kind, count, start = 0, -1, at
-            if feature < at:
-                kind = feature[0] >> 3
-                start, stop = _field(feature, at, kind)
-                count = _count(kind, start, at) if stop == at and BYTES_LIST <= kind <= INT64_LIST else -1
-                if count < 0:
-                    return False
-            column = slot_of(keys, slots, key, key_end - key)[0] - 1
             if column >= 0:
-                if kind and kind != kinds[column]:
-                    return False
                 cell = column * len(records) + row
                 counts[cell], spans[2 * cell], spans[2 * cell + 1] = count, start, at
-            elif not _is_ascii(key, key_end):
+    return True
+
+
+def locate_lists(records: Words, keys: Words, slots: Halves, lengths: Words, spans: Words) -> bool:
+    """Notes for each key and SequenceExample how many steps there are, and where they start and end."""
+    for row in range(len(records)):
+        record, size = text_at(records, row)
+        first, _, at, end = _parts(record, size)
+        if not first:
+            return False
+        while at < end:
+            column, start, at = _entry(at, end, keys, slots)
+            step, length = start, 0
+            while step and step < at:
+                feature, step = _field(step, at, 1)
+                _, values = _feature(feature, step, 0)
+                step, length = step if values else u8(0), length + 1
+            if not step:
                 return False
+            if column >= 0:
+                cell = column * len(records) + row
+                lengths[cell], spans[2 * cell], spans[2 * cell + 1] = length, start, at
+    return True
+
+
+def locate_steps(kind: int, lists: Words, counts: Words, spans: Words) -> bool:
+    """Like `locate_features`, for each step of the lists of one key."""
+    cell = 0
+    for row in range(len(lists)):
+        at, end = u8(lists[2 * row]), u8(lists[2 * row + 1])
+        while at < end:
+            feature, at = _field(at, end, 1)
+            count, start = _feature(feature, at, kind)
+            if not start:
+                return False
+            counts[cell], spans[2 * cell], spans[2 * cell + 1], cell = max(count, 0), start, at, cell + 1
     return True
 
 

@@ -20,13 +20,46 @@ from headrace.targets.text.language import (
 )
 
 _ONES = 0x0101010101010101
-DEAD, UNSURE, FIRST, LATER = range(4)  # the states that every automaton has; the last two start a match
-MATCHES, MATCHES_AT_END = 1, 2  # the bits of a state's flags
+# Every automaton has these states. A match starts in one of the last three, depending on what comes before it.
+DEAD, UNSURE, FIRST, LATER, AFTER_WORD = range(5)
+# The bits of a state's flags. It is INSIDE a character, or a match ends here, or may, or did before the last character.
+MATCHES, MATCHES_AT_END, MATCHED, INSIDE = 1, 2, 4, 8
 
 
-def measure(texts: Words, sizes: Halves) -> None:
-    for at in range(len(texts)):
-        _, sizes[at] = text_at(texts, at)
+def measure(texts: Words, in_characters: bool, sizes: Halves) -> None:
+    for row in range(len(texts)):
+        text, size = text_at(texts, row)
+        for at in range(size * in_characters):
+            size -= text[at] >> 6 == 2
+        sizes[row] = size
+
+
+def cut(texts: Words, starts: Words, ends: Words, results: Words) -> None:
+    """Each start is within its text, and not after its end."""
+    for row in range(len(texts)):
+        text, size = text_at(texts, row)
+        results[row] = new_text(text + starts[row], min(ends[row], size) - starts[row])
+
+
+def decimals(texts: Words, most_digits: int, digits: Words, places: Bytes) -> bool:
+    """Reads texts like -12.50 as their signed digits and the number of those after the point, or 255 without one.
+
+    Returns False at any other form, and at minus zero.
+    """
+    for row in range(len(texts)):
+        text, size = text_at(texts, row)
+        negative, value, point = size > 0 and text[0] == 45, 0, -1
+        for at in range(negative, size):
+            if 48 <= text[at] <= 57:
+                value = value * 10 + text[at] - 48
+            elif text[at] == 46 and point < 0:
+                point = at
+            else:
+                return False
+        if not 0 < size - negative - (point >= 0) <= most_digits or (negative and not value):
+            return False
+        digits[row], places[row] = -value if negative else value, size - 1 - point if point >= 0 else 255
+    return True
 
 
 def longest(texts: Words) -> int:
@@ -123,19 +156,26 @@ def full_match(texts: Words, moves: Halves, flags: Bytes, results: Bytes) -> int
             state = moves[state << 8 | text[at]]
             if state <= UNSURE:
                 break
-        results[row] = (state == UNSURE) << 1 | (flags[state] != 0)
+        results[row] = (state == UNSURE) << 1 | (flags[state] & MATCHES_AT_END != 0)
         unsure |= state == UNSURE
     return unsure
 
 
 def _match(text: Pointer, start: int, size: int, moves: Halves, flags: Bytes) -> tuple[int, int]:
     """Where the match at `start` ends, which is 0 if there is none or -1 if that is unsure; and the bytes read."""
-    state, at, end = LATER if start else FIRST, start, 0
+    state, at, end, character = FIRST, start, 0, start
+    if start:
+        byte = text[start - 1]
+        state = AFTER_WORD if 97 <= byte | 32 <= 122 or 48 <= byte <= 57 or byte == 95 else LATER
     while at < size and state > UNSURE:
         state, at = moves[state << 8 | text[at]], at + 1
-        if flags[state] & MATCHES or (at == size and flags[state]):
+        if flags[state] & MATCHES or (at == size and flags[state] & MATCHES_AT_END):
             end = at
-    return -1 if state == UNSURE else end, at - start
+        elif flags[state] & MATCHED:
+            end = character
+        if not flags[state] & INSIDE:
+            character = at
+    return -1 if state == UNSURE or flags[state] & INSIDE else end, at - start
 
 
 def replace(
@@ -158,7 +198,7 @@ def replace(
         text, size = text_at(texts, row)
         target, copied, at, count, budget = room + 0, 0, 0, 0, 16 * size + 256
         while at < size and count != most and budget >= 0:
-            if at and not moves[LATER << 8 | text[at]]:
+            if at and not moves[LATER << 8 | text[at]] | moves[AFTER_WORD << 8 | text[at]]:
                 at += 1
                 continue
             end, cost = _match(text, at, size, moves, flags)

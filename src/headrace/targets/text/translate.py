@@ -34,6 +34,11 @@ def _number(value: int) -> _Value:
     return _Value(str((value + 2**63) % 2**64 - 2**63))
 
 
+def _listed(result: Any) -> list[_Value]:
+    """A tuple is a list of values."""
+    return result if type(result) is list else [result]
+
+
 class _Join:
     """A block, and the variables on each edge that leads to it."""
 
@@ -163,9 +168,14 @@ class _Translator:
             self._jump(end)
         self._land(end)
 
-    def _chosen(self, test: Any, *arms: Any) -> _Value:
-        self._either(test, *[lambda arm=arm: self._variables.update({test: self._value(arm)}) for arm in arms])
-        return self._variables.pop(test)
+    def _chosen(self, test: Any, *arms: Any) -> Any:
+        def keep(arm: Any) -> None:
+            values = _listed(self._value(arm))
+            self._variables.update({(test, at): value for at, value in enumerate(values)})
+
+        self._either(test, *[functools.partial(keep, arm) for arm in arms])
+        values = [self._variables.pop(key) for key in list(self._variables) if type(key) is tuple and key[0] is test]
+        return values if len(values) > 1 else values[0]
 
     def _loop(self, node: Any) -> None:
         """A `for` loop keeps its counter in a variable named by its node."""
@@ -221,7 +231,7 @@ class _Translator:
                     raise SyntaxError(f"A native loop cannot hold {ast.unparse(node)!r}")
 
     def _return(self, result: Any) -> None:
-        self._variables = dict(enumerate(result if type(result) is list else [result]))
+        self._variables = dict(enumerate(_listed(result)))
         self._jump(self._exit)
 
     def _assign(self, target: Any, value: Any) -> None:
