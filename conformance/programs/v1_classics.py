@@ -213,3 +213,17 @@ def program_v1_classic_vocabularies():
     with tf.Session() as session:
         session.run(tf.tables_initializer())
         return session.run(found)
+
+
+@classic
+def program_v1_classic_ops_outside_their_graph():
+    with tf.Graph().as_default() as graph:
+        scope = tf.variable_scope("shared", reuse=tf.AUTO_REUSE, initializer=tf.ones_initializer())
+        for _ in range(2):
+            with scope:
+                w = tf.get_variable("w", [2])
+        x, start = tf.placeholder(tf.float32, [2], "x"), tf.global_variables_initializer()
+    y, change = tf.nn.softmax(graph.get_tensor_by_name("x:0") * w + 1), w.assign([3, 4])
+    session = tf.Session(graph=graph)
+    session.run(start)
+    return session.run(y, {x: [1, 2]}), session.run(change), len(graph.get_collection("variables"))

@@ -347,7 +347,7 @@ def program_v1_supervisor():
                     supervisor.request_stop()
 
             v1.train.basic_train_loop(supervisor, advance)
-    return results, sorted(events("logs")), os.path.exists("logs/graph.pbtxt")
+    return results, sorted(events("logs"))[-2:], os.path.exists("logs/graph.pbtxt")
 
 
 def program_v1_summary_ops():

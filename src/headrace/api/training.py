@@ -18,6 +18,8 @@ _POLL_SECONDS = 0.05
 class ExponentialMovingAverage:
     """Keeps a shadow of each variable, which `apply` moves towards it by `1 - decay`."""
 
+    name = "ExponentialMovingAverage"
+
     def __init__(
         self, decay: Any, num_updates: Any = None, zero_debias: bool = False, name: str = "ExponentialMovingAverage"
     ) -> None:
@@ -48,13 +50,14 @@ class ExponentialMovingAverage:
 class Coordinator:
     """Lets any thread ask all of them to stop, and hands its exception to the one that joins them."""
 
+    joined = False
+
     def __init__(self, clean_stop_exception_types: Sequence[type] | None = None) -> None:
         given = clean_stop_exception_types
         self._clean = (errors.OutOfRangeError,) if given is None else tuple(given)
         self._lock, self._stop = threading.Lock(), threading.Event()
         self._threads: set[threading.Thread] = set()
         self._error: BaseException | None = None
-        self.joined = False
 
     def request_stop(self, ex: Any = None) -> None:
         """`ex` is an exception or the result of sys.exc_info(). Only that of the first request is kept."""

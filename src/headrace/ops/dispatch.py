@@ -133,7 +133,17 @@ def _inputs(op_def: OpDef, args: Sequence[Any], attrs: dict[str, Any]) -> list[A
     return flat
 
 
+def _with_its_inputs(default: Graph, inputs: list[Any]) -> tuple[Graph, list[Any]]:
+    """Among the graphs of sessions, an op joins that of its inputs. Constants from the default graph follow it."""
+    symbolic = [x for x in inputs if type(x) is not EagerTensor]
+    home = next((x.graph for x in symbolic if x.graph is not default and not x.graph.building_function), default)
+    stray = {id(x) for x in symbolic if x.graph is default and x.op.type == "Const"} if home is not default else ()
+    return home, [EagerTensor(x.op.attrs["value"], x.dtype) if id(x) in stray else x for x in inputs]
+
+
 def _trace(graph: Graph, op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str | None) -> list[Any]:
+    if op_def.outputs and not graph.building_function:
+        graph, inputs = _with_its_inputs(graph, inputs)
     captured = [graph.capture(tensor) for tensor in inputs]
     views = op_def.group([Traced(x._dims, x.dtype, x._contents) for x in captured], attrs)
     args = [

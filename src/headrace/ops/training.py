@@ -87,7 +87,7 @@ def _rule(name: str, slots: str, inputs: str, *, sparse: bool = True) -> Callabl
     def declare(rule: Rule) -> Rule:
         variables, others = ["var", *slots.split()], inputs.split()
         types = dict.fromkeys(variables, "resource") | {"global_step": "int64", "indices": "Tindices"}
-        options = _WRITES | {"exact": False, "T": dtypes.FLOATS}
+        options: dict[str, Any] = _WRITES | {"exact": False, "T": dtypes.FLOATS}
         options["attrs"] = {"use_locking": False, **(rule.__kwdefaults__ or {})}
 
         def register(prefix: str, names: list[str], body: Any, **more: Any) -> None:

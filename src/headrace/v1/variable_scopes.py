@@ -7,7 +7,7 @@ import enum
 import functools
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace.api import creation, scopes
@@ -173,7 +173,21 @@ def _unused(store: _Store, prefix: str) -> str:
     return name
 
 
-@contextlib.contextmanager
+class _Entries:
+    """A context manager that can be entered any number of times."""
+
+    def __init__(self, enter: Callable[[], Any]) -> None:
+        self._enter, self._open = enter, list[Any]()
+
+    def __enter__(self) -> VariableScope:
+        scope = (block := self._enter()).__enter__()
+        self._open.append(block)
+        return scope
+
+    def __exit__(self, *exception: object) -> None:
+        self._open.pop().__exit__(None, None, None)
+
+
 def variable_scope(
     name_or_scope: Any,
     default_name: str | None = None,
@@ -188,7 +202,7 @@ def variable_scope(
     use_resource: bool | None = None,
     constraint: Any = None,
     auxiliary_name_scope: bool = True,
-) -> Iterator[VariableScope]:
+) -> _Entries:
     """Opens a scope within the current one, or enters an earlier one again."""
     if name_or_scope is None and default_name is None:
         raise TypeError("A variable scope needs a name or a default_name")
@@ -196,6 +210,15 @@ def variable_scope(
         raise TypeError(f"name_or_scope must be a string or a VariableScope, not {type(name_or_scope).__name__}")
     if name_or_scope is None and reuse is True:
         raise ValueError("A scope with only a default_name is new, so it cannot reuse variables")
+    given = {"initializer": initializer, "regularizer": regularizer, "custom_getter": custom_getter, "dtype": dtype}
+    given |= {"constraint": constraint, "reuse": reuse or None, "partitioner": partitioner}
+    given |= {"caching_device": caching_device, "use_resource": use_resource}
+    given = {key: value for key, value in given.items() if value is not None}
+    return _Entries(lambda: _opened(name_or_scope, default_name, auxiliary_name_scope, given))
+
+
+@contextlib.contextmanager
+def _opened(name_or_scope: Any, default_name: Any, auxiliary_name_scope: bool, given: Any) -> Iterator[VariableScope]:
     store = _store()
     outer, opened = store.scope, store.opened.copy()
     again = isinstance(name_or_scope, VariableScope)
@@ -205,12 +228,9 @@ def variable_scope(
         last = _unused(store, str(default_name)) if name_or_scope is None else name_or_scope
         scope = copy.copy(outer)
         scope.name = outer._child(last)
-    if custom_getter and scope.custom_getter:
-        custom_getter = functools.partial(_chained, custom_getter, scope.custom_getter)
-    given = {"initializer": initializer, "regularizer": regularizer, "custom_getter": custom_getter, "dtype": dtype}
-    given |= {"constraint": constraint, "reuse": reuse or None, "partitioner": partitioner}
-    given |= {"caching_device": caching_device, "use_resource": use_resource}
-    vars(scope).update({key: value for key, value in given.items() if value is not None})
+    if "custom_getter" in given and scope.custom_getter:
+        given = given | {"custom_getter": functools.partial(_chained, given["custom_getter"], scope.custom_getter)}
+    vars(scope).update(given)
     store.opened[scope.name] += 1
     with graphs.name_scope(last) if last and auxiliary_name_scope else contextlib.nullcontext():
         if not again:

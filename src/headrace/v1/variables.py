@@ -109,7 +109,8 @@ class GraphVariable(variables.Variable):
         self.handle = EagerTensor(VariableStorage(dtype, dims), dtypes.resource)
         self.handle._per_session = True
         with outside_control_flow():
-            self.graph, self._snapshot = state.graph, self.value()
+            self.graph = state.graph
+            self._snapshot = self.value()
         self.op = self._snapshot.op
         self.op.name = name
         vars(self._snapshot).update(assign=self.assign, assign_add=self.assign_add, assign_sub=self.assign_sub)
@@ -121,7 +122,18 @@ class GraphVariable(variables.Variable):
     def value(self) -> Any:
         if state.graph is None:
             raise RuntimeError(f"{self.name} belongs to a graph; use it in that graph, or read it with Session.run")
-        return super().value()
+        with self._at_home():
+            return super().value()
+
+    def _at_home(self) -> contextlib.AbstractContextManager[Any]:
+        """Its ops go to its own graph, also while that of another session is the default."""
+        return (
+            self.graph.as_default() if graphs.building() and state.graph is not self.graph else contextlib.nullcontext()
+        )
+
+    def assign(self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True) -> Any:
+        with self._at_home():
+            return super().assign(value, use_locking, name, read_value)
 
     read_value = _eager_value = value
 

@@ -65,7 +65,8 @@ NAMES = {
     "compat.v1.queue": _QUEUES,
     "compat.v1.sparse": {"v1.accumulators": "SparseConditionalAccumulator"},
     "compat.v1.summary": {
-        "v1.summaries": "all_v2_summary_ops audio histogram image initialize merge merge_all scalar tensor_summary text",
+        "v1.summaries": """all_v2_summary_ops audio histogram image initialize merge merge_all scalar tensor_summary
+            text""",
     },
     "compat.v1.train": {
         "v1.accumulators": "SyncReplicasOptimizer",
