@@ -11,6 +11,7 @@ PROGRAMS = {
     "values.c": None,
     "graphs.c": None,
     "sessions.c": None,
+    "corners.c": None,
     "eager.cc": None,
     "tracing.c": None,
     "custom_ops.c": SOURCES / "op_library.c",

@@ -65,7 +65,7 @@ def test_one_function_under_two_tapes_eagerly_and_in_each_engine(tools):
 
 def test_kernel_sends_itself_a_tensor(tools):
     printed = tools.run(tools.compile("custom_ops.c", "-DONLY_HEADRACE"), tools.library("op_library.c"))
-    assert printed.count("received code 0, first value 8") == 2
+    assert printed.count("received code 0, first value 8") == 4
 
 
 def test_plugin_loads_once_and_kernels_use_variables_and_the_rendezvous(tools):

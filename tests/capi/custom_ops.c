@@ -74,6 +74,18 @@ static void own_op(void) {
   for (int i = 0; i < 2; i++) fetch("probe", session, y, x, tensor(TF_FLOAT, FLOATS(8, 9), DIMS(1, 2)));
   TF_AddGradients(g, &y, 1, &x, 1, NULL, s, &y), code("its gradient");
   TF_DeleteSession(session, s), TF_DeleteGraph(g);
+  TFE_Context* c = open_context(0);
+  for (int i = 0; i < 2; i++) show_handle("eagerly", execute(OP(c, "Probe", handle(tensor(TF_FLOAT, FLOATS(8, 9), DIMS(1, 2))))));
+  TFE_DeleteContext(c), printf("the context is gone\n");
+
+  x = placeholder(g = TF_NewGraph(), "x", TF_FLOAT, NULL, -1);
+  TF_OperationDescription* d = DESCRIBE(g, "ScaleRows", "scale", x);
+  TF_SetAttrPlaceholder(d, "factor", "by");
+  y = OUT(finish(d));
+  TF_GraphCopyFunction(g, TF_GraphToFunction(g, "scaled", 0, -1, NULL, 1, &x, 1, &y, NULL, NULL, NULL, s), NULL, s), OK();
+  TF_SetAttrFloat(d = DESCRIBE(g, "scaled", "call", x), "by", 5);
+  y = OUT(finish(d));
+  fetch("a function's own attribute", open_session(g), y, x, tensor(TF_FLOAT, FLOATS(8, 9), DIMS(1, 2)));
 }
 
 static void library_ops(const char* path) {

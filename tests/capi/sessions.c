@@ -85,6 +85,28 @@ static void state(void) {
   TF_DeleteSession(session, s), TF_DeleteSession(second, s), TF_DeleteGraph(g);
 }
 
+static TF_Output giving_integers(TF_OperationDescription* d, int rank) {
+  TF_SetAttrTypeList(d, "output_types", (TF_DataType[]){TF_INT64}, 1);
+  TF_SetAttrShapeList(d, "output_shapes", (const int64_t*[]){(int64_t[]){-1}}, &rank, 1);
+  return OUT(finish(d));
+}
+
+static void datasets(void) {
+  TF_Graph* g = TF_NewGraph();
+  TF_Output two = constant(g, "two", tensor(TF_INT64, (int64_t[]){2}, SCALAR)), stop = placeholder(g, "stop", TF_INT64, SCALAR);
+  TF_Output range = giving_integers(DESCRIBE(g, "RangeDataset", "range", two, stop, two), 0);
+  TF_Output batches = giving_integers(DESCRIBE(g, "BatchDatasetV2", "batches", range, two, constant(g, "no", tensor(TF_BOOL, "", SCALAR))), 1);
+  TF_OperationDescription* d = TF_NewOperation(g, "IteratorV2", "iterator");
+  TF_SetAttrString(d, "shared_name", "", 0), TF_SetAttrString(d, "container", "", 0);
+  TF_Output iterator = giving_integers(d, 1), next = giving_integers(DESCRIBE(g, "IteratorGetNext", "next", iterator), 1);
+  const TF_Operation* begin = NODE(g, "MakeIterator", "begin", batches, iterator).oper;
+  TF_Session* session = open_session(g);
+  TF_Tensor* seven = tensor(TF_INT64, (int64_t[]){7}, SCALAR);
+  TF_SessionRun(session, NULL, &stop, &seven, 1, NULL, NULL, 0, &begin, 1, NULL, s), OK();
+  for (int i = 0; i < 3; i++) fetch("batch", session, next, UNFED);
+  TF_DeleteSession(session, s), TF_DeleteGraph(g);
+}
+
 static void partial_runs(void) {
   TF_Graph* g = TF_NewGraph();
   TF_Output feeds[] = {placeholder(g, "a", TF_FLOAT, SCALAR), placeholder(g, "b", TF_FLOAT, SCALAR)};
@@ -210,4 +232,4 @@ static void functions(void) {
   TF_DeleteSession(session, s), TF_DeleteFunction(f), TF_DeleteGraph(g), TF_DeleteGraph(body);
 }
 
-int main(void) { feeding(), state(), partial_runs(), gradients(), loops(), functions(); }
+int main(void) { feeding(), state(), datasets(), partial_runs(), gradients(), loops(), functions(); }

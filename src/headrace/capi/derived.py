@@ -121,6 +121,8 @@ class Loop:
         """Adds the loop as a frame of TensorFlow 1's nodes, and gives the values after it."""
         if name is None or any(node is None for node, _ in (holds, *following)):
             raise ValueError("A loop needs its name, cond_output and every one of its body_outputs")
+        if not all(0 <= index < len(node.types) for node, index in (holds, *following)):
+            raise ValueError("A loop's cond_output or one of its body_outputs has an index that its operation lacks")
         condition = self.parts[0].tensor(holds)
         if not condition.dtype.is_bool or condition._dims:
             raise ValueError(f"A loop's condition must be one bool, not {condition.dtype.name} {condition.shape}")
@@ -138,6 +140,8 @@ class Loop:
 
             enters = each("Enter", [[x] for x in self.inputs], frame_name={"s": name.encode()})
             merges = each("Merge", [[x, x] for x in enters], N={"i": 2})
+            for merge in merges:
+                self.graph.tensor(merge)._dims = None  # a later turn may change it
             goes_on = self._add(f"{name}/LoopCond", "LoopCond", self._copy(0, f"{name}/cond", merges, [holds])), 0
             switches = each("Switch", [[x, goes_on] for x in merges])
             values = each("Identity", [[(node, 1)] for node, _ in switches])

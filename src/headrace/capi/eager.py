@@ -12,6 +12,7 @@ from headrace.capi import kernels, op_defs, placement, plugins, running
 from headrace.capi.attributes import Setting, attr_values
 from headrace.capi.boundary import failure
 from headrace.capi.graph import library_of
+from headrace.capi.memory import remember
 from headrace.core import context, errors
 from headrace.core.convert import convert_to_tensor
 from headrace.core.dtypes import DType
@@ -83,6 +84,10 @@ class Context:
             runners.clear()
         self.runners, self.library.functions = {}, dict(self.functions)
 
+    def clear_caches(self) -> None:
+        self.forget()
+        self.host.delete_kernels()
+
     def device(self, wanted: str) -> str:
         if (name := running.match_device(wanted, self.devices)) is None:
             raise ValueError(f"There is no device {wanted}; there are {', '.join(self.devices)}")
@@ -136,6 +141,13 @@ class Op:
             position += count
         return self.attrs | inferred | dict(list(self.attrs.items())[: self.early])
 
+    def length(self, name: str, args: str) -> int:
+        """The number of tensors in a named input or output."""
+        try:
+            return op_defs.arg_length(getattr(self.op_def, args), attr_values(self.settings()), name)
+        except op_defs.MissingAttribute as error:
+            raise failure(errors.NOT_FOUND, str(error)) from None
+
     def node_def(self, name: str | None = None) -> Any:
         """The complete and checked NodeDef. Its inputs are named by their positions."""
         inputs = [f"input_{position}" for position in range(len(self.inputs))]
@@ -147,7 +159,7 @@ class Op:
         inputs, key = self.inputs, self.form
         if self.attrs or self.device or self.lists:
             key = (key, self.device, self.lists, self.early, *self.attrs.items())  # type: ignore[assignment]
-        run, types = self.runners.get(key) or running.remember(self.runners, key, self._prepare())
+        run, types = self.runners.get(key) or remember(self.runners, key, self._prepare())
         if room < len(types):
             raise ValueError(f"{self.name} has {len(types)} outputs, but there is room for {room}")
         if self.cancellation is not None and self.cancellation.cancelled:
@@ -168,19 +180,20 @@ class Op:
         try:
             definition = self.node_def()
         except op_defs.MissingAttribute as error:
-            raise failure(errors.NOT_FOUND, str(error)) from None
+            lacks_inputs = len(self.inputs) < len(self.op_def.input_arg)
+            raise failure(errors.INVALID_ARGUMENT if lacks_inputs else errors.NOT_FOUND, str(error)) from None
         types = list(map(dtype_from_enum, op_defs.flat_types(self.op_def.output_arg, definition.attr)))
         is_free = not self.device or (
             owner.host.config.allow_soft_placement and not running.match_device(self.device, owner.devices)
         )
         run, device = _runner(owner, definition, len(types)), "" if is_free else owner.device(self.device)
-        if not device or (device == context.CPU_NAME and not plugins.DEVICES):
+        if device in ("", context.CPU_NAME) and not (kernels.KERNELS or plugins.DEVICES):
             return run, types
 
         def run_on_device(inputs: list[Any]) -> Sequence[Any]:
             with context.overridden(device=device), placement.placing(owner.host):
                 outputs = run(inputs)
-            return [placement.copied_to(y, device) for y in outputs] if "CPU" in device else outputs
+            return [placement.copied_to(y, device) for y in outputs] if "device:CPU:" in device else outputs
 
         return run_on_device, types
 
@@ -246,7 +259,7 @@ def _function_runner(body: Runner) -> Runner:
                 types.extend(y.dtype for y in outputs)
                 return outputs
 
-            found = running.remember(compiled, forms, (running.compiled(forms, traced), types))
+            found = remember(compiled, forms, (running.compiled(forms, traced), types))
         return list(map(EagerTensor, found[0]([x._value for x in inputs]), found[1]))
 
     return run

@@ -113,7 +113,7 @@ class Graph:
         self.gradients: dict[str, str] = {}  # function names
         self.versions = schemas.VersionDef(producer=VERSIONS["producer"])
         self.lock = threading.RLock()
-        self.changed: dict[Node, str] = {}  # nodes that were altered after they were added, and how
+        self.changes = 0  # how often a node was altered after it was added
         self._consumers: tuple[int, dict[Node, list[Output]]] = (-1, {})
         self._trace, self._library = new_trace("shapes"), library_of(self.functions)
 
@@ -162,8 +162,8 @@ class Graph:
                 self.own(source)
             op_defs.complete(node.definition, op_def, input_types)
 
-    def note_change(self, node: Node, how: str) -> None:
-        self.changed = {**self.changed, node: how}  # a new object, by which sessions see that something changed
+    def note_change(self) -> None:
+        self.changes += 1
         self._consumers = (-1, {})
 
     def consumers(self, node: Node) -> list[Output]:
@@ -183,7 +183,10 @@ class Graph:
     def as_graph_def(self) -> Any:
         gradients = [{"function_name": name, "gradient_func": other} for name, other in self.gradients.items()]
         library = {"function": list(self.functions.values()), "gradient": gradients}
-        return schemas.GraphDef(node=[node.definition for node in self.nodes], versions=self.versions, library=library)
+        made = schemas.GraphDef(node=[node.definition for node in self.nodes], versions=self.versions, library=library)
+        if self.functions:
+            made.versions.min_consumer = max(self.versions.min_consumer, VERSIONS["min_consumer"])
+        return made
 
     def tensor(self, output: Output) -> Any:
         type_of(output)
@@ -236,7 +239,7 @@ def _constant_shape(definition: Any) -> shapes.Shape:
 
 def _is_opaque(definition: Any) -> bool:
     """Whether applying the node would trace functions, make state or copy weights, which its shapes are not worth."""
-    calls = any(value.HasField("func") or value.list.func for value in definition.attr.values())
+    calls = any(value.HasField("func") or value.list.func or value.placeholder for value in definition.attr.values())
     is_large = definition.op == "Const" and (shapes.product(_constant_shape(definition)) or 0) > _LARGEST_SHAPE
     return calls or is_large or "shared_name" in definition.attr or bool(_HANDS_ON.fullmatch(definition.op))
 

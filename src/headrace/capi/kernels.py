@@ -3,9 +3,11 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import itertools
 import math
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,11 +43,22 @@ class Host:
 
     config: Any
     functions: Mapping[str, Any]
-    instances: list["Instance"] | None = None  # the kernels that were traced, if it deletes them
+    instances: weakref.WeakSet["Instance"] = dataclasses.field(default_factory=weakref.WeakSet)
+    eager_records: dict[Any, Any] = dataclasses.field(default_factory=dict)
+
+    def delete_kernels(self) -> None:
+        self.eager_records.clear()
+        for instance in list(self.instances):
+            instance.delete()
 
 
 KERNELS: dict[str, list[Kernel]] = {}  # by op
 current_host = contextvars.ContextVar[Host | None]("host", default=None)
+
+
+@functools.cache
+def python_host() -> Host:
+    return Host(schemas.ConfigProto(), {})
 
 
 def kernels_of(op: str) -> list[Kernel]:
@@ -132,7 +145,8 @@ class Instance:
 
     def __init__(self, kernel: Kernel, definition: Any, device: Device | None) -> None:
         self.kernel, self.definition, self.device = kernel, definition, device
-        self.op_def, self.host = op_defs.find(definition.op), current_host.get() or Host(schemas.ConfigProto(), {})
+        self.op_def, self.host = op_defs.find(definition.op), current_host.get() or python_host()
+        self.host.instances.add(self)
         self.error: Exception | None = None
         self._state: Any = None
         self._lock = threading.Lock()

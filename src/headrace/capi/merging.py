@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace.capi import op_defs
 from headrace.capi.graph import Graph, Node, Output, add_function, type_of, unique
+from headrace.capi.memory import let_go_of
 from headrace.formats import schemas
 from headrace.formats.graphs import VERSIONS
 from headrace.saving import importing
@@ -127,6 +128,7 @@ def merge(graph: Graph, graph_def: Any, options: Options) -> Results:
         raise ValueError(
             f"The GraphDef needs version {graph_def.versions.min_consumer} of the format, which is too new"
         )
+    let_go_of(graph_def.ByteSize())  # earlier graphs were likely as large
     with graph.transaction():
         for function in graph_def.library.function:
             add_function(graph.functions, function)

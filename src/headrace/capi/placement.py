@@ -11,7 +11,8 @@ import numpy as np
 
 from headrace.api import devices
 from headrace.capi import op_defs, plugins
-from headrace.capi.kernels import KERNELS, Instance, Kernel, choose, current_host
+from headrace.capi.kernels import KERNELS, Instance, Kernel, choose, current_host, python_host
+from headrace.capi.memory import remember
 from headrace.capi.plugins import Device
 from headrace.core import errors
 from headrace.core.context import CPU_NAME, state
@@ -27,7 +28,6 @@ _node = contextvars.ContextVar[Any]("node", default=None)
 
 def register(kernel: Kernel) -> None:
     KERNELS.setdefault(kernel.definition.op, []).append(kernel)
-    _eager_record.cache_clear()
     dispatch.PLACERS[:] = [place]
     if kernel.definition.op not in op_defs.CUSTOM:
         watch_every_op()
@@ -118,25 +118,23 @@ def _record_for(record: OpDef, attrs: Mapping[str, Any], instance: Instance) -> 
     return made
 
 
-@functools.lru_cache(1024)
-def _eager_record(record: OpDef, attrs: tuple[tuple[str, Any], ...], asked: str, soft: bool, visible: Any) -> OpDef:
-    return _placed(record, dict(attrs), asked, soft, None)
-
-
 def place(record: OpDef, attrs: Mapping[str, Any], name: str | None) -> OpDef:
     """The dispatcher's hook. Eager calls with equal attributes share a kernel, and each traced op has its own."""
     host = current_host.get()
     soft = host.config.allow_soft_placement if host else settings.soft_device_placement
     if type(record) is _Placed or record.composed or (record.name not in KERNELS and soft):
         return record
-    if state.graph is None and _node.get() is None:
-        with contextlib.suppress(TypeError):  # a tensor among the attributes cannot be a key
-            visible = tuple(devices.get_visible_devices())
-            return _eager_record(record, tuple(attrs.items()), state.device, soft, visible)
-    made = _placed(record, attrs, state.device, soft, name)
-    if type(made) is _Placed and host and host.instances is not None:
-        host.instances.append(made.instance)
-    return made
+    if state.graph is not None or _node.get() is not None:
+        return _placed(record, attrs, state.device, soft, name)
+    known, kernel_count = (host or python_host()).eager_records, len(KERNELS.get(record.name, ()))
+    key = (record, state.device, soft, kernel_count, *devices.get_visible_devices(), *map(_hashable, attrs.items()))
+    return known.get(key) or remember(known, key, _placed(record, dict(attrs), state.device, soft, None))
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, repr(value.tolist()) if value.dtype.hasobject else value.tobytes()
+    return tuple(map(_hashable, value)) if isinstance(value, tuple | list) else value
 
 
 def _copy_identities(record: OpDef, inputs: list[Any], outputs: list[Any]) -> None:

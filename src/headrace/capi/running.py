@@ -1,6 +1,5 @@
 """Runs NodeDefs: the importer traces the part that is asked for, and the executor compiles that."""
 
-import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -11,11 +10,11 @@ from headrace.api import devices
 from headrace.capi import function_defs, kernels, op_defs, placement
 from headrace.capi.boundary import failure, is_borrowed
 from headrace.capi.graph import Graph, Node, Output, library_of, name_of, new_trace, port_of, reachable, type_of
+from headrace.capi.memory import let_go_of, remember
 from headrace.core import context, dtypes, errors, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import OPS
 from headrace.core.storage import VariableStorage
-from headrace.core.tensor import EagerTensor
 from headrace.formats.tensors import dtype_from_enum
 from headrace.function.concrete import TracedFunction
 from headrace.ops.dispatch import values_of
@@ -24,7 +23,6 @@ from headrace.runtime.executor import executor_for
 from headrace.saving import importing
 from headrace.saving.dataflow import GraphScope
 
-MAX_PLANS = 512
 Runner = Callable[[Sequence[Any]], list[Any]]
 
 
@@ -116,15 +114,15 @@ class Session:
         self.partial_runs: dict[str, Any] = {}
         self._runners: dict[Any, Runner] = {}  # by what is asked, and the types and shapes that are fed
         self._plans: dict[Any, Runner] = {}
-        self._host = kernels.Host(config, graph.functions, [])
+        self._host = kernels.Host(config, graph.functions)
         self._closed, self._lock = False, threading.Lock()
-        self._changes, self._has_run = graph.changed, set[Node]()
+        self._changes = graph.changes
 
     def run(self, feeds: Any, values: Any, fetches: Any, targets: Any) -> list[Any]:
         """The values of `fetches`. All four are tuples."""
         key = (feeds, fetches, targets, *[(getattr(value, "dtype", None), value.shape) for value in values])
         runner = self._runners.get(key)
-        if runner is None or self._changes is not self.graph.changed:
+        if runner is None or self._changes != self.graph.changes:
             with self._lock, self.graph.lock:
                 runner = self._prepare(feeds, values, fetches, targets)
                 remember(self._runners, key, runner)
@@ -137,19 +135,11 @@ class Session:
             raise ValueError("A run needs something to fetch, or a target")
         if len(set(feeds)) < len(feeds) or not set(feeds).isdisjoint(fetches):
             raise ValueError("A tensor that is fed cannot be fed again, or fetched")
-        self.check_unchanged()
+        if self._changes != self.graph.changes:
+            self._changes, self._runners, self._plans = self.graph.changes, {}, {}
         forms = tuple(map(self._form, feeds, values))
         key = (feeds, fetches, targets, forms)
         return self._plans.get(key) or remember(self._plans, key, self._trace(feeds, fetches, targets, forms))
-
-    def check_unchanged(self) -> None:
-        for node in self._has_run & self.graph.changed.keys():
-            how = self.graph.changed[node]
-            if self._changes.get(node) is not how:
-                raise failure(
-                    errors.FAILED_PRECONDITION, f"'{node.name}' was changed ({how}) after this session ran it"
-                )
-        self._changes = self.graph.changed
 
     def _form(self, feed: Output, value: Any) -> tuple[Any, ...]:
         """As in TensorFlow, a value need not have the shape that the graph declares."""
@@ -201,28 +191,24 @@ class Session:
         if not all(form[3] for form in forms):
             body = importing.distrusting_recorded_shapes()(body)
         with placement.placing(self._host):
-            runner = compiled([form[:3] for form in forms], body)
-        self._has_run |= needed
-        return runner
+            return compiled([form[:3] for form in forms], body)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for resource in self.library.resources.values():
-                if cancel := type(resource) is EagerTensor and getattr(resource._value, "cancel", None):
-                    cancel()  # which wakes the runs that wait on a queue
+            size = sum(map(_shut, self.library.resources.values()))
             for held in (self._runners, self._plans, self.library.resources, self.partial_runs):
                 held.clear()
-            while self._host.instances:
-                self._host.instances.pop().delete()
+            self._host.delete_kernels()
+        let_go_of(size)
 
 
-def remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
-    """Stores a value in a cache that drops its oldest entries when it is full."""
-    for old in list(itertools.islice(cache, MAX_PLANS // 4)) if len(cache) >= MAX_PLANS else ():
-        cache.pop(old, None)
-    cache[key] = value
-    return value
+def _shut(resource: Any) -> int:
+    """Wakes the runs that wait on a queue, and gives the size of a variable."""
+    held = getattr(getattr(resource, "handle", resource), "_value", None)
+    if hasattr(held, "cancel"):
+        held.cancel()  # type: ignore[union-attr]
+    return getattr(getattr(held, "array", None), "nbytes", 0)
 
 
 class PartialRun:

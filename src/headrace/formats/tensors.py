@@ -1,5 +1,6 @@
 """Arrays and shapes as TensorProto and TensorShapeProto."""
 
+import io
 import math
 from typing import Any
 
@@ -10,6 +11,7 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.dtypes import DType
 from headrace.core.shapes import Shape, as_shape
 from headrace.formats import schemas
+from headrace.formats.sorted_tables import read_varint
 
 _FIRST_REFERENCE_TYPE = 100
 # A proto may give one value for a whole tensor. No message could spell out more than this.
@@ -88,6 +90,15 @@ def make_tensor_proto(
     return array_to_proto(array, dims)
 
 
+def _packed_strings(content: bytes, count: int) -> np.ndarray[Any, Any]:
+    """Strings as C programs store them: every length, then every text."""
+    stream = io.BytesIO(content)
+    lengths = [read_varint(stream) for _ in range(count)]
+    if sum(lengths) != len(content) - stream.tell():
+        raise ValueError("The strings of a TensorProto do not have the lengths that it gives")
+    return np.array(list(map(stream.read, lengths)), object)
+
+
 def make_ndarray(tensor: Any) -> np.ndarray[Any, Any]:
     """The array that a TensorProto holds."""
     dtype, dims = dtype_from_enum(tensor.dtype), shape_from_proto(tensor.tensor_shape)
@@ -97,7 +108,8 @@ def make_ndarray(tensor: Any) -> np.ndarray[Any, Any]:
         raise ValueError(f"A TensorProto must have a known shape, not {dims}")
     size, listed = math.prod(dims), getattr(tensor, _field(dtype))
     if content := tensor.tensor_content:
-        return np.frombuffer(content, dtype.numpy).reshape(dims).copy()
+        flat = _packed_strings(content, size) if dtype is dtypes.string else np.frombuffer(content, dtype.numpy)
+        return flat.reshape(dims).copy()
     if isinstance(listed, bytes):
         values = np.frombuffer(listed, dtype.numpy)
     elif dtype is dtypes.string:

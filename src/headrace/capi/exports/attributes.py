@@ -9,9 +9,10 @@ from headrace.capi.attributes import TYPE_CODES, read, serialized
 from headrace.capi.boundary import encoded, failure, packed, read_dims
 from headrace.capi.declare import Header, c_api, eager_api, eager_experimental, experimental
 from headrace.capi.graph import Node
-from headrace.core import errors
+from headrace.core import dtypes, errors
 from headrace.formats import schemas
-from headrace.formats.tensors import array_to_proto, make_ndarray, shape_from_proto
+from headrace.formats.sorted_tables import varint
+from headrace.formats.tensors import array_to_proto, make_ndarray, shape_from_proto, shape_to_proto
 
 _PLAIN = {"Int": ("int64_t", "i"), "Float": ("float", "f"), "Bool": ("unsigned char", "b")}
 _PLAIN |= {"Type": ("TF_DataType", "type")}
@@ -40,7 +41,13 @@ def _parsed_shape(proto: bytes) -> Any:
 
 
 def _tensor(array: Any) -> bytes:
-    return serialized(array_to_proto(array))
+    """As in TensorFlow, several elements of any type go into `tensor_content`."""
+    if array.size < 2:
+        return serialized(array_to_proto(array))
+    texts = array.ravel().tolist() if array.dtype.hasobject else []
+    content = b"".join([*(varint(len(text)) for text in texts), *texts]) or array.tobytes()
+    form = {"dtype": int(dtypes.as_dtype(array.dtype)), "tensor_shape": shape_to_proto(array.shape)}
+    return serialized(schemas.TensorProto(tensor_content=content, **form))
 
 
 def _function(name: str, settings: Any = None) -> bytes:

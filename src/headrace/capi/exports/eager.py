@@ -35,8 +35,10 @@ eager_api.setter(
 eager_api.add(
     "TFE_Context* TFE_NewContext(const TFE_ContextOptions* options, TF_Status* status)", "A context.", Context
 )
-eager_api.deleter("TFE_DeleteContext", "TFE_Context")
-eager_api.add("void TFE_ContextClearCaches(TFE_Context* ctx)", "Drops what earlier calls compiled.", Context.forget)
+eager_api.add("void TFE_DeleteContext(TFE_Context* ~ctx)", "Deletes its kernels too.", lambda x: x and x.clear_caches())
+eager_api.add(
+    "void TFE_ContextClearCaches(TFE_Context* ctx)", "Drops what earlier calls compiled.", Context.clear_caches
+)
 eager_api.add(
     f"void TFE_ContextSetThreadLocalDevicePlacementPolicy(TFE_Context* ctx, {_POLICY} policy)",
     "Sets this thread's policy.",
@@ -365,9 +367,7 @@ for _side in ("Input", "Output"):
     eager_api.add(
         f"int TFE_OpGet{_side}Length(TFE_Op* op, const char* name, TF_Status* status)",
         f"The number of tensors in a named {_side.lower()}.",
-        lambda op, name, side=_side: op_defs.arg_length(
-            getattr(op.op_def, f"{side.lower()}_arg"), attr_values(op.settings()), name
-        ),
+        lambda op, name, side=_side: op.length(name, f"{side.lower()}_arg"),
     )
 
 

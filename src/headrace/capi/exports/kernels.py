@@ -235,9 +235,9 @@ def allocate_temporary(call: Invocation, number: int, dims: Any, address: int) -
 
 @api(f"TF_StringView TF_GetOpKernelRequestedInput({_CONTEXT}, size_t i)")
 def requested_input(call: Invocation, index: int) -> bytes:
-    """An input as the NodeDef names it. Empty for an op that came from no NodeDef."""
+    """An input as the NodeDef names it. An eager op's are named by their positions."""
     names = call.instance.definition.input
-    return string_view(call.instance, names[index] if index < len(names) else "")
+    return string_view(call.instance, names[index] if index < len(names) else f"input_{index}")
 
 
 @api(f"void TF_GetSerializedConfigProto({_CONTEXT}, TF_Buffer* >config, TF_Status* status)")

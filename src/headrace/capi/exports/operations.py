@@ -214,7 +214,7 @@ def debug_string(graph: Graph) -> tuple[int, int]:
     return allocated(text), len(text)
 
 
-# Changing a finished operation. A session that has run it fails from then on.
+# Changing a finished operation. Sessions then compile again.
 
 
 @c_api("void TF_UpdateEdge(TF_Graph* graph, TF_Output source, TF_Input input, TF_Status* status)")
@@ -225,7 +225,7 @@ def update_edge(graph: Graph, source: Output, edge: Output) -> None:
     if old.dtype is not new.dtype or not shapes.compatible(old._dims, new._dims):
         raise ValueError(f"Input {position} of '{node.name}' is {old.dtype.name} {old.shape}, unlike {name_of(source)}")
     node.connect([*node.inputs[:position], source, *node.inputs[position + 1 :]], node.controls)
-    graph.note_change(node, f"input {position} replaced")
+    graph.note_change()
 
 
 @c_api("void TF_AddWhileInputHack(TF_Graph* graph, TF_Output source, TF_Operation* loop, TF_Status* status)")
@@ -234,21 +234,21 @@ def add_loop_input(graph: Graph, source: Output, node: Node) -> None:
     if not node.definition.op.endswith("While"):
         raise ValueError(f"'{node.name}' is not a While operation")
     node.connect([*node.inputs, source], node.controls)
-    graph.note_change(node, f"input {name_of(source)} added")
+    graph.note_change()
 
 
 @c_api("void TF_AddOperationControlInput(TF_Graph* graph, TF_Operation* op, TF_Operation* input)")
 def add_control_edge(graph: Graph, node: Node, earlier: Node) -> None:
     """Makes an operation wait for another."""
     node.connect(node.inputs, [*node.controls, graph.own(earlier)])
-    graph.note_change(node, f"control input {earlier.name} added")
+    graph.note_change()
 
 
 @c_api("void TF_RemoveAllControlInputs(TF_Graph* graph, TF_Operation* op)")
 def remove_control_edges(graph: Graph, node: Node) -> None:
     """Drops an operation's control inputs."""
     node.connect(node.inputs, ())
-    graph.note_change(node, f"{len(node.controls)} control inputs left")
+    graph.note_change()
 
 
 @c_api("void TF_SetAttr(TF_Graph* graph, TF_Operation* op, const char* name, TF_Buffer* value, TF_Status* status)")
@@ -256,7 +256,7 @@ def set_attr(graph: Graph, node: Node, name: str, value: bytes) -> None:
     """Sets an attribute from a serialized AttrValue."""
     node.definition.attr[name].CopyFrom(schemas.AttrValue.FromString(value))
     node.tensors = None
-    graph.note_change(node, f"attribute {name} set")
+    graph.note_change()
 
 
 @c_api("void TF_ClearAttr(TF_Graph* graph, TF_Operation* op, const char* name, TF_Status* status)")
@@ -264,7 +264,7 @@ def clear_attr(graph: Graph, node: Node, name: str) -> None:
     """Removes an attribute."""
     if name in node.definition.attr:
         del node.definition.attr[name]
-    graph.note_change(node, f"attribute {name} cleared")
+    graph.note_change()
 
 
 @c_api("void TF_SetFullType(TF_Graph* graph, TF_Operation* op, const TF_Buffer* full_type)")
@@ -277,7 +277,7 @@ def set_full_type(graph: Graph, node: Node, full_type: bytes) -> None:
 def set_requested_device(graph: Graph, node: Node, device: str) -> None:
     """Asks for another device."""
     node.definition.device = device
-    graph.note_change(node, f"device set to {device}")
+    graph.note_change()
 
 
 @c_api("void TF_SetRequireShapeInferenceFns(TF_Graph* graph, bool require)")

@@ -12,7 +12,7 @@ import numpy as np
 from headrace.api.devices import DeviceSpec
 from headrace.capi import merging
 from headrace.capi.attributes import serialized
-from headrace.capi.boundary import allocated, failure, kept
+from headrace.capi.boundary import allocated, failure, ffi, kept, pointer, shell
 from headrace.capi.declare import c_api, eager_api, experimental
 from headrace.capi.graph import Graph, Node, Output
 from headrace.capi.running import PartialRun, Session
@@ -79,18 +79,24 @@ def run(session: Session, options: Any, feeds: Any, values: Any, fetches: Any, t
     """Computes the outputs and runs the targets. The caller deletes the tensors that it gets."""
     if metadata and ctypes.c_void_p.from_address(metadata).value:
         raise ValueError("The TF_Buffer for run_metadata must be empty")
-    if timeout := (options and schemas.RunOptions.FromString(options).timeout_in_ms) or session.timeout_ms:
-        from headrace.v1.sessions import deadline
+    if not (options or session.timeout_ms):
+        return session.run(feeds, values, fetches, targets)
+    from headrace.v1.placement import traced
+    from headrace.v1.sessions import deadline
 
-        with deadline(timeout):
-            return session.run(feeds, values, fetches, targets)
-    return session.run(feeds, values, fetches, targets)
+    asked, noted = schemas.RunOptions.FromString(options or b""), schemas.RunMetadata() if metadata else None
+    with deadline(asked.timeout_in_ms or session.timeout_ms), traced(asked, noted, session.graph):  # type: ignore[arg-type]
+        results = session.run(feeds, values, fetches, targets)
+    if noted is not None and (data := serialized(noted)):
+        made = shell().c.TF_NewBufferFromString(data, len(data))
+        pointer("TF_Buffer*", metadata)[0], made.data_deallocator = made[0], ffi().NULL
+        shell().c.TF_DeleteBuffer(made)
+    return results
 
 
 @c_api("void TF_ExtendSession(TF_Session* session, TF_Status* status)")
 def extend(session: Session) -> None:
-    """Checks that nothing has changed which the session has run. It sees new operations by itself."""
-    session.check_unchanged()
+    """Does nothing: a session sees new operations by itself."""
 
 
 @c_api(
