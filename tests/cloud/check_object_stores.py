@@ -273,3 +273,28 @@ def test_keras(folder):
     np.testing.assert_equal(keras.models.load_model(folder + "/model.keras").get_weights(), model.get_weights())
     assert data.class_names == ["0", "1"] and logged(folder + "/logs/train")
     assert gfile.glob(folder + "/profile/plugins/profile/*/trace.json")
+
+
+def test_the_top_of_a_bucket(folder):
+    bucket = folder.partition("/the_top")[0]
+    for text in "a", "b":
+        with gfile.GFile(bucket + "/appended", "a") as file:
+            file.write(text)
+    gfile.makedirs(bucket)
+    assert gfile.GFile(bucket + "/appended").read() == "ab" and gfile.glob(bucket + "/app*") == [bucket + "/appended"]
+    assert gfile.isdir(bucket) and "appended" in gfile.listdir(bucket + "/") and gfile.stat(bucket).is_directory
+    with pytest.raises(tf.errors.FailedPreconditionError):
+        gfile.makedirs(bucket + "/appended")
+    gfile.remove(bucket + "/appended")
+
+
+def test_s3_without_credentials(run_python, tmp_path):
+    program = """
+        import tensorflow as tf
+        try:
+            tf.io.read_file("s3://bucket/a")
+        except tf.errors.UnauthenticatedError as error:
+            print(error)
+    """
+    nothing = {name: "" for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")}
+    assert "s3://bucket/a" in run_python(program, HOME=str(tmp_path), **nothing).stdout

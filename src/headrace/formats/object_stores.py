@@ -10,6 +10,7 @@ import errno
 import functools
 import io
 import os
+import shutil
 import tempfile
 import threading
 import weakref
@@ -211,11 +212,10 @@ class Upload(io.BufferedIOBase):
     def __init__(self, store: ObjectStore, name: str, appends: bool) -> None:
         self._store, self._name, self._process = store, name, os.getpid()
         handle, self._path = tempfile.mkstemp(prefix="headrace-upload-")
-        self._spool = open(handle, "ab")  # noqa: SIM115
-        with contextlib.suppress(FileNotFoundError):
-            if appends:
-                store.get_file(name, self._path)
-        self._spool.seek(0, os.SEEK_END)
+        self._spool = open(handle, "wb")  # noqa: SIM115
+        if appends and store.exists(name):
+            with store.open(name, "rb") as old:
+                shutil.copyfileobj(old, self._spool)
         self._changed = True
         _open_uploads().add(self)
 
