@@ -41,11 +41,8 @@ def _system(scheme: str) -> Any:
     """fsspec keeps one instance for each process. Listings are not cached, since other processes write too."""
     import fsspec
 
-    if scheme in ("gs", "gcs") and os.environ.get("STORAGE_EMULATOR_HOST"):
-        from gcsfs.core import GCSFileSystem  # the registered subclass asks a gRPC service that emulators lack
-
-        return GCSFileSystem(token="anon", use_listings_cache=False)
-    return fsspec.filesystem(scheme, use_listings_cache=False)
+    is_emulated = scheme in ("gs", "gcs") and os.environ.get("STORAGE_EMULATOR_HOST")
+    return fsspec.filesystem(scheme, use_listings_cache=False, **{"token": "anon"} if is_emulated else {})
 
 
 def _for_each(work: Callable[[str], Any], names: Iterable[str]) -> None:
