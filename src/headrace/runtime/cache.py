@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 LIMIT_BYTES = 256 << 20
+_PART_BYTES = 16 << 20  # trimmed at a time, so that no call waits long
 _BLOCK = 4096  # the least that a file takes up
 _DIGEST = hashlib.sha256().digest_size
 _SUFFIX = ".kernel"
@@ -23,9 +24,10 @@ class KernelCache:
 
     def __init__(self, folder: Path, limit: int = LIMIT_BYTES) -> None:
         self.folder, self.limit = folder / "kernels", limit
+        self._parts = max(1, limit // _PART_BYTES)
         # Bytes that may be written before the next look at the folder's size. It starts at a random
         # point of that cycle, so that many short processes look as often as one long one.
-        self._room = int.from_bytes(os.urandom(8)) % (limit // 8)
+        self._room = int.from_bytes(os.urandom(8)) % (limit // self._parts // 8)
         self.usable = False
         with contextlib.suppress(OSError):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -52,23 +54,24 @@ class KernelCache:
                 file.write(_checksum(name, code) + code)
             os.replace(partial, self.folder / (name + _SUFFIX))
 
-    def entries(self) -> list[tuple[float, int, Path]]:
+    def entries(self, part: int | None = None) -> list[tuple[float, int, Path]]:
         """When each kernel was last used, the room that it takes, and its file."""
         found = []
         for path in self.folder.glob("*" + _SUFFIX):
             with contextlib.suppress(OSError):
-                status = path.stat()
-                found.append((max(status.st_atime, status.st_mtime), status.st_size + _BLOCK, path))
+                if part is None or sum(path.name.encode()) % self._parts == part:
+                    status = path.stat()
+                    found.append((max(status.st_atime, status.st_mtime), status.st_size + _BLOCK, path))
         return found
 
     def _trim(self) -> None:
-        entries = sorted(self.entries(), reverse=True)
+        entries = sorted(self.entries(os.urandom(1)[0] % self._parts), reverse=True)
         total = sum(size for _, size, _ in entries)
-        while total > 0.75 * self.limit:
+        while total > 0.75 * self.limit / self._parts:
             _, size, path = entries.pop()
             path.unlink(missing_ok=True)
             total -= size
-        self._room = self.limit // 8
+        self._room = self.limit // self._parts // 8
 
 
 def _checksum(name: str, code: bytes) -> bytes:
