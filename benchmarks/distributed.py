@@ -43,11 +43,12 @@ def worker(seconds):
         estimate = float(strategy.reduce("MEAN", per_replica(lambda: tf.constant(estimate)), None))
         return times(max(7, int(seconds / estimate)))
 
+    def all_reduce(x):
+        return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(x))
+
     def summing(count):
         x = per_replica(lambda: tf.ones([count]))
-        traced = tf.function(
-            lambda x: strategy.run(lambda y: tf.distribute.get_replica_context().all_reduce("SUM", y), (x,))
-        )
+        traced = tf.function(lambda x: strategy.run(all_reduce, (x,)))
         assert strategy.reduce("SUM", x, None)[-1] == traced(x)[-1] == strategy.num_replicas_in_sync
         return min(median_time(lambda: strategy.reduce("SUM", x, None)), median_time(lambda: traced(x)))
 

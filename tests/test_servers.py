@@ -96,6 +96,8 @@ def test_sessions_share_variables_and_queues_through_their_servers(tmp_path):
                     session.run([v1.global_variables_initializer(), queue.enqueue(7)])
                 else:
                     assert session.run(queue.dequeue()) == 7 and len(session.list_devices()) == 4
+                    with pytest.raises(tf.errors.DeadlineExceededError):
+                        session.run(queue.dequeue(), options=v1.RunOptions(timeout_in_ms=50))
                 session.run(train, {x: 2})
                 found.append(session.run([a, b]))
                 path = v1.train.Saver().save(session, str(tmp_path / "model"))
@@ -184,6 +186,8 @@ def test_a_failure_is_raised_once_and_cancels_what_waits():
     assert coordinator.schedule(tf.function(lambda: local * 2)).fetch() == 4
     with pytest.raises(ValueError, match="strategy's scope"):
         coordinator.schedule(tf.function(lambda: local.assign(1.0)))
+    with pytest.raises(ValueError, match="strategy's scope"):
+        coordinator.schedule(tf.function(lambda variable: variable.assign(1.0)), (local,))
     with pytest.raises(TypeError):
         coordinator.schedule(lambda: 1)
     with pytest.raises(ValueError, match="Python code"):

@@ -181,7 +181,8 @@ def program_fit_on_two_replicas():
     ids = (abs(X) * 2).astype("int32") % 5
     history = model.fit(ids[:10], X[:10, :1], batch_size=4, epochs=2, shuffle=False, verbose=0)
     model.export("exported", verbose=False)
-    served = tf.saved_model.load("exported").serve(ids)
+    exported = tf.saved_model.load("exported")
+    served = exported.serve(ids)
     return [history.history, model.get_weights(), model.predict(ids[:9], batch_size=4, verbose=0), served]
 
 

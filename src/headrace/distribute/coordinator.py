@@ -24,7 +24,7 @@ from headrace.function.arguments import Arguments
 from headrace.function.polymorphic import ConcreteFunction, Function, function
 from headrace.function.tracing import tensors_in, with_tensors
 from headrace.ops.dispatch import values_of
-from headrace.runtime.executor import executor_for
+from headrace.runtime.executor import _maybe_written
 
 _RETRY_SECONDS = 0.2
 
@@ -88,13 +88,14 @@ def get_current_worker_index() -> Any:
 class _Step:
     """A trace, and what each of its inputs is. Only what lives on the parameter servers can be changed by it."""
 
-    def __init__(self, trace: ConcreteFunction, tensors: Sequence[Any]) -> None:
+    def __init__(self, trace: ConcreteFunction, call: Arguments) -> None:
         self.trace, self.result = trace, RemoteValue()
-        self.values = values_of([*tensors, *trace.captured_inputs])
-        self.own_variables = {id(x.handle._value): x for x in trace.variables if type(x.handle) is EagerTensor}
-        for slot, value in enumerate(self.values):
-            is_local = type(value) is VariableStorage and id(value) in self.own_variables
-            if is_local and slot not in executor_for(trace.subgraph).steady:
+        self.values = values_of([*call.tensors, *trace.captured_inputs])
+        held = [(getattr(x.handle, "_value", None), x) for x in (*trace.variables, *call.variables)]
+        self.own_variables = {id(value): x for value, x in held if type(value) is VariableStorage}
+        written = set(map(id, _maybe_written(trace.subgraph))) if self.own_variables else ()
+        for parameter, value in zip(trace.inputs, self.values):
+            if id(value) in self.own_variables and id(parameter) in written:
                 problem = f"{trace.name}() changes {self.own_variables[id(value)].name}, which workers cannot reach"
                 raise ValueError(errors.describe(problem, errors.user_site(), "make it in the strategy's scope"))
 
@@ -219,7 +220,7 @@ class _PerWorkerDataset:
     """Each `iter` gives an iterator of which every worker has its own."""
 
     def __init__(self, start: ConcreteFunction) -> None:
-        self._step = _Step(start, ())
+        self._step = _Step(start, Arguments((), {}))
         self.element_spec = start.structured_outputs.element_spec
 
     def __iter__(self) -> Any:
@@ -256,12 +257,12 @@ class ClusterCoordinator:
             raise TypeError(f"Only a tf.function or a concrete function can be scheduled, not {fn!r}")
         args, kwargs = nest.map_structure(_as_argument, (tuple(args or ()), kwargs or {}))
         if isinstance(fn, ConcreteFunction):
-            step = _Step(fn, fn.checked_arguments(args, kwargs).tensors)
+            step = _Step(fn, fn.checked_arguments(args, kwargs))
         else:
             args, kwargs = fn._parameters.bind(args, kwargs)
             args = args if fn.input_signature is None else fn._fit_signature(args)
             with self._strategy.scope():
-                step = _Step(fn.get_concrete_function(*args, **kwargs), Arguments(args, kwargs).tensors)
+                step = _Step(fn.get_concrete_function(*args, **kwargs), Arguments(args, kwargs))
         self._queue.put(step)
         return step.result
 

@@ -140,6 +140,13 @@ def process_mapping(hosts: list[str]) -> str:
     return f"(vector,{','.join(str(tuple(block)).replace(' ', '') for block in blocks)})"
 
 
+def _is_elsewhere(host: str) -> bool:
+    """Whether a host is known not to be loopback."""
+    with contextlib.suppress(OSError):
+        return not cluster.is_loopback(cluster.resolved(host))
+    return False
+
+
 def _interface(address: str) -> str:
     """The network interface that has this address."""
     import psutil
@@ -192,6 +199,8 @@ def join_cluster(addresses: Mapping[str, str], task: str) -> tuple[Any, Watch, b
     places = [cluster.split_address(address) for address in addresses.values()]
     hosts = ["localhost" if cluster.is_loopback(host) else host for host, _ in places]
     own = _patiently(lambda: cluster.resolved(places[rank][0]), deadline, f"{names[rank]} could not be resolved")
+    if cluster.is_loopback(own) and any(map(_is_elsewhere, set(hosts))):
+        raise ValueError(f"{names[rank]} is {own} here, which other machines cannot reach; give its IP address instead")
     interface, secret = _interface(own), cluster.token() + json.dumps(addresses)
     if rank == 0:
         _start_hub(own, places[0][1], len(places), secret, process_mapping(hosts))

@@ -76,7 +76,9 @@ class SimpleClusterResolver(_ByTask):
 
     def master(self, task_type: Any = None, task_id: Any = None, rpc_layer: Any = None) -> str:
         is_named = task_type is not None and task_id is not None
-        return _url(self._spec.task_address(task_type, task_id) if is_named else self._master, rpc_layer)
+        return _url(
+            self._spec.task_address(task_type, task_id) if is_named else self._master, rpc_layer or self.rpc_layer
+        )
 
     def num_accelerators(self, task_type: Any = None, task_id: Any = None, config_proto: Any = None) -> Any:
         return self._accelerators or {}

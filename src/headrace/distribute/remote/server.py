@@ -4,11 +4,13 @@ import concurrent.futures
 import functools
 import hmac
 import secrets
+import time
 from collections.abc import Callable
 from typing import Any
 
 from headrace.api import devices
 from headrace.core import dtypes, errors
+from headrace.core.context import state
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle
 from headrace.distribute import cluster
@@ -18,6 +20,7 @@ from headrace.distribute.remote.splitting import HERE, Split
 from headrace.formats import schemas
 
 _MOST_CALLS_AT_ONCE = 256
+_YEAR = 365 * 86400  # gRPC gives a call without a deadline a longer time than this
 _NEED_NO_VALUE = ("AssignVariableOp", "VarIsInitializedOp")
 _listening: list[Any] = []  # a server serves until its process ends
 
@@ -130,6 +133,12 @@ def listen(address: str, answer: Callable[[bytes, str], bytes]) -> tuple[Any, in
     def refuse(requests: Any, call: Any) -> None:
         call.abort(grpc.StatusCode.UNAUTHENTICATED, f"set {cluster.TOKEN_VARIABLE} to the cluster's token")
 
+    def serve(known_as: str, message: bytes, call: Any) -> bytes:
+        """Ops that wait, such as those of queues, give up when their caller does."""
+        seconds = call.time_remaining()
+        vars(state)["deadline"] = time.monotonic() + seconds if seconds is not None and seconds < _YEAR else None
+        return answer(message, known_as)
+
     class Handler(grpc.GenericRpcHandler):  # type: ignore[name-defined]
         def service(self, details: Any) -> Any:
             if details.method != f"/{tasks.SERVICE}/{tasks.METHOD}":
@@ -137,8 +146,8 @@ def listen(address: str, answer: Callable[[bytes, str], bytes]) -> tuple[Any, in
             metadata = dict(details.invocation_metadata)
             if expected and not hmac.compare_digest(metadata.get(tasks.TOKEN_KEY, "").encode(), expected):
                 return grpc.stream_unary_rpc_method_handler(refuse)  # which reads no message
-            known_as = metadata.get("headrace-address", address)
-            return grpc.unary_unary_rpc_method_handler(lambda message, call: answer(message, known_as))
+            known_as = metadata.get(tasks.ADDRESS_KEY, address)
+            return grpc.unary_unary_rpc_method_handler(functools.partial(serve, known_as))
 
     options = [*tasks.UNLIMITED, ("grpc.so_reuseport", 0), ("grpc.http2.max_ping_strikes", 0)]
     pool = concurrent.futures.ThreadPoolExecutor(_MOST_CALLS_AT_ONCE, "headrace server")

@@ -16,7 +16,8 @@ from headrace.core.context import state
 from headrace.distribute import cluster
 from headrace.distribute.remote import wire
 
-SERVICE, METHOD, TOKEN_KEY = "headrace.Task", "Call", "headrace-token"
+SERVICE, METHOD = "headrace.Task", "Call"
+TOKEN_KEY, ADDRESS_KEY = "headrace-token", "headrace-address"
 UNLIMITED = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
 _PYTHON_ERRORS = ("ValueError", "TypeError", "NotImplementedError")
 
@@ -105,7 +106,7 @@ class Task:
         released = [self._released.popleft() for _ in range(len(self._released))] if self._released else []
         message = wire.encode([released, verb, *args])
         deadline = getattr(state, "deadline", None)
-        metadata = ((TOKEN_KEY, token_digest()), ("headrace-address", self.address))
+        metadata = ((TOKEN_KEY, token_digest()), (ADDRESS_KEY, self.address))
         return how(message, timeout=deadline and max(deadline - time.monotonic(), 0), metadata=metadata)
 
     def _wait_for_start(self) -> None:
