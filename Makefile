@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/ready
 	$(BIN)/python examples/digits.py
 
-test: .venv/ready
+test: .venv/ready .venv/libraries
 	$(BIN)/pytest -q -n auto
 
 lint: .venv/ready
@@ -19,6 +19,17 @@ lint: .venv/ready
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -q -e ".[dev,demo]"
 	touch $@
+
+# Apart from the environment, since Keras 3 behaves differently beside tf-keras.
+.venv/libraries: .venv/ready
+	$(BIN)/python -m pip install -q --no-deps --upgrade --target $@ "tf-keras==2.21.*" "tensorflow-probability==0.25.*" \
+		attrs certifi charset-normalizer cloudpickle decorator dm-tree gast idna opt_einsum requests setuptools six \
+		urllib3 wrapt
+	touch $@
+
+.PHONY: stubs
+stubs:
+	python -m headrace.compat.stubs
 
 .PHONY: schemas
 schemas:

@@ -202,20 +202,22 @@ def program_callbacks_and_metrics():
     model, metrics = keras.Sequential([layers.Dense(1, "sigmoid", input_shape=(3,))]), keras.metrics
     reset(model.trainable_variables)
     chosen = [metrics.AUC(), metrics.Precision(), metrics.F1Score("micro", 0.5), metrics.BinaryIoU()]
-    model.compile("sgd", "binary_crossentropy", chosen, weighted_metrics=["mae"], steps_per_execution=2)
+    model.compile("sgd", "binary_crossentropy", chosen, weighted_metrics=["mae"])
     callbacks = [
         keras.callbacks.ModelCheckpoint("best", save_best_only=True),
         keras.callbacks.EarlyStopping(restore_best_weights=True),
         keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate * 0.9),
         keras.callbacks.TensorBoard("logs", histogram_freq=1, update_freq=1),
-        keras.callbacks.BackupAndRestore("backup"),
     ]
     y = y.astype("float32")
     options = {"shuffle": False, "verbose": 0}
     first = model.fit(x, y, 4, 2, validation_split=0.25, class_weight={0: 1, 1: 2}, callbacks=callbacks, **options)
     second = model.fit(Batches(), validation_data=tf.data.Dataset.from_tensor_slices((x, y)).batch(5), **options)
     third = model.fit((Batches()[index % 2] for index in range(4)), steps_per_epoch=4, **options)
-    return first.history, second.history, third.history, model.train_on_batch(x, y), model.test_on_batch(x, y)
+    model.fit(x, y, callbacks=[keras.callbacks.BackupAndRestore("backup")], **options)
+    batches = model.train_on_batch(x, y), model.test_on_batch(x, y)
+    model.compile("sgd", "mse", steps_per_execution=3)
+    return first.history, second.history, third.history, batches, model.fit(x, y, 4, **options).history
 
 
 def program_ragged_and_sparse():

@@ -72,7 +72,7 @@ def program_tensorflow_datasets():
     features = tfds.features
 
     class Shapes(tfds.core.GeneratorBasedBuilder):
-        __module__ = "__main__"  # a builder is in a package or in the main script
+        pkg_dir_path = tfds.core.Path(".")
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self):
@@ -99,10 +99,11 @@ def program_tensorflow_datasets():
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
     again = tfds.builder_from_directory(builder.data_dir)
     examples = [{**each, "rows": each["rows"].to_list()} for each in again.as_dataset(split="train[20%:70%]+test")]
-    pairs = again.as_dataset(split="train", as_supervised=True, batch_size=4)
+    pairs = again.as_dataset(split="train", as_supervised=True).batch(4)
     config = tfds.ReadConfig(add_tfds_id=True, shuffle_seed=1)
     ids = sorted(each["tfds_id"].numpy() for each in again.as_dataset("test", shuffle_files=True, read_config=config))
-    whole = tfds.as_numpy(again.as_dataset(split="test", as_supervised=True, batch_size=-1))
+    partial = tfds.decode.PartialDecoding({"image", "label", "points"})
+    whole = tfds.as_numpy(again.as_dataset(split="test", batch_size=-1, decoders=partial))
     return examples, list(tfds.as_numpy(pairs)), int(tf.data.experimental.cardinality(pairs)), ids, whole
 
 

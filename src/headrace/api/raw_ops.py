@@ -45,5 +45,6 @@ def raw_op(op_name: str, positional: bool = False) -> Callable[..., Any]:
         )
 
     function.__name__ = function.__qualname__ = op_name
+    function.__doc__ = f"Runs the op {op_name}. Gives {', '.join(arg.name for arg in op_def.outputs) or 'nothing'}."
     function.__signature__ = signature  # type: ignore[attr-defined]
     return function

@@ -4,9 +4,13 @@ import functools
 from typing import Any
 
 
+class _Unavailable(NotImplementedError, ValueError):
+    """Programs catch ValueError to find that there is no TPU."""
+
+
 def _absent(name: str, why: str) -> type:
     def refuse(cls: type, *args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError(f"{name} {why}")
+        raise _Unavailable(f"{name} {why}")
 
     return type(name, (), {"__new__": refuse, "__doc__": f"{name} {why}", "__module__": __name__})
 
@@ -26,5 +30,5 @@ DatasetClass = _absent("DatasetClass", "is not used: headrace's datasets have no
 
 @functools.cache
 def stand_in(name: str) -> type:
-    """A class that libraries only pass to isinstance."""
-    return _absent(name, "is not implemented in headrace")
+    """A class that libraries only mention, as in a call of isinstance."""
+    return _absent(name, "is outside headrace")

@@ -29,6 +29,8 @@ def register_tensor_conversion_function(base_type: Any, conversion_func: Any, pr
         if hasattr(kind, "dtype") and not hasattr(kind, "__tf_tensor__"):  # it then mixes with tensors in ops and lists
             with contextlib.suppress(TypeError):
                 kind.__tf_tensor__ = lambda value, dtype=None, name=None: _registered(value, dtype, name)
+                if hasattr(kind, "shape") and not hasattr(kind, "_dims"):
+                    kind._dims = property(lambda value: TensorShape(value.shape)._dims)
 
 
 def _registered(value: Any, dtype: DType | None, name: str | None) -> Any:

@@ -122,7 +122,7 @@ def user_site() -> Site:
 def _visible(traceback: types.TracebackType | None) -> types.TracebackType | None:
     kept = []
     while traceback is not None:
-        if not traceback.tb_frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        if not traceback.tb_frame.f_code.co_filename.startswith((PACKAGE_FOLDER, "<headrace")):
             kept.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(kept):

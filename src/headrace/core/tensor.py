@@ -302,10 +302,11 @@ def wrap(array: Any) -> EagerTensor:
 
 def is_tensor(x: Any) -> bool:
     """Whether `x` is a tensor, a variable, a sparse or ragged tensor, or stands in for one."""
-    return isinstance(x, TensorLike)
+    return isinstance(x, TensorLike) or hasattr(type(x), "is_tensor_like")
 
 
 def is_symbolic_tensor(tensor: Any) -> bool:
+    """Whether `tensor` belongs to a graph, and so has no value yet."""
     return type(tensor) is SymbolicTensor
 
 

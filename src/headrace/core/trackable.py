@@ -106,7 +106,10 @@ class TrackableDataStructure(Trackable):
 
     @property
     def _values(self) -> list[Any]:
-        return list(map(_as_trackable, children_of(self._container).values()))
+        """The trackables at any depth of containers."""
+        children = children_of(self._container).values()
+        nested = [TrackableDataStructure(x)._values if isinstance(x, list | tuple | dict) else [x] for x in children]
+        return [each for found in nested for each in found]
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         return children_of(self._container, save_type)

@@ -37,6 +37,7 @@ def __getattr__(name: str) -> Any:
         return found
 
     def define(*args: Any, **kwargs: Any) -> Any:
+        """Defines a flag as absl does, also from the older keywords."""
         return found(*args, **{_OLD_KEYWORDS.get(key, key): value for key, value in kwargs.items()})
 
     return define

@@ -58,7 +58,7 @@ def sticky_attribute_assignment(trackable: Any, name: str, value: Any) -> Any:
     if isinstance(value, NoDependency):
         note_attribute(trackable, name, None)
         return value.value
-    if isinstance(value, list | tuple | dict) and getattr(trackable, "_auto_track_sub_layers", False):
+    if isinstance(value, list | tuple | dict) and getattr(trackable, "_auto_track_sub_layers", True):
         listed = vars(trackable).setdefault("_self_tracked_trackables", [])
         listed[:] = [each for each in listed if not (type(each) is _AttributeView and each._name == name)]
         if _may_hold_state(value):

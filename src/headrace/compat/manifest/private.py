@@ -77,16 +77,15 @@ BORROWED = {
         for family in "array image linalg list math nn random resource_variable sparse string training".split()
     },
 }
-# Classes against which Keras 2 tests its objects. Where the manifest has no such name, one that cannot be used serves.
+# Classes for TPUs and DTensor that libraries look up whether or not they use them. `dir` does not list them.
 STAND_INS = {
-    "__internal__.distribute": "ShardedVariable",
-    "compat.v1.distribute": "MirroredStrategy OneDeviceStrategy",
-    "compat.v1.distribute.experimental": """CentralStorageStrategy MultiWorkerMirroredStrategy ParameterServerStrategy
-        TPUStrategy""",
-    "distribute": "ParameterServerStrategy",
-    "distribute.experimental": "ParameterServerStrategy TPUStrategy",
-    "distribute.experimental.coordinator": "ClusterCoordinator RemoteValue",
+    "compat.v1.distribute.experimental": "ParameterServerStrategy TPUStrategy",
+    "distribute.cluster_resolver": "TPUClusterResolver",
+    "distribute.experimental": "TPUStrategy",
     "experimental.dtensor": "DTensorDataset DVariable",
+    "tpu.experimental.HardwareFeature.EmbeddingFeature": "UNSUPPORTED V1 V2",
+    "tpu.experimental.embedding": """Adagrad Adam FTRL FeatureConfig SGD TPUEmbedding TPUEmbeddingForServing
+        TPUEmbeddingV0 TableConfig""",
 }
 # Modules that a library imports for a feature that is outside headrace.
 _EMPTY = """python.autograph.converters.break_statements python.autograph.converters.continue_statements

@@ -157,7 +157,7 @@ def _compile(node: Any, old: types.CodeType) -> types.CodeType:
         name for name, following in zip(owners, [*owners[1:], ""]) if name.isidentifier() and following != "<locals>"
     ]
     free = ", ".join(["ag__", *(name for name in old.co_freevars if name != "__class__")])
-    owner = classes[-1] if classes else "owner_ag__"
+    owner = classes[-1] if classes else "_"  # which mangles no name
     declaration = "pass" if owner in old.co_freevars else f"global {owner}"  # the method may name its class
     module: Any = ast.parse(f"def factory({free}):\n {declaration}\n class {owner}: pass")
     node = copy.copy(node)

@@ -1,0 +1,124 @@
+"""The private paths that libraries import, and tf-keras and TensorFlow Probability themselves.
+
+`make test` unpacks those two apart from the environment, since their presence changes what Keras 3 does.
+"""
+
+import collections
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.ops import array_ops, gen_math_ops, math_ops
+from tensorflow.python.util import nest, tf_decorator, tf_export, tf_inspect
+
+LIBRARIES = Path(os.environ.get("TEST_LIBRARIES", Path(sys.prefix, "libraries")))
+needs_libraries = pytest.mark.skipif(not (LIBRARIES / "tf_keras").exists(), reason="tf-keras is not unpacked")
+
+
+def test_private_modules_borrow_public_names_and_raw_ops():
+    assert math_ops.reduce_sum([[1, 2]], reduction_indices=1).numpy().tolist() == [3]
+    assert gen_math_ops.mat_mul([[1.0, 2.0]], [[3.0, 4.0]], False, True).numpy().tolist() == [[11]]
+    x = tf.Variable(1.0)
+    with tf.GradientTape() as tape:
+        y = array_ops.prevent_gradient(x, "no")
+    with pytest.raises(LookupError):
+        tape.gradient(y, x)
+
+
+def test_nests_by_path_and_up_to_a_depth():
+    point = collections.namedtuple("Point", "x y")
+    tree = {"b": [1, point(2, 3)], "a": 4}
+    assert nest.flatten_with_joined_string_paths(tree) == [("a", 4), ("b/0", 1), ("b/1/x", 2), ("b/1/y", 3)]
+    assert nest.map_structure_up_to({"a": 0, "b": [0, 0]}, str, tree) == {"b": ["1", "Point(x=2, y=3)"], "a": "4"}
+    outline = nest.get_traverse_shallow_structure(lambda part: not isinstance(part, tuple), tree)
+    assert outline == {"a": True, "b": [True, False]}
+    with pytest.raises(TypeError):
+        nest.flatten_up_to([0, 0], (1, 2))
+    with pytest.raises(ValueError, match="length"):
+        nest.flatten_up_to([0, 0], [1])
+
+
+def test_inspection_looks_through_decorators():
+    wrapper = tf_decorator.make_decorator(tf.nn.relu, lambda *args, **kwargs: None)
+    assert tf_decorator.unwrap(wrapper)[1] is tf.nn.relu
+    assert tf_inspect.getfullargspec(wrapper) == (["features", "name"], None, None, (None,), [], None, {})
+
+
+def test_a_saved_symbol_is_only_ever_a_public_name():
+    names = [tf_export.get_canonical_name_for_symbol(each) for each in (tf.abs, tf.concat, tf.nn.softmax)]
+    assert names == ["math.abs", "concat", "nn.softmax"] and tf_export.get_symbol_from_name("math.abs") is tf.abs
+    for name in ("abs.__globals__", "python.util.tf_inspect.os", "__class__"):
+        assert tf_export.get_symbol_from_name(name) is None
+
+
+def test_a_program_can_find_that_there_is_no_tpu():
+    with pytest.raises(ValueError, match="outside headrace"):
+        tf.distribute.cluster_resolver.TPUClusterResolver()
+
+
+class Checked:
+    LIMIT = 3
+
+    def twice(self, x, scale=2):
+        if scale > Checked.LIMIT:
+            raise ValueError("too large")
+        return x * scale
+
+
+def test_a_converted_method_names_its_class_and_returns_after_a_check():
+    assert int(tf.function(Checked().twice)(tf.constant(4))) == 8
+
+
+def test_entering_the_current_graph_keeps_the_tape():
+    @tf.function
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            with tf.compat.v1.get_default_graph().as_default():
+                y = x * x
+        return tape.gradient(y, x)
+
+    assert float(slope(tf.constant(3.0))) == 6
+
+
+@needs_libraries
+def test_keras_2_trains_and_saves(run_python):
+    source = """
+        import numpy as np, tensorflow as tf
+        keras = tf.keras
+        x, y = np.float32([[1, 2], [3, -1]]), np.float32([[1], [0]])
+        inputs = keras.Input((2,))
+        dense = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones")
+        model = keras.Model(inputs, 1 + dense(tf.abs(inputs)[:, ::-1]))
+        model.compile(keras.optimizers.legacy.SGD(0.01, momentum=0.5), "mse")
+        model.fit(x, y, verbose=0)
+        features = abs(x)[:, ::-1]
+        step = -0.01 * features.T @ (1 + features.sum(1, keepdims=True) - y)
+        for path in ("m.h5", "m.keras", "m"):
+            model.save(path)
+            np.testing.assert_allclose(keras.models.load_model(path)(x), 1 + features @ (1 + step), 1e-5)
+        path = tf.train.Checkpoint(dense=dense, optimizer=model.optimizer).save("c")
+        late, optimizer = keras.layers.Dense(1, use_bias=False), keras.optimizers.legacy.SGD(0.01, momentum=0.5)
+        tf.train.Checkpoint(dense=late, optimizer=optimizer).restore(path)
+        late(x)
+        np.testing.assert_allclose(optimizer.get_slot(late.kernel, "momentum"), step, 1e-5)
+        print(type(model).__module__, *[layer.name for layer in model.layers[1:3]])
+    """
+    done = run_python(source, PYTHONPATH=str(LIBRARIES), TF_USE_LEGACY_KERAS="1")
+    assert done.stdout.split() == ["tf_keras.src.engine.functional", "tf.math.abs", "tf.__operators__.getitem"]
+
+
+@needs_libraries
+def test_probability_differentiates_a_distribution_that_is_an_argument(run_python):
+    source = """
+        import tensorflow as tf, tensorflow_probability as tfp
+        loc, scale = tf.Variable([1.0]), tfp.util.TransformedVariable([2.0], tfp.bijectors.Exp())
+        with tf.GradientTape() as tape:
+            density = tf.function(lambda d: d.log_prob([0.0]))(tfp.distributions.MultivariateNormalDiag(loc, scale))
+        print(float(density), *map(float, tape.gradient(density, [loc, *scale.trainable_variables])))
+    """
+    found = list(map(float, run_python(source, PYTHONPATH=str(LIBRARIES)).stdout.split()))
+    assert found == pytest.approx([-0.125 - np.log(2 * np.sqrt(2 * np.pi)), -0.25, -0.75])
