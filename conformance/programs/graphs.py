@@ -297,3 +297,73 @@ def program_saved_pipeline_and_callback():
         element = tf.raw_ops.IteratorGetNext(iterator=iterator, **types)
         counted = [session.run(element) for _ in range(2)]
     return loaded.second(x), loaded.doubled(x), counted
+
+
+@in_session
+def program_seeds_and_attributes(tf, session):
+    tf.set_random_seed(3)
+    drawn = tf.random.uniform([])
+    op = tf.nn.conv2d(tf.ones([1, 4, 4, 1]), np.ones((1, 1, 1, 2), "float32"), [1, 2, 2, 1], "SAME").op
+    return {
+        "draws": [[each.run(drawn), each.run(drawn)] for each in (session, tf.Session())],
+        "seeds": [session.graph.seed, tf.Graph().seed],
+        "attributes": [
+            op.get_attr("strides"),
+            op.get_attr("padding"),
+            tf.make_ndarray(op.inputs[1].op.get_attr("value")),
+        ],
+    }
+
+
+@in_session
+def program_iterators_and_tables_in_files(tf, session):
+    from tensorflow import lookup
+
+    x, rows = tf.placeholder(tf.float32, [None], "x"), tf.data.Dataset
+    iterator = tf.data.make_initializable_iterator(rows.from_tensor_slices(x).batch(2))
+    tf.add_to_collection("start", iterator.initializer)
+    (
+        tf.identity(iterator.get_next(), "batch"),
+        tf.identity(tf.data.make_one_shot_iterator(rows.range(5)).get_next(), "n"),
+    )
+    table, key = lookup.experimental.MutableHashTable(tf.string, tf.int32, -1), tf.constant(["a"])
+    session.run(table.insert(key, [5]))
+    path = (saver := tf.train.Saver()).save(session, "./m")
+    session.run(table.remove(key))
+    saver.restore(session, path)
+    out = [session.run(table.lookup(key)), tf.train.list_variables(path)]
+    with tf.Graph().as_default(), tf.Session() as other:
+        tf.train.import_meta_graph("m.meta")
+        other.run(tf.get_collection("start"), {"x:0": [1, 2, 3]})
+        return out, [other.run(["batch:0", "n:0"]) for _ in range(2)]
+
+
+@in_session
+def program_tools(tf, session):
+    import contextlib
+    import io
+    import json
+
+    from tensorflow.python.client import device_lib, timeline
+    from tensorflow.python.tools import freeze_graph, inspect_checkpoint, optimize_for_inference_lib
+
+    hidden, w = tf.sin(tf.placeholder(tf.float32, [], "x"), "hidden"), tf.Variable([1.5, 2.0], name="w")
+    y = tf.multiply(hidden, w, "y")
+    session.run(w.initializer)
+    tf.train.Saver().save(session, "./m")
+    session.run(y, {"x:0": 1}, tf.RunOptions(trace_level=3), metadata := tf.RunMetadata())
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        inspect_checkpoint.print_tensors_in_checkpoint_file("./m", "w", False)
+    with tf.Graph().as_default():
+        frozen = freeze_graph.freeze_graph(
+            "", "", True, "./m", "y", "", "", "f.pb", True, "", input_meta_graph="m.meta"
+        )
+    cut = optimize_for_inference_lib.optimize_for_inference(frozen, ["hidden"], ["y"], tf.float32.as_datatype_enum)
+    return {
+        "printed": printed.getvalue(),
+        "optimized": session.run(tf.import_graph_def(cut, {"hidden": tf.constant(2.0)}, ["y:0"])),
+        "timeline": bool(
+            json.loads(timeline.Timeline(metadata.step_stats).generate_chrome_trace_format())["traceEvents"]
+        ),
+        "devices": [device.name for device in device_lib.list_local_devices()],
+    }

@@ -9,6 +9,7 @@ from headrace.core import dtypes
 from headrace.core.context import init_scope
 from headrace.core.convert import convert_to_tensor
 from headrace.core.dtypes import DType
+from headrace.core.graph import session_graph
 from headrace.core.registry import raw
 from headrace.core.tensor import is_tensor
 from headrace.core.trackable import Asset, Trackable, TrackableResource
@@ -254,10 +255,13 @@ class StaticVocabularyTable(LookupInterface):
 
 
 class _MutableTable(_HashTable):
-    def __init__(self, key_dtype: Any, value_dtype: Any, default_value: Any) -> None:
+    def __init__(self, key_dtype: Any, value_dtype: Any, default_value: Any, name: str, checkpoint: bool) -> None:
         with init_scope():
             self._default_value = convert_to_tensor(default_value, value_dtype)
         super().__init__(key_dtype, value_dtype)
+        if checkpoint and (graph := session_graph()) is not None:
+            self._shared_name = graph.unique_name(name or "MutableHashTable")
+            graph.add_to_collection("saveable_objects", self)
 
     def insert(self, keys: Any, values: Any, name: str | None = None) -> Any:
         """Sets the keys' values."""
@@ -266,7 +270,7 @@ class _MutableTable(_HashTable):
 
     def remove(self, keys: Any, name: str | None = None) -> Any:
         """Drops those of the keys that are present."""
-        self._on_keys(lambda dense: raw.LookupTableRemoveV2(self.resource_handle, dense, name=name), keys)
+        return self._on_keys(lambda dense: raw.LookupTableRemoveV2(self.resource_handle, dense, name=name), keys)
 
     def _serialize_to_tensors(self) -> dict[str, Any]:
         return dict(zip(("-keys", "-values"), self.export()))
@@ -287,7 +291,7 @@ class MutableHashTable(_MutableTable):
         checkpoint: bool = True,
         experimental_is_anonymous: bool = False,
     ) -> None:
-        super().__init__(key_dtype, value_dtype, default_value)
+        super().__init__(key_dtype, value_dtype, default_value, name, checkpoint)
 
     def _create_resource(self) -> Any:
         shape = self._default_value.shape
@@ -319,7 +323,7 @@ class DenseHashTable(_MutableTable):
         with init_scope():
             self._reserved = [convert_to_tensor(key, key_dtype) for key in (empty_key, deleted_key)]
         self._key_rank, self._initial_num_buckets = self._reserved[0].ndim, initial_num_buckets
-        super().__init__(key_dtype, value_dtype, default_value)
+        super().__init__(key_dtype, value_dtype, default_value, name, checkpoint)
 
     def _create_resource(self) -> Any:
         layout = {"value_shape": self._default_value.shape, "initial_num_buckets": self._initial_num_buckets}

@@ -10,6 +10,7 @@ from headrace.api.creation import as_shape_tensor
 from headrace.core import dtypes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
+from headrace.core.graph import session_graph
 from headrace.core.registry import raw
 from headrace.ops.random import WORDS, eager_streams, new_stream
 
@@ -40,28 +41,37 @@ def algorithm_number(alg: Any) -> int:
 def set_seed(seed: int | None) -> None:
     """Sets the global seed, and starts every seeded eager op's sequence again."""
     global _global_seed
+    if (graph := session_graph()) is not None:
+        graph.seed = None if seed is None else int(seed)
+        return
     _global_seed = None if seed is None else int(seed)
     _eager_seeds.seed(_global_seed)
     eager_streams.clear()
 
 
+def _seed_in_force() -> int | None:
+    """A session's graph has a seed of its own."""
+    return _global_seed if (graph := session_graph()) is None else graph.seed
+
+
 def get_seed(op_seed: int | None) -> tuple[int | None, int | None]:
     """The two seeds for an op, or Nones where it should be truly random."""
+    shared = _seed_in_force()
     if op_seed is None:
-        if _global_seed is None:
+        if shared is None:
             return None, None
         if state.graph is None:
             op_seed = _eager_seeds.randint(0, _MODULUS)
         else:
             op_seed = _seeds_taken.get(state.graph, 0)
             _seeds_taken[state.graph] = op_seed + 1
-    seeds = (_DEFAULT_GLOBAL_SEED if _global_seed is None else _global_seed) % _MODULUS, int(op_seed) % _MODULUS
+    seeds = (_DEFAULT_GLOBAL_SEED if shared is None else shared) % _MODULUS, int(op_seed) % _MODULUS
     return (0, _MODULUS) if seeds == (0, 0) else seeds
 
 
 def draw(op: Callable[..., Any], seed: int | None, *inputs: Any, **attrs: Any) -> Any:
     first, second = (part or 0 for part in get_seed(seed))
-    if seed is None and _global_seed is not None:  # these seeds never come again, so their stream is not kept
+    if seed is None and _seed_in_force() is not None:  # these seeds never come again, so their stream is not kept
         inputs = (*inputs, new_stream(first, second))
     return op(*inputs, seed=first, seed2=second, **attrs)
 

@@ -52,7 +52,8 @@ def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
         raise ValueError(f"tf.device takes a device's name, not {name!r}")
     if not devices.exists(name.replace("physical_", "")) and not settings.soft_device_placement:
         raise errors.InvalidArgumentError(None, None, f"There is no device {name}, and soft placement is off")
-    if context.clusters and name and "/job:" in state.device:  # an inner scope stays on the outer one's task
+    in_session = state.graph is not None and not state.graph.building_function
+    if name and (in_session or (context.clusters and "/job:" in state.device)):  # it keeps the outer one's other parts
         outer, inner = map(devices.DeviceSpec.from_string, (state.device, name))
         name = outer.make_merged_spec(inner).to_string()
     scope = context.overridden(device=name, placement=name if devices.PLUGGED or context.clusters else "")

@@ -63,7 +63,7 @@ def gradients(
     given = [None] * len(targets) if grad_ys is None else _listed(grad_ys)
     if len(given) != len(targets):
         raise ValueError(f"There are {len(given)} grad_ys for {len(targets)} ys")
-    sources = [watchable(x, "differentiate by") for x in _listed(xs)]
+    sources = [watchable(getattr(x, "_named_variable", x), "differentiate by") for x in _listed(xs)]
     stops = {id(x) for x in _listed(stop_gradients)}
     found = backpropagate(_records(graph), targets, list(map(seed_for, targets, given)), sources, stops)
     return [zero_gradient(x) if dx is None and zeros else dx for x, dx in zip(sources, found)]

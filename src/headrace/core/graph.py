@@ -50,13 +50,12 @@ class Operation:
         return output
 
     def get_attr(self, name: str) -> Any:
-        if name not in self.attrs:
-            raise ValueError(f"Operation {self.name} has no attribute {name!r}")
-        return self.attrs[name]
+        """An attribute as a file holds it: text as bytes, and a shape or a tensor as its message."""
+        from headrace.formats.attributes import plain
 
-    @property
-    def _control_outputs(self) -> list["Operation"]:
-        return [op for op in self.graph.operations if self in op.control_inputs]
+        if name not in (attrs := self.node_def.attr):
+            raise ValueError(f"Operation {self.name} has no attribute {name!r}")
+        return plain(attrs[name])
 
     def values(self) -> tuple[SymbolicTensor, ...]:
         return tuple(self.outputs)
@@ -232,6 +231,15 @@ class Graph:
     def get(self) -> "Graph":
         return self
 
+    def new_operations(self) -> list[Operation]:
+        """The ops that have no Python object yet, of which there are never any."""
+        return []
+
+    def Dismantle(self) -> None:
+        """Drops the ops, and whatever they keep alive."""
+        for part in (self.operations, self.variables, self.captured, self._by_name, self._collections):
+            part.clear()
+
     def num_operations(self) -> int:
         return len(self.operations)
 
@@ -313,6 +321,14 @@ class Graph:
 
     def clear_collection(self, name: Any) -> None:
         self._collections.pop(name, None)
+
+
+def session_graph() -> Graph | None:
+    """The graph for a session that is being built, also from within a function."""
+    graph = state.graph
+    while graph is not None and graph.building_function:
+        graph = graph.outer
+    return graph
 
 
 class FuncGraph(Graph):

@@ -82,6 +82,14 @@ def encode(op_def: OpDef, name: str, value: Any, function_name: Callable[[Subgra
     return {"list": {kind: encoded}} if is_list else {kind: encoded[0]}
 
 
+def plain(attr: Any) -> Any:
+    """The field of an AttrValue that is set, with lists as lists and types as dtypes."""
+    kind = attr.WhichOneof("value")
+    if kind != "list":
+        return dtype_from_enum(attr.type) if kind == "type" else getattr(attr, kind)
+    return [dtype_from_enum(x) if field.name == "type" else x for field, items in attr.list.ListFields() for x in items]
+
+
 def decode(attr: Any) -> Any:
     """The Python value of an AttrValue. A function stays a NameAttrList."""
     kind = attr.WhichOneof("value")

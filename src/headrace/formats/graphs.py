@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes
+from headrace.core.cuts import Cut
 from headrace.core.graph import Graph, Operation, Subgraph, in_order
 from headrace.core.registry import OpDef
 from headrace.core.storage import VariableStorage
@@ -54,7 +55,7 @@ class Nodes:
     """The nodes of a GraphDef or of a FunctionDef, as they are added."""
 
     def __init__(self, library: "Library", nodes: Any, *, in_function: bool = False) -> None:
-        self._library, self._nodes, self._in_function = library, nodes, in_function
+        self.library, self._nodes, self._in_function = library, nodes, in_function
         self._counts: dict[str, int] = {}
         self.references: dict[int, str] = {}  # for each tensor, by id
         self.written: dict[Operation, Any] = {}
@@ -86,7 +87,7 @@ class Nodes:
 
     def add_operation(self, op: Operation, *, with_shapes: bool = True, name: str | None = None) -> None:
         op_def, is_loop = op.op_def, op.type in LOOPS
-        inputs, attrs = [self.references[id(x)] for x in _shown_inputs(op)], self._library.attributes(op)
+        inputs, attrs = [self.references[id(x)] for x in _shown_inputs(op)], self.library.attributes(op)
         outputs: list[Any] = op.outputs
         shapes, names = [y._dims for y in outputs], output_names(op_def, op.attrs)
         if is_loop:
@@ -243,6 +244,18 @@ def _add_table(nodes: Nodes, name: str, table: Any) -> str:
     return name
 
 
+def _add_iterator(nodes: Nodes, op: Operation, handle: Any) -> str:
+    """One that starts by itself holds the function that makes its dataset."""
+    types = handle._value.types
+    attrs = {"output_types": type_list(types), "output_shapes": shape_list([None] * len(types))}
+    factory = Cut(op.graph, [], handle._starter.inputs[:1]) if hasattr(handle, "_starter") else None
+    if factory is None or factory.inputs or factory.unfed:
+        return nodes.add("IteratorV2", op.name, shared_name={"s": b""}, container={"s": b""}, **attrs)
+    return nodes.add(
+        "OneShotIterator", op.name, dataset_factory={"func": {"name": nodes.library.function(factory)}}, **attrs
+    )
+
+
 def table_fillers(graph_def: Any) -> list[str]:
     """The nodes that writing a graph added to fill its tables."""
     return [node.name for node in graph_def.node if node.op == _FILLS_TABLE and node.name.endswith(_FILLER)]
@@ -255,6 +268,8 @@ def _add_capture(nodes: Nodes, op: Operation, variable: Any) -> None:
         name = nodes.constant(outside._value, op.name)
     elif hasattr(outside._value, "entries") and not outside._value.key_shape:
         name = _add_table(nodes, op.name, outside._value)
+    elif hasattr(outside._value, "types"):
+        name = _add_iterator(nodes, op, outside)
     elif type(outside._value) is VariableStorage:
         dtype, dims = outside._contents
         form = {"dtype": {"type": int(dtype)}, "shape": {"shape": shape_to_proto(dims)}}

@@ -202,7 +202,7 @@ class GraphScope(Scope):
         scopes = [self._inner((predicate, value)) for value in (True, False)]
         graphs, results = trace_branches(
             [lambda inner=inner: list(map(convert_to_tensor, side(inner))) for inner in scopes],
-            "cond",  # type: ignore[misc]
+            "cond",
         )
         count = len(results[0])
         kept = [(s, *entry) for s in scopes for entry in s._stateful if self._flow.outlives(entry[0], predicate, users)]

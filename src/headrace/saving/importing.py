@@ -17,10 +17,10 @@ from headrace.autodiff.backprop import zero_gradient
 from headrace.core import context, dtypes, errors, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
-from headrace.core.graph import FuncGraph, Subgraph
+from headrace.core.graph import FuncGraph, Subgraph, session_graph
 from headrace.core.registry import OPS, OpDef, raw
 from headrace.core.shapes import TensorShape
-from headrace.core.tensor import SymbolicTensor, is_variable, wrap
+from headrace.core.tensor import EagerTensor, SymbolicTensor, is_variable, wrap
 from headrace.formats import attributes, callbacks, datasets, schemas
 from headrace.formats.graphs import BRANCHES, LOOPS, output_names
 from headrace.formats.tensors import dtype_from_enum, shape_from_proto
@@ -33,8 +33,9 @@ Port = tuple[str, str]  # a node's name, and one of its outputs: "0", "output:0"
 # Attributes that change no result, so that a record may lack them.
 _HINTS = frozenset(
     """container shared_name use_node_name_sharing debug_name allowed_devices use_locking use_cudnn_on_gpu
-    output_shapes metadata use_inter_op_parallelism preserve_cardinality validate_indices buffer_size_min deterministic
-    is_files legacy_autotune parallel_copy replicate_on_split slack_period use_default_device use_unbounded_threadpool""".split()
+    output_shapes metadata use_inter_op_parallelism preserve_cardinality validate_indices buffer_size_min
+    deterministic is_files legacy_autotune parallel_copy replicate_on_split slack_period use_default_device
+    use_unbounded_threadpool""".split()
 )
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 _LAST_WITH_AMBIGUOUS_SCALARS = 21  # up to this producer, a placeholder of unknown shape was written as a scalar
@@ -173,7 +174,7 @@ class Scope:
 
     def value(self, source: Port) -> Any:
         """The copy of a reference variable shares its memory, so after an update it is the variable again."""
-        if self.updated and getattr(node := self.nodes.get(source[0]), "op", "") == "Identity" and source[1] == "0":
+        if self.updated and (node := self.nodes.get(source[0])) and node.op == "Identity" and source[1] == "0":
             if source not in self.feeds and id(original := self.values.get(port(node.input[0]))) in self.updated:
                 return original
         return self.values[source]
@@ -222,7 +223,8 @@ class Scope:
         if key not in resources:
             dims = attr(node, "shape")
             unknown = node.op == "Variable" and not dims  # this oldest op writes an unknown shape as a scalar's
-            make = unset_variable if (kind := _session_variable_class()) is None else kind._unset
+            graph: Any = session_graph()
+            make = unset_variable if graph is None else graph.variable_class._unset
             resources[key] = make(attr(node, "dtype"), None if unknown else dims, name=self.name_of(node), **options)
         return resources[key]
 
@@ -399,14 +401,6 @@ def _resource_key(scope: Scope, node: Any) -> Any:
     return attr(node, "shared_name") or (scope.function, node.name)
 
 
-def _session_variable_class() -> Any:
-    """The class of variables, where a session's graph is being built."""
-    graph = state.graph
-    while graph is not None and graph.building_function:
-        graph = graph.outer
-    return getattr(graph, "variable_class", None)
-
-
 def _variable(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     """A reference variable stays a tf.Variable, which each op reads when it is applied."""
     variable = scope.variable(node)
@@ -415,7 +409,7 @@ def _variable(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
 
 def _table(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     """Every run of a graph uses the same table, and each session has its own."""
-    in_session = _session_variable_class() is not None
+    in_session = session_graph() is not None
     if scope.function and not in_session:
         return _apply_op(scope, node, inputs)
     key, resources = _resource_key(scope, node), scope.library.resources
@@ -433,6 +427,18 @@ def on_resources(op_name: str) -> str | None:
     return successor if has_op(successor) else None
 
 
+def _one_shot_iterator(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
+    from headrace.data.ops.session_iterators import Slot
+
+    if session_graph() is not state.graph:
+        raise NotImplementedError(f"The one-shot iterator {node.name} needs a session")
+    (dataset,) = scope.library.call(attr(node, "dataset_factory").name, [])
+    handle: Any = EagerTensor(Slot(list(attr(node, "output_types"))), dtypes.resource)
+    handle._starter = raw.MakeIterator(dataset, handle)
+    scope._start = len(state.graph.operations)  # the session starts it once, and not for each element
+    return _listed([handle], "handle")
+
+
 def _update(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     successor = OPS[on_resources(node.op) or ""]
     args = [x._used() if arg.dtype is dtypes.resource else x for arg, x in zip(successor.inputs, inputs, strict=True)]
@@ -446,7 +452,7 @@ def _update(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
 
 def _is_initialized(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     """Outside a session, loading gives every variable its value."""
-    if _session_variable_class() is None and not scope.library.starts_unset:
+    if session_graph() is None and not scope.library.starts_unset:
         return _listed([convert_to_tensor(True)], "is_initialized")
     handle = inputs[0]._used() if is_variable(inputs[0]) else inputs[0]
     return _listed([raw.VarIsInitializedOp(handle)], "is_initialized")
@@ -467,6 +473,7 @@ _SPECIAL: dict[str, Callable[[Scope, Any, list[Any]], Outputs]] = {
     "Identity": _identity,
     "IdentityN": _identity_n,
     "Placeholder": _placeholder,
+    "OneShotIterator": _one_shot_iterator,
     # A shuffled dataset keeps its own seeds, and options only tune a pipeline.
     "DummySeedGenerator": lambda *_: _listed([convert_to_tensor(0)], "handle"),
     "ShuffleDatasetV3": lambda scope, node, inputs: _same_as("ShuffleDataset", scope, node, inputs[:4]),

@@ -297,9 +297,28 @@ def initializers(meta_graph: Any) -> list[str]:
     return found
 
 
+class _GraphModel(_UserObject):
+    """A loaded TensorFlow 1 model."""
+
+    def __init__(self, meta_graph: Any) -> None:
+        self._self_meta_graph = meta_graph
+
+    @functools.cached_property
+    def graph(self) -> Any:
+        """The saved graph, in which to look up the tensors for `prune`."""
+        from headrace.v1.meta_graphs import add_meta_graph
+        from headrace.v1.wrapping import wrap_function
+
+        def add() -> None:
+            add_meta_graph(self._self_meta_graph)
+
+        with context.eager_mode():
+            return wrap_function(add, []).graph
+
+
 def _load_graph(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any:
     """A TensorFlow 1 model, whose own ops restore its variables and fill its tables."""
-    graph, root, collections = GraphFile(meta_graph.graph_def), _UserObject(), meta_graph.collection_def
+    graph, root, collections = GraphFile(meta_graph.graph_def), _GraphModel(meta_graph), meta_graph.collection_def
     with parsing_graph(export_dir):
         graph.fixed = {name: Asset(path) for name, path in asset_paths(meta_graph, export_dir).items()}
         defs = {

@@ -12,7 +12,7 @@ from headrace.api import devices, scopes
 from headrace.autodiff.registration import REGISTERED
 from headrace.core import context, errors, nest, shapes
 from headrace.core.context import state
-from headrace.core.graph import Graph, Operation
+from headrace.core.graph import Graph, Operation, session_graph
 from headrace.core.registry import raw
 from headrace.core.tensor import Operators, SymbolicTensor
 from headrace.ops import load_all
@@ -49,13 +49,6 @@ def get_default_graph() -> Any:
     return state.graph or _global_graph()
 
 
-def _enclosing_graph() -> Any:
-    graph = state.graph
-    while graph is not None and graph.building_function:
-        graph = graph.outer
-    return graph
-
-
 def outermost_graph() -> Any:
     """The graph that holds the variables and collections of the code being traced."""
     graph = state.graph
@@ -66,7 +59,7 @@ def outermost_graph() -> Any:
 
 def executing_eagerly_outside_functions() -> bool:
     """Whether ops would run at once outside all functions being traced."""
-    return _enclosing_graph() is None
+    return session_graph() is None
 
 
 def reset_default_graph() -> None:
@@ -135,7 +128,7 @@ class name_scope:
             raise ValueError(f"{name!r} is not a valid scope name")
         self._blocks.append(block := contextlib.ExitStack())
         homes = [x.graph for x in nest.flatten(self._values) if type(x) is SymbolicTensor]
-        if homes and not homes[0].building_function and homes[0] is not _enclosing_graph():
+        if homes and not homes[0].building_function and homes[0] is not session_graph():
             block.enter_context(homes[0].as_default())
         if name and not name.endswith("/") and state.graph is not None:
             name = state.graph.unique_name(name) + "/"

@@ -134,8 +134,9 @@ def export_meta_graph(
         _keep_scope(meta_graph.graph_def, export_scope)
     for node in meta_graph.graph_def.node if clear_devices else ():
         node.device = ""
+    left_out = [GraphKeys.SAVEABLE_OBJECTS, *[GraphKeys.SAVERS] * clear_extraneous_savers]
     for key in graph.get_all_collection_keys() if collection_list is None else collection_list:
-        if (items := graph.get_collection(key)) and not (clear_extraneous_savers and key == GraphKeys.SAVERS):
+        if (items := graph.get_collection(key)) and key not in left_out:
             try:
                 _add_collection(meta_graph.collection_def[key], key, items, export_scope)
             except (AttributeError, TypeError, ValueError, RuntimeError) as error:

@@ -137,7 +137,9 @@ def _check_writes_no_file(function: Subgraph) -> None:
 
 def _run_while_loading(sess: Any, names: list[str], feeds: Mapping[Any, Any]) -> None:
     fetches, fed = ([sess.graph.as_graph_element(name) for name in each] for each in (names, feeds))
-    _check_writes_no_file(Cut(sess.graph, fed, fetches))
+    handles = [x.op.attrs["_outside"] for x in Cut(sess.graph, fed, fetches).captures]
+    starters = [handle._starter for handle in handles if hasattr(handle, "_starter")]  # of one-shot iterators
+    _check_writes_no_file(Cut(sess.graph, fed, fetches + starters))
     sess.run(fetches, dict(zip(fed, feeds.values())))
 
 

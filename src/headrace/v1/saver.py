@@ -31,13 +31,16 @@ class _Entry(NamedTuple):
 def _variables_in(item: Any) -> list[Any]:
     """A variable may be given in parts, or as the tensor that has its name."""
     if is_variable(item) or is_tensor(item):
-        owners = [] if is_variable(item) else item.graph.variables.values()
-        found = [item] if is_variable(item) else [v for v in owners if getattr(v, "_snapshot", None) is item]
+        found = [getattr(item, "_named_variable", item)]
     else:
         found = list(item) if isinstance(item, Iterable) and not isinstance(item, str) else []
     if not found or not all(map(is_variable, found)):
         raise TypeError(f"A Saver saves variables, not {item!r}")
     return found
+
+
+def _is_table(item: Any) -> bool:
+    return hasattr(item, "_restore_from_tensors") and not is_variable(item)
 
 
 def _entries(var_list: Any) -> list[_Entry]:
@@ -82,6 +85,7 @@ class Saver:
         self._name, self._filename, self._pad_step_number = name, filename, pad_step_number
         self._entries: list[_Entry] | None = None
         self._saveables: list[Any] = []  # iterators
+        self._tables: list[Any] = []
         self._kept: dict[str, float] = {}  # when each checkpoint that may yet be deleted was written
         self.saver_def = saver_def or schemas.SaverDef(
             max_to_keep=max_to_keep or 0,
@@ -103,9 +107,10 @@ class Saver:
         if not isinstance(given, dict):
             given = list(given)
             self._saveables = [x for x in given if hasattr(x, "saved_in")]
-            given = [x for x in given if not hasattr(x, "saved_in")]
+            self._tables = list(filter(_is_table, given))
+            given = [x for x in given if not (hasattr(x, "saved_in") or _is_table(x))]
         self._entries = _entries(given)
-        if not (self._entries or self._saveables or self._allow_empty):
+        if self._is_empty and not self._allow_empty:
             raise ValueError("There are no variables to save")
         if self._entries and not context.executing_eagerly():
             with graphs.name_scope(self._name or "save"), control_dependencies(None):
@@ -154,7 +159,7 @@ class Saver:
 
     @property
     def _is_empty(self) -> bool:
-        return self._entries == [] and not self._saveables
+        return self._entries == [] and not (self._saveables or self._tables)
 
     def _check_ready(self, sess: Any) -> None:
         if not self._is_built:
@@ -188,6 +193,11 @@ class Saver:
             sess.run(self.saver_def.save_tensor_name, {self.saver_def.filename_tensor_name: path})
         elif not self._is_empty:
             values = [(name, part, _value_of(variable, sess)) for name, part, variable in self._entries]
+            with context.eager_mode():
+                for table in self._tables:
+                    values += [
+                        (table._shared_name + part, "", x._value) for part, x in table._serialize_to_tensors().items()
+                    ]
             bundles.write(path, values + [(x.name, "", x.saved_in(sess)) for x in self._saveables])
         if write_meta_graph and not (sess is None and context.executing_eagerly()):
             with sess.graph.as_default():
@@ -250,6 +260,11 @@ class Saver:
             if not fits or types[name] is not variable.dtype:
                 problem = f"{name} was saved as {types[name].name} of shape {dims[name]}, which does not fit {variable}"
                 raise errors.InvalidArgumentError(None, None, problem)
+        with context.eager_mode():
+            for table in self._tables:
+                table._restore_from_tensors(
+                    {part: reader.read(table._shared_name + part) for part in ("-keys", "-values")}
+                )
         for saveable in self._saveables:
             saveable.restore_in(sess, reader.read(saveable.name))
         for name, part, variable in self._entries:

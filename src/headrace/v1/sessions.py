@@ -18,6 +18,7 @@ from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.specs import CompositeTensor
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle, SymbolicTensor, Tensor
+from headrace.ops.random import new_stream
 from headrace.ops.sessions import KeptTensors
 from headrace.runtime import threads
 from headrace.v1 import placement
@@ -56,7 +57,10 @@ def _fed_value(tensor: SymbolicTensor, value: Any) -> Any:
     elif isinstance(value, Handle):
         return value
     else:
-        array = np.array(value, tensor.dtype.numpy, order="C")  # a copy, which a variable may keep
+        try:
+            array = np.array(value, tensor.dtype.numpy, order="C")  # a copy, which a variable may keep
+        except OverflowError as error:
+            raise TypeError(f"{tensor.name} cannot be fed this value: {error}") from None
     if array.shape != tensor._dims and not shapes.compatible(array.shape, tensor._dims):
         problem = f"{tensor.name} has shape {tensor.shape}, but is fed a value of shape {array.shape}"
         raise ValueError(errors.describe(problem, errors.user_site()))
@@ -138,7 +142,7 @@ class _Plan:
                 raise _uninitialized(name)
         self.unchecked = []
         results = self.executor([*map(_fed_value, self.feeds, values), *self.captured])
-        arrays = [y if isinstance(y, Handle) else y.copy() if y.ndim else y[()] for y in results]
+        arrays: list[Any] = [y if isinstance(y, Handle) else y.copy() if y.ndim else y[()] for y in results]
         for position in self.handles:
             arrays[position] = TensorHandle(self.kept.adopt(arrays[position]), self.kept)
         if self.only_tensors:
@@ -268,6 +272,8 @@ class Session:
     def _storage(self, tensor: Any) -> Any:
         """What a captured tensor holds here: each session has its own value of a graph's variable."""
         held = tensor._value
+        if getattr(held, "seeds", None) and type(held) is VariableStorage:  # a random op starts again
+            return self._storages.setdefault(held, new_stream(*vars(held)["seeds"])._value)
         if not (hasattr(tensor, "_per_session") or hasattr(held, "for_session")):
             return held
         if held in self._storages:

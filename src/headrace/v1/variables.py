@@ -94,8 +94,7 @@ class GraphVariable(variables.Variable):
             self.handle._per_session = True
             self.initializer = self.assign(first, name="Assign", read_value=False)
             self._snapshot = self.value()
-            self.op = self._snapshot.op
-            self.op.name = self._shared_name
+            self._name_snapshot()
             self.device = self.op.device = self.initializer.device = _device_for(self)
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
         self.graph.add_to_collections(keys + [GraphKeys.TRAINABLE_VARIABLES] * bool(self.trainable), self)
@@ -111,10 +110,15 @@ class GraphVariable(variables.Variable):
         with outside_control_flow():
             self.graph = state.graph
             self._snapshot = self.value()
-        self.op = self._snapshot.op
-        self.op.name = name
-        vars(self._snapshot).update(assign=self.assign, assign_add=self.assign_add, assign_sub=self.assign_sub)
+        self._name_snapshot()
         return self
+
+    def _name_snapshot(self) -> None:
+        """The tensor that has the variable's name stands for it, as that of a reference variable does."""
+        self.op = self._snapshot.op
+        self.op.name = self._shared_name
+        updates = {method: getattr(self, method) for method in ("assign", "assign_add", "assign_sub")}
+        vars(self._snapshot).update(updates, _named_variable=self)
 
     def _restore(self, array: Any) -> None:
         self._restored = array

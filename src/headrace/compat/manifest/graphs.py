@@ -54,6 +54,21 @@ NAMES = {
         "saving.freezing": """convert_variables_to_constants convert_variables_to_constants_v2
             convert_variables_to_constants_v2_as_graph"""
     },
+    "python.client.device_lib": {"v1.tools": "list_local_devices"},
+    "python.client.timeline": {"v1.tools": "Timeline"},
+    "python.eager.wrap_function": {"v1.wrapping": "WrappedFunction wrap_function"},
+    "python.framework.graph_io": {"saving.graph_defs": "write_graph"},
+    "python.framework.importer": {"saving.graph_defs": "import_graph_def"},
+    "python.saved_model.builder": {"v1.saved_models": "SavedModelBuilder"},
+    "python.saved_model.loader": {"v1.saved_models": "load"},
+    "python.saved_model.signature_def_utils": {"v1.signature_defs": _SIGNATURES},
+    "python.saved_model.utils": {"v1.signature_defs": _INFOS},
+    "python.tools.freeze_graph": {"v1.tools": "freeze_graph"},
+    "python.tools.inspect_checkpoint": {"v1.tools": "print_tensors_in_checkpoint_file"},
+    "python.tools.optimize_for_inference_lib": {"v1.tools": "optimize_for_inference"},
+    "python.tools.strip_unused_lib": {"v1.tools": "strip_unused"},
+    "python.training.py_checkpoint_reader": {"formats.bundles": "CheckpointReader NewCheckpointReader=open_checkpoint"},
+    "python.training.saver": {"v1.meta_graphs": "export_meta_graph import_meta_graph", "v1.saver": "Saver"},
     "python.framework.graph_util": {"saving.freezing": _GRAPH_UTIL},
     "python.framework.graph_util_impl": {"saving.freezing": _GRAPH_UTIL},
 }
