@@ -2,7 +2,7 @@
 
     python conformance/lite.py [MODEL ...] [--fashion-mnist]
 
-A line gives each interpreter's largest difference from Keras, and that between the two, as shares of the largest output.
+A line gives each interpreter's largest difference from Keras, and then from the other, over the largest output.
 """
 
 import argparse
@@ -20,6 +20,13 @@ import numpy as np
 # How far from Keras the outputs of each mode may be.
 MODES = {"float32": 1e-4, "float16": 5e-3, "dynamic": 0.05, "int8": 0.1, "int16x8": 0.05}
 MODELS = "dense", "convolutional", "depthwise", "transposed", "recurrent", "attention"
+# Its converter crashes on these, or refuses them.
+BEYOND_THE_REFERENCE = {
+    ("recurrent", "int8"),
+    *[(name, "int16x8") for name in ("recurrent", "transposed", "attention")],
+}
+# Its interpreter ignores the zero point that its converter gives the second input of BATCH_MATMUL.
+MISRUN_BY_THE_REFERENCE = "reference attention int8"
 
 
 def build(name):
@@ -85,7 +92,7 @@ def convert_all(folder, side, *names):
         shape, dtype = (1, *model.input_shape[1:]), model.inputs[0].dtype
         samples = [(rng.random(shape) * (50 if dtype == "int32" else 1)).astype(dtype) for _ in range(8)]
         for mode in MODES:
-            if side == "headrace" or name != "recurrent" or not mode.startswith("int"):  # the reference crashes
+            if side == "headrace" or (name, mode) not in BEYOND_THE_REFERENCE:
                 case = converted(model, mode, samples), samples[0], np.asarray(model(samples[0]))
                 Path(folder, f"{side} {name} {mode}.case").write_bytes(pickle.dumps(case))
 
@@ -149,7 +156,8 @@ def main():
             want = pickle.loads(path.read_bytes())[2]
             ours, theirs = (np.load(path.with_suffix(f".{side}.npy")) for side in sides)
             gaps = [np.abs(a - b).max() / np.abs(want).max() for a, b in ((ours, want), (theirs, want), (ours, theirs))]
-            verdicts.append(max(gaps) < MODES[path.stem.split()[-1]])
+            judged = gaps[:1] if path.stem == MISRUN_BY_THE_REFERENCE else gaps
+            verdicts.append(max(judged) < MODES[path.stem.split()[-1]])
             print("ok  " if verdicts[-1] else "FAIL", f"{path.stem:34}", *[f"{gap:8.1e}" for gap in gaps], flush=True)
         print(f"{sum(verdicts)} of {len(verdicts)} files agree", flush=True)
         if args.fashion_mnist:

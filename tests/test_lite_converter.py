@@ -183,6 +183,30 @@ def test_tables_and_strings():
     assert run(data, np.array(["bc", "?", "a"]))[0].tolist() == [4, -1, 3]
 
 
+def test_tables_of_numbers():
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([9, -4, 70, 3, 5], [0.5, 1, 2, 3, 4]), -1)
+    data = from_function(table.lookup, tf.TensorSpec([None], tf.int32))
+    assert run(data, np.int32([-9, -4, 3, 4, 5, 9, 70, 71]))[0].tolist() == [-1, 1, 3, -1, 4, 0.5, 2, -1]
+
+
+@pytest.mark.parametrize(
+    "ops, root_type", [(OpsSet.TFLITE_BUILTINS, tf.float32), (OpsSet.TFLITE_BUILTINS_INT8, tf.int8)]
+)
+def test_integer_attention(ops, root_type):
+    def attend(x):
+        y = tf.matmul(x, x @ np.eye(4, dtype="f"), transpose_b=True)
+        return y * tf.math.rsqrt(tf.reduce_mean(y * y, -1, keepdims=True))
+
+    x = uniform(2, 5, 4) + 0.5
+    data = from_function(
+        attend, x.shape, optimizations=DEFAULT, representative_dataset=lambda: [[x]], supported_ops=[ops]
+    )
+    operators = {operator.name: operator for operator in codec.decode(data).operators()}
+    assert operators["BATCH_MATMUL"].inputs[1].quantization.zero_point == 0
+    assert operators["RSQRT"].outputs[0].dtype is root_type
+    np.testing.assert_allclose(run(data, x)[0], attend(x), atol=0.05)
+
+
 def test_one_error_lists_every_op_with_its_layer():
     stack = [layers.Lambda(tf.linalg.inv, (2, 2), name="invert"), layers.Lambda(tf.math.digamma, (2, 2), name="gamma")]
     model = sequential((2, 2), *stack)

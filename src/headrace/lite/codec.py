@@ -101,7 +101,7 @@ class _Decoder:
         self._budget = _MAX_GROWTH * len(data)
 
     def buffer(self, index: int) -> Any:
-        buffer = _item(self.fields["buffers"] or [flatbuffer.defaults("Buffer")], index, "buffer")
+        buffer = _item(self.fields["buffers"] or [{"offset": 0, "data": ()}], index, "buffer")
         if buffer["offset"] <= 1:
             return np.asarray(buffer["data"], np.uint8)
         if buffer["offset"] + buffer["size"] > len(self._data):
@@ -157,7 +157,7 @@ class _Decoder:
         name = schema.BUILTINS[code] if 0 <= code < len(schema.BUILTINS) else f"builtin {code}"
         tag = schema.OPTION_TAGS.get(name)
         options = fields["options"] if fields["tag"] == tag else None
-        return Operator(name, inputs, outputs, options or flatbuffer.defaults(f"Options{tag}"))
+        return Operator(name, inputs, outputs, options or {})
 
     def subgraph(self, fields: dict[str, Any]) -> Subgraph:
         tensors = list(map(self._tensor, fields["tensors"]))

@@ -41,6 +41,11 @@ class OpsSet(_Named):
     )
     EXPERIMENTAL_STABLEHLO_OPS = "EXPERIMENTAL_STABLEHLO_OPS"
 
+    @staticmethod
+    def get_options() -> list[str]:
+        """The names of all the sets."""
+        return list(map(str, OpsSet))
+
 
 _INT16 = OpsSet.EXPERIMENTAL_TFLITE_BUILTINS_ACTIVATIONS_INT16_WEIGHTS_INT8
 
@@ -245,7 +250,10 @@ class Converter:
         whole |= {"FULLY_CONNECTED"} if self._experimental_disable_per_channel_quantization_for_dense_layers else set()
         with context.eager_mode():
             model = self._float_model()
-            self._quantize(model, quantizing.IntegerSettings(dtype, bias_dtype, whole, float_ops, float_nodes))
+            is_strict = OpsSet.TFLITE_BUILTINS not in self._ops() or self._end_types()[0].is_integer
+            self._quantize(
+                model, quantizing.IntegerSettings(dtype, bias_dtype, whole, float_ops, float_nodes, is_strict)
+            )
         return encoded(model)
 
     def convert(self) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes, shapes
+from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.function.branches import cond
 from headrace.function.replay import replay
@@ -215,6 +216,26 @@ def _cross_entropy(logits: X, labels: X) -> list[X]:
 def _bias_gradient(dy: X, *, data_format: str) -> X:
     kept = 1 if data_format == "NCHW" else rank(dy) - 1
     return raw.Sum(dy, [axis for axis in range(rank(dy)) if axis != kept])
+
+
+@rule("DenseBincount")
+def _count(x: X, size: X, weights: X, *, binary_output: bool) -> X:
+    hits = raw.OneHot(x, int32(raw.Reshape(size, [])), _like(weights, 1), _like(weights, 0))
+    if binary_output:
+        return raw.Minimum(raw.Sum(hits, -2), _like(weights, 1))
+    return raw.Sum(hits if weights._dims == (0,) else hits * weights[..., None], -2)
+
+
+def found_in(keys: Any, values: Any, wanted: X, default: X) -> X:
+    """Looks numbers up in a table of constants, by a binary search that is written out."""
+    if not len(keys):
+        return raw.BroadcastTo(default, shape_of(wanted))
+    order = np.argsort(keys)
+    keys, values, places = convert_to_tensor(keys[order]), values[order], raw.Fill(shape_of(wanted), 0)
+    for bit in reversed(range((len(order) - 1).bit_length())):
+        further = raw.Minimum(places + 2**bit, len(order) - 1)
+        places = where(raw.GatherV2(keys, further, 0) <= wanted, further, places)
+    return where(raw.Equal(raw.GatherV2(keys, places, 0), wanted), raw.GatherV2(values, places, 0), default)
 
 
 # A list is a tensor with one more axis.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from headrace.lite.schema import ENUMS, IDENTIFIER, TABLES
+from headrace.lite.schema import ENUMS, IDENTIFIER, OPTION_TAGS, TABLES
 
 _SCALARS = {
     code: struct.Struct(f"<{letter}")
@@ -40,9 +40,9 @@ def _fields(table: str) -> list[_Field]:
     return found
 
 
-def defaults(table: str) -> dict[str, Any]:
-    """A table with no field set."""
-    return {field.name: _absent(field) for field in _fields(table)}
+def default_options(name: str) -> dict[str, Any]:
+    """The options of a builtin that sets none."""
+    return {field.name: _absent(field) for field in _fields(f"Options{OPTION_TAGS.get(name)}")}
 
 
 def _absent(field: _Field) -> Any:

@@ -94,9 +94,13 @@ def _signed(x: X, zero_point: int) -> tuple[X, int]:
 
 
 def _byte_products(x: X, weights: X, axes: Sequence[Axis], fill: int) -> X:
-    """Processors sum bytes four at a time, so with few channels a window's whole row is taken as one run."""
+    """In int32, or for short sums in float32.
+
+    Processors sum bytes four at a time, so with few channels a window's whole row is taken as one run.
+    """
     (down, across), (height, width, depth, outputs) = axes, weights.shape
-    if depth == 1 and x.shape[3] > 1 and width * height <= _EXACT_IN_FLOAT32:
+    terms, is_depthwise = height * width * depth, depth == 1 and x.shape[3] > 1
+    if terms <= (_EXACT_IN_FLOAT32 if is_depthwise else 4):
         return _contracted(a.cast(patches(x, axes, fill), a.FLOAT32), a.cast(weights, a.FLOAT32))
     if depth % 4 == 0 or width == 1 or across.dilation > 1 or x.shape[3] != depth:
         return _contracted(patches(x, axes, fill), weights)

@@ -1,5 +1,6 @@
 """Turns traced functions into subgraphs of builtins, with constants folded and lists made dense."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -239,7 +240,7 @@ class _Builder:
         if op.type not in _BUILTIN_FOR:
             raise Unsupported(f"it needs {op.type}, which has no builtin" if self._in_rule else "it has no builtin")
         name = _BUILTIN_FOR[op.type]
-        options = flatbuffer.defaults(f"Options{schema.OPTION_TAGS.get(name)}")
+        options = flatbuffer.default_options(name)
         options |= {key: getattr(value, "name", value) for key, value in op.attrs.items() if key in options}
         if name in _INT32_INDICES:
             inputs = [x if at == limits.main_input(name) else self.cast(x, dtypes.int32) for at, x in enumerate(inputs)]
@@ -318,8 +319,10 @@ class _Builder:
         return self.add(Operator("ASSIGN_VARIABLE", [self._variable(variable), value], [], has_effects=True))
 
     def _find(self, op: Operation, table: Any, keys: Tensor, default: Tensor) -> list[Tensor]:
+        if isinstance(table, StaticTable) and table.key_dtype.is_integer and table.value_dtype.is_numeric:
+            return self.expand(functools.partial(expansions.found_in, *table.export()), [keys, default])
         if not isinstance(table, StaticTable) or {table.key_dtype.name, table.value_dtype.name} != {"string", "int64"}:
-            raise Unsupported("builtin tables are static, and map between string and int64")
+            raise Unsupported("builtin tables are static, and hold numbers or map between string and int64")
         found = Tensor(self._layer, table.value_dtype, keys.dims)
         return self.add(Operator("HASHTABLE_FIND", [self.handle(table), keys, default], [found]))
 

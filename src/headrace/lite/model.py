@@ -9,6 +9,7 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.shapes import Shape
+from headrace.lite.flatbuffer import default_options
 
 
 class Quantization(NamedTuple):
@@ -75,6 +76,9 @@ class Operator:
     options: dict[str, Any] = field(default_factory=dict)
     custom: bytes | None = None
     has_effects: bool = False  # set while converting: it stays even if nothing uses its outputs
+
+    def __post_init__(self) -> None:
+        self.options = default_options(self.name) | self.options
 
     def input(self, position: int) -> Any:
         return self.inputs[position] if position < len(self.inputs) else None

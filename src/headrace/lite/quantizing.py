@@ -27,6 +27,8 @@ _ONLY_INT8 = frozenset(
     SQUARED_DIFFERENCE TILE ARG_MAX ARG_MIN""".split()
 )
 _INTEGER_BUILTINS = _SAME_SCALE | _IGNORE_SCALE | _RESCALE | _ONLY_INT8 | schema.LAYERS.keys()
+_STEEP_NEAR_ZERO = frozenset({"DIV", "LOG", "POW", "RSQRT", "SQRT"})
+_LIGHT = schema.MOVERS | {"ABS", "ADD", "EXP", "MEAN", "MUL", "SQUARED_DIFFERENCE", "SUB", "SUM"}
 # The scales and zero points that runtimes demand of these results.
 _FIXED = {
     dtypes.int8: {"LOGISTIC": (2**-8, -128), "SOFTMAX": (2**-8, -128), "TANH": (2**-7, 0), "LOG_SOFTMAX": (2**-4, 127)},
@@ -40,6 +42,8 @@ class IntegerSettings(NamedTuple):
     per_tensor: Collection[str]  # the layers whose weights get one scale
     float_ops: Collection[str]  # the builtins that stay float
     float_nodes: Collection[str]  # the names of results whose operators stay float
+
+    is_strict: bool  # whatever has an integer kernel uses it, however much that loses
 
     def keep_float(self, operator: Operator) -> bool:
         return operator.name in self.float_ops or any(y.name in self.float_nodes for y in operator.outputs)
@@ -61,6 +65,13 @@ def _covering(low: float, high: float, dtype: DType) -> Quantization | None:
         return _single(max(-low, high, 1e-6) / dtype.max, 0)
     scale = max(high - low, 1e-6) / 255
     return _single(scale, dtype.min + round(-low / scale))
+
+
+def _symmetric(quantization: Quantization | None) -> Quantization | None:
+    """One that covers the same int8 range with zero at 0."""
+    if quantization is None or not (zero_point := quantization.zero_point):
+        return quantization
+    return _single(quantization.scale * max(128 + zero_point, 127 - zero_point) / 127, 0)
 
 
 def _as_integers(tensor: Tensor, quantization: Quantization, dtype: DType) -> Tensor:
@@ -121,6 +132,17 @@ def quantize_weights(subgraph: Subgraph, settings: IntegerSettings) -> None:
     subgraph.operators = operators
 
 
+def _delicate(subgraph: Subgraph) -> set[Operator]:
+    """The operators that magnify the rounding of small inputs, and the light ones that only feed those."""
+    found, unseen = set(), uses(subgraph)
+    for operator in reversed(subgraph.operators):
+        feeds_only_those = operator.name in _LIGHT and not any(unseen[y] for y in operator.outputs)
+        if operator.name in _STEEP_NEAR_ZERO or feeds_only_those:
+            found.add(operator)
+            unseen.subtract(operator.inputs[operator.name == "DIV" :])
+    return found
+
+
 class _Quantizer:
     """Keeps each float tensor in the form that its maker gives, and converts it where another is needed."""
 
@@ -132,6 +154,7 @@ class _Quantizer:
         self._floats: set[Tensor] = set()  # the results of operators that stay float
         self._demanded: set[Tensor] = set()
         self.operators: list[Operator] = []
+        self._delicate = set() if settings.is_strict else _delicate(subgraph)
         self._share_scales(subgraph)
 
     def _share_scales(self, subgraph: Subgraph) -> None:
@@ -139,12 +162,16 @@ class _Quantizer:
         counts, demanded = uses(subgraph), self._demanded
         for operator in reversed(subgraph.operators):
             inputs = list(filter(is_float, operator.inputs))
+            if operator.name == "BATCH_MATMUL" and counts[right := operator.inputs[1]] == 1:
+                self._scales[right] = _symmetric(self._scales.get(right))
+                demanded.add(right)
+                continue
             if operator.name == "FAKE_QUANT":
                 step, first, _ = quantization_grid(operator.options["min"], operator.options["max"], 8, False)
                 grid = _single(step, -128 - first)
                 self._scales[operator.outputs[0]] = grid if self._dtype is dtypes.int8 else None
             elif operator.name not in _SAME_SCALE or not (
-                len(inputs) > 1 or (operator.name == "RESHAPE" and operator.outputs[0] in demanded)
+                len(inputs) > 1 or (operator.name in ("RESHAPE", "TRANSPOSE") and operator.outputs[0] in demanded)
             ):
                 continue
             for x in inputs:
@@ -193,7 +220,7 @@ class _Quantizer:
         results = list(filter(is_float, operator.outputs))
         if name not in _INTEGER_BUILTINS or not sources or (name in _ONLY_INT8 and self._dtype is not dtypes.int8):
             return False
-        if settings.keep_float(operator):
+        if settings.keep_float(operator) or operator in self._delicate:
             return False
         if name in ("SHAPE", "RANK"):
             self.operators.append(replace(operator, inputs=[self._twins.get(x, x) for x in operator.inputs]))
@@ -203,6 +230,8 @@ class _Quantizer:
         scale = self._scales.get(results[0]) if results else None
         if name in _FIXED[self._dtype] and scale:
             scale = _single(*_FIXED[self._dtype][name])
+        elif name == "BATCH_MATMUL":  # XNNPACK takes the second zero point to be 0
+            sources[operator.inputs[1]] = _symmetric(sources[operator.inputs[1]])
         elif name in _SAME_SCALE:
             scale = next(iter(sources.values())) if len(sources) == 1 else scale
             if name == "GATHER" and not self._scales.get(results[0]):

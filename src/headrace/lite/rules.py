@@ -16,7 +16,7 @@ from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import OpDef, raw
 from headrace.core.shapes import Shape
-from headrace.lite import flatbuffer, schema
+from headrace.lite import flatbuffer
 from headrace.lite.kernels import KERNELS, TYPED, sizes_of, value_of
 from headrace.ops.declare import X, no_shape, shape_of
 
@@ -42,7 +42,7 @@ def builtin(name: str, *inputs: X, **options: Any) -> Any:
     """Adds a builtin to the rule being traced. The interpreter's kernel tells the shapes of its results."""
     graph: Any = state.graph
     tensors = [x if x is None else graph.capture(convert_to_tensor(x)) for x in inputs]
-    options = flatbuffer.defaults(f"Options{schema.OPTION_TAGS.get(name)}") | options
+    options = flatbuffer.default_options(name) | options
     results = nest.flatten(KERNELS[name](*tensors, **options))
     if name in TYPED:
         del options["dtype"]
