@@ -140,8 +140,8 @@ class Loop:
 
             enters = each("Enter", [[x] for x in self.inputs], frame_name={"s": name.encode()})
             merges = each("Merge", [[x, x] for x in enters], N={"i": 2})
-            for merge in merges:
-                self.graph.tensor(merge)._dims = None  # a later turn may change it
+            for merged in merges:
+                self.graph.tensor(merged)._dims = None  # a later turn may change it
             goes_on = self._add(f"{name}/LoopCond", "LoopCond", self._copy(0, f"{name}/cond", merges, [holds])), 0
             switches = each("Switch", [[x, goes_on] for x in merges])
             values = each("Identity", [[(node, 1)] for node, _ in switches])

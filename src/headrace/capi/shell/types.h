@@ -49,19 +49,19 @@ typedef struct TF_Input { TF_Operation* oper; int index; } TF_Input;
 typedef struct TF_Output { TF_Operation* oper; int index; } TF_Output;
 typedef struct TF_AttrMetadata {
   unsigned char is_list;
-  int64_t list_size;
+  int64_t list_size; /* -1 unless it is a list */
   TF_AttrType type;
-  int64_t total_size;
+  int64_t total_size; /* the bytes of strings or the axes of shapes, else -1 */
 } TF_AttrMetadata;
 typedef struct TF_WhileParams {
   const int ninputs;
   TF_Graph* const cond_graph;
   const TF_Output* const cond_inputs;
-  TF_Output cond_output;
+  TF_Output cond_output; /* yours to set: one bool */
   TF_Graph* const body_graph;
-  const TF_Output* const body_inputs;
-  TF_Output* const body_outputs;
-  const char* name;
+  const TF_Output* const body_inputs; /* the values at the start of a turn */
+  TF_Output* const body_outputs; /* yours to fill: the next value of each input */
+  const char* name; /* yours to set */
 } TF_WhileParams;
 
 // == eager/c_api.h: c_api.h
