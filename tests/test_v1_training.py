@@ -302,3 +302,29 @@ thread.start()
 thread.join()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False 7\n"
+
+
+def test_summaries_of_version_2_in_a_session(session, tmp_path):
+    writer = tf.summary.create_file_writer(tmp_path)
+    with writer.as_default():
+        tf.summary.scalar("a", 2.0, step=3)
+        v1.summary.initialize(session.graph)
+    session.run([writer.init(), v1.summary.all_v2_summary_ops()])
+    _, graph, scalar = v1.train.summary_iterator(next(tmp_path.iterdir()))
+    assert graph.graph_def
+    assert (scalar.step, tf.make_ndarray(scalar.summary.value[0].tensor)) == (3, 2)
+
+
+def test_ops_that_the_reference_has_no_kernel_for():
+    assert_allclose(v1.fftnd(X + 0j, [2, 2], [2, 3]), np.fft.fft2(X), atol=1e-5)
+    assert_allclose(v1.irfftnd(v1.rfftnd(X, [2, 2], [2, 3]), [2, 2], [2, 3]), X, atol=1e-5)
+    kernel, arguments = np.full((1, 1, 2, 2), 3, np.float32), ([1, 1, 1, 1], "VALID")
+    assert_allclose(v1.conv2d_backprop_input_v2(X, kernel, X, *arguments), X @ kernel[0, 0], atol=1e-5)
+    by_filter = v1.conv2d_backprop_filter_v2(X, kernel, X, *arguments)
+    assert_allclose(by_filter[0, 0], np.einsum("nhwi,nhwo->io", X, X), atol=1e-5)
+
+
+def test_layers_take_activations_and_initializers_by_name():
+    layer = v1.layers.Dense(1, "relu", kernel_initializer="ones")
+    assert layer([[1.0, 2.0], [-5.0, 1.0]]).numpy().tolist() == [[3], [0]]
+    assert [x.shape for x in layer.trainable_variables] == [(2, 1), (1,)]

@@ -14,7 +14,7 @@ from headrace.ops import codecs  # noqa: F401
 from headrace.ops.declare import X, need_rank, need_shape, op, scalar_shape
 from headrace.ops.summaries import _parsed
 
-_RED = (255, 0, 0, 255)
+_RED = np.array([255, 0, 0, 255], np.uint8)
 
 
 def _declare(name: str, inputs: str, **options: Any) -> Any:

@@ -78,7 +78,7 @@ def _weighted_sum(column: Any, cache: Any, state: _InScopes, units: int, combine
     if not sparse:
         return raw.MatMul(_flat(column, cache, state), table)
     ids, weights = (
-        None if x is None else layout.reshape(x, [x.dense_shape[0], raw.Prod(x.dense_shape[1:], 0)])
+        x if x is None or x.shape.rank == 2 else layout.reshape(x, [x.dense_shape[0], raw.Prod(x.dense_shape[1:], 0)])
         for x in column.get_sparse_tensors(cache, state)
     )
     return safe_embedding_lookup_sparse(table, ids, weights, combiner)

@@ -120,6 +120,8 @@ class Layer(AutoTrackable):
         return inputs
 
     def __call__(self, inputs: Any, *args: Any, scope: Any = None, **kwargs: Any) -> Any:
+        if all(isinstance(x, int | float) for x in nest.flatten(inputs)):  # a nested list of numbers is one tensor
+            inputs = convert_to_tensor(inputs)
         inputs = nest.map_structure(lambda x: x if is_tensor(x) else convert_to_tensor(x), inputs)
         shares = self.built and sharing()
         with self._entered(scope, shares), graphs.name_scope(self._scope.name.rpartition("/")[2]):
