@@ -58,8 +58,7 @@ def spoiled(value, rng):
 
 def calls(op_def, count, seed):
     rng = np.random.default_rng([zlib.crc32(op_def.name.encode()), seed])
-    samples = [arguments for _, arguments in cases(op_def, only={"float32", "int32", "int64", "bool", "string"})]
-    samples = samples or [arguments for _, arguments in cases(op_def)]
+    samples = [arguments for _, arguments in cases(op_def, seed)]
     defaults = {name: value for name, value in op_def.attrs.items() if value is not REQUIRED and name[0] != "_"}
     for _ in range(count):
         arguments = defaults | samples[rng.integers(len(samples))]

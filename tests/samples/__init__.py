@@ -81,7 +81,7 @@ def ints(*values):
 
 def main_type_attr(op_def):
     """The type attribute that the tests vary: that of the op's data."""
-    usual = [name for name in ("T", "Tparams", "SrcT", "dtype") if name in op_def.types]
+    usual = [name for name in ("T", "Tparams", "SrcT", "dtype", "Tvalues") if name in op_def.types]
     return next(iter(usual), None) or (op_def.inputs[0].type_attr if op_def.inputs else None)
 
 

@@ -62,7 +62,7 @@ def _ragged_range(starts: X, limits: X, deltas: X, *, Tsplits: DType = dtypes.in
 
 def check_splits(nested: Sequence[X], count: int) -> None:
     """Each vector of splits must cut exactly the rows of the next, and the last one `count` values."""
-    for splits, below in zip(nested, [*(len(splits) - 1 for splits in nested[1:]), count]):
+    for splits, below in zip(nested, [*(splits.size - 1 for splits in nested[1:]), count]):
         if splits.ndim != 1 or not len(splits) or splits[0] or splits[-1] != below or (splits[1:] < splits[:-1]).any():
             raise Fault(f"row splits must be a vector that rises from 0 to {below}")
 

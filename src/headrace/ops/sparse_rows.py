@@ -9,7 +9,7 @@ from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
 from headrace.ops import text_loops
-from headrace.ops.declare import X, dimensions, op
+from headrace.ops.declare import X, dimensions, need_rank, op
 from headrace.ops.hashing import fingerprints
 from headrace.ops.ragged import MOST_ELEMENTS, offsets_in, splits_of
 from headrace.ops.sparse import check_inside, check_ordered, entries_shape, places_in, row_major_order, runs
@@ -139,6 +139,7 @@ def _cross(
     partial=True,
 )
 def _cross_with_separator(indices: list[X], values: list[X], shapes: list[X], dense: list[X], separator: X) -> Any:
+    need_rank(separator, 0, "sep")
     at, chosen, shape = _crossed(indices, values, shapes, dense)
     return at, _joined(chosen, separator.item()), shape
 
