@@ -126,6 +126,7 @@ def program_replica_collectives_and_their_gradients():
         parts(strategy, strategy.run(tf.function(step))),
         [strategy.reduce(kind, x, 0) for kind in ("SUM", "MEAN")],
         strategy.gather(x, 0),
+        parts(strategy, strategy.run(lambda: tf.distribute.get_replica_context().all_reduce("SUM", x.values[0]))),
         failure_of(lambda: strategy.reduce("SUM", 3.0, None)),
         failure_of(lambda: strategy.run(lambda: strategy.run(lambda: 1))),
         failure_of(lambda: strategy.run(lambda: 1 / int(replica_id()))),

@@ -122,6 +122,11 @@ def _as_tensor(value: Any) -> Any:
     return value if value is None or isinstance(value, CompositeTensor) else convert_to_tensor(value)
 
 
+def _differs(value: Any) -> bool:
+    """As in TensorFlow, one tensor object that all the replicas of a process pass counts once."""
+    return isinstance(value, PerReplica)
+
+
 class ReplicaContext:
     """What code that runs on a replica can do with the other replicas."""
 
@@ -176,11 +181,15 @@ class ReplicaContext:
             return value
 
         def merged(strategy: Any, leaves: list[Any]) -> list[Any]:
+            if len(strategy.extended._devices) > 1:
+                return [strategy.extended._reduced(kind, [x])[0] if _differs(x) else x for x in leaves]
             return strategy.extended._reduced(kind, leaves, options)
 
+        def gradient(inputs: list[Any], incoming: list[Any]) -> list[Any]:
+            return self.all_reduce(kind, list(map(raw.Identity, incoming)), options)
+
         leaves = list(map(_as_tensor, nest.flatten(value)))
-        results = self._together(merged, leaves, lambda _, incoming: self.all_reduce(kind, incoming, options))
-        return nest.pack_sequence_as(value, results)
+        return nest.pack_sequence_as(value, self._together(merged, leaves, gradient))
 
     def all_gather(self, value: Any, axis: int, options: Any = None) -> Any:
         """The `value` of all replicas joined along `axis`, on each of them."""
@@ -189,7 +198,8 @@ class ReplicaContext:
             raise NotImplementedError("all_gather takes dense tensors, not IndexedSlices")
 
         def merged(strategy: Any, leaves: list[Any]) -> list[Any]:
-            return [strategy.extended._gathered(leaf, axis, options) for leaf in leaves]
+            is_alone = len(strategy.extended._devices) == 1
+            return [strategy.extended._gathered(x, axis, options) if is_alone or _differs(x) else x for x in leaves]
 
         def own_part(x: Any, total: Any) -> Any:
             size = size_along(x, axis)
@@ -197,7 +207,7 @@ class ReplicaContext:
             return raw.GatherV2(total, raw.Range(start, start + size, 1), axis)
 
         def gradient(inputs: list[Any], incoming: list[Any]) -> list[Any]:
-            return list(map(own_part, inputs, self.all_reduce("SUM", incoming, options)))
+            return list(map(own_part, inputs, self.all_reduce("SUM", list(map(raw.Identity, incoming)), options)))
 
         return nest.pack_sequence_as(value, self._together(merged, leaves, gradient))
 
