@@ -4,10 +4,14 @@ _QUEUES = {"api.queues": "FIFOQueue PaddingFIFOQueue PriorityQueue QueueBase Ran
 _RUNNERS = "QueueRunner add_queue_runner start_queue_runners"
 _LOSS_SCALES = "DynamicLossScale FixedLossScale LossScale"
 _SCALING = {"v1.loss_scales": f"{_LOSS_SCALES} MixedPrecisionLossScaleOptimizer enable_mixed_precision_graph_rewrite"}
-_CATEGORICAL = """categorical_column_with_hash_bucket categorical_column_with_identity
-    categorical_column_with_vocabulary_list crossed_column sequence_categorical_column_with_hash_bucket
-    sequence_categorical_column_with_identity sequence_categorical_column_with_vocabulary_file
-    sequence_categorical_column_with_vocabulary_list weighted_categorical_column"""
+_KINDS = "hash_bucket", "identity", "vocabulary_list"
+_CATEGORICAL = " ".join(
+    [
+        *(f"categorical_column_with_{kind}" for kind in _KINDS),
+        "crossed_column weighted_categorical_column",
+        *(f"sequence_categorical_column_with_{kind}" for kind in (*_KINDS, "vocabulary_file")),
+    ]
+)
 _DENSE = "bucketized_column embedding_column indicator_column numeric_column sequence_numeric_column"
 _INTERFACES = """DenseColumn FeatureColumn FeatureTransformationCache SequenceDenseColumn StateManager
     deserialize_feature_column serialize_feature_column"""
