@@ -4,4 +4,3 @@ from samples import HOST_OPS
 
 HOST_OPS.update(["SaveV2", "RestoreV2", "ShardedFilename", "MergeV2Checkpoints"])
 HOST_OPS.update(["VarHandleOp", "GetSessionHandle", "GetSessionTensor", "DeleteSessionTensor"])
-HOST_OPS.update(["AnonymousIteratorV3", "IteratorV2"])
