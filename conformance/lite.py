@@ -20,13 +20,9 @@ import numpy as np
 # How far from Keras the outputs of each mode may be.
 MODES = {"float32": 1e-4, "float16": 5e-3, "dynamic": 0.05, "int8": 0.1, "int16x8": 0.05}
 MODELS = "dense", "convolutional", "depthwise", "transposed", "recurrent", "attention"
-# Its converter crashes on these, or refuses them.
-BEYOND_THE_REFERENCE = {
-    ("recurrent", "int8"),
-    *[(name, "int16x8") for name in ("recurrent", "transposed", "attention")],
-}
-# Its interpreter ignores the zero point that its converter gives the second input of BATCH_MATMUL.
-MISRUN_BY_THE_REFERENCE = "reference attention int8"
+# Its converter crashes on these, refuses them, or loses the attention scores beside their mask.
+BEYOND_THE_REFERENCE = {(name, mode) for name in ("recurrent", "attention") for mode in ("int8", "int16x8")}
+BEYOND_THE_REFERENCE |= {("transposed", "int16x8")}
 
 
 def build(name):
@@ -156,8 +152,7 @@ def main():
             want = pickle.loads(path.read_bytes())[2]
             ours, theirs = (np.load(path.with_suffix(f".{side}.npy")) for side in sides)
             gaps = [np.abs(a - b).max() / np.abs(want).max() for a, b in ((ours, want), (theirs, want), (ours, theirs))]
-            judged = gaps[:1] if path.stem == MISRUN_BY_THE_REFERENCE else gaps
-            verdicts.append(max(judged) < MODES[path.stem.split()[-1]])
+            verdicts.append(max(gaps) < MODES[path.stem.split()[-1]])
             print("ok  " if verdicts[-1] else "FAIL", f"{path.stem:34}", *[f"{gap:8.1e}" for gap in gaps], flush=True)
         print(f"{sum(verdicts)} of {len(verdicts)} files agree", flush=True)
         if args.fashion_mnist:

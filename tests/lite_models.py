@@ -1,6 +1,7 @@
 """Builds `.tflite` files operator by operator, for the builtins and types that the converter does not write."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 from flatbuffers import flexbuffers
 
@@ -8,6 +9,11 @@ from headrace.lite import codec
 from headrace.lite.model import Model, Operator, Quantization, Subgraph, Tensor
 
 RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def tensor(shape, dtype="float32", scale=None, zero_point=0, **fields):

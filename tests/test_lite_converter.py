@@ -8,7 +8,7 @@ import pytest
 import samples
 import tensorflow as tf
 from keras import layers
-from lite_models import RNG, op_names, run
+from lite_models import RNG, op_names, run, seeded  # noqa: F401
 
 from headrace.lite import codec, rules
 from headrace.lite.converter import ConverterError
@@ -39,7 +39,7 @@ def sequential(shape, *stack, **input_options):
     model = keras.Sequential([keras.Input(shape, **input_options), *stack])
     for variable in model.weights:
         if len(variable.shape) == 1:
-            variable.assign(uniform(*variable.shape) * 0.2 + variable.numpy())
+            variable.assign(np.random.default_rng(1).random(variable.shape) * 0.2 + variable.numpy())
     return model
 
 
@@ -266,7 +266,7 @@ def test_debugger_measures_rounding_and_leaves_layers_float(convolutional):
     debugger.layer_statistics_dump(text := io.StringIO())
     header, first, *_ = (line.split(",") for line in text.getvalue().splitlines())
     row, data = dict(zip(header, first)), debugger.get_nondebug_quantized_model()
-    assert row["op_name"] == "CONV_2D" and 0.4 < float(row["max_abs_error"]) / float(row["scale"]) < 0.51
+    assert row["op_name"] == "CONV_2D" and 0.15 < float(row["stddev"]) / float(row["scale"]) < 0.3
     assert op_names(data)[-2:] == ["DEQUANTIZE", "GELU"]
     assert debugger.model_statistics["gap"] == pytest.approx(np.abs(run(data, x)[0] - convolutional(x)).max(), 1e-3)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from lite_models import RNG, levels, one_operator, run, tensor, weights
+from lite_models import RNG, levels, one_operator, run, seeded, tensor, weights  # noqa: F401
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit
 
