@@ -95,6 +95,8 @@ class SparseTensor(CompositeTensor, TensorLike):
         dense = convert_to_tensor(dense, dtype_hint=self.dtype)
         if dense.ndim == 0:
             return dense
+        if self._is_eager() and type(dense) is EagerTensor and dense._dims == self.shape._dims:
+            return raw.GatherNd(dense, self._indices)
         sizes = creation.shape(dense, dtypes.int64)
         first = extent(self._dense_shape) - extent(sizes)
         fault = ("a dense tensor of shape", sizes, "does not broadcast to the sparse shape", self._dense_shape)
