@@ -1,6 +1,7 @@
 """Tensor bundles, the files of a checkpoint: PREFIX.index describes the tensors in PREFIX.data-*."""
 
 import contextlib
+import functools
 import io
 import math
 import os
@@ -186,6 +187,14 @@ def remove(prefix: str) -> None:
         files.remove(path)
 
 
+@functools.lru_cache(1)  # old graphs restore each variable by an op of its own
+def _parsed_index(index: bytes) -> tuple[Any, dict[bytes, Any], dict[str, tuple[DType, tuple[int, ...]]]]:
+    table = sorted_tables.decode(index)
+    header = schemas.BundleHeaderProto.FromString(table.pop(b""))
+    entries = {key: schemas.BundleEntryProto.FromString(value) for key, value in table.items()}
+    return header, entries, {key.decode(): _form(entry) for key, entry in entries.items() if key[0]}
+
+
 class CheckpointReader:
     """Reads tensors by name. It keeps the data files open, so it outlives their deletion."""
 
@@ -195,14 +204,12 @@ class CheckpointReader:
         if not files.exists(self._index):
             raise errors.NotFoundError(None, None, f"There is no checkpoint at {self.prefix}: {self._index} is missing")
         with parsing(self._index):
-            table = sorted_tables.decode(files.read(self._index))
-            header = schemas.BundleHeaderProto.FromString(table.pop(b""))
-            self._entries = {key: schemas.BundleEntryProto.FromString(value) for key, value in table.items()}
-            self._forms = {key.decode(): _form(entry) for key, entry in self._entries.items() if key[0]}
+            header, self._entries, self._forms = _parsed_index(files.read(self._index))
         if header.endianness != header.LITTLE:
             raise errors.UnimplementedError(None, None, f"{self.prefix} was written on a big-endian machine")
         self._shards, self._lock = header.num_shards, threading.Lock()
-        used = {data_path(self.prefix, entry.shard_id, self._shards) for entry in self._entries.values()}
+        shards = {entry.shard_id for entry in self._entries.values()}
+        used = {data_path(self.prefix, shard, self._shards) for shard in shards}
         self._files = {path: files.open_file(path) for path in used if files.exists(path)}
         for file in self._files.values():
             weakref.finalize(self, file.close)

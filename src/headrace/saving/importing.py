@@ -430,12 +430,12 @@ def on_resources(op_name: str) -> str | None:
 def _one_shot_iterator(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     from headrace.data.ops.session_iterators import Slot
 
-    if session_graph() is not state.graph:
+    if (graph := session_graph()) is None or graph is not state.graph:
         raise NotImplementedError(f"The one-shot iterator {node.name} needs a session")
     (dataset,) = scope.library.call(attr(node, "dataset_factory").name, [])
     handle: Any = EagerTensor(Slot(list(attr(node, "output_types"))), dtypes.resource)
     handle._starter = raw.MakeIterator(dataset, handle)
-    scope._start = len(state.graph.operations)  # the session starts it once, and not for each element
+    scope._start = len(graph.operations)  # the session starts it once, and not for each element
     return _listed([handle], "handle")
 
 

@@ -12,7 +12,7 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
 from headrace.function.loops import while_loop
-from headrace.ops.declare import shape_of
+from headrace.ops.declare import rank_of, shape_of
 from headrace.ops.lists import encoded
 from headrace.saving.flow_analysis import Flow, ListKey, data_inputs, unversioned
 from headrace.saving.importing import attr
@@ -81,9 +81,10 @@ class Lists:
 
     def _scatter(self, node: Any, key: ListKey, handle: Any, indices: Any, value: Any, flow: Any) -> dict[str, Any]:
         items = self.get(key)
-        if _count_of(indices) is not None and items.op.type in _UNWRITTEN:
-            size = raw.Maximum(raw.TensorListLength(items), shape_of(value)[0])
-            self.current[key] = raw.TensorListResize(raw.TensorListFromTensor(value, -1), size)
+        if _count_of(indices) is not None and items.op.type in _UNWRITTEN and value.dtype.is_numeric:
+            unwritten = raw.Maximum(raw.TensorListLength(items) - shape_of(value)[0], 0)
+            paddings = raw.Pad(raw.Reshape(raw.Pack([0, unwritten]), [1, 2]), [[0, rank_of(value) - 1], [0, 0]])
+            self.current[key] = raw.TensorListFromTensor(raw.Pad(value, paddings), -1)
         else:
             self.current[key] = while_loop(
                 lambda n, _: n < raw.Size(indices),

@@ -11,7 +11,8 @@ _SAVED_MODEL = {
     "saving.save": "save",
 }
 _TRAIN = {
-    "api.training": "Coordinator ExponentialMovingAverage",
+    "api.training": "Coordinator",
+    "v1.moving_averages": "ExponentialMovingAverage",
     "saving.checkpoint": "Checkpoint CheckpointOptions list_variables load_checkpoint load_variable",
     "saving.checkpoint_state": "CheckpointManager checkpoints_iterator get_checkpoint_state latest_checkpoint",
 }
