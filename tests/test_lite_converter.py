@@ -207,6 +207,13 @@ def test_integer_attention(ops, root_type):
     np.testing.assert_allclose(run(data, x)[0], attend(x), atol=0.05)
 
 
+def test_results_that_calibration_finds_tiny_get_usable_scales():
+    x = uniform(1, 8)
+    data = from_function(lambda x: (x + 1e-7) - x, x.shape, optimizations=DEFAULT, representative_dataset=lambda: [[x]])
+    (difference,) = (operator for operator in codec.decode(data).operators() if operator.name == "SUB")
+    assert difference.inputs[0].quantization.scale / difference.outputs[0].quantization.scale < 128
+
+
 def test_one_error_lists_every_op_with_its_layer():
     stack = [layers.Lambda(tf.linalg.inv, (2, 2), name="invert"), layers.Lambda(tf.math.digamma, (2, 2), name="gamma")]
     model = sequential((2, 2), *stack)

@@ -1,5 +1,6 @@
 """Rewrites a float subgraph with smaller weights, or with integers throughout."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ Ranges = dict[Tensor, tuple[float, float]]
 
 _SMALLEST_WEIGHTS = 1024  # fewer are not worth quantising alone
 _LARGEST = 1e8  # a tensor that reaches this holds a mask's stand-in for infinity, beside which all else would be zero
+_MOST_STEPS = 100
 _SAME_SCALE = schema.MOVERS | {"AVERAGE_POOL_2D", "RESIZE_BILINEAR"}
 _IGNORE_SCALE = frozenset({"ARG_MAX", "ARG_MIN", "RANK", "SHAPE"})
 _RESCALE = frozenset(
@@ -60,7 +62,7 @@ def _single(scale: float, zero_point: int) -> Quantization:
 def _covering(low: float, high: float, dtype: DType) -> Quantization | None:
     if not (abs(low) < _LARGEST and abs(high) < _LARGEST):
         return None
-    low, high = min(low, 0.0), max(high, 0.0)
+    low, high = min(low, 0.0), max(high, 0.0) if low or high else 1.0
     if dtype is dtypes.int16:
         return _single(max(-low, high, 1e-6) / dtype.max, 0)
     scale = max(high - low, 1e-6) / 255
@@ -72,6 +74,15 @@ def _symmetric(quantization: Quantization | None) -> Quantization | None:
     if quantization is None or not (zero_point := quantization.zero_point):
         return quantization
     return _single(quantization.scale * max(128 + zero_point, 127 - zero_point) / 127, 0)
+
+
+def _within_reach(result: Any, name: str, inputs: list[Any]) -> Quantization:
+    """The result's scale, made coarser if need be: runtimes abort where a step of the inputs is very many of its own."""
+    steps = [max(x.quantization.scales) for x in inputs if x.quantization and x.dtype.size < 4]
+    step = math.prod(steps) if name in ("BATCH_MATMUL", "MUL", *schema.LAYERS) else max(steps)
+    return _single(
+        max(result.scale, (step**2 if name == "SQUARED_DIFFERENCE" else step) / _MOST_STEPS), result.zero_point
+    )
 
 
 def _as_integers(tensor: Tensor, quantization: Quantization, dtype: DType) -> Tensor:
@@ -245,6 +256,8 @@ class _Quantizer:
             inputs = [self.form(x, sources.get(x)) for x in operator.inputs]
         if inputs is None:
             return False
+        if results and name not in _SAME_SCALE and name not in _FIXED[self._dtype]:
+            scale = _within_reach(scale, name, inputs)
         if name in ("ADD", "SUB") and self._dtype is dtypes.int16:
             operator.options["power_of_two"] = False
         self._twins |= {y: replace(y, dtype=self._dtype, quantization=scale) for y in results}
