@@ -87,9 +87,9 @@ class _Turn(threading.Thread):
 
 
 def run_on_replica(place: Place, call: Callable[[], Any]) -> Any:
-    """Only the first replica of a process writes summaries."""
+    """Only the first replica of all writes summaries."""
     device = place.strategy.extended._replica_device(place.replica)
-    with places.at(place, device=device), writers.record_if(False) if place.replica else contextlib.nullcontext():
+    with places.at(place, device=device), writers.record_if(False) if place.replica_id else contextlib.nullcontext():
         return call()
 
 

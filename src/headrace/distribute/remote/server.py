@@ -63,6 +63,7 @@ class Service:
         return self.name, self.addresses, self._cpus
 
     def register(self, address: str, function: Any, addresses: dict[str, str]) -> Any:
+        tasks.expect({name: x for name, x in addresses.items() if x != HERE}, starting=False)
         return wire.Kept(Split(function, {name: HERE if x == address else x for name, x in addresses.items()}))
 
     def run(self, address: str, function: Split, values: list[Any], staying: list[int]) -> list[Any]:

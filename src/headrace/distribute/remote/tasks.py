@@ -120,6 +120,7 @@ class Task:
             self._result(lambda: self._send(self._call, "describe", ()))
         except errors.UnavailableError:
             return False
+        self.may_be_starting = False
         return True
 
     def call(self, verb: str, *args: Any) -> Any:
@@ -155,9 +156,8 @@ class Task:
 task = functools.cache(Task)
 
 
-def expect(addresses: dict[str, str]) -> None:
-    """Names the tasks of a cluster, for errors, and allows each some time to start."""
+def expect(addresses: dict[str, str], *, starting: bool = True) -> None:
+    """Names the tasks of a cluster, for errors. Those that may be `starting` are allowed some time for that."""
     for name, address in addresses.items():
-        found = task(address)
-        found.may_be_starting |= found.name != name
-        found.name = name
+        task(address).name = name
+        task(address).may_be_starting |= starting
