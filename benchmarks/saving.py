@@ -38,7 +38,7 @@ def checkpoint(tf, count=64):
     for name, action in ("save", lambda: saved.write("large")), ("restore", lambda: saved.read("large")):
         Path("/proc/self/clear_refs").write_text("5")  # which forgets the peak so far
         before = megabytes("VmRSS")
-        figures[f"{name}, s"] = best(action, 2)
+        figures[f"{name}, s"] = best(action)
         figures[f"{name}, extra MB"] = megabytes("VmHWM") - before
     return figures
 

@@ -252,16 +252,18 @@ def killed_at(step, action):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("kind", ["checkpoint", "model"])
+@pytest.mark.parametrize("kind", ["checkpoint", "sharded", "model"])
 def test_a_save_killed_at_any_step_leaves_the_old_files_or_the_new(tmp_path, kind):
     old, new, path = (
         scaler([1.0, 2.0]),
-        scaler([3.0, 4.0], "scale" if kind == "checkpoint" else "other"),
+        scaler([3.0, 4.0], "other" if kind == "model" else "scale"),
         tmp_path / "p",
     )
 
     def save(module):
-        tf.saved_model.save(module, path) if kind == "model" else tf.train.Checkpoint(module).write(path)
+        policy = tf.train.experimental.MaxShardSizePolicy(4) if kind == "sharded" else None
+        options = tf.train.CheckpointOptions(experimental_sharding_callback=policy)
+        tf.saved_model.save(module, path) if kind == "model" else tf.train.Checkpoint(module).write(path, options)
 
     def read():
         key = "scale/.ATTRIBUTES/VARIABLE_VALUE"
@@ -275,19 +277,20 @@ def test_a_save_killed_at_any_step_leaves_the_old_files_or_the_new(tmp_path, kin
     assert seen == sorted(seen) and set(map(tuple, seen)) == {(1, 2), (3, 4)} and read() == [3, 4]
 
 
-def test_a_full_disk_leaves_the_old_checkpoint(tmp_path):
+@pytest.mark.parametrize("save", [tf.saved_model.save, lambda root, path: root.write(path / "variables/variables")])
+def test_a_full_disk_leaves_the_old_files(tmp_path, save):
     resource = pytest.importorskip("resource")
-    tf.train.Checkpoint(v=tf.Variable([1.0])).write(tmp_path / "c")
-    before, limits = sorted(tmp_path.iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    save(tf.train.Checkpoint(v=tf.Variable([1.0])), tmp_path / "m")
+    before, limits = sorted(tmp_path.rglob("*")), resource.getrlimit(resource.RLIMIT_FSIZE)
     large = tf.train.Checkpoint(v=tf.Variable(np.zeros(1 << 20)))
     resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
     try:
         with pytest.raises(tf.errors.ResourceExhaustedError):
-            large.write(tmp_path / "c")
+            save(large, tmp_path / "m")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert sorted(tmp_path.iterdir()) == before
-    assert tf.train.load_variable(tmp_path / "c", "v/.ATTRIBUTES/VARIABLE_VALUE").tolist() == [1]
+    assert sorted(tmp_path.rglob("*")) == before
+    assert tf.train.load_variable(tmp_path / "m/variables/variables", "v/.ATTRIBUTES/VARIABLE_VALUE").tolist() == [1]
 
 
 @pytest.fixture
