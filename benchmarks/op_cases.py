@@ -1,7 +1,12 @@
 """The ops that op_families.py times. A maker gives an input for the size `n`; a matrix has about n * n elements."""
 
+import io
+import zlib
+from pathlib import Path
+
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 SIZES = {"small": 12, "large": 701}
 CASES = {}
@@ -22,6 +27,30 @@ def texts(n):
 
 def words(n):
     return tf.constant([f"word{number}" for number in RNG.integers(0, 6000, 20 * n)])
+
+
+def formatted(pattern):
+    return lambda n: tf.constant([pattern.format(number) for number in RNG.integers(10**5, 10**6, 20 * n)])
+
+
+def examples(n, sequence=False):
+    def feature(number):
+        return {"float_list": {"value": RNG.random(4)}} if number % 2 else {"int64_list": {"value": range(number % 5)}}
+
+    features = {"feature": {"x": feature(1), "y": feature(2 * n), "s": {"bytes_list": {"value": [b"word"]}}}}
+    lists = {"feature_list": {"steps": {"feature": [feature(1)] * 5}}}
+    message = (
+        tf.train.SequenceExample(context=features, feature_lists=lists)
+        if sequence
+        else tf.train.Example(features=features)
+    )
+    return tf.constant([message.SerializeToString()] * (2 * n))
+
+
+def pixels(n):
+    rows, columns = np.ogrid[: n // 2 + 26, : n // 2 + 26]
+    waves = np.sin(rows / 17)[..., None] * np.cos(columns[..., None] / [9, 23, 31]) * 100 + 128
+    return tf.constant((waves + RNG.normal(0, 6, waves.shape)).clip(0, 255).astype(np.uint8))
 
 
 def boxes(n):
@@ -73,6 +102,40 @@ complexes, photo = floats(lambda n: (n, n // 64 * 64 + 16), "complex64"), floats
 VOCABULARY = tf.lookup.StaticHashTable(
     tf.lookup.KeyValueTensorInitializer([f"word{number}" for number in range(5000)], np.arange(5000)), -1
 )
+WITH_BUCKETS = tf.lookup.StaticVocabularyTable(tf.lookup.KeyValueTensorInitializer(*VOCABULARY.export()), 10)
+WORDS = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(*VOCABULARY.export()[::-1]), "")
+MUTABLE = tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, -1)
+DENSE = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, -1, -2, -3)
+FEATURES = {
+    "x": tf.io.FixedLenFeature([4], tf.float32),
+    "y": tf.io.VarLenFeature(tf.int64),
+    "s": tf.io.FixedLenFeature([], tf.string),
+}
+STEPS = {"steps": tf.io.FixedLenSequenceFeature([4], tf.float32)}
+accented, points = formatted("Café {} für Élodie"), integers(lambda n: (400 * n,))
+
+
+class Held:
+    """Keeps tf.function from looking at each item."""
+
+    def __init__(self, items):
+        self.items = items
+
+
+def keys(n):
+    return tf.constant(RNG.integers(0, 6000, 20 * n))
+
+
+def jpeg(n):
+    return tf.io.encode_jpeg(pixels(n))
+
+
+def saved_as(form):
+    def make(n):
+        Image.fromarray(pixels(n).numpy()).save(file := io.BytesIO(), form)
+        return tf.constant(file.getvalue())
+
+    return make
 
 
 def family(name, *default_makers, **cases):
@@ -216,7 +279,102 @@ family(
     hash_words=(lambda s: tf.strings.to_hash_bucket_fast(s, 1000), words),
     regex_full_match=lambda s: tf.strings.regex_full_match(s, r"Item \d*7 .*"),
     ngrams=(lambda s: tf.strings.ngrams(tf.reshape(s, [-1, 20]), [1, 2]), words),
-    lookup=(lambda s: VOCABULARY.lookup(s), words),
+    constant=(lambda s: tf.constant(s.items), lambda n: Held(words(n).numpy().astype(str).tolist())),
+    constant_bytes=(lambda s: tf.constant(s.items), lambda n: Held(words(n).numpy())),
+    constant_unicode=(lambda s: tf.constant(s.items), lambda n: Held(words(n).numpy().astype(str))),
+    equal=lambda s: s == "Item 7",
+    as_string=(lambda x: tf.strings.as_string(x), floats(lambda n: (20 * n,))),
+    as_string_integers=(lambda x: tf.strings.as_string(x), integers(lambda n: (20 * n,))),
+    bytes_split=lambda s: tf.strings.bytes_split(s),
+    format=(lambda x: tf.strings.format("x is {}", x), matrix),
+    length=lambda s: tf.strings.length(s, "UTF8_CHAR"),
+    lower_utf8=(lambda s: tf.strings.lower(s, "utf-8"), accented),
+    upper=lambda s: tf.strings.upper(s),
+    reduce_join=lambda s: tf.strings.reduce_join(tf.reshape(s, [-1, 20]), 1, separator=" "),
+    regex_groups=lambda s: tf.strings.regex_replace(s, r"(\w+) (\d+)", r"\2 \1"),
+    regex_empty=lambda s: tf.strings.regex_replace(s, r"\s*$", "."),
+    regex_unicode=(lambda s: tf.strings.regex_replace(s, r"[^\p{L} ]", ""), accented),
+    split_at_any=lambda s: tf.compat.v1.string_split(s, " o"),
+    strip=(lambda s: tf.strings.strip(s), formatted(" word{} ")),
+    substr=lambda s: tf.strings.substr(s, 2, 7),
+    substr_utf8=(lambda s: tf.strings.substr(s, 2, 7, "UTF8_CHAR"), accented),
+    hash_bucket_old=lambda s: tf.strings.to_hash_bucket(s, 1000),
+    hash_bucket_strong=lambda s: tf.strings.to_hash_bucket_strong(s, 1000, [1, 2]),
+    to_number=(lambda s: tf.strings.to_number(s), formatted("{}.25")),
+    to_number_exponent=(lambda s: tf.strings.to_number(s), formatted("{:e}")),
+    unicode_decode=(lambda s: tf.strings.unicode_decode(s, "UTF-8"), accented),
+    unicode_offsets=(lambda s: tf.strings.unicode_decode_with_offsets(s, "UTF-8"), accented),
+    unicode_encode=(lambda x: tf.strings.unicode_encode(tf.reshape(x, [-1, 20]), "UTF-8"), points),
+    unicode_script=(lambda x: tf.strings.unicode_script(x), points),
+    unicode_split=(lambda s: tf.strings.unicode_split(s, "UTF-8"), accented),
+    unicode_split_offsets=(lambda s: tf.strings.unicode_split_with_offsets(s, "UTF-8"), accented),
+    unicode_transcode=(lambda s: tf.strings.unicode_transcode(s, "UTF-8", "UTF-16-BE"), accented),
+    segment_join=(lambda s, i: tf.strings.unsorted_segment_join(s, i, 701), words, integers(lambda n: (20 * n,))),
+)
+family(
+    "lookup",
+    words,
+    lookup=lambda s: VOCABULARY.lookup(s),
+    lookup_buckets=lambda s: WITH_BUCKETS.lookup(s),
+    lookup_integers=(lambda x: WORDS.lookup(x), keys),
+    mutable_insert=(lambda s, x: [MUTABLE.insert(s, x)][:0], words, keys),
+    mutable_lookup=lambda s: MUTABLE.lookup(s),
+    dense_insert=(lambda x: [DENSE.insert(x, x)][:0], keys),
+    dense_lookup=(lambda x: DENSE.lookup(x), keys),
+    export=lambda s: VOCABULARY.export(),
+)
+family(
+    "io",
+    texts,
+    encode_base64=lambda s: tf.io.encode_base64(s),
+    decode_base64=(lambda s: tf.io.decode_base64(s), lambda n: tf.io.encode_base64(texts(n))),
+    decode_compressed=(
+        lambda s: tf.io.decode_compressed(s, "ZLIB"),
+        lambda n: tf.constant([zlib.compress(text * 9) for text in texts(n // 8).numpy()]),
+    ),
+    decode_csv=(lambda s: tf.io.decode_csv(s, [0, 0.0, "", 0]), formatted("{0},0.{0},word{0},7")),
+    decode_csv_quoted=(lambda s: tf.io.decode_csv(s, [0, 0.0, "", 0]), formatted('{0},,"a, ""b"" {0}",7')),
+    decode_raw=(lambda s: tf.io.decode_raw(s, tf.int16), formatted("word{}")),
+    decode_raw_padded=lambda s: tf.io.decode_raw(s, tf.uint8, fixed_length=24),
+    decode_json_example=(
+        lambda s: tf.io.decode_json_example(s),
+        lambda n: tf.constant(['{"features": {"feature": {"y": {"int64List": {"value": [1, 2]}}}}}'] * n),
+    ),
+    decode_proto=(lambda s: tf.io.decode_proto(s, "tensorflow.Example", ["features"], [tf.string]), examples),
+    encode_proto=(
+        lambda x: tf.io.encode_proto(tf.fill([len(x), 1], 1), [x[:, None]], ["value"], "tensorflow.Int64List"),
+        keys,
+    ),
+    parse_example=(lambda s: tf.io.parse_example(s, FEATURES), examples),
+    parse_ragged=(lambda s: tf.io.parse_example(s, {"y": tf.io.RaggedFeature(tf.int64)}), examples),
+    parse_single_example=(lambda s: tf.io.parse_single_example(s, FEATURES), lambda n: examples(n)[0]),
+    parse_sequence_example=(lambda s: tf.io.parse_sequence_example(s, FEATURES, STEPS), lambda n: examples(n, True)),
+    parse_single_sequence=(
+        lambda s: tf.io.parse_single_sequence_example(s, FEATURES, STEPS),
+        lambda n: examples(n, True)[0],
+    ),
+    serialize_tensor=(lambda x: tf.io.serialize_tensor(x), matrix),
+    serialize_strings=lambda s: tf.io.serialize_tensor(s),
+    parse_tensor=(lambda s: tf.io.parse_tensor(s, tf.float32), lambda n: tf.io.serialize_tensor(matrix(n))),
+    serialize_sparse=(lambda s: tf.io.serialize_sparse(s), sparse),
+    serialize_many_sparse=(lambda s: tf.io.serialize_many_sparse(s), sparse),
+    deserialize_sparse=(
+        lambda s: tf.io.deserialize_many_sparse(s, tf.float32),
+        lambda n: tf.io.serialize_many_sparse(sparse(n)),
+    ),
+    read_file=(lambda path: tf.io.read_file(path), lambda n: tf.constant(__file__)),
+    matching_files=(lambda path: tf.io.matching_files(path), lambda n: tf.constant(f"{Path(__file__).parent}/*.py")),
+    encode_jpeg=(lambda x: tf.io.encode_jpeg(x), pixels),
+    encode_png=(lambda x: tf.io.encode_png(x), pixels),
+    decode_jpeg=(lambda s: tf.io.decode_jpeg(s), jpeg),
+    decode_image=(lambda s: tf.io.decode_image(s), jpeg),
+    decode_and_crop_jpeg=(lambda s: tf.io.decode_and_crop_jpeg(s, [3, 5, 24, 24]), jpeg),
+    extract_jpeg_shape=(lambda s: tf.io.extract_jpeg_shape(s), jpeg),
+    is_jpeg=(lambda s: tf.io.is_jpeg(s), jpeg),
+    decode_png=(lambda s: tf.io.decode_png(s), lambda n: tf.io.encode_png(pixels(n))),
+    decode_bmp=(lambda s: tf.io.decode_bmp(s), saved_as("BMP")),
+    decode_gif=(lambda s: tf.io.decode_gif(s), saved_as("GIF")),
+    decode_webp=(lambda s: tf.io.decode_webp(s), saved_as("WEBP")),
 )
 family(
     "composite",
