@@ -62,6 +62,7 @@ class _Contraction:
         self.batch = loops[:batch]
         self.rows = merge_loops([loop for loop in loops[batch:-summed] if not same(loop.extent, 1)], indices)
         self.summed = merge_loops([loop for loop in loops[-summed:] if not same(loop.extent, 1)], indices)
+        self.summed = self.summed or [Loop(1)]  # four bytes are one step
         self.left_steps, self.right_steps = _only(left_index, self.summed), _only(right_index, self.summed)
         self.left_start, self.right_start = left_index - self.left_steps, right_index - self.right_steps
 
