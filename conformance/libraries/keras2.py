@@ -214,10 +214,10 @@ def program_callbacks_and_metrics():
     first = model.fit(x, y, 4, 2, validation_split=0.25, class_weight={0: 1, 1: 2}, callbacks=callbacks, **options)
     second = model.fit(Batches(), validation_data=tf.data.Dataset.from_tensor_slices((x, y)).batch(5), **options)
     third = model.fit((Batches()[index % 2] for index in range(4)), steps_per_epoch=4, **options)
-    model.fit(x, y, callbacks=[keras.callbacks.BackupAndRestore("backup")], **options)
     batches = model.train_on_batch(x, y), model.test_on_batch(x, y)
     model.compile("sgd", "mse", steps_per_execution=3)
-    return first.history, second.history, third.history, batches, model.fit(x, y, 4, **options).history
+    last = model.fit(x, y, 4, callbacks=[keras.callbacks.BackupAndRestore("backup")], **options)
+    return first.history, second.history, third.history, batches, last.history
 
 
 def program_ragged_and_sparse():

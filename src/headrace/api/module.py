@@ -37,6 +37,11 @@ def _leaves(value: Any, path: tuple[Any, ...], expand: bool) -> Iterator[tuple[t
         yield from _leaves(item, (*path, key), expand)
 
 
+def _variables(module: "Module") -> list[Any]:
+    found = module._flatten(predicate=lambda x: is_variable(x) or hasattr(x, "_shards"), expand_composites=True)
+    return [part for variable in found for part in getattr(variable, "_shards", [variable])]
+
+
 class Module(AutoTrackable):
     """A named container of variables, other modules and the functions that use them."""
 
@@ -93,16 +98,15 @@ class Module(AutoTrackable):
 
     @property
     def variables(self) -> tuple[Any, ...]:
-        found = self._flatten(predicate=lambda x: is_variable(x) or hasattr(x, "_shards"), expand_composites=True)
-        return tuple([part for variable in found for part in getattr(variable, "_shards", [variable])])
+        return tuple(_variables(self))
 
     @property
     def trainable_variables(self) -> tuple[Any, ...]:
-        return tuple([variable for variable in self.variables if variable.trainable])
+        return tuple([variable for variable in _variables(self) if variable.trainable])
 
     @property
     def non_trainable_variables(self) -> tuple[Any, ...]:
-        return tuple([variable for variable in self.variables if not variable.trainable])
+        return tuple([variable for variable in _variables(self) if not variable.trainable])
 
     @property
     def submodules(self) -> tuple["Module", ...]:

@@ -39,6 +39,7 @@ class name_scope:
 
 
 def get_current_name_scope() -> str:
+    """The prefix that the open name scopes give, without its last slash."""
     return state.name_scope.removesuffix("/")
 
 

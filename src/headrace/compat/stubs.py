@@ -44,11 +44,11 @@ def _home(value: Any, module: str, name: str) -> tuple[str, str] | None:
         return module, name
     modules = [module, *(each for each in sorted(sys.modules) if each.startswith(f"{module}.")), value.__module__]
     for candidate in modules:
-        if candidate.startswith("headrace.") and value.__name__ in _statements(candidate):
+        if candidate.startswith("headrace.") and (own_name := value.__name__) in _statements(candidate):
             is_rewritten = "__signature__" in vars(value)
-            if vars(sys.modules[candidate]).get(value.__name__) is value and not is_rewritten:
-                return candidate, value.__name__
-    return (module, name) if value.__module__.partition(".")[0] in ("builtins", "numpy") else None
+            if vars(sys.modules[candidate]).get(own_name) is value and not is_rewritten:
+                return candidate, own_name
+    return (module, name) if str(value.__module__).partition(".")[0] in ("builtins", "numpy") else None
 
 
 def _parameters(function: Any) -> str:

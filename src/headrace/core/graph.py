@@ -36,6 +36,11 @@ class Operation:
         self.site = errors.user_site()
 
     @property
+    def _control_outputs(self) -> list["Operation"]:
+        """The operations that wait for this one, which Keras 2 follows."""
+        return [op for op in self.graph.operations if self in op.control_inputs]
+
+    @property
     def type(self) -> str:
         return self.op_def.name
 

@@ -46,6 +46,9 @@ class Reference:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Reference) and other._wrapped is self._wrapped
 
+    def __lt__(self, other: "Reference") -> bool:  # tf.nest sorts a dict's keys
+        return id(self._wrapped) < id(other._wrapped)
+
     def __hash__(self) -> int:
         return id(self._wrapped)
 

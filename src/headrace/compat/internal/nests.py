@@ -50,11 +50,11 @@ def list_to_tuple(structure: Any) -> Any:
 def _check_level(shallow: Any, full: Any, check_types: bool, expand: bool) -> None:
     outline, items = nest.children(shallow, expand) or (), nest.children(full, expand)
     if items is None:
-        raise TypeError(f"If shallow structure is a sequence, input must also be a sequence, not {type(full)}")
+        raise TypeError(f"Expected a nested {type(shallow).__name__}, not a {type(full).__name__}")
     if check_types and nest.is_nested(shallow) and nest.family(shallow) != nest.family(full):
-        raise TypeError(f"The two structures don't have the same sequence type: {type(full)} and {type(shallow)}")
+        raise TypeError(f"Expected a {type(shallow).__name__}, not a {type(full).__name__}")
     if len(outline) != len(items):
-        raise ValueError(f"The two structures don't have the same sequence length: {len(items)} and {len(outline)}")
+        raise ValueError(f"Expected a structure of length {len(outline)}, not {len(items)}")
     if is_mapping(shallow) and is_mapping(full) and shallow.keys() != full.keys():
         raise ValueError(f"The two structures have different keys: {sorted(full)} and {sorted(shallow)}")
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace.api import convolution, creation, debugging, distributions, functional, random
+from headrace.api import convolution, creation, debugging, functional, random
 from headrace.autodiff.custom import custom_gradient
 from headrace.core import dtypes, nest
 from headrace.core.convert import convert_to_tensor
@@ -20,7 +20,7 @@ def broadcast_weights(weights: Any, values: Any) -> Any:
     if weights.ndim and values.ndim is not None:
         sizes = zip(weights._dims, values._dims)
         if weights.ndim != values.ndim or any(a not in (1, None, b) and b is not None for a, b in sizes):
-            raise ValueError(f"weights can not be broadcast to values: {weights.shape} and {values.shape}")
+            raise ValueError(f"Weights of shape {weights.shape} do not fit values of shape {values.shape}")
     return weights * creation.ones_like(values)
 
 
@@ -48,14 +48,14 @@ def parameterized_truncated_normal(
     key, shape = random.uniform([2], 0, dtypes.int32.max, dtypes.int32, seed), creation.as_shape_tensor(shape)
     parameters = [convert_to_tensor(each, dtype) for each in (means, stddevs, minvals, maxvals)]
     columns = [raw.Reshape(each, [-1, *[1] * (shape.shape[0] - 1)]) if each.ndim else each for each in parameters]
-    return distributions.stateless_parameterized_truncated_normal(shape, key, *columns, name=name)
+    return raw.StatelessParameterizedTruncatedNormal(shape, key, *columns, name=name)
 
 
 def prevent_gradient(input: Any, message: str = "", name: str | None = None) -> Any:
     """The same tensor, through which taking a gradient raises LookupError."""
 
     def refuse(_: Any) -> Any:
-        raise LookupError(f"Gradient explicitly disabled. Reason: {message}")
+        raise LookupError(f"No gradient may be taken here: {message}")
 
     return custom_gradient(lambda x: (raw.Identity(x, name=name), refuse))(convert_to_tensor(input))
 
@@ -92,7 +92,7 @@ def convert_variables_to_tensors(values: Any) -> Any:
 def assert_splits_match(nested_splits_lists: Sequence[Sequence[Any]]) -> list[Any]:
     """Checks that several ragged tensors have the same rows."""
     first, *others = nested_splits_lists
-    problem = "Inputs must have identical ragged splits"
+    problem = "The ragged tensors must have the same row lengths"
     if any(len(other) != len(first) for other in others):
         raise ValueError(problem)
     return [debugging.assert_equal(a, b, problem) for other in others for a, b in zip(first, other)]

@@ -299,8 +299,8 @@ class _Decompiler:
                 return [f"{callee}(*{args}{''.join(f', **{each}' for each in keywords)})"]
             case "MAKE_FUNCTION":
                 code = take(1)[0]
-                cells, _, keywords, defaults = (take(1)[0] if count & bit else "None" for bit in (8, 4, 2, 1))
-                return [f"ag__.function_from({code}, (lambda: 0).__globals__, {defaults}, {keywords}, {cells})"]
+                cells, _, by_keyword, defaults = (take(1)[0] if count & bit else "None" for bit in (8, 4, 2, 1))
+                return [f"ag__.function_from({code}, (lambda: 0).__globals__, {defaults}, {by_keyword}, {cells})"]
         raise Unsupported(step.opname)
 
 
