@@ -1,18 +1,24 @@
 """Runs a float model on a representative data set, to find the range of each tensor."""
 
 import collections
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from headrace.core import shapes
-from headrace.core.registry import raw
 from headrace.core.tensor import wrap
 from headrace.lite.interpreter import as_array
 from headrace.lite.model import Model, Tensor
 from headrace.lite.quantizing import Ranges, is_float
 from headrace.lite.reading import Program
+from headrace.ops.dispatch import values_of
+from headrace.runtime.executor import executor_for
+
+# Costs, in elements computed by NumPy: of compiling one operator, and of calling one.
+_UNCOMPILED_ELEMENTS, _ELEMENTS_PER_OP = 1_000_000, 4000
+_FEW_SAMPLES = 50
 
 
 def samples(model: Model, dataset: Iterable[Any]) -> Iterator[tuple[int, list[Any]]]:
@@ -52,16 +58,24 @@ def _fitted(value: Any, tensor: Tensor) -> Any:
 def _observer(program: Program, index: int, dims: Any) -> Callable[[list[Any]], Ranges]:
     watched: list[Tensor] = []
 
-    def extremes(values: dict[Tensor, Any]) -> Any:
+    def floats(values: dict[Tensor, Any]) -> Any:
         watched.extend(x for x in values if is_float(x) and x.data is None)
-        flat = [raw.Reshape(values[x], [-1]) for x in watched]
-        return [end for x in flat for end in (raw.Min(x, 0), raw.Max(x, 0))]
+        return [values[x] for x in watched]
 
-    function = program.trace(program.model.subgraphs[index], dims, extremes)
+    subgraph = program.model.subgraphs[index]
+    function = program.trace(subgraph, dims, floats)
+    executor, done = executor_for(function.subgraph), 0
+    elements, inputs = (sum(math.prod(x.shape) for x in each) for each in (watched, subgraph.inputs))
+    patience = _UNCOMPILED_ELEMENTS * len(watched)
 
     def observe(arrays: list[Any]) -> Ranges:
-        ends = [float(end._value) for end in function.call([wrap(np.array(x)) for x in arrays])]
-        return dict(zip(watched, zip(ends[::2], ends[1::2])))
+        """Small samples run op by op for as long as that costs less than compiling would."""
+        nonlocal done
+        work = elements * sum(x.size for x in arrays) // max(inputs, 1) + _ELEMENTS_PER_OP * len(watched)
+        done += work
+        executor.cold_seconds = math.inf if max(done, _FEW_SAMPLES * work) < patience else 0
+        values = values_of(function.call([wrap(np.array(x)) for x in arrays]))
+        return {x: (float(y.min()), float(y.max())) for x, y in zip(watched, values) if y.size}
 
     return observe
 

@@ -84,6 +84,7 @@ class Entry(NamedTuple):
     key: str | None = None
     inputs: Sequence[str] = ()  # the default is the function's own names
     outputs: Sequence[str] = ()
+    keys: Sequence[str] = ()  # of the outputs in the signature; the default follows the function's result
     call: int = 0  # the number of its node in a SavedModel's graph, which the outputs are named after
 
 
@@ -105,7 +106,9 @@ def _name(subgraph: Subgraph, entry: Entry, index: int) -> Signature:
     for at, y in enumerate(subgraph.outputs):
         y.name = f"{call}{f'_{entry.call}' * (entry.call > 0)}:{at}" if entry.key else f"Identity{f'_{at}' * (at > 0)}"
         y.name = entry.outputs[at] if entry.outputs else y.name
-    inputs, outputs = ({name: at for at, name in enumerate(side)} for side in (names, _output_names(entry.function)))
+    inputs, outputs = (
+        {name: at for at, name in enumerate(side)} for side in (names, entry.keys or _output_names(entry.function))
+    )
     return Signature(index, inputs, outputs)
 
 
@@ -285,7 +288,8 @@ def keras_entry(model: Any, input_shapes: Any = None) -> Entry:
     traced = function(lambda *args: model(*args, training=False)).get_concrete_function(*specs)
     flat: list[TensorSpec] = nest.flatten(specs)
     names = [spec.name or f"args_0{f'_{at}' * (at > 0)}" for at, spec in enumerate(flat)]
-    return Entry(traced, _DEFAULT_KEY, names, call=1)
+    by_layer = hasattr(model, "save_spec") and not isinstance(traced.structured_outputs, dict)
+    return Entry(traced, _DEFAULT_KEY, names, keys=(by_layer and model.output_names) or (), call=1)
 
 
 def signature_entries(saved_model_dir: Any, keys: Any, tags: Any) -> list[Entry]:

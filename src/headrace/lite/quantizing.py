@@ -77,7 +77,7 @@ def _symmetric(quantization: Quantization | None) -> Quantization | None:
 
 
 def _within_reach(result: Any, name: str, inputs: list[Any]) -> Quantization:
-    """The result's scale, made coarser if need be: runtimes abort where a step of the inputs is very many of its own."""
+    """The result's scale, or a coarser one: runtimes abort where a step of the inputs is very many of its own."""
     steps = [max(x.quantization.scales) for x in inputs if x.quantization and x.dtype.size < 4]
     step = math.prod(steps) if name in ("BATCH_MATMUL", "MUL", *schema.LAYERS) else max(steps)
     return _single(
