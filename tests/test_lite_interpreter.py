@@ -223,6 +223,17 @@ def test_subgraphs_that_call_themselves_are_refused():
         run(codec.encode(Model([Subgraph("main", [x], [y], [branch])])))
 
 
+def test_huge_tensors_and_files_are_refused(tmp_path):
+    with pytest.raises(RuntimeError, match="too many elements"):
+        run(one_operator("FILL", [constant([2**20, 2**20]), constant(1.0)], [tensor((1, 1))]))
+    write = tf.function(lambda: tf.io.write_file(str(tmp_path / "written"), "text"))
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([write.get_concrete_function()])
+    converter.allow_custom_ops = True
+    with pytest.raises(RuntimeError, match="may not run WriteFile"):
+        run(converter.convert())
+    assert not list(tmp_path.iterdir())
+
+
 def test_damaged_files_are_refused_within_a_memory_cap():
     script = """
         import resource, numpy as np, tensorflow as tf

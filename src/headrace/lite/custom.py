@@ -1,5 +1,6 @@
 """The custom ops that common files hold, and Flex ops, which are TensorFlow's own."""
 
+import re
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from headrace.lite.kernels import KERNELS, sizes_of
 from headrace.ops.declare import X
 
 FLEX = "Flex"
+_REACHES_OUT = re.compile("Checkpoint|Collective|Dataset|File|Print|PyFunc|Reader|Restore|Save|Summary|Writer")
 _WIDE_STRING, _WIDE_VECTOR = 22, 42  # the tags of FlexBuffer values with 32-bit sizes
 
 
@@ -50,6 +52,8 @@ def flex(inputs: Sequence[X], options: bytes) -> list[X]:
     from headrace.saving.importing import Library, Scope
 
     node = schemas.NodeDef.FromString(bytes(_root(options).AsVector[1].AsStringBytes))
+    if _REACHES_OUT.search(node.op):
+        raise ValueError(f"a model may not run {node.op}, which reaches outside it")
     node.name, node.input[:] = node.op, [f"input_{position}" for position in range(len(inputs))]
     scope = Scope(Library(schemas.GraphDef()), [node], {(name, "0"): x for name, x in zip(node.input, inputs)})
     scope.run([(node.name, "^")])

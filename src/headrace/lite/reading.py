@@ -22,6 +22,7 @@ from headrace.lite.model import Model, Operator, Subgraph, Tensor, present
 from headrace.ops.declare import X
 
 _MAX_DEPTH = 32  # of subgraphs within subgraphs
+_MAX_ELEMENTS = 2**31, 2**24  # of a tensor of numbers, and of one of strings
 _MAX_REPEATS = 1000  # how many times over one trace may apply the model's operators
 
 
@@ -40,8 +41,14 @@ class _Widen(Exception):
     """A loop's values change shape, so it must be traced again."""
 
 
+def _check_size(tensor: Tensor, dims: Shape) -> None:
+    if (shapes.product(dims) or 0) >= _MAX_ELEMENTS[tensor.dtype is dtypes.string]:
+        raise ValueError(f"the tensor {tensor.name!r} of shape {dims} has too many elements")
+
+
 def zeros(tensor: Tensor, shape: Sequence[int]) -> Any:
     """An array of `tensor`'s type that stands for zeros."""
+    _check_size(tensor, tuple(shape))
     if tensor.dtype is dtypes.string:
         return np.full(shape, b"", object)
     array = np.zeros(shape, tensor.dtype.numpy)
@@ -154,6 +161,7 @@ class Program:
         for tensor, y in zip(operator.outputs, results[: len(operator.outputs)], strict=True):
             if type(y) is not _Resource:
                 y = _refined(integers.quantized(y, tensor), tensor.dims)
+                _check_size(tensor, y._dims)
                 if y.dtype is not tensor.dtype:
                     raise TypeError(f"it gives {y.dtype.name}, but {tensor.name!r} is {tensor.dtype.name}")
             values[tensor] = y
