@@ -212,7 +212,10 @@ def _(draw):
 @samples("Conv")
 def _(draw):
     if draw.is_float:
-        yield {"input": draw(2, 7, 4), "filter": draw(3, 4, 2), "strides": [1, 2, 1], "padding": "SAME"}
+        yield {"input": draw(2, 7, 3, 4), "filter": draw(3, 2, 4, 2), "strides": [1, 2, 1, 1], "padding": "SAME"}
+        yield Departs(
+            input=draw(2, 7, 4), filter=draw(3, 4, 2), strides=[1, 2, 1], padding="SAME"
+        )  # it has no 1-D form
         window = {"strides": [1] * 4, "padding": "VALID", "dilations": [1, 2, 1, 1], "groups": 2}
         yield Departs(input=draw(2, 5, 4, 4), filter=draw(2, 2, 2, 4), **window)  # which the reference refuses
 
