@@ -103,7 +103,7 @@ def main() -> None:
     info = commands.add_parser("info", help="show versions, devices, vector width, threads and the kernel cache")
     info.set_defaults(action=lambda _: _info())
     inspect = commands.add_parser("inspect", help="show a saved file's signatures, variables and ops")
-    inspect.add_argument("path", help="a SavedModel, a checkpoint or its folder, a GraphDef, MetaGraphDef or .tflite file")
+    inspect.add_argument("path", help="a SavedModel, a checkpoint or its folder, a graph file or a .tflite file")
     inspect.set_defaults(action=_inspect)
     commands.add_parser("saved-model", help="show or run a SavedModel, with the flags of saved_model_cli")
     _add_compile(commands)
