@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test soak lint
 
 demo: .venv/ready
 	$(BIN)/python examples/digits.py
 
 test: .venv/ready .venv/libraries
 	$(BIN)/pytest -q -n auto
+
+soak: .venv/ready
+	$(BIN)/python tests/soak.py --empty-cache
+	$(BIN)/python tests/soak.py
 
 lint: .venv/ready
 	$(BIN)/ruff check .

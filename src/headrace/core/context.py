@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class ThreadState(threading.local):
     variable_creators: tuple[Any, ...] = ()
     placement = ""  # the device, where plug-ins make that matter to a trace
     distribution: Any = None  # the strategy in scope and the replica, each of which has traces of its own
+    unwindings = 0
 
     def __init__(self) -> None:
         # Bodies run in this context, where NumPy does not warn. That is cheaper than np.errstate.
@@ -52,12 +53,28 @@ state = ThreadState()
 @contextlib.contextmanager
 def overridden(**values: Any) -> Iterator[None]:
     """Sets attributes of the thread's state for a block."""
-    before = {name: getattr(state, name) for name in values}
-    vars(state).update(values)
+    before, current, unwindings = {name: getattr(state, name) for name in values}, vars(state), state.unwindings
     try:
+        current.update(values)
         yield
+    except GeneratorExit:
+        if current.get("unwindings", 0) != unwindings:
+            before = {}  # an interrupt skipped the end of this block, and `unwinding` has done its work
+        raise
     finally:
+        current.update(before)
+
+
+def unwinding(work: Callable[..., Any], *args: Any) -> Any:
+    """Calls `work`. Ctrl-C can skip the end of a `with` block in it, so then the thread's state is put back."""
+    before = vars(state).copy()
+    try:
+        return work(*args)
+    except KeyboardInterrupt:
+        before["unwindings"] = state.unwindings + 1
+        vars(state).clear()
         vars(state).update(before)
+        raise
 
 
 def executing_eagerly() -> bool:

@@ -3,6 +3,7 @@
 import collections
 import functools
 import reprlib
+import sys
 from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
 from typing import Any
 
@@ -101,19 +102,41 @@ def is_nested(seq: Any) -> bool:
     return _kind(seq, False) != _LEAF
 
 
+def too_deep() -> RecursionError:
+    problem = (
+        f"The structure contains itself, or is nested too deeply for a recursion limit of {sys.getrecursionlimit()}"
+    )
+    return RecursionError(problem)
+
+
+def _collect(structure: Any, kind: int, expand: bool, leaves: list[Any]) -> list[Any]:
+    for child in _children(structure, kind):
+        if inner := _kind(child, expand):
+            _collect(child, inner, expand, leaves)
+        else:
+            leaves.append(child)
+    return leaves
+
+
 def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
     """The leaves in order; those of a dict by sorted key."""
     kind = _kind(structure, expand_composites)
     if not kind:
         return [structure]
-    return [leaf for child in _children(structure, kind) for leaf in flatten(child, expand_composites)]
+    try:
+        return _collect(structure, kind, expand_composites, [])
+    except RecursionError:
+        raise too_deep() from None
 
 
 def _pack(structure: Any, leaves: Iterator[Any], expand: bool) -> Any:
     kind = _kind(structure, expand)
     if not kind:
         return next(leaves)
-    return _rebuild(structure, kind, [_pack(child, leaves, expand) for child in _children(structure, kind)])
+    packed = []
+    for child in _children(structure, kind):  # a comprehension would halve the depth that can be reached
+        packed.append(_pack(child, leaves, expand))
+    return _rebuild(structure, kind, packed)
 
 
 def pack_sequence_as(structure: Any, flat_sequence: Any, expand_composites: bool = False) -> Any:
@@ -127,6 +150,8 @@ def pack_sequence_as(structure: Any, flat_sequence: Any, expand_composites: bool
             return packed
     except StopIteration:
         pass
+    except RecursionError:
+        raise too_deep() from None
     count = len(flatten(structure, expand_composites))
     raise ValueError(f"The structure has {count} leaves, but {len(flat_sequence)} values were given for it")
 
@@ -168,7 +193,10 @@ def _compare(a: Any, b: Any, check_types: bool, expand: bool, path: str) -> None
 
 def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True, expand_composites: bool = False) -> None:
     """Raises unless both are nested in the same way."""
-    _compare(nest1, nest2, check_types, expand_composites, "")
+    try:
+        _compare(nest1, nest2, check_types, expand_composites, "")
+    except RecursionError:
+        raise too_deep() from None
 
 
 def map_structure(func: Callable[..., Any], *structure: Any, **kwargs: bool) -> Any:

@@ -3,12 +3,12 @@
 import ctypes
 import itertools
 import sys
-import threading
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from headrace.core import locks
 from headrace.core.dtypes import DType
 from headrace.core.errors import FailedPreconditionError, Fault
 from headrace.core.shapes import Shape
@@ -40,14 +40,14 @@ class VariableStorage(Handle):
     def __init__(self, dtype: DType, declared: Shape, array: Any = None) -> None:
         self.dtype, self.declared, self.array = dtype, declared, array
         self.version = 0
-        self.lock = threading.Lock()  # held by whoever is computing the next value
+        self.lock = locks.awaited()  # held by whoever is computing the next value
 
     def contents(self) -> Contents:
         return self.dtype, self.declared
 
     def read(self) -> Any:
         array = self.array
-        if self.lock.locked():  # a writer may be changing the array in place
+        if self.lock.locked() or array is not self.array:  # a writer is at work, or has just been
             with self.lock:
                 array = self.array
         if array is None:
@@ -56,14 +56,14 @@ class VariableStorage(Handle):
 
     def write(self, value: Any) -> None:
         with self.lock:
-            self.array = value
             mark_changed([self])
+            self.array = value
 
     def update(self, change: Any, *, in_place: bool = False) -> None:
         """Replaces the value with `change(value)`, atomically. With `in_place`, that may overwrite it."""
         with self.lock:
-            self.array = np.asarray(change(self.exclusive() if in_place else self.array), order="C")
             mark_changed([self])
+            self.array = np.asarray(change(self.exclusive() if in_place else self.array), order="C")
 
     def exclusive(self) -> Any:
         """The array, copied first if anything else can see it. The caller holds the lock."""
@@ -73,13 +73,14 @@ class VariableStorage(Handle):
             if old.dtype.hasobject:
                 self.array = old.copy()
             else:
-                self.array = aligned_empty(old.shape, old.dtype, old.nbytes)
-                self.array[...] = old
+                new = aligned_empty(old.shape, old.dtype, old.nbytes)
+                new[...] = old
+                self.array = new
         return self.array
 
 
 def mark_changed(variables: Iterable[VariableStorage]) -> None:
-    """Called after a write, while the variables' locks are still held."""
+    """Called with the variables' locks held and before the write, so that no interrupt can come between the two."""
     stamp = next(_stamps)
     for variable in variables:
         variable.version = stamp

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.autodiff.tape import variable_accessed
-from headrace.core import context, errors, nest
+from headrace.core import context, errors, locks, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import Graph
@@ -235,8 +235,9 @@ class Function(TypedCallable):
         self._traces: dict[Any, list[ConcreteFunction]] = {}
         self._chosen: dict[Any, ConcreteFunction] = {}
         self._methods: dict[int, Function] = {}
-        self._lock = threading.RLock()
+        self._lock = locks.renewed(threading.RLock())
         self._trace_count = self._call_count = 0
+        self._has_traced = False
         self._watch = RetraceWatch()
 
     @functools.cached_property
@@ -319,7 +320,7 @@ class Function(TypedCallable):
                 for trace in traces if self._reduce_retracing else ():
                     wider = list(map(arguments.common, trace.forms, forms))
                     forms = forms if any(form is None for form in wider) else wider
-                serving = [self._trace(args, kwargs, call, forms)]
+                serving = [context.unwinding(self._trace, args, kwargs, call, forms)]
                 if any(type(x) is SymbolicTensor for x in serving[0].captured_inputs):
                     return serving[0]  # it closes over a graph that is being traced, and serves only there
                 self._remember(call, serving[0])
@@ -337,12 +338,12 @@ class Function(TypedCallable):
     def _trace(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]
     ) -> ConcreteFunction:
-        """Only the first trace may make variables. It is then done again, to see that it does not always."""
+        """Only the first whole trace may make variables. It is then done again, to see that it does not always."""
         self._trace_count += 1
         created: list[Any] = []
 
         def note(create: Callable[..., Any], **options: Any) -> Any:
-            if self._trace_count == 1:
+            if not self._has_traced:
                 created.append(options)
             elif state.graph is not None:
                 problem = f"{self.name}() makes a new tf.Variable each time that it is traced"
@@ -352,6 +353,7 @@ class Function(TypedCallable):
 
         with context.overridden(variable_creators=(*state.variable_creators, note)):
             trace = ConcreteFunction(self, args, kwargs, call, forms)
+        self._has_traced = True
         return self._trace(args, kwargs, call, forms) if created else trace
 
     def get_concrete_function(self, *args: Any, **kwargs: Any) -> ConcreteFunction:

@@ -4,13 +4,12 @@ import contextlib
 import functools
 import inspect
 import math
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes
+from headrace.core import dtypes, locks
 from headrace.core.errors import Fault
 from headrace.core.registry import REQUIRED
 from headrace.ops import text_loops
@@ -32,7 +31,7 @@ class _OneThread:
     """Limits the BLAS libraries for as long as any caller is inside."""
 
     def __init__(self) -> None:
-        self._lock, self._inside = threading.Lock(), 0
+        self._lock, self._inside = locks.awaited(), 0
 
     @functools.cached_property
     def _libraries(self) -> Any:

@@ -1,5 +1,6 @@
 """Runs one op at once: on NumPy if it is small, else as a compiled kernel."""
 
+import contextvars
 import functools
 import math
 import time
@@ -70,7 +71,7 @@ class Runner:
             self.run = self._compiled()
             return
         try:
-            self._on_numpy = numpy_function(_traced(op_def, inputs, attrs, out_types))
+            self._on_numpy = numpy_function(contextvars.copy_context().run(_traced, op_def, inputs, attrs, out_types))
         except NotCompilable:
             self._on_numpy = lambda values: run_checked_body(
                 op_def, host_arguments(op_def, values, attrs), options, out_types

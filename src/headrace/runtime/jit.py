@@ -1,6 +1,6 @@
 """Turns LLVM IR into functions in this process. Equal text is compiled once, ever."""
 
-import contextlib
+import contextvars
 import functools
 import gc
 import hashlib
@@ -8,13 +8,14 @@ import itertools
 import os
 import pickle
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import llvmlite
 import numpy as np
 
+from headrace.core import locks
 from headrace.runtime import debug, threads
 from headrace.runtime.cache import KernelCache, default_folder
 from headrace.runtime.linking import ElfLinker, LlvmLinker
@@ -30,14 +31,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
-@contextlib.contextmanager
-def compiling() -> Iterator[None]:
-    """Takes the lock, and pauses the garbage collector, which would walk all of Keras again and again."""
+def compiling(work: Callable[..., Any], *args: Any) -> Any:
+    """Calls `work` with the lock, and without the garbage collector, which would walk all of Keras again and again.
+
+    Ctrl-C can skip the end of a context manager that is written in Python. So this is none, and which program is being
+    built is forgotten with the copy of the context.
+    """
     with lock:
         collecting = gc.isenabled()
-        gc.disable()
         try:
-            yield
+            gc.disable()
+            return contextvars.copy_context().run(work, *args)
         finally:
             if collecting:
                 gc.enable()
@@ -104,10 +108,13 @@ class Jit:
         with filling(self.cache, self.machine, self._linker.options, list(jobs.values()), threads.thread_count() - 1):
             for name, (stored_name, text, effort) in jobs.items():
                 if not self.load_cached(name):
-                    self._unlinked.append(self._backend(effort).object_code(text))
+                    self._unlinked.append(locks.uninterrupted(self._object_code, text, effort))
                     self.cache.save(stored_name, self._unlinked[-1])
                     self._loaded.add(name)
                 self.compiled += 1
+
+    def _object_code(self, text: str, effort: int) -> bytes:
+        return self._backend(effort).object_code(text)
 
     def load_cached(self, name: str) -> bool:
         """Makes a module available by the name that `load` once gave, if it is still in the cache."""
@@ -133,10 +140,13 @@ class Jit:
 
     def addresses(self, names: list[str]) -> list[int]:
         with lock:
-            if self._unlinked:
-                self._linker.link(self._unlinked)
-                self._unlinked = []
-            return [self._linker.address(name) for name in names]
+            return locks.uninterrupted(self._linked, names)
+
+    def _linked(self, names: list[str]) -> list[int]:
+        if self._unlinked:
+            self._linker.link(self._unlinked)
+            self._unlinked = []
+        return [self._linker.address(name) for name in names]
 
 
 @functools.cache
@@ -146,4 +156,4 @@ def _instance() -> Jit:
 
 def jit() -> Jit:
     with lock:
-        return _instance()
+        return _instance() if _instance.cache_info().currsize else locks.uninterrupted(_instance)

@@ -29,21 +29,27 @@ class Region:
     def run(self, slots: list[Any]) -> int:
         """Runs from the start as far as it can, and gives the position to go on from."""
         key_of, launches = self._table
-        return (launches.get(key_of(slots)) or self._prepare(slots))(slots)
+        return (launches.get(key_of(slots)) or jit.compiling(self._prepare, slots))(slots)
+
+    def start_again(self, slots: list[Any]) -> int:
+        """For when another thread has resized a variable since the launch was chosen, or while it was."""
+        self._table[1].clear()
+        return self.start
 
     def _prepare(self, slots: list[Any]) -> Launch:
-        with jit.compiling():
-            launch = next(filter(None, (version.bind(slots) for version in self.versions)), None)
+        launch = next(filter(None, (version.bind(slots) for version in self.versions)), None)
+        if launch is None:
+            version = self._compile(slots)
+            launch = version.bind(slots)
+            assert launch is not None or version.has_resizable, "a version's own guards fail"
+            self.versions = [*self.versions[-_MAX_VERSIONS:], version]
             if launch is None:
-                version = self._compile(slots)
-                launch = version.bind(slots)
-                assert launch is not None, "a version's own guards fail"
-                self.versions = [*self.versions[-_MAX_VERSIONS:], version]
-            key_of, launches = self._table
-            if len(launches) >= _MAX_LAUNCHES:
-                launches.clear()
-            launches[key_of(slots)] = launch
-            return launch
+                return self.start_again
+        key_of, launches = self._table
+        if len(launches) >= _MAX_LAUNCHES:
+            launches.clear()
+        launches[key_of(slots)] = launch
+        return launch
 
     def _compile(self, slots: list[Any]) -> Version:
         while True:
@@ -54,13 +60,13 @@ class Region:
                 self.constants |= needed.slots
         self._history = [*self._history[-_MAX_VERSIONS:], {fact: observed(slots, *fact) for fact in version.facts}]
         if not self._facts.keys() >= version.facts.keys():
-            self._facts.update(dict.fromkeys(version.facts))
-            self._table = (self._key_function(slots), {})
+            facts = self._facts | dict.fromkeys(version.facts)
+            self._table, self._facts = (self._key_function(facts, slots), {}), facts
         return version
 
-    def _key_function(self, slots: list[Any]) -> Callable[[list[Any]], Any]:
+    def _key_function(self, facts: dict[Fact, None], slots: list[Any]) -> Callable[[list[Any]], Any]:
         parts = []
-        for slot, what in self._facts:
+        for slot, what in facts:
             if what == "shape":
                 parts.append(f"slots[{slot}].shape")
             elif what == "state" and not (slot in self.executor.fixed and is_known(slots[slot].declared)):

@@ -14,6 +14,7 @@ from headrace.compiler.recurrences import add_loop
 from headrace.core.errors import Fault, Site
 from headrace.core.graph import Subgraph
 from headrace.core.registry import OpDef
+from headrace.core.shapes import is_known
 from headrace.core.storage import VariableStorage
 from headrace.runtime import traced
 from headrace.runtime.bodies import run_body
@@ -64,6 +65,7 @@ class Specialiser:
         self._constants, self._fixed, self._steady = constants, fixed, steady
         self.params: dict[Value, tuple[int, str]] = {}  # where each comes from: a slot, and what of it
         self.variables: dict[int, TracedVariable] = {}
+        self.resizable: set[int] = set()  # slots of the variables that another thread may give a new shape
         self._imported: dict[int, Any] = {}
 
     def use(self, value: Any, *, lists: bool = False) -> Any:
@@ -103,7 +105,9 @@ class Specialiser:
             if id(value) not in self.variables:
                 initial = self._param(slot, "state", value.array.dtype)
                 self.variables[id(value)] = TracedVariable(slot, value.contents(), initial)
-                if slot in self._steady:
+                if not is_known(value.declared):
+                    self.resizable.add(slot)
+                elif slot in self._steady:
                     self.program.steady.add(initial)
             return self.variables[id(value)]
         if type(value) is TensorList and lists:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from _thread import LockType
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -111,7 +112,9 @@ class Version:
         passes.drop_unused(program)
         writer.keep_steady_work(slots)
         self.native = NativeProgram(program)
-        lines = writer.call(bool(self.native.steps)) + [f"slots[{slot}] = {text}" for slot, text in exports.items()]
+        lines = writer.call(bool(self.native.steps), region.start_again) + [
+            f"slots[{slot}] = {text}" for slot, text in exports.items()
+        ]
         if self.end < len(executor.code):
             used = {slot for instruction in executor.code[region.start : self.end] for slot in instruction.inputs}
             spent = sorted(slot for slot in used if executor.last_use[slot] < self.end)
@@ -120,7 +123,7 @@ class Version:
             lines.append(f"{writer.source.name(executor.run_on_host)}({self.end}, slots)")
         self._launcher = writer.launcher([*lines, f"return {self.end + self.ends_on_host}"])
         self._evaluate = program.symbols.evaluator(list(self.native.sizes.values()))
-        self._symbols = program.symbols.names
+        self._symbols, self.has_resizable = program.symbols.names, bool(specialiser.resizable)
 
     def _specialise(self, specialiser: Specialiser, start: int, slots: list[Any]) -> dict[int, Any]:
         code = self.executor.code
@@ -161,7 +164,7 @@ class _LaunchWriter:
 
     def __init__(self, program: Program, specialiser: Specialiser) -> None:
         self.program, self.source = program, _Source()
-        self._params = specialiser.params
+        self._params, self._resizable = specialiser.params, specialiser.resizable
         self._passed: dict[Value, None] = {}  # parameters that are results as they are
         self._results: dict[Value, str] = {}
         self._written = {v.slot: v for v in specialiser.variables.values() if v.value is not v.initial}
@@ -228,7 +231,7 @@ class _LaunchWriter:
             self._kept = [f"{names}= {self.source.name(kept)}()"]
             passes.drop_unused(self.program)
 
-    def call(self, has_steps: bool) -> list[str]:
+    def call(self, has_steps: bool, start_again: Launch) -> list[str]:
         """The lines up to and including the native call."""
         top, overwritten = self.program.top, set(self.program.overwrites.values())
         reads = list(self._kept)
@@ -242,25 +245,32 @@ class _LaunchWriter:
         reads += [f"r{number} = new{number}()" for number in fresh]
         objects = [f"slots[{self._params[p][0]}].exclusive()" if p in overwritten else f"p{id(p)}" for p in top.params]
         objects += ["None" if n in self.program.overwrites else f"r{n}" for n in range(len(top.results))]
+        again = f"return {self.source.name(start_again)}(slots)"
         call = [
+            *[
+                f"if {f'slots[{slot}].array' if p in overwritten else f'p{id(p)}'}.shape != "
+                f"plan.shape({self.source.name(p.shape)}): {again}"
+                for p in dict.fromkeys([*top.params, *self._passed])
+                if p in self._params and (slot := self._params[p][0]) in self._resizable
+            ],
             f"heaps = run(({''.join(f'{text}, ' for text in objects)}))" if has_steps else "heaps = None",
             *self._resized,
         ]
         return reads + (self._locked(call) if self._written else call)
 
     def _locked(self, lines: Sequence[str]) -> list[str]:
+        """Locks are taken and noted in one C call, and released in another: Ctrl-C cannot strike inside those."""
+        name, written = self.source.name, [f"slots[{slot}]" for slot in self._written]
         return [
-            f"written = sorted([{', '.join(f'slots[{slot}]' for slot in self._written)}], key=id)",
-            "held = 0",
+            f"wanted = sorted({{{', '.join(f'{variable}.lock' for variable in written)}}}, key=id)",
+            "held = []",
+            f"releasing = map({name(LockType.release)}, held)",
             "try:",
-            "    for variable in written:",
-            "        variable.lock.acquire()",
-            "        held += 1",
+            f"    held += filter({name(LockType.acquire)}, wanted)",
+            f"    {name(mark_changed)}([{', '.join(written)}])",
             *[f"    {line}" for line in lines],
             "finally:",
-            f"    {self.source.name(mark_changed)}(written)",
-            "    for variable in written[:held]:",
-            "        variable.lock.release()",
+            "    any(releasing)",
         ]
 
     def launcher(self, lines: list[str]) -> Callable[[Plan], Launch]:

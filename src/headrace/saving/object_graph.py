@@ -15,6 +15,7 @@ VARIABLE_VALUE = "VARIABLE_VALUE"
 TABLE = "table"
 # In a SavedModel, the name of the functions that give and take all of an object's tensors.
 OWN_TENSORS = ".TENSORS"
+MAX_DEPTH = 5000  # each object is named by its whole path
 
 
 def plain_variable(variable: Any) -> Any:
@@ -52,13 +53,16 @@ class ObjectGraph:
         self.nodes, self.paths = [root], [""]
         self.edges: list[dict[str, int]] = []
         self._slots: dict[int, list[dict[str, Any]]] = {}
-        numbers = {identity(root): 0}
-        for node, path in zip(self.nodes, self.paths):
+        numbers, depths = {identity(root): 0}, [0]
+        for node, path, depth in zip(self.nodes, self.paths, depths):
+            if depth > MAX_DEPTH:
+                raise ValueError(f"Objects that are nested more than {MAX_DEPTH} deep cannot be saved: {path[:60]}...")
             self.edges.append({})
             for name, child in children(node).items():
                 number = self.edges[-1][name] = numbers.setdefault(identity(child), len(self.nodes))
                 if number == len(self.nodes):
                     self.nodes.append(child)
+                    depths.append(depth + 1)
                     self.paths.append(f"{path}/{_escaped(name)}" if path else _escaped(name))
 
     def add_slots(self) -> None:

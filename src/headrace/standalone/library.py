@@ -22,10 +22,10 @@ def compile_function(
     function: Any, inputs: Sequence[Port], output_names: Sequence[str], name: str, machine: Machine
 ) -> tuple[bytes, str]:
     """`function` is a trace that accepts `inputs`, and `name` a C identifier."""
-    with jit.compiling():
-        program, sources = whole_program(function.subgraph, inputs, values_of(function.captured_inputs), machine)
-        steps = steps_for(program, machine)
-        code = Instructions(steps, memory.lifetimes(steps), len(sources), {}, _PLANNED_THREADS, interruptible=False)
+    captured = values_of(function.captured_inputs)
+    program, sources = jit.compiling(whole_program, function.subgraph, inputs, captured, machine)
+    steps = jit.compiling(steps_for, program, machine)
+    code = Instructions(steps, memory.lifetimes(steps), len(sources), {}, _PLANNED_THREADS, interruptible=False)
     outputs = [Port(label, x.shape, x.dtype) for label, x in zip(output_names, program.top.results, strict=True)]
     arguments = len(inputs) + len(outputs)
     text = module_text(name, code.words, [*sources, *range(len(inputs), arguments)], arguments, machine)

@@ -1,0 +1,81 @@
+"""Keeps locks usable after Ctrl-C, and in a forked child, where the threads that held them are gone."""
+
+import importlib
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+_PATIENCE_SECONDS = 10  # that a fork waits for other threads, in all
+_renewed: set[weakref.ref[Any]] = set()
+_awaited: set[weakref.ref[Any]] = set()
+_forking = threading.local()
+
+
+def renewed(lock: Any) -> Any:
+    """Has `lock` start free in a child. For work that can be begun again, such as tracing."""
+    _renewed.add(weakref.ref(lock, _renewed.discard))
+    return lock
+
+
+def awaited() -> threading.Lock:
+    """A lock that a fork waits for, so that the child sees no change half made. Take several in the order of `id`."""
+    lock = threading.Lock()
+    _awaited.add(weakref.ref(lock, _awaited.discard))
+    return lock
+
+
+def uninterrupted(work: Callable[..., Any], *args: Any) -> Any:
+    """Calls `work` with Ctrl-C put off until it returns. For short calls to code that would not release its locks."""
+    import signal
+
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        return work(*args)
+    arrived: list[Any] = []
+    handler: Any = signal.signal(signal.SIGINT, lambda *interrupt: arrived.append(interrupt))
+    try:
+        return work(*args)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived[0])
+
+
+def _alive(references: set[weakref.ref[Any]]) -> list[Any]:
+    return [lock for reference in list(references) if (lock := reference()) is not None]
+
+
+def _others_are_importing() -> bool:
+    """Most of headrace is imported on first use, and a child would wait for such an import for ever."""
+    modules = list(getattr(importlib._bootstrap, "_module_locks", {}).values())  # type: ignore[attr-defined]
+    return any(getattr(module(), "owner", None) not in (None, threading.get_ident()) for module in modules)
+
+
+def _before_fork() -> None:
+    _forking.held, deadline = [], time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        for lock in sorted(_alive(_awaited), key=id):
+            if lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
+                _forking.held.append(lock)
+        if not _others_are_importing() or time.monotonic() > deadline:
+            return
+        _release()
+        time.sleep(0.002)
+
+
+def _release() -> None:
+    while _forking.held:
+        _forking.held.pop().release()
+
+
+def _in_child() -> None:
+    _forking.held = []
+    for lock in _alive(_awaited) + _alive(_renewed):
+        if not (hasattr(lock, "_is_owned") and lock._is_owned()):
+            lock._at_fork_reinit()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_release, after_in_child=_in_child)
