@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes, errors
+from headrace.core import dtypes, errors, strings
 from headrace.core.context import state
 from headrace.core.dtypes import DType, as_dtype
 from headrace.core.registry import raw
@@ -68,6 +68,8 @@ def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
         if hasattr(type(value), "__tf_tensor__") and (tensor := value.__tf_tensor__(None, name)) is not NotImplemented:
             return tensor
         if isinstance(value, list | tuple):
+            if (tensor := _from_texts(value, dtype)) is not None:
+                return _place(tensor, name)
             kinds = _leaf_types(value)
             if not kinds <= _PLAIN and any(map(_is_tensor_type, kinds)):
                 found = _first_dtype(value)
@@ -116,12 +118,15 @@ def to_eager(value: Any, dtype: DType | None = None) -> EagerTensor:
         return EagerTensor(np.array(value, np.float32), dtypes.float32)
     if kind is np.ndarray:
         return _from_array(value, dtype)
+    if (kind is str or kind is bytes) and (dtype is None or dtype is dtypes.string):
+        return EagerTensor(np.array(value.encode() if kind is str else value, object), dtypes.string)
     if isinstance(value, TensorShape):
         if not value.is_fully_defined():
             raise ValueError(f"Cannot convert the partly known shape {value} to a tensor")
         return to_eager(value.as_list(), dtype or (None if len(value) else dtypes.int32))
     if isinstance(value, list | tuple | range):
-        return _from_python(value, _leaf_types(value), dtype)
+        tensor = _from_texts(value, dtype)
+        return _from_python(value, _leaf_types(value), dtype) if tensor is None else tensor
     if hasattr(kind, "__array__") or isinstance(value, memoryview):
         return _from_array(np.asarray(value), dtype)
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
@@ -139,10 +144,12 @@ def _mismatch(value: Any, dtype: DType) -> TypeError:
     )
 
 
-def _as_bytes(item: Any) -> bytes:
-    if not isinstance(item, str | bytes):
-        raise ValueError(f"Cannot convert {reprlib.repr(item)} of type {type(item).__name__} to a tensor element")
-    return item.encode() if isinstance(item, str) else bytes(item)
+def _from_texts(items: Any, dtype: DType | None) -> EagerTensor | None:
+    """For a flat sequence of plain strings."""
+    if not (items and type(items[0]) in (str, bytes) and dtype in (None, dtypes.string)):
+        return None
+    array = strings.from_plain(items if type(items) is list else list(items))
+    return None if array is None else EagerTensor(array, dtypes.string)
 
 
 def _from_array(array: np.ndarray[Any, Any], dtype: DType | None) -> EagerTensor:
@@ -151,8 +158,7 @@ def _from_array(array: np.ndarray[Any, Any], dtype: DType | None) -> EagerTensor
             if array.dtype.kind != "O":
                 raise _mismatch(array, dtype)
             return to_eager(array.tolist(), dtype)
-        strings = np.fromiter(map(_as_bytes, array.flat), object, array.size)
-        return EagerTensor(strings.reshape(array.shape), dtypes.string)
+        return EagerTensor(strings.from_array(array), dtypes.string)
     dtype = dtype or dtypes.FROM_NUMPY[array.dtype]
     if array.dtype is dtype.numpy:
         return EagerTensor(array.copy(), dtype)

@@ -9,18 +9,18 @@ from headrace.core.graph import Subgraph
 from headrace.core.storage import VariableStorage
 from headrace.data.background import Depth, Stopwatch
 from headrace.data.reader import Reader, Tuning, outcome
+from headrace.data.resizing import pipeline_executor
 from headrace.data.runs import Element, Run, select
 from headrace.data.vectorise import forms_of, vectorised
 from headrace.ops.random import new_stream
 from headrace.runtime import threads
-from headrace.runtime.executor import executor_for
 
 _WORTH_VECTORISING = 16  # elements
 
 
 def bound(function: Subgraph, captured: list[Any]) -> Callable[[Element], list[Any]]:
     """A traced function from an element's arrays to its results."""
-    run = executor_for(function)
+    run = pipeline_executor(function)
     return lambda element: run([*element, *captured])
 
 

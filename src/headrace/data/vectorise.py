@@ -16,12 +16,12 @@ from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
 from headrace.core.tensor import EagerTensor
 from headrace.data import layouts
+from headrace.data.resizing import pipeline_executor
 from headrace.data.runs import Rows, Run, fitting, stack
 from headrace.function.batching import Call, NoRule, rule_for
 from headrace.ops.declare import broadcast_shape, no_work
 from headrace.ops.dispatch import execute
 from headrace.ops.lookup import StaticTable
-from headrace.runtime.executor import executor_for
 
 # On floats, the order in which these add may depend on the size of the batch.
 _SUMMING = tuple("Avg Cum Euclidean LRN LogSoftmax Mean Prod Scatter Softmax SparseSoftmax Sum Tensor Unsorted".split())
@@ -252,7 +252,7 @@ class Vectorised:
         self.longest = fitting(largest)
         _need(self.longest > 1 and self._results and all(y.tensor.dtype.is_numpy_compatible for y in self._results))
         owners = [x for y in self._results if y.owners is not None for x in (y.owners, *y.padding)]
-        self._run = executor_for(Subgraph(graph, inputs, [y.tensor for y in self._results] + owners))
+        self._run = pipeline_executor(Subgraph(graph, inputs, [y.tensor for y in self._results] + owners))
         self._run.patience = 1
 
     def __call__(self, run: Run, captured: list[Any]) -> Run:

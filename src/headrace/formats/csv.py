@@ -26,7 +26,7 @@ class Dialect:
     def __init__(self, delimiter: bytes, quotes: bool) -> None:
         if len(delimiter) != 1:
             raise Fault(f"field_delim must be one byte, not {delimiter!r}")
-        self.delimiter, self._quotes, comma = delimiter, quotes, re.escape(delimiter)
+        self.delimiter, self.quotes, comma = delimiter, quotes, re.escape(delimiter)
         inside, plain = rb'(?:[^"]++|"")*+', rb'[^"%s]*+' % comma
         field = rb'(?:"%s"|%s)' % (inside, plain)
         self._whole = re.compile(rb"%s(?:%s%s)*+" % (field, comma, field))
@@ -55,7 +55,7 @@ class Dialect:
 
     def _cut(self, data: bytes) -> tuple[list[bytes], int, bytes]:
         """The whole records, how many lines they take, and a last one whose quote is still open."""
-        if not (self._quotes and b'"' in data):
+        if not (self.quotes and b'"' in data):
             found = data.splitlines()
             return found, len(found), b""
         found, opened, lines = [], list[bytes](), data.splitlines(keepends=True)
@@ -72,7 +72,7 @@ class Dialect:
         return found, len(lines) - len(opened), b"".join(opened)
 
     def fields(self, record: bytes) -> list[bytes]:
-        if not (self._quotes and b'"' in record):
+        if not (self.quotes and b'"' in record):
             return record.split(self.delimiter)
         if not self._whole.fullmatch(record):
             raise Fault(
@@ -84,7 +84,7 @@ class Dialect:
     def columns(self, records: Sequence[bytes]) -> tuple[list[Sequence[bytes]], set[int]]:
         """The columns that every record has, and the numbers of fields that there are."""
         joined = self.delimiter.join(records)
-        if not (self._quotes and b'"' in joined):
+        if not (self.quotes and b'"' in joined):
             widths = {count + 1 for count in set(map(bytes.count, records, itertools.repeat(self.delimiter)))}
             if len(widths) == 1:
                 flat, width = joined.split(self.delimiter), min(widths)

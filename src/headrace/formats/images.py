@@ -17,13 +17,15 @@ Array = np.ndarray[Any, Any]
 
 MOST_VALUES = 1 << 29  # TensorFlow's limit too
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_SIGNATURES = {"Jpeg": b"\xff\xd8\xff", "Png": _PNG_SIGNATURE, "Gif": b"GIF8", "Bmp": b"BM"}
 _PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, apart from palettes
+_TALLEST_BLOCK = 32  # rows of a JPEG that are coded together
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 def format_of(data: bytes) -> str:
     """The format's name, as Pillow's plugins spell it."""
-    for name, signature in {"Jpeg": b"\xff\xd8\xff", "Png": _PNG_SIGNATURE, "Gif": b"GIF8", "Bmp": b"BM"}.items():
+    for name, signature in _SIGNATURES.items():
         if data.startswith(signature):
             return name
     if data[:4] + data[8:12] == b"RIFFWEBP":
@@ -63,6 +65,8 @@ def _pixels(image: Any, mode: str) -> Array:
 
 
 def jpeg_shape(data: bytes) -> tuple[int, int, int]:
+    if header := _usual_jpeg_header(data):
+        return header[:3]
     with opened(data) as image:
         if image.format != "JPEG":
             raise Fault(f"the data is a {image.format} image, not a JPEG")
@@ -87,6 +91,19 @@ def _usual_jpeg_header(data: bytes) -> _JpegHeader | None:
     return None
 
 
+def jpeg_top(data: bytes, rows: int) -> bytes:
+    """A whole sequential JPEG with its header changed to end soon after `rows`; any other data as it is."""
+    at, height = 2, rows + 2 * _TALLEST_BLOCK  # smooth upsampling reads the next block too
+    while data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9") and data[at : at + 1] == b"\xff":
+        if data[at + 1] in (0xC0, 0xC1):
+            is_taller = int.from_bytes(data[at + 5 : at + 7]) > height and at + 9 < len(data)
+            return b"".join([data[: at + 5], height.to_bytes(2), data[at + 7 :]]) if is_taller else data
+        if not (0xE0 <= data[at + 1] < 0xFF or data[at + 1] in (0xC4, 0xDB, 0xDD)):  # notes and tables
+            break
+        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    return data
+
+
 def _jpeg(
     image: Any,
     data: bytes,
@@ -96,6 +113,7 @@ def _jpeg(
     try_recover_truncated: bool = False,
     acceptable_fraction: float = 1.0,
     dct_method: str = "",
+    strict: bool = True,
 ) -> Array:
     """Pillow cannot pair the fast transform with smooth upsampling, which is TensorFlow's default.
 
@@ -109,7 +127,7 @@ def _jpeg(
     space = "CMYK" if image.layers == 4 else "GRAY" if channels == 1 else "RGB"
     options = {"fastdct": dct_method != "INTEGER_ACCURATE", "fastupsample": not fancy_upscaling, **size}
     try:
-        pixels = simplejpeg.decode_jpeg(data, space, **options)
+        pixels = simplejpeg.decode_jpeg(data, space, strict=strict, **options)
     except ValueError as error:
         if "Premature end of JPEG file" in str(error) and not try_recover_truncated:
             raise

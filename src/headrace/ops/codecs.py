@@ -105,9 +105,11 @@ def _cropped_shape(contents: X, window: Any, **attrs: Any) -> Shape:
     **HOST,
 )
 def _decode_and_crop(contents: X, window: Any, **attrs: Any) -> X:
-    image, (top, left, height, width) = _still(contents, **attrs), window
+    top, left, height, width = window
+    data = images.jpeg_top(contents[()], (top + height) * attrs["ratio"])
+    image = _still(np.array(data, object), **attrs, strict=data is contents[()])  # the decoder warns of what is left
     if top + height > image.shape[0] or left + width > image.shape[1]:
-        raise Fault(f"crop_window {window} reaches outside the image of shape {image.shape}")
+        raise Fault(f"crop_window {window} reaches outside the image of shape {_still(contents, **attrs).shape}")
     return image[top : top + height, left : left + width]
 
 

@@ -1,10 +1,8 @@
 """Ops between strings and what they encode: raw bytes, base64, compressed data, tensors, CSV and protobufs."""
 
-import base64
-import binascii
 import functools
-import re
-from collections.abc import Callable, Sequence
+import string
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,25 +12,33 @@ from headrace.core.dtypes import NUMBERS, DType
 from headrace.core.errors import DataLossError, Fault, ResourceExhaustedError
 from headrace.formats import compression, csv, files, schemas, wire
 from headrace.formats.arrays import parse_array, serialize_array
+from headrace.ops import text_loops
+from headrace.ops.csv_tables import Table
 from headrace.ops.declare import X, integer, need_shape, op, same_shape, scalar_shape
+from headrace.ops.strings import each, made_by
 
 _HOST: dict[str, Any] = {"host": True, "partial": True}
 _LONGEST_STRING = 2**31
-
-
-def _each(change: Callable[[bytes], bytes], x: X) -> X:
-    return np.fromiter(map(change, x.ravel().tolist()), object, x.size).reshape(x.shape)
+_BASE64 = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}-_".encode()
+_BASE64_VALUES = bytes(_BASE64.find(byte) % 256 for byte in range(256))
 
 
 def _with_last_axis(x: X, size: int | None) -> Any:
     return None if x.shape is None else (*x.shape, size)
 
 
-def _from_bytes(items: list[bytes], shape: Sequence[int], size: int, dtype: DType, little_endian: bool) -> X:
+def _from_bytes(x: X, size: int, any_size: bool, dtype: DType, little_endian: bool) -> X:
+    if x.size == 1 and len(x.item()) == size:
+        data = np.frombuffer(x.item(), np.uint8)
+    else:
+        data = (np.zeros if any_size else np.empty)(x.size * size, np.uint8)
+        if not text_loops.encodings.raw_bytes(x.ravel(), size, any_size, data):
+            sizes = sorted(set(map(len, x.flat)))
+            raise Fault(f"the strings must have one length, but have {sizes[0]} and {sizes[1]}", "pass fixed_length")
     if size % dtype.size:
         raise Fault(f"strings of {size} bytes do not hold a whole number of {dtype.name} values")
-    values = np.frombuffer(b"".join(items), np.uint8 if dtype.is_bool else dtype.numpy)
-    return (values if little_endian else values.byteswap()).reshape(*shape, size // dtype.size)
+    values = data if dtype.is_bool else data.view(dtype.numpy)
+    return (values if little_endian else values.byteswap()).reshape(*x.shape, size // dtype.size)
 
 
 @op(
@@ -43,10 +49,7 @@ def _from_bytes(items: list[bytes], shape: Sequence[int], size: int, dtype: DTyp
     **_HOST,
 )
 def _decode_raw(x: X, *, out_type: DType, little_endian: bool = True) -> X:
-    items = x.ravel().tolist()
-    if len(sizes := sorted(set(map(len, items)))) > 1:
-        raise Fault(f"the strings must have one length, but have {sizes[0]} and {sizes[1]}", "pass fixed_length")
-    return _from_bytes(items, x.shape, min(sizes, default=0), out_type, little_endian)
+    return _from_bytes(x, len(x.item(0)) if x.size else 0, False, out_type, little_endian)
 
 
 def _padded_shape(x: X, length: Any, *, out_type: DType, **_: Any) -> Any:
@@ -63,27 +66,20 @@ def _padded_shape(x: X, length: Any, *, out_type: DType, **_: Any) -> Any:
     **_HOST,
 )
 def _decode_padded(x: X, length: Any, *, out_type: DType, little_endian: bool = True) -> X:
-    size = integer(length, "fixed_length")
-    items = [item[:size].ljust(size, b"\0") for item in x.ravel().tolist()]
-    return _from_bytes(items, x.shape, size, out_type, little_endian)
+    return _from_bytes(x, integer(length, "fixed_length"), True, out_type, little_endian)
 
 
 @op("EncodeBase64", "input: string -> output: string", same_shape, **_HOST)
 def _encode_base64(x: X, *, pad: bool = False) -> X:
-    return _each(lambda item: base64.urlsafe_b64encode(item).rstrip(b"" if pad else b"="), x)
+    return made_by(text_loops.encodings.to_base64, x, _BASE64, bool(pad))
 
 
 @op("DecodeBase64", "input: string -> output: string", same_shape, **_HOST)
 def _decode_base64(x: X) -> X:
-    def decode(item: bytes) -> bytes:
-        try:
-            if re.fullmatch(rb"[\w-]*+={0,2}", item):
-                return base64.urlsafe_b64decode(item + b"==")
-        except binascii.Error:
-            pass
-        raise Fault(f"{item[:40]!r} is not web-safe base64, which has - and _ in place of + and /")
-
-    return _each(decode, x)
+    results = np.empty(x.size, object)
+    if (row := text_loops.encodings.from_base64(x.ravel(), _BASE64_VALUES, results)) >= 0:
+        raise Fault(f"{x.item(row)[:40]!r} is not web-safe base64, which has - and _ in place of + and /")
+    return results.reshape(x.shape)
 
 
 @op("DecodeCompressed", "bytes: string -> output: string", same_shape, **_HOST)
@@ -98,7 +94,7 @@ def _decompress(x: X, *, compression_type: str = "") -> X:
                 raise Fault("a string decompresses to more than 2 GiB", running=ResourceExhaustedError)
         return bytes(result)
 
-    return _each(inflate, x) if bits else x
+    return each(inflate, x) if bits else x
 
 
 @op(
@@ -143,8 +139,8 @@ def _decode_csv(
     na_value: str = "",
     select_cols: Sequence[int] = (),
 ) -> list[X]:
-    table = csv.Table(_dialect(field_delim.encode(), use_quote_delim), defaults, na_value.encode(), select_cols)
-    return [column.reshape(x.shape) for column in table.columns(x.ravel().tolist())]
+    table = Table(_dialect(field_delim.encode(), use_quote_delim), defaults, na_value.encode(), select_cols)
+    return [column.reshape(x.shape) for column in table.columns(x.ravel())]
 
 
 @op("DecodeJSONExample", "json_examples: string -> binary_examples: string", same_shape, **_HOST)
@@ -152,7 +148,7 @@ def _from_json(x: X) -> X:
     from google.protobuf import json_format
 
     try:
-        return _each(lambda item: json_format.Parse(item, schemas.Example()).SerializeToString(deterministic=True), x)
+        return each(lambda item: json_format.Parse(item, schemas.Example()).SerializeToString(deterministic=True), x)
     except (json_format.ParseError, UnicodeError) as error:
         raise Fault(f"this is not an Example in JSON: {error}") from None
 
@@ -227,7 +223,7 @@ def _decode_proto(
     sizes, outputs = np.zeros((x.size, len(fields)), np.int32), []
     for at, (field, dtype) in enumerate(zip(fields, output_types)):
         _need_kind(field, dtype.numpy)
-        rows = [_values_of(each, field) for each in messages]
+        rows = [_values_of(one, field) for one in messages]
         sizes[:, at] = list(map(len, rows))
         default = (b"" if _is_text(field) else 0) if field.is_repeated or field.message_type else field.default_value
         fill, width = default.encode() if isinstance(default, str) else default, sizes[:, at].max(initial=1)

@@ -28,6 +28,42 @@ _WRITES: dict[str, Any] = _READS | {"effects": True}
 _MOST_BUCKETS = 1 << 30
 
 
+class _Index:
+    """Finds the values of keys that do not change, which are strings or integers, in native loops."""
+
+    _rows: X = None  # where the keys are small integers, each one's row, or -1
+
+    def __init__(self, keys: X, values: X) -> None:
+        self._values = values.flatten()
+        if keys.dtype.kind == "i" and keys.min() >= 0 and keys.max() < 16 * keys.size + 1024:
+            self._rows = np.full(int(keys.max()) + 3, -1)  # with a miss at each end
+            self._rows[keys.ravel() + np.int64(1)] = np.arange(keys.size)
+        else:
+            listed = keys.ravel().astype(object if keys.dtype.hasobject else np.int64)
+            self._hashed = listed, text_loops.table_of(listed)
+
+    def find(self, keys: X, default: X) -> X:
+        if self._rows is not None:
+            rows = self._rows.take(keys + np.int64(1), mode="clip")
+        else:
+            rows, loops = np.empty(keys.shape, np.int64), text_loops.hashes
+            if keys.dtype.kind == "i":
+                loops.find_number_rows(*self._hashed, keys.ravel().astype(np.int64, copy=False), rows.ravel())
+            elif default.dtype == np.int64:
+                loops.find_words(*self._hashed, self._values, default.item(), keys.ravel(), rows.ravel())
+                return rows
+            else:
+                loops.find_rows(*self._hashed, keys.ravel(), rows.ravel())
+        return np.where(rows < 0, default, self._values[rows, ...])
+
+
+class _Spell:
+    """The time between two changes of a table."""
+
+    asked = 0  # keys
+    index: _Index | None = None
+
+
 class Table(Handle):
     """A mutable table. Each change is one call on a dict, and so is atomic."""
 
@@ -36,6 +72,7 @@ class Table(Handle):
     def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: Any = ()) -> None:
         self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, tuple(value_shape)
         self.entries: dict[Any, Any] = {}
+        self._spell = _Spell()
 
     def check_types(self, keys: Any, values: Any = None) -> None:
         for found, wanted, what in (keys, self.key_dtype, "keys"), (values, self.value_dtype, "values"):
@@ -57,8 +94,24 @@ class Table(Handle):
             return collect(values, outer, self.value_dtype.numpy)
         return np.array(list(values), self.value_dtype.numpy).reshape(outer + self.value_shape)
 
+    def _index(self, asked: int) -> _Index | None:
+        """An index, once the entries have stayed the same for long enough to repay one."""
+        spell = self._spell
+        spell.asked += asked
+        if spell.index is None and spell.asked > 4 * len(self.entries) + 256:
+            if self.key_dtype.numpy.kind in "Oi" and not self.key_shape and not self.value_shape:
+                keys, values = Table.export(self)
+                spell.index = _Index(keys, values) if len(keys) else None
+        return spell.index
+
+    def _check_keys(self, keys: X) -> None:
+        """Raises at keys that this kind of table cannot hold."""
+
     def find(self, keys: X, default: X) -> X:
         self.check_types(keys, default)
+        if not default.ndim and (index := self._index(keys.size)):
+            self._check_keys(keys)
+            return index.find(keys, default)
         listed, outer = self._keys(keys)
         if default.size == math.prod(self.value_shape):
             defaults: Any = itertools.repeat(default.reshape(self.value_shape).tolist())
@@ -69,14 +122,17 @@ class Table(Handle):
 
     def insert(self, keys: X, values: X) -> None:
         self.entries.update(self._pairs(keys, values))
+        self._spell = _Spell()
 
     def remove(self, keys: X) -> None:
         self.check_types(keys)
         for key in self._keys(keys)[0]:
             self.entries.pop(key, None)
+        self._spell = _Spell()
 
     def replace(self, keys: X, values: X) -> None:
         self.entries = dict(self._pairs(keys, values))
+        self._spell = _Spell()
 
     def export(self) -> tuple[X, X]:
         entries = self.entries.copy()
@@ -88,29 +144,11 @@ class StaticTable(Table):
     """Filled once."""
 
     filled = False
-    _rows: X = None  # where the keys are small integers, each one's row in `_listed`, or -1
-    _hashed: Any = None  # where they are strings or other integers, those and the slots of their native table
 
     def find(self, keys: X, default: X) -> X:
         if not self.filled:
             raise Fault("the table is not initialized", running=FailedPreconditionError)
-        if default.ndim or (self._rows is None and self._hashed is None):
-            return super().find(keys, default)
-        self.check_types(keys, default)
-        if self._hashed is None:
-            rows = self._rows.take(keys + np.int64(1), mode="clip")
-        else:
-            rows = np.empty(keys.shape, np.int64)
-            if keys.dtype.kind == "i":
-                text_loops.hashes.find_number_rows(
-                    *self._hashed, keys.ravel().astype(np.int64, copy=False), rows.ravel()
-                )
-            elif default.dtype == np.int64:
-                text_loops.hashes.find_words(*self._hashed, self._listed, default.item(), keys.ravel(), rows.ravel())
-                return rows
-            else:
-                text_loops.hashes.find_rows(*self._hashed, keys.ravel(), rows.ravel())
-        return np.where(rows < 0, default, self._listed[rows, ...])
+        return super().find(keys, default)
 
     def insert(self, keys: X, values: X = None) -> None:
         raise Fault("a static table cannot be changed")
@@ -126,13 +164,8 @@ class StaticTable(Table):
                 raise Fault(problem, running=FailedPreconditionError)
         if self.filled and entries != self.entries:
             raise Fault("the table is already initialized with other entries", running=FailedPreconditionError)
-        if keys.dtype.kind == "i" and entries and keys.min() >= 0 and keys.max() < 16 * len(entries) + 1024:
-            rows = np.full(int(keys.max()) + 3, -1)  # with a miss at each end
-            rows[keys.ravel() + np.int64(1)] = np.arange(keys.size)
-            self._listed, self._rows = values.ravel(), rows
-        elif keys.dtype.kind in "Oi" and entries:
-            listed = keys.ravel().astype(object if keys.dtype.hasobject else np.int64)
-            self._listed, self._hashed = values.flatten(), (listed, text_loops.table_of(listed))
+        if keys.dtype.kind in "Oi" and entries:
+            self._spell.index = _Index(keys, values)
         self.entries, self.filled = entries, True
 
 
@@ -148,14 +181,19 @@ class DenseTable(Table):
         self.key_shape, self.empty, self.deleted, self.buckets, self.load = empty.shape, empty, deleted, buckets, load
 
     def _reserved(self, rows: X) -> X:
+        if not self.key_shape:
+            return ((rows == self.empty) | (rows == self.deleted))[:, 0]
         return (rows == self.empty).all(1) | (rows == self.deleted).all(1)
+
+    def _check_keys(self, keys: X) -> None:
+        if self._reserved(keys.reshape(-1, self.empty.size)).any():
+            raise Fault("empty_key and deleted_key cannot be used as keys")
 
     def _keys(self, keys: X) -> tuple[list[Any], tuple[int, ...]]:
         outer = keys.shape[: keys.ndim - len(self.key_shape)]
         need_shape(keys, outer + self.key_shape, "keys")
         rows = keys.reshape(-1, self.empty.size)
-        if self._reserved(rows).any():
-            raise Fault("empty_key and deleted_key cannot be used as keys")
+        self._check_keys(rows)
         return list(map(tuple, rows.tolist())) if self.key_shape else items(rows), outer
 
     def replace(self, keys: X, values: X) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from headrace.core.errors import Fault
 from headrace.core.shapes import Shape
-from headrace.ops import automata, text_loops
+from headrace.ops import automata, native_re2, text_loops
 from headrace.ops.declare import X, need_rank, op, same_shape
-from headrace.ops.strings import CHARACTER, HOST, as_bytes, each, shown
+from headrace.ops.strings import CHARACTER, HOST, as_bytes, each, made_by, shown
 
 WORTH_AN_AUTOMATON = 256  # texts that a pattern has met
 
@@ -58,14 +58,22 @@ class _Uses:
 _uses = functools.lru_cache(256)(_Uses)
 
 
+def _matched_by_re2(x: X, pattern: bytes) -> X:
+    if (native := native_re2.matcher(pattern)) is None:
+        return each(_whole_matcher(pattern), x, bool)
+    results = np.empty(x.size, bool)
+    text_loops.strings.re2_full_match(x.ravel(), *native.addresses, np.empty(0, np.int64), results)
+    return results.reshape(x.shape)
+
+
 def _matches(x: X, pattern: bytes) -> X:
-    matcher, machine = _whole_matcher(pattern), _uses(pattern, True).automaton(x)
-    if machine is None:
-        return each(matcher, x, bool)
+    regex(pattern)
+    if (machine := _uses(pattern, True).automaton(x)) is None:
+        return _matched_by_re2(x, pattern)
     texts, results = x.ravel(), np.empty(x.size, np.uint8)
     if text_loops.strings.full_match(texts, machine.moves, machine.flags, results):
         unsure = results > 1
-        results[unsure] = each(matcher, texts[unsure], bool)
+        results[unsure] = _matched_by_re2(texts[unsure], pattern)
     return results.view(bool).reshape(x.shape)
 
 
@@ -82,8 +90,8 @@ def _rewrite_parts(rewrite: bytes, groups: int) -> list[bytes | int]:
     return parts
 
 
-def _replace(x: X, pattern: bytes, rewrite: bytes, everywhere: bool) -> X:
-    search, parts = regex(pattern).search, _rewrite_parts(rewrite, regex(pattern).groups)
+def _replaced_in_python(x: X, pattern: bytes, parts: list[Any], everywhere: bool) -> X:
+    search = regex(pattern).search
 
     def replaced(text: bytes) -> bytes:
         pieces, position, last_end = [], 0, -1
@@ -102,16 +110,36 @@ def _replace(x: X, pattern: bytes, rewrite: bytes, everywhere: bool) -> X:
                 break
         return b"".join([*pieces, text[position:]])
 
+    return each(replaced, x)
+
+
+def _replaced_by_re2(x: X, pattern: bytes, parts: list[Any], everywhere: bool) -> X:
+    if (native := native_re2.matcher(pattern)) is None:
+        return _replaced_in_python(x, pattern, parts, everywhere)
+    literals, groups = [b""], []
+    for part in parts:
+        if type(part) is int:
+            literals.append(b"")
+            groups.append(part)
+        else:
+            literals[-1] += part
+    form = np.array(literals, object), np.array(groups, np.int64), -1 if everywhere else 1
+    room = np.zeros(2 * max(groups, default=0) + 2, np.int64), np.zeros(3, np.int64)
+    return made_by(text_loops.strings.re2_replace, x, *native.addresses, *form, *room)
+
+
+def _replace(x: X, pattern: bytes, rewrite: bytes, everywhere: bool) -> X:
+    parts = _rewrite_parts(rewrite, regex(pattern).groups)
     machine, groups = _uses(pattern, False).automaton(x), [part for part in parts if type(part) is int]
     if machine is None or groups not in ([], [0], [machine.is_one_group]):
-        return each(replaced, x)
+        return _replaced_by_re2(x, pattern, parts, everywhere)
     place = parts.index(groups[0]) if groups else len(parts)
     form = b"".join(parts[:place]), len(groups), b"".join(parts[place + 1 :]), -1 if everywhere else 1  # type: ignore[arg-type]
     texts, results = x.ravel(), np.empty(x.size, object)
     room = np.empty(4 * text_loops.strings.longest(texts) + 16 * len(rewrite) + 4096, np.uint8)
     if text_loops.strings.replace(texts, machine.moves, machine.flags, *form, room, results):
         left = np.equal(results, None)  # type: ignore[call-overload]
-        results[left] = each(replaced, texts[left])
+        results[left] = _replaced_by_re2(texts[left], pattern, parts, everywhere)
     return results.reshape(x.shape)
 
 

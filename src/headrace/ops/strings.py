@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import math
-import operator
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -17,13 +16,14 @@ from headrace.core.errors import Fault, ResourceExhaustedError
 from headrace.core.shapes import Shape
 from headrace.ops import text_loops
 from headrace.ops.declare import X, axes_of, broadcast_shape, dimensions, integer, need_rank, op, same_shape
+from headrace.targets.text.numerals import INTEGER, REAL
 
 HOST: dict[str, Any] = {"host": True, "partial": True}
 _LONGEST_FIELD = 1 << 20
 _MOST_PADDING = 1 << 30
 CHARACTER = re.compile(rb"[\x80-\xbf]*[^\x80-\xbf][\x80-\xbf]*|.+", re.DOTALL)
 _NOTHING = np.empty(0, np.int64)
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(16)] + [1] * 240)
+_EXACT_PLACES = 12  # a float32 times ten to this power is still exact in float64
 _SINGLE_BYTES = np.array([bytes([code]) for code in range(256)], object)
 
 
@@ -39,16 +39,21 @@ def each(function: Callable[[Any], Any], x: X, dtype: Any = object) -> X:
     return collect(map(function, items(x)), x.shape, dtype)
 
 
-def flattened(rows: Sequence[Sequence[Any]], dtype: Any = object) -> tuple[X, X]:
-    """The rows' items as one vector, and the row splits."""
-    splits = np.fromiter(itertools.accumulate(map(len, rows), initial=0), np.int64, len(rows) + 1)
-    return collect(itertools.chain.from_iterable(rows), splits[-1:].tolist(), dtype), splits
+def made_by(loop: Any, x: X, *args: Any) -> X:
+    """The strings that a native loop makes, one for each item."""
+    results = np.empty(x.size, object)
+    loop(x.ravel(), *args, results)
+    return results.reshape(x.shape)
+
+
+def check_splits(splits: X, total: int) -> None:
+    if splits.ndim != 1 or not splits.size or splits[0] != 0 or splits[-1] != total or (np.diff(splits) < 0).any():
+        raise Fault(f"the row splits must be a vector that rises from 0 to {total}")
 
 
 def bounds(splits: X, total: int) -> Iterable[tuple[int, int]]:
     """Each row's start and end."""
-    if splits.ndim != 1 or not splits.size or splits[0] != 0 or splits[-1] != total or (np.diff(splits) < 0).any():
-        raise Fault(f"the row splits must be a vector that rises from 0 to {total}")
+    check_splits(splits, total)
     return itertools.pairwise(splits.tolist())
 
 
@@ -68,6 +73,20 @@ def shown(text: bytes) -> str:
 # Numbers
 
 
+def _decimals(x: X, places: int) -> X:
+    """Integers, or floats of up to 32 bits with so many places; None unless the digits fit 64 bits."""
+    if x.dtype.kind in "iu":
+        negative, magnitudes = x < 0, x.astype(np.uint64) if x.dtype.kind == "u" else np.abs(x.astype(np.int64))
+    else:
+        wide = x.astype(np.float64)
+        negative, scaled = np.signbit(wide), np.rint(np.abs(wide) * 10.0**places)
+        if not scaled.max(initial=0) < 2**63:
+            return None
+        magnitudes = scaled.astype(np.int64)
+    room = np.empty(places + 24, np.uint8)
+    return made_by(text_loops.numerals.write_decimals, magnitudes, negative.ravel(), places, room)
+
+
 @op("AsString", "input: T -> output: string", same_shape, T=dtypes.NUMBERS | {dtypes.bool, dtypes.string}, **HOST)
 def _as_string(
     x: X, *, precision: int = -1, scientific: bool = False, shortest: bool = False, width: int = -1, fill: str = ""
@@ -83,6 +102,10 @@ def _as_string(
     if kind == "b":
         return each((b"false", b"true").__getitem__, x)
     letter = "s" if kind == "O" else "d" if kind in "iu" else "g" if shortest else "e" if scientific else "f"
+    is_exact = letter == "d" or (letter == "f" and x.itemsize <= 4 and precision <= _EXACT_PLACES)
+    if is_exact and x.size > 8 and width <= 0 and not fill.strip():
+        if (texts := _decimals(x, 0 if letter == "d" else 6 if precision < 0 else precision)) is not None:
+            return texts
     digits = f".{precision}" if precision >= 0 and kind != "O" else ""
     field = f"%{fill.strip()}{width if width > 0 else ''}{digits}{letter}".encode()
     if kind == "c":
@@ -118,12 +141,10 @@ def parse_numbers(texts: list[bytes], dtype: DType) -> X:
     **HOST,
 )
 def _to_number(x: X, *, out_type: DType = dtypes.float32) -> X:
-    digits, places = np.empty(x.size, np.int64), np.empty(x.size, np.uint8)
-    if text_loops.strings.decimals(x.ravel(), 15 if out_type.is_floating else 18, digits, places):
-        if out_type.is_floating:  # both operands are exact, so the quotient is rounded correctly
-            return (digits / _POWERS_OF_TEN[places]).reshape(x.shape)
-        if not x.size or (places.min() == 255 and out_type.min <= digits.min() and digits.max() <= out_type.max):
-            return digits.reshape(x.shape)
+    numbers = np.empty(x.size, np.float64 if out_type.is_floating else np.int64)
+    if text_loops.numerals.read_numbers(x.ravel(), REAL if out_type.is_floating else INTEGER, numbers):
+        if out_type.is_floating or not x.size or (out_type.min <= numbers.min() and numbers.max() <= out_type.max):
+            return numbers.reshape(x.shape)
     return parse_numbers(items(x), out_type).reshape(x.shape)
 
 
@@ -194,7 +215,7 @@ def _segment_join(x: X, ids: X, count: Any, *, separator: str = "") -> X:
         raise Fault(f"segment id {ids[(ids < 0) | (ids >= count)][0]} is not in [0, {count})")
     width, counts = math.prod(inner), np.bincount(ids, minlength=count)
     starts = (counts.cumsum() - counts)[:, None] * width + np.arange(width)
-    grouped = x.reshape(len(ids), width)[np.argsort(ids, kind="stable")]
+    grouped = x.reshape(len(ids), width)[np.argsort(ids.astype(np.min_scalar_type(count)), kind="stable")]
     return _joined(grouped, starts.ravel(), counts.repeat(width), separator, width).reshape(count, *inner)
 
 
@@ -281,10 +302,16 @@ def _length(x: X, *, unit: str = "BYTE") -> X:
 def _change_case(method: str, x: X, *, encoding: str = "") -> X:
     need_choice(encoding, "encoding", "", "utf-8")
     if not encoding:
-        results = np.empty(x.size, object)
-        text_loops.strings.change_case(x.ravel(), ord("A" if method == "lower" else "a"), results)
-        return results.reshape(x.shape)
-    return each(lambda text: getattr(text.decode(errors="replace"), method)().encode(), x)
+        return made_by(text_loops.strings.change_case, x, ord("A" if method == "lower" else "a"))
+
+    def changed(text: bytes) -> bytes:
+        return getattr(text.decode(errors="replace"), method)().encode()
+
+    joined = b"\0".join(items(x))  # no rule of casing looks across a NUL
+    if joined.isascii():
+        return _change_case(method, x)
+    pieces = _split(np.array([changed(joined)], object), np.array(b"\0", object))[1]
+    return pieces.reshape(x.shape) if len(pieces) == x.size else each(changed, x)
 
 
 for _method in ("lower", "upper"):
@@ -295,7 +322,7 @@ for _method in ("lower", "upper"):
 
 @op("StringStrip", "input: string -> output: string", same_shape, **HOST)
 def _strip(x: X) -> X:
-    return each(bytes.strip, x)
+    return made_by(text_loops.strings.strip, x)
 
 
 def _substr_shape(x: X, start: X, length: X, *, unit: str) -> Shape:
@@ -306,19 +333,16 @@ def _substr_shape(x: X, start: X, length: X, *, unit: str) -> Shape:
 
 @op("Substr", "input: string, pos: T, len: T -> output: string", _substr_shape, T=INDICES, **HOST)
 def _substr(x: X, starts: X, lengths: X, *, unit: str = "BYTE") -> X:
-    x, starts, lengths = np.broadcast_arrays(x, starts.astype(np.int64), lengths)
-    units = x if unit == "BYTE" else each(CHARACTER.findall, x)
-    sizes = _length(x).astype(np.int64) if unit == "BYTE" else each(len, units, np.int64)
-    outside = (starts > sizes) | (starts < -sizes)
-    if outside.any():
-        raise Fault(f"pos {starts[outside][0]} is out of range for {shown(x[outside][0])}")
-    starts = np.where(starts < 0, starts + sizes, starts)
-    ends = starts + np.where(lengths < 0, sizes * (unit == "BYTE"), np.minimum(lengths, sizes))
-    if unit == "BYTE":
-        results = np.empty(x.size, object)
-        text_loops.strings.cut(x.ravel(), starts.ravel(), np.ravel(ends).astype(np.int64), results)
-        return results.reshape(x.shape)
-    return collect(map(b"".join, map(operator.getitem, items(units), map(slice, items(starts), items(ends)))), x.shape)
+    if starts.ndim:
+        x, starts, lengths = np.broadcast_arrays(x, starts, lengths)
+    starts, lengths, results = (
+        starts.astype(np.int64).ravel(),
+        lengths.astype(np.int64).ravel(),
+        np.empty(x.size, object),
+    )
+    if (row := text_loops.strings.cut(x.ravel(), starts, lengths, unit != "BYTE", results)) >= 0:
+        raise Fault(f"pos {starts[row % len(starts)]} is out of range for {shown(x.flat[row])}")
+    return results.reshape(x.shape)
 
 
 # Splitting
@@ -330,9 +354,12 @@ def _split_shape(x: X, separator: X, **_: Any) -> Any:
     return (None, 2), (None,), (2,)
 
 
-def _as_sparse(rows: list[list[bytes]]) -> Any:
-    values, splits = flattened(rows)
-    return _in_rows(values, np.diff(splits))
+def _pieces(loop: Any, *given: Any) -> Any:
+    shape = np.empty(2, np.int64)
+    count = loop(*given, _NOTHING, _NOTHING, shape)
+    indices, pieces = np.empty((count, 2), np.int64), np.empty(count, object)
+    loop(*given, indices, pieces, shape)
+    return indices, pieces, shape
 
 
 def _in_rows(values: X, lengths: X) -> Any:
@@ -347,20 +374,15 @@ _SPARSE = "indices: int64, values: string, shape: int64"
 @op("StringSplitV2", f"input: string, sep: string -> {_SPARSE}", _split_shape, **HOST)
 def _split(x: X, separator: X, *, maxsplit: int = -1) -> Any:
     if maxsplit == 0:
-        return _as_sparse(x[:, None].tolist())
-    given, shape = (x.ravel(), bytes(separator[()]), maxsplit), np.empty(2, np.int64)
-    count = text_loops.strings.split(*given, _NOTHING, _NOTHING, shape)
-    indices, pieces = np.empty((count, 2), np.int64), np.empty(count, object)
-    text_loops.strings.split(*given, indices, pieces, shape)
-    return indices, pieces, shape
+        return _in_rows(x, np.ones(len(x), np.int64))
+    return _pieces(text_loops.strings.split, x.ravel(), bytes(separator[()]), maxsplit)
 
 
 @op("StringSplit", f"input: string, delimiter: string -> {_SPARSE}", _split_shape, **HOST)
 def _split_at_any(x: X, delimiters: X, *, skip_empty: bool = True) -> Any:
     """Splits at each of the delimiter's bytes; without any, into single bytes."""
-    marks = re.escape(delimiters[()])
-    if not marks:
+    if not delimiters[()]:
         return _in_rows(_SINGLE_BYTES.take(np.frombuffer(b"".join(items(x)), np.uint8)), _length(x).astype(np.int64))
-    if not skip_empty:
-        return _as_sparse([re.split(b"[%s]" % marks, text) if text else [] for text in items(x)])
-    return _as_sparse(list(map(re.compile(b"[^%s]+" % marks).findall, items(x))))
+    marks = np.zeros(256, bool)
+    marks[list(delimiters[()])] = True
+    return _pieces(text_loops.strings.split_at_any, x.ravel(), marks, bool(skip_empty))

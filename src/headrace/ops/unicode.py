@@ -9,9 +9,10 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.dtypes import INDICES, DType
 from headrace.core.errors import Fault
+from headrace.ops import text_loops
 from headrace.ops.declare import X, need_rank, op, same_shape
 from headrace.ops.patterns import regex
-from headrace.ops.strings import HOST, bounds, collect, each, items, need_choice, shown
+from headrace.ops.strings import HOST, bounds, check_splits, collect, each, items, need_choice, shown
 
 _LAST_POINT, _REPLACEMENT = 0x10FFFF, 0xFFFD
 _DAMAGE = 0xD800  # no decoded text holds a surrogate, so this plus a count stands for that many bad bytes
@@ -67,6 +68,18 @@ def _widths(points: X, encoding: str) -> X:
     return widths[places]
 
 
+def _from_valid_utf8(texts: X, offsets: bool) -> Any:
+    """What `_decode` gives, or None."""
+    counts, splits = np.empty(len(texts), np.int32), np.zeros(len(texts) + 1, np.int64)
+    text_loops.strings.measure(texts, True, counts)
+    if counts.min(initial=0) < 0:
+        return None
+    np.cumsum(counts, out=splits[1:])
+    points, starts = np.empty(splits[-1], np.int32), np.empty(splits[-1] * offsets, np.int64)
+    is_valid = text_loops.encodings.from_utf8(texts, splits, points, starts)
+    return [splits, points, starts][: 2 + offsets] if is_valid else None
+
+
 def _decode(
     x: X,
     offsets: bool,
@@ -77,6 +90,9 @@ def _decode(
 ) -> Any:
     """The row splits, the code points and, with `offsets`, the byte at which each starts."""
     _check_policy(errors, replacement_char)
+    is_plain = input_encoding.upper() in ("UTF-8", "UTF8") and not replace_control_characters
+    if is_plain and (found := _from_valid_utf8(x.ravel(), offsets)):
+        return found
     try:
         plain = _codec(input_encoding, b"")
         may_be_marked = plain[0] != codecs.lookup(input_encoding).name
@@ -104,11 +120,16 @@ def _decode(
 def _encode(points: X, splits: X, encoding: str, errors: str, replacement_char: int) -> X:
     _check_policy(errors, replacement_char)
     need_choice(encoding, "output_encoding", "UTF-8", "UTF-16-BE", "UTF-32-BE")
-    rows = bounds(splits, len(points))
+    check_splits(splits, len(points))
     bad = (points < 0) | (points > _LAST_POINT) | ((points >= _DAMAGE) & (points < 0xE000))
     if errors == "strict" and bad.any():
         raise Fault(f"{points[bad][0]} is a surrogate or not a code point")
     points = np.where(bad, _DAMAGE if errors == "ignore" else replacement_char, points)
+    if encoding == "UTF-8":
+        room, results = np.empty(4 * int(np.diff(splits).max(initial=0)), np.uint8), np.empty(len(splits) - 1, object)
+        text_loops.encodings.to_utf8(points.astype(np.int32, copy=False), splits.astype(np.int64), room, results)
+        return results
+    rows = bounds(splits, len(points))
     text = points.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
     if len(points) == len(splits) - 1 and len(points) > 256 and (np.diff(splits) == 1).all():  # as when splitting
         return each(functools.cache(lambda point: chr(point).encode(encoding, "ignore")), points)
@@ -183,10 +204,15 @@ def _script_finder() -> tuple[Any, list[int]]:
     return regex("|".join(rf"(\p{{{name}}})" for name in names).encode()), list(map(int, numbers))
 
 
-@functools.lru_cache(1 << 16)
+@functools.cache
+def _known_scripts() -> X:
+    """For each code point, and last for what is none: its script plus 2, or 0 until that has been asked."""
+    table = np.zeros(_LAST_POINT + 2, np.uint8)
+    table[-1] = 1
+    return table
+
+
 def _script_of(point: int) -> int:
-    if not 0 <= point <= _LAST_POINT:
-        return -1
     pattern, numbers = _script_finder()
     match = pattern.fullmatch(chr(point).encode(errors="ignore"))
     return numbers[match.lastindex - 1] if match else _UNKNOWN_SCRIPT
@@ -194,4 +220,9 @@ def _script_of(point: int) -> int:
 
 @op("UnicodeScript", "input: int32 -> output: int32", same_shape, **HOST)
 def _script(points: X) -> X:
-    return each(_script_of, points, np.int32)
+    table, places = _known_scripts(), np.minimum(points.ravel().view(np.uint32), _LAST_POINT + 1)
+    if not (found := table.take(places)).all():
+        new = np.unique(places[found == 0])
+        table[new] = each(_script_of, new, np.uint8) + 2
+        found = table.take(places)
+    return np.subtract(found, 2, dtype=np.int32).reshape(points.shape)

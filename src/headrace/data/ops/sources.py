@@ -12,6 +12,7 @@ from headrace.data.ops.declare import at_least, dataset_op, scalar
 from headrace.data.reader import INFINITE, UNKNOWN, Source, Stored, Streamed, in_memory
 from headrace.data.runs import Rows
 from headrace.formats import csv
+from headrace.ops.csv_tables import Table
 from headrace.ops.declare import X
 
 
@@ -100,7 +101,7 @@ def _csv(
         csv.check_columns(left, "exclude_cols")
         chosen = [at for at in range(len(defaults) + len(left)) if at not in left][: len(defaults)]
     dialect = csv.Dialect(scalar(delimiter, "field_delim"), bool(quotes))
-    table = csv.Table(dialect, defaults, scalar(missing, "na_value"), chosen)
+    table = Table(dialect, defaults, scalar(missing, "na_value"), chosen)
     read = functools.partial(record_files.csv_rows, table, bool(header), scalar(compression, "compression_type"))
     return _from_files(filenames, read)
 

@@ -21,7 +21,7 @@ class View(NamedTuple):
         raise TypeError("Only translated code has pointers")
 
 
-u8, u32, i64 = View(8), View(32), View(64)
+u8, u32, i64, f64 = View(8), View(32), View(64), View(-64)
 
 # The parameters of a loop are ints, or these. Arrays must be contiguous; `len` gives their first size.
 Text = Any  # a bytes object, as a pointer to its bytes
@@ -31,7 +31,7 @@ Halves = Any  # an array of 32-bit items
 Words = Any  # an array of 64-bit items, or of the addresses of objects
 Floats = Any  # an array of float32
 Doubles = Any  # an array of float64
-ARRAYS = {"Bytes": u8, "Halves": u32, "Words": i64, "Floats": View(-32), "Doubles": View(-64)}
+ARRAYS = {"Bytes": u8, "Halves": u32, "Words": i64, "Floats": View(-32), "Doubles": f64}
 
 # Functions of floats, with `abs`. `real` converts an integer, and `single` rounds to float32.
 sqrt, exp = math.sqrt, math.exp
@@ -39,6 +39,7 @@ real = single = float
 
 # `c.name(...)` calls a function of CPython or the C library, and `c.name` is the address of one of their variables.
 c: Any = object()
+call: Any = object()  # `call(address, ...)` calls any function of 64-bit integers and pointers
 
 HEAD = object.__basicsize__  # an object's own fields start here, and its type is the word before
 BYTES_START = bytes.__basicsize__ - 1

@@ -10,6 +10,8 @@ from headrace.targets.text.language import (
     Pointer,
     Text,
     Words,
+    c,
+    call,
     copy,
     i64,
     new_text,
@@ -20,6 +22,7 @@ from headrace.targets.text.language import (
 )
 
 _ONES = 0x0101010101010101
+_ANCHOR_BOTH = 2  # of RE2::Anchor
 # Every automaton has these states. A match starts in one of the last three, depending on what comes before it.
 DEAD, UNSURE, FIRST, LATER, AFTER_WORD = range(5)
 # The bits of a state's flags. It is INSIDE a character, or a match ends here, or may, or did before the last character.
@@ -34,32 +37,46 @@ def measure(texts: Words, in_characters: bool, sizes: Halves) -> None:
         sizes[row] = size
 
 
-def cut(texts: Words, starts: Words, ends: Words, results: Words) -> None:
-    """Each start is within its text, and not after its end."""
+def _next_character(text: Pointer, at: int, size: int) -> int:
+    """Stray continuation bytes go with the character before them, and at first with the one after them."""
+    while at < size and text[at] >> 6 == 2:
+        at += 1
+    at = min(at + 1, size)
+    while at < size and text[at] >> 6 == 2:
+        at += 1
+    return at
+
+
+def _characters_on(text: Pointer, at: int, size: int, count: int) -> int:
+    """Where that many characters from `at` end, or -1 if there are fewer."""
+    for _ in range(count):
+        if at == size:
+            return -1
+        at = _next_character(text, at, size)
+    return at
+
+
+def cut(texts: Words, starts: Words, lengths: Words, in_characters: bool, results: Words) -> int:
+    """Gives the first row whose start is out of range, or -1. There may be one start and length for all."""
     for row in range(len(texts)):
         text, size = text_at(texts, row)
-        results[row] = new_text(text + starts[row], min(ends[row], size) - starts[row])
-
-
-def decimals(texts: Words, most_digits: int, digits: Words, places: Bytes) -> bool:
-    """Reads texts like -12.50 as their signed digits and the number of those after the point, or 255 without one.
-
-    Returns False at any other form, and at minus zero.
-    """
-    for row in range(len(texts)):
-        text, size = text_at(texts, row)
-        negative, value, point = size > 0 and text[0] == 45, 0, -1
-        for at in range(negative, size):
-            if 48 <= text[at] <= 57:
-                value = value * 10 + text[at] - 48
-            elif text[at] == 46 and point < 0:
-                point = at
-            else:
-                return False
-        if not 0 < size - negative - (point >= 0) <= most_digits or (negative and not value):
-            return False
-        digits[row], places[row] = -value if negative else value, size - 1 - point if point >= 0 else 255
-    return True
+        start, length = starts[min(row, len(starts) - 1)], lengths[min(row, len(lengths) - 1)]
+        if start < 0 and in_characters:
+            at = 0
+            while at < size:
+                at, start = _next_character(text, at, size), start + 1
+        elif start < 0:
+            start += size
+        if in_characters and start >= 0:
+            start = _characters_on(text, 0, size, start)
+        if not 0 <= start <= size:
+            return row
+        if in_characters:
+            end = _characters_on(text, start, size, length)
+        else:
+            end = start + length if 0 <= length <= size - start else -1
+        results[row] = new_text(text + start, (size if end < 0 else end) - start)
+    return -1
 
 
 def longest(texts: Words) -> int:
@@ -96,6 +113,17 @@ def _is_space(byte: int) -> bool:
     return byte <= 32 and (1 << byte & 0x100003E00) != 0
 
 
+def strip(texts: Words, results: Words) -> None:
+    for row in range(len(texts)):
+        text, size = text_at(texts, row)
+        start, end = 0, size
+        while start < end and _is_space(text[start]):
+            start += 1
+        while start < end and _is_space(text[end - 1]):
+            end -= 1
+        results[row] = shared(texts[row]) if end - start == size else new_text(text + start, end - start)
+
+
 def _find(text: Pointer, end: Pointer, separator: Text) -> Pointer:
     """The first separator, or `end`."""
     while text + len(separator) <= end:
@@ -125,6 +153,25 @@ def split(texts: Words, separator: Text, most: int, indices: Words, pieces: Word
             if count < len(pieces):
                 pieces[count], indices[2 * count], indices[2 * count + 1] = new_text(start, stop - start), row, place
             start, place, count = stop + max(len(separator), 1), place + 1, count + 1
+        widest = max(widest, place)
+    shape[0], shape[1] = len(texts), widest
+    return count
+
+
+def split_at_any(texts: Words, marks: Bytes, skip_empty: bool, indices: Words, pieces: Words, shape: Words) -> int:
+    """Like `split`, at each byte that is marked."""
+    count, widest = 0, 0
+    for row in range(len(texts)):
+        text, size = text_at(texts, row)
+        start, place = 0, 0
+        for stop in range(size + (size > 0)):
+            if stop == size or marks[text[stop]]:
+                if stop > start or not skip_empty:
+                    if count < len(pieces):
+                        pieces[count] = new_text(text + start, stop - start)
+                        indices[2 * count], indices[2 * count + 1] = row, place
+                    place, count = place + 1, count + 1
+                start = stop + 1
         widest = max(widest, place)
     shape[0], shape[1] = len(texts), widest
     return count
@@ -217,3 +264,68 @@ def replace(
         else:
             results[row] = shared(texts[row])
     return gave_up
+
+
+def _re2_match(match: int, pattern: int, text: Pointer, start: int, size: int, anchor: int, spans: Words) -> bool:
+    """Fills `spans` with the size and the address of the match and of each group that there is room for."""
+    return call(match, pattern, size, text, start, size, anchor, spans, len(spans) >> 1) & 0xFF != 0
+
+
+def re2_full_match(texts: Words, match: int, pattern: int, no_spans: Words, results: Bytes) -> None:
+    for row in range(len(texts)):
+        text, size = text_at(texts, row)
+        results[row] = _re2_match(match, pattern, text, 0, size, _ANCHOR_BOTH, no_spans)
+
+
+def _appended(buffer: Words, source: Pointer, size: int) -> None:
+    """A buffer is an address from malloc, a size and a capacity. Without memory, its size becomes -1."""
+    if buffer[1] >= 0 and buffer[1] + size > buffer[2]:
+        grown = c.realloc(buffer[0], 2 * (buffer[1] + size))
+        if grown:
+            buffer[0], buffer[2] = grown, 2 * (buffer[1] + size)
+        else:
+            buffer[1] = -1
+    if buffer[1] >= 0:
+        copy(u8(buffer[0]) + buffer[1], source, size)
+        buffer[1] += size
+
+
+def re2_replace(
+    texts: Words,
+    match: int,
+    pattern: int,
+    literals: Words,
+    groups: Words,
+    most: int,
+    spans: Words,
+    buffer: Words,
+    results: Words,
+) -> None:
+    """A rewrite is each literal and then the group of the same index, if any. `buffer` starts as three zeros."""
+    for row in range(len(texts)):
+        text, size = text_at(texts, row)
+        at, last_end, count, buffer[1] = 0, -1, 0, 0
+        while count != most and buffer[1] >= 0 and _re2_match(match, pattern, text, at, size, 0, spans):
+            start = u8(spans[1]) - text
+            if start + spans[0] == last_end:  # an empty match right after a match does not count
+                if at == size:
+                    break
+                start = _next_character(text, at, size)
+                _appended(buffer, text + at, start - at)
+                at = start
+                continue
+            _appended(buffer, text + at, start - at)
+            for part in range(len(literals)):
+                literal, length = text_at(literals, part)
+                _appended(buffer, literal, length)
+                if part < len(groups):
+                    _appended(buffer, u8(spans[2 * groups[part] + 1]), spans[2 * groups[part]])
+            at = last_end = start + spans[0]
+            count += 1
+        if count:
+            _appended(buffer, text + at, size - at)
+        if buffer[1] < 0:
+            c.PyErr_NoMemory()
+            break
+        results[row] = new_text(buffer[0], buffer[1]) if count else shared(texts[row])
+    c.free(buffer[0])

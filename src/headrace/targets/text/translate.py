@@ -312,11 +312,16 @@ class _Translator:
         return self.externals[name]
 
     def external(self, name: str, *args: _Value) -> _Value:
-        return self.define(f"call i64 {self._pointer(self._address(name))}({', '.join(f'i64 {x.name}' for x in args)})")
+        return self._call_at(self._address(name), *args)
+
+    def _call_at(self, address: _Value, *args: _Value) -> _Value:
+        return self.define(f"call i64 {self._pointer(address)}({', '.join(f'i64 {x.name}' for x in args)})")
 
     def _call(self, name: str, args: list[_Value]) -> Any:
         if name == "len":
             return args[0].length
+        if name == "call":
+            return self._call_at(*args)
         if name in ("real", "single", *_REAL_FUNCTIONS):
             return self._real_call(name, *args)
         if name in ("min", "max"):

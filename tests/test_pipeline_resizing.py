@@ -1,0 +1,37 @@
+"""The pipelines' own kernel for resizing bytes, against the op's body on NumPy."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from headrace.data.resizing import resized
+from headrace.ops.resizing import _bilinear
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 5, 16, 17])
+def test_gives_the_bits_of_numpy(channels):
+    rng = np.random.default_rng(channels)
+    for turn in range(120):
+        height, width, *size = rng.integers(1, 60 if turn % 2 else 8, 4).tolist()
+        images = rng.integers(0, 256, (rng.integers(0, 4), height, width, channels), np.uint8)
+        attrs = {"align_corners": turn % 3 == 1, "half_pixel_centers": turn % 3 == 2}
+        np.testing.assert_array_equal(resized(images, size, **attrs), _bilinear(images, size, **attrs), strict=True)
+
+
+@pytest.mark.parametrize("optimised", [False, True])
+def test_in_a_pipeline(optimised):
+    images = np.random.default_rng(0).integers(0, 256, (40, 9, 14, 3), np.uint8)
+    options = tf.data.Options()
+    options.experimental_optimization.apply_default_optimizations = optimised
+    rows = tf.data.Dataset.from_tensor_slices(images).map(lambda x: tf.image.resize(x[::-1], [12, 5]) + 1)
+    expected = _bilinear(images[:, ::-1], [12, 5], align_corners=False, half_pixel_centers=True) + 1
+    np.testing.assert_array_equal(list(rows.with_options(options).as_numpy_iterator()), expected)
+
+
+def test_a_size_that_is_computed():
+    sizes = tf.data.Dataset.from_tensor_slices([[2, 7], [5, 4], [0, 4]])
+    found = iter(sizes.map(lambda size: tf.image.resize(np.full((3, 3, 1), 9, np.uint8), size)))
+    for size in (2, 7), (5, 4):
+        np.testing.assert_array_equal(next(found), np.full((*size, 1), 9))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="cannot be resized"):
+        next(found)

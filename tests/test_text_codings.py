@@ -1,0 +1,184 @@
+"""Native loops over numbers, CSV, encodings and RE2, on random input, against plain Python."""
+
+import base64
+import io
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from PIL import Image
+
+from headrace.core import strings
+from headrace.core.errors import Fault
+from headrace.formats import csv
+from headrace.ops import csv_tables, native_re2, patterns
+from headrace.ops.strings import CHARACTER
+
+ODD = [
+    b"a",
+    b"B",
+    b" ",
+    b"\t",
+    b"\0",
+    b"7",
+    *map(str.encode, "éΣİß€😀"),
+    b"\x80",
+    b"\xc3",
+    b"\xed\xa0\x80",
+    b"\xc0\x80",
+]
+
+
+def texts(pieces, count=300, longest=7, seed=0):
+    rng = np.random.default_rng(seed)
+    return [b"".join(pieces[at] for at in rng.integers(len(pieces), size=rng.integers(longest))) for _ in range(count)]
+
+
+def listed(tensor):
+    return tensor.to_list() if isinstance(tensor, tf.RaggedTensor) else tensor.numpy().tolist()
+
+
+def outcome(work, *args):
+    try:
+        return work(*args)
+    except (Fault, ValueError, tf.errors.InvalidArgumentError):
+        return None
+
+
+@pytest.mark.parametrize("worth", [0, 2**62])
+def test_constants(worth, monkeypatch):
+    monkeypatch.setattr(strings, "WORTH_A_LOOP", worth)
+    words, expected = ["", "é", "plain"], [b"", "é".encode(), b"plain"]
+    for value in words, tuple(words), expected, np.array(words), np.array(words, "T"), ["", np.str_("é"), b"plain"]:
+        found = listed(tf.constant(value))
+        assert found == expected and set(map(type, found)) == {bytes}
+    assert listed(tf.constant(np.array([words, words], object).T[::2])) == [[b""] * 2, [b"plain"] * 2]
+    for wrong in ["a", 1], ["a", ["b"]], np.array(["a", None]), ["\ud800"]:
+        with pytest.raises(ValueError):
+            tf.constant(wrong)
+    assert listed(tf.convert_to_tensor(["a", tf.constant("b")])) == [b"a", b"b"]
+
+
+def test_each_string_by_itself():
+    given = texts(ODD)
+    assert listed(tf.strings.strip(given)) == [text.strip() for text in given]
+    for some in given, [text.replace(b"\0", b"") for text in given]:
+        assert listed(tf.strings.lower(some, "utf-8")) == [x.decode(errors="replace").lower().encode() for x in some]
+    for skip in False, True:
+        found = tf.raw_ops.StringSplit(input=given, delimiter=" a", skip_empty=skip)
+        rows = [[piece for piece in re.split(b"[ a]", text) if piece or not skip] if text else [] for text in given]
+        assert listed(found.values) == [piece for row in rows for piece in row]
+        assert listed(found.indices) == [[y, x] for y, row in enumerate(rows) for x in range(len(row))]
+
+
+@pytest.mark.parametrize("unit", ["BYTE", "UTF8_CHAR"])
+def test_substr(unit):
+    rng, numbers = np.random.default_rng(0), [*range(-5, 6), -(2**63), 2**63 - 1]
+    for text in texts(ODD, 800):
+        units = CHARACTER.findall(text) if unit != "BYTE" else [bytes([byte]) for byte in text]
+        start, length = rng.choice(numbers, 2).tolist()
+        rest = units[start:][: None if length < 0 and unit == "BYTE" else max(length, 0)]
+        found = outcome(tf.strings.substr, text, np.int64(start), np.int64(length), unit)
+        assert (None if found is None else found.numpy()) == (b"".join(rest) if abs(start) <= len(units) else None)
+
+
+def test_utf8():
+    for text in texts([*ODD, b"\xf4\x90\x80\x80", b"\xff", "\U0010ffff\u0800\u07ff".encode()], 500, 4):
+        found, valid = outcome(tf.strings.unicode_decode_with_offsets, text, "UTF-8", "strict"), outcome(text.decode)
+        assert (found is None) == (valid is None)
+        if valid is not None:
+            assert listed(found[0]) == list(map(ord, valid))
+            assert listed(found[1]) == [len(valid[:at].encode()) for at in range(len(valid))]
+            assert tf.strings.unicode_encode(found[0], "UTF-8").numpy() == text
+    assert listed(tf.strings.unicode_script([[-1, 97], [0x110000, 0x3B1]])) == [[-1, 25], [-1, 14]]
+
+
+def test_base64_and_raw_bytes():
+    given = texts(ODD)
+    padded = list(map(base64.urlsafe_b64encode, given))
+    for pad, encoded in (True, padded), (False, [text.rstrip(b"=") for text in padded]):
+        assert listed(tf.io.encode_base64(given, pad)) == encoded
+        assert listed(tf.io.decode_base64(encoded)) == given
+    for text in texts([b"A", b"z", b"-", b"9", b"_", b"=", b"+", b"\xff"]):
+        expected = re.fullmatch(rb"[\w-]*={0,2}", text) and outcome(base64.urlsafe_b64decode, text + b"==")
+        found = outcome(tf.io.decode_base64, text)
+        assert (None if found is None else found.numpy()) == expected
+    assert listed(tf.io.decode_raw(given, tf.uint8, fixed_length=5)) == [list(x[:5].ljust(5, b"\0")) for x in given]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64", "float16", "float32"])
+def test_as_string(dtype):
+    x = np.random.default_rng(0).integers(0, 256, 8000, np.uint8).view(dtype)
+    if x.dtype.kind != "f":
+        x[:3] = 0, np.iinfo(dtype).min, np.iinfo(dtype).max
+        assert listed(tf.strings.as_string(x)) == [b"%d" % number for number in x.tolist()]
+        return
+    for some in x, np.append(x[np.abs(x) < 6e4], np.array([-0.0, 0.5, 2.5, 0.125], dtype)):
+        for places in 0, 2, 6, 12, 13:
+            assert listed(tf.strings.as_string(some, places)) == [b"%.*f" % (places, y) for y in some.tolist()]
+
+
+def test_to_number():
+    for text in texts([b"1", b"0", b"98765432", b".", b"-", b"+", b"e", b" ", b"_", b"inf"], 700, 5):
+        for dtype, number in ("float64", float), ("int64", int):
+            expected = None if b"_" in text else outcome(number, text)
+            found = outcome(tf.strings.to_number, text, dtype)
+            if number is float or expected is None or abs(expected) < 2**63:
+                assert repr(None if found is None else found.numpy().item()) == repr(expected)
+
+
+@pytest.mark.parametrize(("quotes", "chosen"), [(True, ()), (False, ()), (True, (0, 2, 3))])
+def test_csv(quotes, chosen):
+    defaults = [np.array([], object), np.array([0.1], np.float32), np.array(7, np.int32)]
+    form = csv.Dialect(b",", quotes), defaults, b"NA", chosen
+    fields = [b"1", b"25", b"", b"NA", b'"3"', b'""', b"-0", b"1e3", b'"a,""b"""', b'"', b'"a"b', b"3000000000", b" 4"]
+    rng, read = np.random.default_rng(0), 0
+    for _ in range(2500):
+        record = b",".join(fields[at] for at in rng.integers(len(fields), size=rng.integers(2, 6)))
+        found = csv_tables.Table(*form)._read(np.array([record] * 2, object))
+        expected = outcome(csv.Table(*form).columns, [record] * 2)
+        assert repr(found) == repr(expected) or (found is None and b" 4" in record)
+        read += found is not None
+    assert read > 20
+
+
+@pytest.mark.parametrize("pattern", [r"(\pL+)( )?", r"(a*)(7*)", r"(\s*)($)", r"(?i)(b)|(\C)", r"(^)|(\b)"])
+def test_re2_natively(pattern):
+    pattern, given = pattern.encode(), np.array([*texts(ODD), b"a 7" * 500], object)
+    if native_re2.matcher(pattern) is None:
+        pytest.skip("this build of RE2 does not export its matcher")
+    for rewrite in b"", rb"<\2\\\1\0>":
+        for everywhere in False, True:
+            args = given, pattern, patterns._rewrite_parts(rewrite, 2), everywhere
+            assert patterns._replaced_by_re2(*args).tolist() == patterns._replaced_in_python(*args).tolist()
+    expected = [bool(patterns.regex(pattern).fullmatch(text)) for text in given]
+    assert patterns._matched_by_re2(given, pattern).tolist() == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"progressive": True}, {"restart_marker_blocks": 3}])
+def test_a_crop_has_the_pixels_of_the_whole(options):
+    rng, file = np.random.default_rng(0), io.BytesIO()
+    Image.fromarray(rng.integers(0, 256, (400, 50, 3), np.uint8)).save(file, "JPEG", **options)
+    for ratio in 1, 4:
+        whole = tf.io.decode_jpeg(file.getvalue(), ratio=ratio).numpy()
+        for top in range(0, len(whole) - 3, 5):
+            found = tf.io.decode_and_crop_jpeg(file.getvalue(), [top, 1, 3, 9], ratio=ratio)
+            np.testing.assert_array_equal(found, whole[top : top + 3, 1:10])
+
+
+def test_a_table_that_changes_after_many_lookups():
+    keys, experimental = np.arange(1000), tf.lookup.experimental
+    tables = (
+        experimental.MutableHashTable("int64", "int64", -1),
+        experimental.DenseHashTable("int64", "int64", -1, -2, -3),
+    )
+    for table in tables:
+        table.insert(keys[:3], keys[:3] + 10)
+        assert listed(table.lookup(keys))[:4] == [10, 11, 12, -1]
+        table.remove(keys[:1])
+        assert listed(table.lookup(keys))[:4] == [-1, 11, 12, -1]
+        table.insert(keys[3:4], keys[:1])
+        assert listed(table.lookup(keys))[:4] == [-1, 11, 12, 0]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="empty_key"):
+        tables[1].lookup(-keys)
