@@ -67,7 +67,7 @@ class Instructions:
         offsets, nbytes = memory.plan(lifetimes, {buffer: number(buffer.nbytes, self._room) for buffer in lifetimes})
         frame_bytes = -(-8 * len(self._frame) // ALIGNMENT) * ALIGNMENT
         self.arena_bytes = frame_bytes + nbytes
-        words = [Opcode.FRAME, len(self._frame)]
+        words: list[Any] = [Opcode.FRAME, len(self._frame)]
         for item in self._frame:
             words += (
                 (SlotKind.ARENA, frame_bytes + offsets[item])
@@ -75,7 +75,7 @@ class Instructions:
                 else self._fixed_slot(item)
             )
         self.words = self._assemble(steps, words)
-        self._open = [(position, word) for position, word in enumerate(words) if callable(word)]
+        self._open: list[tuple[int, Any]] = [(position, word) for position, word in enumerate(words) if callable(word)]
         self._loops = any(step.op == "jump" for step in steps)
         self._calls = [step.detail for step in steps if step.op == "kernel"]
         for position, word in self.patches(values):
