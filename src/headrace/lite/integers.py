@@ -15,7 +15,7 @@ from headrace.core import dtypes
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.lite import schema
-from headrace.lite.kernels import KERNELS, by_rows, constant, geometry, value_of
+from headrace.lite.kernels import KERNELS, by_rows, constant, geometry, strides, value_of
 from headrace.lite.model import Operator, Tensor, present
 from headrace.ops.declare import X, need_rank, need_shape, op
 from headrace.ops.windows import Axis, Layout, patches
@@ -220,17 +220,13 @@ def _keeps_scale(operator: Operator) -> bool:
     return (moves or interpolates) and len(ends[0].quantization.scales) == 1  # type: ignore[union-attr]
 
 
-def _as_if_quantized(x: X, axes: Sequence[int], asymmetric: bool) -> X:
+def _as_if_quantized(x: X, axes: list[int]) -> X:
     """`x` rounded to 8 bits over its own range along these axes, as dynamic-range layers see their inputs."""
-    low = raw.Minimum(raw.Min(x, list(axes), keep_dims=True), 0.0)
-    high = raw.Maximum(raw.Max(x, list(axes), keep_dims=True), 0.0)
-    span = (high - low) / 255 if asymmetric else raw.Maximum(high, -low) / 127
+    low = raw.Minimum(raw.Min(x, axes, keep_dims=True), 0.0)
+    span = (raw.Maximum(raw.Max(x, axes, keep_dims=True), 0.0) - low) / 255
     scale = raw.SelectV2(span > 0, span, 1.0)
-    steps = raw.Round(x * (1 / scale))
-    if asymmetric:
-        first = raw.Round(low / scale)
-        steps = raw.Minimum(raw.Maximum(steps, first), first + 255)
-    return steps * scale
+    first = raw.Round(low / scale)
+    return raw.Minimum(raw.Maximum(raw.Round(x * (1 / scale)), first), first + 255) * scale
 
 
 def _with_dynamic_range(operator: Operator, inputs: list[X]) -> list[X]:
@@ -238,9 +234,10 @@ def _with_dynamic_range(operator: Operator, inputs: list[X]) -> list[X]:
     x = inputs[at]
     if operator.name == "FULLY_CONNECTED":
         rows = raw.Reshape(x, [-1, operator.inputs[1].shape[1]])
-        x = raw.Reshape(_as_if_quantized(rows, [1], True), raw.Shape(x))
+        x = raw.Reshape(_as_if_quantized(rows, [1]), raw.Shape(x))
     else:
-        x = _as_if_quantized(x, [1, 2, 3], True)
+        is_dense = operator.name == "CONV_2D" and {*operator.inputs[1].shape[1:3], *strides(operator.options)} == {1}
+        x = _as_if_quantized(x, [3] if is_dense else [1, 2, 3])
     return [*inputs[:at], x, *inputs[at + 1 :]]
 
 
