@@ -84,6 +84,18 @@ def test_entering_the_current_graph_keeps_the_tape():
     assert float(slope(tf.constant(3.0))) == 6
 
 
+def test_a_variable_that_is_an_argument_and_is_also_closed_over_has_one_gradient():
+    v, other = tf.Variable(2.0), tf.Variable(3.0)
+
+    @tf.function
+    def slope(variables):
+        with tf.GradientTape() as tape:
+            y = v * v * variables[0]
+        return tape.gradient(y, variables)[0]
+
+    assert [float(slope([each])) for each in (v, other, v)] == [12, 4, 12]
+
+
 @needs_libraries
 def test_keras_2_trains_and_saves(run_python):
     source = """

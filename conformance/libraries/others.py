@@ -143,6 +143,7 @@ program_gpflow.imports = (
 
 
 def program_transformers():
+    os.environ.update(FORCE_TF_AVAILABLE="1", HF_HUB_OFFLINE="1")
     import tensorflow as tf
     import tf_keras
     import transformers
@@ -165,3 +166,10 @@ def program_transformers():
     generated = [gpt.generate(tokens, max_new_tokens=3), gpt.generate(tokens, max_new_tokens=3, num_beams=2)]
     generated.append(tf.function(gpt.generate, jit_compile=True)(tokens, max_new_tokens=3))
     return history, loaded(tokens, mask).logits, [v.name for v in loaded.weights], generated
+
+
+program_transformers.imports = (
+    """transformers==4.46.3 tokenizers==0.20.3 huggingface_hub==0.26.5 safetensors==0.8.0
+    regex==2026.12.32 filelock==4.7.0 pyyaml==6.0.5 tqdm==4.70.2 fsspec==2026.9.0""".split()
+    + TF_KERAS
+)

@@ -22,6 +22,7 @@ def scattered(handle: Any, indices: Any, rows: Any, grow: bool) -> Any:
     require(raw.Equal(count, creation.shape(rows)[0]), "there must be one row for each of the indices", indices)
 
     def write(i: Any, handle: Any) -> Any:
+        """An array with `value` at `index`. Use it in place of this one."""
         return i + 1, raw.TensorListSetItem(handle, indices[i], rows[i], resize_if_index_out_of_bounds=grow)
 
     return while_loop(lambda i, _: i < count, write, (0, handle))[1]
@@ -32,6 +33,7 @@ def gathered(handle: Any, indices: Any, element_shape: Any, dtype: Any) -> Any:
     indices, count = raw.Cast(indices, DstT=dtypes.int32), creation.size(indices)
 
     def read(i: Any, rows: Any) -> Any:
+        """The element at an index."""
         item = raw.TensorListGetItem(handle, indices[i], element_shape, element_dtype=dtype)
         return i + 1, raw.TensorListSetItem(rows, i, item)
 
@@ -118,6 +120,7 @@ class TensorArray(CompositeTensor):
         return self._with(lambda: self._flow, None)
 
     def size(self, name: str | None = None) -> Any:
+        """The number of elements."""
         return raw.TensorListLength(self._flow, name=name) if self._count is None else convert_to_tensor(self._count)
 
     def _index(self, index: Any, *, grows: bool = False) -> Any:
@@ -144,6 +147,7 @@ class TensorArray(CompositeTensor):
         )
 
     def stack(self, name: str | None = None) -> Any:
+        """All elements as one tensor."""
         count = -1 if self._count is None else self._count
         if state.graph is None and self._element_dims is None and not self.size():
             return creation.zeros([0], self.dtype)
@@ -152,17 +156,20 @@ class TensorArray(CompositeTensor):
         )
 
     def unstack(self, value: Any, name: str | None = None) -> "TensorArray":
+        """An array of the rows of `value`."""
         value = convert_to_tensor(value, self.dtype)
         result = self._with(lambda: raw.TensorListFromTensor(value, -1, name=name), value._dims and value._dims[1:])
         result._count = value._dims[0] if value._dims and not self.dynamic_size else None
         return result
 
     def gather(self, indices: Any, name: str | None = None) -> Any:
+        """The elements at these indices, stacked."""
         if self._infer_shape:
             return raw.GatherV2(self.stack(), indices, 0, name=name)
         return gathered(self._flow, convert_to_tensor(indices), encoded(self._element_dims), self.dtype)
 
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
+        """An array with the rows of `value` at these indices."""
         indices, value = raw.Cast(indices, DstT=dtypes.int32), convert_to_tensor(value, self.dtype)
         for bound in (min, max) if state.graph is None and creation.size(indices) else ():
             self._index(bound(indices.numpy().flat), grows=self.dynamic_size)
@@ -175,10 +182,12 @@ class TensorArray(CompositeTensor):
         raise NotImplementedError("A TensorArray has no separate gradient array; use tf.GradientTape")
 
     def concat(self, name: str | None = None) -> Any:
+        """The elements joined along their first axis."""
         hint = encoded(self._element_dims and (None, *self._element_dims[1:]))
         return raw.TensorListConcatV2(self._flow, hint, [], element_dtype=self.dtype, name=name)[0]
 
     def split(self, value: Any, lengths: Any, name: str | None = None) -> "TensorArray":
+        """An array of the pieces of `value` that have these lengths."""
         value, lengths = convert_to_tensor(value, self.dtype), raw.Cast(lengths, DstT=dtypes.int64)
         result = self._with(
             lambda: raw.TensorListSplit(value, -1, lengths, name=name), value._dims and (None, *value._dims[1:])

@@ -156,6 +156,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         return self.handle
 
     def value(self) -> Any:
+        """The present value, as a tensor."""
         if state.graph is None and not state.tapes and type(self.handle) is EagerTensor:
             return EagerTensor(self.handle._value.read(), self.dtype)
         return raw.ReadVariableOp(self._used(), dtype=self.dtype)
@@ -173,6 +174,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         return EagerTensor(self.handle._value.read(), self.dtype)
 
     def numpy(self) -> Any:
+        """A copy of the value, as a NumPy array or scalar."""
         return self._eager_value().numpy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
@@ -212,6 +214,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         self._dims = self.shape.merge_with(shape)._dims
 
     def assign(self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True) -> Any:
+        """Replaces the value with one of the same dtype and a fitting shape."""
         value = convert_to_tensor(value, self.dtype)
         if not shapes.compatible(self._dims, value._dims):
             problem = f"The variable {self.name} has shape {self.shape}, but the new value has {value.shape}"
@@ -229,6 +232,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     def assign_add(
         self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
+        """Adds to the value."""
         return self._after(
             raw.AssignAddVariableOp(self._used(), convert_to_tensor(delta, self.dtype), name=name), read_value
         )
@@ -236,6 +240,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
     def assign_sub(
         self, delta: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True
     ) -> Any:
+        """Subtracts from the value."""
         return self._after(
             raw.AssignSubVariableOp(self._used(), convert_to_tensor(delta, self.dtype), name=name), read_value
         )
@@ -270,9 +275,11 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         return before
 
     def sparse_read(self, indices: Any, name: str | None = None) -> Any:
+        """The rows at these indices."""
         return raw.ResourceGather(self._used(), indices, dtype=self.dtype, name=name)
 
     def gather_nd(self, indices: Any, name: str | None = None) -> Any:
+        """The parts of the value at these coordinates."""
         return raw.GatherNd(self, indices, name=name)
 
     def _scatter(self, kind: str, /, sparse_delta: Any, use_locking: bool = False, name: str | None = None) -> Any:

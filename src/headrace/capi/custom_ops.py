@@ -70,7 +70,7 @@ def define(proto: Any, infer: ShapeFunction | None, body: Callable[..., Any] | N
         """Only tracing asks for shapes."""
         flat = [x for arg, value in zip(inputs, args) for x in (value if arg.is_list else [value])]
         found: Sequence[Shape] = [None] * len(record.output_dtypes(attrs))
-        is_traced = type(flat[0]) is Traced if flat else context.inside_function()
+        is_traced = type(flat[0]) is Traced if flat else not context.executing_eagerly()
         definition = check(attrs) if is_traced or record.attrs else None
         if is_traced and infer is not None:
             found = infer(definition, attrs, record.group([x.shape for x in flat], attrs))

@@ -19,7 +19,10 @@ _MISSING: Any = object()
 
 
 def _member(owner: Any, name: str) -> Any:
-    found = getattr(owner, name, _MISSING)
+    try:
+        found = getattr(owner, name, _MISSING)
+    except ImportError:  # the name is there, and says what to install when it is used
+        return None
     if found is _MISSING and getattr(owner, "__name__", "").startswith(("keras.", "tf_keras.")):
         try:
             return importlib.import_module(f"{owner.__name__}.{name}")

@@ -84,7 +84,7 @@ def executing_eagerly() -> bool:
 
 def inside_function() -> bool:
     """Whether a tf.function is being traced."""
-    return state.graph is not None
+    return state.graph is not None and state.graph.building_function
 
 
 def eager_mode() -> contextlib.AbstractContextManager[None]:

@@ -40,7 +40,22 @@ class _ObjectKey:
 
 def _is_passed_by_handle(value: Any) -> bool:
     """A variable is, unless it wraps another and says how it is traced, as Keras 2's for mixed precision do."""
-    return bool(getattr(type(value), "_with_handle", None)) and not hasattr(type(value), "__tf_tracing_type__")
+    if not getattr(type(value), "_with_handle", None) or hasattr(type(value), "__tf_tracing_type__"):
+        return False
+    return "_is_closed_over" not in vars(value)
+
+
+class ClosedOver(Exception):
+    """A function reached a variable both as an argument and directly. It must be traced with the variable itself."""
+
+
+def refuse_aliases(variables: list[Any], graph: Graph) -> None:
+    """Raises ClosedOver for such variables, after which they are passed as themselves."""
+    aliased = [variable for variable in variables if id(variable.handle) in graph.captured]
+    for variable in aliased:
+        vars(variable)["_is_closed_over"] = True
+    if aliased:
+        raise ClosedOver
 
 
 def _parts_with_variables(value: Any) -> Any:

@@ -111,6 +111,7 @@ class ConcreteFunction(TracedFunction, TypedCallable):
             finally:
                 for param in placeholders.params:
                     del param.op.attrs["_first_value"]
+                arguments.refuse_aliases(call.variables, graph)
             if leaves != list(map(id, nest.flatten((args, kwargs)))):
                 problem = f"{graph.name}() changes a list or dict that it is given, which the caller would not see"
                 raise ValueError(errors.describe(problem, errors.user_site(), "change a copy, and return that"))
@@ -320,7 +321,12 @@ class Function(TypedCallable):
                 for trace in traces if self._reduce_retracing else ():
                     wider = list(map(arguments.common, trace.forms, forms))
                     forms = forms if any(form is None for form in wider) else wider
-                serving = [context.unwinding(self._trace, args, kwargs, call, forms)]
+                try:
+                    serving = [context.unwinding(self._trace, args, kwargs, call, forms)]
+                except arguments.ClosedOver:
+                    self._trace_count -= 1
+                    Arguments.__init__(call, args, kwargs)  # the caller runs the trace with this very object
+                    return self._choose(args, kwargs, call, exactly=exactly)
                 if any(type(x) is SymbolicTensor for x in serving[0].captured_inputs):
                     return serving[0]  # it closes over a graph that is being traced, and serves only there
                 self._remember(call, serving[0])
