@@ -334,6 +334,17 @@ class Session:
             state.graph = graph
         return results[0] if single else type(fetches)(results) if listed else nest.pack_sequence_as(fetches, results)
 
+    def _make_callable_from_options(self, options: Any) -> Any:
+        """For Keras 2: a function from the values of `options.feed` to those of `options.fetch`."""
+
+        def call(*values: Any, run_metadata: Any = None) -> list[Any]:
+            feeds = dict(zip(options.feed, values, strict=True))
+            sources = {each.to_tensor: each.from_tensor for each in options.tensor_connection}
+            feeds |= self.run(sources, feeds) if sources else {}
+            return self.run((list(options.fetch), list(options.target)), feeds)[0]
+
+        return call
+
     def make_callable(self, fetches: Any, feed_list: Any = None, accept_options: bool = False) -> Callable[..., Any]:
         """`run` as a function of the values of `feed_list`."""
         if feed_list is not None and not isinstance(feed_list, list | tuple):

@@ -1,7 +1,6 @@
 """The `gen_*_ops` modules: each raw op under its name in snake case, with positional arguments."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -17,11 +16,4 @@ def _op_names() -> dict[str, str]:
 def __getattr__(name: str) -> Callable[..., Any]:
     if (op_name := _op_names().get(name.replace("_", "").lower())) is None:
         raise AttributeError(f"headrace has no op for {name}")
-    function = raw_op(op_name)
-    parameters = list(inspect.signature(function).parameters)
-
-    @functools.wraps(function, updated=())
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return function(**dict(zip(parameters[: len(args)], args, strict=True)), **kwargs)
-
-    return call
+    return raw_op(op_name, positional=True)
