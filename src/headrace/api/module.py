@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,11 +31,16 @@ class _InNameScope:
 
 
 def _leaves(value: Any, path: tuple[Any, ...], expand: bool) -> Iterator[tuple[tuple[Any, ...], Any]]:
-    items = nest.keyed_children(value, expand and isinstance(value, CompositeTensor) and not isinstance(value, Module))
-    if items is None:
-        yield path, value
-    for key, item in items or ():
-        yield from _leaves(item, (*path, key), expand)
+    pending, deepest = [(path, value)], len(path) + sys.getrecursionlimit()
+    while pending:
+        path, value = pending.pop()
+        expands = expand and isinstance(value, CompositeTensor) and not isinstance(value, Module)
+        if (items := nest.keyed_children(value, expands)) is None:
+            yield path, value
+        elif len(path) > deepest:
+            raise nest.too_deep()
+        else:
+            pending += [((*path, key), item) for key, item in reversed(items)]
 
 
 def _variables(module: "Module") -> list[Any]:
@@ -77,9 +83,13 @@ class Module(AutoTrackable):
 
         Each comes once, or with `with_path` as `(path, leaf)` for each path that leads to it.
         """
-        seen = {id(self)}
-
-        def visit(module: Module, start: tuple[Any, ...], above: tuple[int, ...]) -> Iterator[Any]:
+        seen, above = {id(self)}, dict[int, None]()
+        pending: list[tuple[tuple[Any, ...], Module, int]] = [((), self, 0)]  # each with its path and depth
+        while pending:
+            start, module, depth = pending.pop()
+            while len(above) > depth:
+                above.popitem()
+            above[id(module)] = None
             below, attributes = [], vars(module)
             for name in sorted(attributes, key=attribute_traversal_key):
                 if name.startswith("_self_") or name in module._TF_MODULE_IGNORED_PROPERTIES:
@@ -90,11 +100,8 @@ class Module(AutoTrackable):
                         if predicate is None or predicate(leaf):
                             yield (path, leaf) if with_path else leaf
                         if recursive and isinstance(leaf, Module) and id(leaf) not in above:
-                            below.append((path, leaf))
-            for path, leaf in below:
-                yield from visit(leaf, path, (*above, id(leaf)))
-
-        return visit(self, (), (id(self),))
+                            below.append((path if with_path else (), leaf, depth + 1))
+            pending += reversed(below)
 
     @property
     def variables(self) -> tuple[Any, ...]:

@@ -68,13 +68,17 @@ def _parts_with_variables(value: Any) -> Any:
 class Arguments:
     """`key` has the structure and the Python values. `forms` and `tensors` have the rest, in order."""
 
-    __slots__ = ("forms", "key", "tensors", "variables")
+    __slots__ = ("_positions", "forms", "key", "tensors", "variables")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.forms: list[Form] = []
         self.tensors: list[Any] = []
         self.variables: list[Any] = []
-        self.key = (*map(self._walk, args), *[(name, self._walk(kwargs[name])) for name in sorted(kwargs)])
+        self._positions: dict[int, int] = {}  # in `variables`, by the id of the handle
+        try:
+            self.key = (*map(self._walk, args), *[(name, self._walk(kwargs[name])) for name in sorted(kwargs)])
+        except RecursionError:
+            raise nest.too_deep() from None
 
     def _walk(self, value: Any) -> Any:
         kind = type(value)
@@ -109,9 +113,8 @@ class Arguments:
         return _ObjectKey(value)
 
     def _variable(self, variable: Any) -> Any:
-        for position, earlier in enumerate(self.variables):
-            if earlier.handle is variable.handle:
-                return "the variable at", position
+        if (position := self._positions.setdefault(id(variable.handle), len(self.variables))) < len(self.variables):
+            return "the variable at", position
         self.variables.append(variable)
         self.forms.append((variable.handle.dtype, ()))
         self.tensors.append(variable.handle)
