@@ -128,13 +128,56 @@ def further_pipelines(tf, rng):
     }
 
 
+def photograph(rng, height, width):
+    """Smooth shapes at several scales, and a little grain."""
+    from PIL import Image
+
+    layers = [Image.fromarray(rng.integers(0, 256, (n, n, 3), np.uint8)) for n in (4, height // 24 + 5, height // 4)]
+    smooth = sum(np.asarray(x.resize((width, height), 3)) * share for x, share in zip(layers, (0.6, 0.3, 0.1)))
+    return (smooth + rng.normal(0, 2, smooth.shape)).clip(0, 255).astype(np.uint8)
+
+
+def photo_pipelines(tf, rng):
+    """Photographs of changing sizes."""
+    Dataset, io, image = tf.data.Dataset, tf.io, tf.image
+    for name, side in {"small": 32, "medium": 375, "large": 1500}.items():
+        for n in range(3 if name == "large" else 12):
+            extra = n * (name != "small")
+            pixels = photograph(rng, side + 3 * extra, side + (side // 3 - 5 * extra) * (name != "small"))
+            io.write_file(f"{name}/{n % 2}/{n}.jpg", io.encode_jpeg(pixels, quality=90))
+            if name != "large":
+                io.write_file(f"{name}-png/{n % 2}/{n}.png", io.encode_png(pixels))
+
+    def loaded(folder, count, decode=lambda data: io.decode_jpeg(data, 3), side=224):
+        paths = Dataset.from_tensor_slices(np.resize(sorted(map(str, Path(folder).glob("*/*"))), count))
+        pictures = paths.map(lambda path: image.resize(decode(io.read_file(path)), [side, side]), -1)
+        return count, pictures.batch(16).prefetch(-1)
+
+    def as_floats(data):
+        return image.convert_image_dtype(io.decode_jpeg(data, 3), tf.float32)
+
+    folders = tf.keras.utils.image_dataset_from_directory("medium", image_size=(180, 180), seed=1, verbose=False)
+    return {
+        "photo_small": loaded("small", 1600, side=32),
+        "photo_medium": loaded("medium", 160),
+        "photo_large": loaded("large", 16),
+        "photo_floats": loaded("medium", 160, as_floats),
+        "photo_any": loaded("medium", 160, lambda data: io.decode_image(data, 3, expand_animations=False)),
+        "photo_crop": loaded("medium", 160, lambda data: io.decode_and_crop_jpeg(data, [50, 70, 250, 300], 3)),
+        "photo_png_small": loaded("small-png", 1600, lambda data: io.decode_png(data, 3), 32),
+        "photo_png": loaded("medium-png", 48, lambda data: io.decode_png(data, 3)),
+        "photo_folders": (120, folders.repeat(10)),
+    }
+
+
 def measure(names):
     import tensorflow as tf
 
     rng, results = np.random.default_rng(0), {}
     write_files(tf, rng)
     known = pipelines(tf, rng)
-    known |= {} if names and set(names) <= set(known) else further_pipelines(tf, rng)
+    for more in photo_pipelines, further_pipelines:
+        known |= {} if names and set(names) <= set(known) else more(tf, rng)
     for name, (count, dataset) in known.items():
         if names and name not in names:
             continue

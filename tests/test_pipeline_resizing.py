@@ -35,3 +35,27 @@ def test_a_size_that_is_computed():
         np.testing.assert_array_equal(next(found), np.full((*size, 1), 9))
     with pytest.raises(tf.errors.InvalidArgumentError, match="cannot be resized"):
         next(found)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda x: tf.image.convert_image_dtype(x, tf.float32),
+        lambda x: tf.cast(x, tf.float32) / 255,
+        lambda x: tf.cast(x, tf.float32) * -2,
+        lambda x: tf.cast(x, tf.float32) * [1, 2, 3],
+        lambda x: 9 / (tf.cast(x, tf.float32) + 1),
+    ],
+)
+@pytest.mark.parametrize("keeps_floats", [False, True])
+def test_of_decoded_floats(convert, keeps_floats):
+    image = np.random.default_rng(0).integers(0, 256, (9, 14, 3), np.uint8)
+
+    def load(data):
+        floats = convert(tf.io.decode_png(data, 3))
+        return [tf.image.resize(floats, size) for size in ([12, 5], [3, 3])[: 1 + keeps_floats]]
+
+    data = tf.io.encode_png(image)
+    for found in tf.data.Dataset.from_tensors(data).repeat(3).map(load):
+        for actual, expected in zip(tf.nest.flatten(found), load(data), strict=True):
+            np.testing.assert_allclose(actual, expected, rtol=1e-5)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from headrace.core import strings
 from headrace.core.errors import Fault
-from headrace.formats import csv
+from headrace.formats import csv, images, schemas
 from headrace.ops import csv_tables, native_re2, patterns
 from headrace.ops.strings import CHARACTER
 
@@ -182,3 +182,27 @@ def test_a_table_that_changes_after_many_lookups():
         assert listed(table.lookup(keys))[:4] == [-1, 11, 12, 0]
     with pytest.raises(tf.errors.InvalidArgumentError, match="empty_key"):
         tables[1].lookup(-keys)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_the_quick_way_to_read_a_png_agrees_with_pillow(channels):
+    rng = np.random.default_rng(channels)
+    pixels = rng.integers(0, 256, (5, 7, channels), np.uint8)
+    data = images.encode_png(pixels, 6)
+    np.testing.assert_array_equal(images._usual_png(data, 0)[0], pixels)
+    for at in range(8, len(data)):
+        for damaged in data[:at], data[:at] + bytes([data[at] ^ 0x11]) + data[at + 1 :]:
+            if (found := images._usual_png(damaged, 0)) is not None:
+                with images.opened(damaged) as image:
+                    np.testing.assert_array_equal(found[0], np.atleast_3d(image))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "bfloat16", "float32", "bool", "complex64"])
+def test_serialized_tensors_are_what_protobuf_writes(dtype):
+    for shape in (), (0, 2), (3, 1), (200, 2):
+        x = tf.cast(tf.reshape(tf.range(np.prod(shape, dtype=int)) + 1, shape), dtype)
+        data = tf.io.serialize_tensor(x).numpy()
+        proto = schemas.TensorProto.FromString(data)
+        assert proto.SerializeToString() == data and proto.tensor_content == x.numpy().tobytes()
+        np.testing.assert_array_equal(tf.io.parse_tensor(data, dtype), x)
+        assert outcome(tf.io.parse_tensor, data[:-1], dtype) is None

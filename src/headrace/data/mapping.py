@@ -1,5 +1,6 @@
 """Applying a traced function to elements: to whole runs where that is equivalent, and else on threads."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from headrace.ops.random import new_stream
 from headrace.runtime import threads
 
 _WORTH_VECTORISING = 16  # elements
+_LONGEST_DELAY = 0.005  # seconds for which a finished element may wait for others
 
 
 def bound(function: Subgraph, captured: list[Any]) -> Callable[[Element], list[Any]]:
@@ -53,7 +55,7 @@ class Map(Reader):
         self._vectorise, self._watch = tuning.vectorise, Stopwatch()
         only_moves_data = all(op.op_def.exact for op in f.operations)  # which more threads would not speed up
         self._workers = 1 if only_moves_data else workers
-        self._depth = Depth(2 * self._workers, tuning if tuned else None)
+        self._depth = Depth((8 if tuned else 2) * self._workers, tuning if tuned else None)
         self.pending: list[Any] = []  # futures, runs and failures, in order
         self.singly: Run = None  # rows for which the function failed as a whole
         call = bound(f, captured)
@@ -86,6 +88,13 @@ class Map(Reader):
             failed = isinstance(element, Exception)
             self.pending.append(element if failed else self._pool.submit(outcome, self._apply, element))
 
+    def _wait_for_several(self) -> None:
+        """Waking for each element would take a core, and the GIL, from the workers too often."""
+        first, later = self.pending[0], self.pending[(len(self.pending) - 1) // 2]
+        if hasattr(first, "result") and hasattr(later, "result") and not first.done():
+            with contextlib.suppress(TimeoutError):
+                later.exception(_LONGEST_DELAY)
+
     def produce(self) -> Run:
         if self.singly:
             element, self.singly = self.singly[0], self.singly[1:]
@@ -94,6 +103,7 @@ class Map(Reader):
             self._watch.need_same_process()
             self._submit()
         if self.pending:
+            self._wait_for_several()
             item = _finished(self.pending.pop(0))
             if isinstance(item, Exception):
                 raise item

@@ -1,5 +1,6 @@
 """Arrays as serialized TensorProtos, in the form that TensorFlow's kernels write."""
 
+import functools
 import io
 import math
 from typing import Any
@@ -9,14 +10,48 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.errors import Fault
 from headrace.formats import schemas, tensors
-from headrace.formats.sorted_tables import read_varint
+from headrace.formats.sorted_tables import read_varint, varint
+
+_DTYPE_AND_SHAPE, _CONTENT = b"\x08\x12", b"\x22"  # the tags of a TensorProto's fields
+
+
+@functools.lru_cache(1024)
+def _head(dtype: dtypes.DType, shape: tuple[int, ...]) -> bytes:
+    """All that comes before an array's own bytes."""
+    described = schemas.TensorProto(dtype=dtype.as_datatype_enum, tensor_shape=tensors.shape_to_proto(shape))
+    size = math.prod(shape) * dtype.numpy.itemsize
+    return described.SerializeToString() + (_CONTENT + varint(size) if size else b"")
 
 
 def serialize_array(array: Any) -> bytes:
     if array.dtype.hasobject:
         return tensors.array_to_proto(array).SerializeToString()
-    kind, shape = dtypes.as_dtype(array.dtype).as_datatype_enum, tensors.shape_to_proto(array.shape)
-    return schemas.TensorProto(dtype=kind, tensor_shape=shape, tensor_content=array.tobytes()).SerializeToString()
+    return b"".join([_head(dtypes.as_dtype(array.dtype), array.shape), array.ravel().view(np.uint8)])
+
+
+@functools.lru_cache(1024)
+def _described(start: bytes) -> tuple[bytes, Any, tuple[int, ...], int] | None:
+    """For a dtype and a shape of numbers as `_head` starts with them: the head, those two, and the whole length."""
+    proto = schemas.TensorProto.FromString(start)
+    dtype, shape = dtypes.as_dtype(proto.dtype), tuple([dim.size for dim in proto.tensor_shape.dim])
+    if not (dtype.is_floating or dtype.is_integer) or min(shape, default=1) < 1 or math.prod(shape) > 2**40:
+        return None
+    head = _head(dtype, shape)
+    return head, dtype.numpy, shape, len(head) + math.prod(shape) * dtype.numpy.itemsize
+
+
+def _as_written(data: bytes) -> Any:
+    """The numbers that `serialize_array` would write just so, or None."""
+    if (
+        len(data) > 4
+        and data[0:3:2] == _DTYPE_AND_SHAPE
+        and data[3] < 128
+        and (found := _described(data[: 4 + data[3]]))
+    ):
+        head, dtype, shape, length = found
+        if len(data) == length and data.startswith(head):
+            return np.ndarray(shape, dtype, data, len(head)).copy()
+    return None
 
 
 def _packed_strings(content: bytes, dims: Any) -> Any:
@@ -32,6 +67,8 @@ def parse_array(data: bytes) -> Any:
     from google.protobuf.message import DecodeError
 
     try:
+        if (array := _as_written(data)) is not None:
+            return array
         proto = schemas.TensorProto.FromString(data)
         if proto.dtype == dtypes.string.as_datatype_enum and proto.tensor_content:
             return _packed_strings(proto.tensor_content, tensors.shape_from_proto(proto.tensor_shape))

@@ -1,6 +1,7 @@
 """Ops between strings and what they encode: raw bytes, base64, compressed data, tensors, CSV and protobufs."""
 
 import functools
+import math
 import string
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from headrace.formats.arrays import parse_array, serialize_array
 from headrace.ops import text_loops
 from headrace.ops.csv_tables import Table
 from headrace.ops.declare import X, integer, need_shape, op, same_shape, scalar_shape
-from headrace.ops.strings import each, made_by
+from headrace.ops.strings import collect, each, made_by
 
 _HOST: dict[str, Any] = {"host": True, "partial": True}
 _LONGEST_STRING = 2**31
@@ -266,16 +267,15 @@ def _encode_proto(
         raise Fault(
             f"sizes of shape {sizes.shape} do not fit {len(fields)} fields of shapes {[x.shape for x in values]}"
         )
-    result = np.empty(batch, object)
-    for index in np.ndindex(batch):
-        message = kind()
-        for field, x, size in zip(fields, values, sizes[index]):
-            _need_kind(field, x.dtype)
-            if not 0 <= size <= x.shape[-1]:
-                raise Fault(f"the field {field.name} has {x.shape[-1]} values, but a size of {size}")
-            try:
-                _set_values(message, field, x[index][:size].tolist())
-            except (TypeError, ValueError, DecodeError) as error:
-                raise Fault(f"the values do not fit the field {field.name}: {error}") from None
-        result[index] = message.SerializePartialToString(deterministic=True)
-    return result
+    count = math.prod(batch)
+    messages = [kind() for _ in range(count)]
+    for field, x, used in zip(fields, values, sizes.reshape(count, len(fields)).T):
+        _need_kind(field, x.dtype)
+        if (wrong := (used < 0) | (used > x.shape[-1])).any():
+            raise Fault(f"the field {field.name} has {x.shape[-1]} values, but a size of {used[wrong][0]}")
+        try:
+            for message, row, size in zip(messages, x.reshape(count, x.shape[-1]).tolist(), used.tolist()):
+                _set_values(message, field, row[:size])
+        except (TypeError, ValueError, DecodeError) as error:
+            raise Fault(f"the values do not fit the field {field.name}: {error}") from None
+    return collect((message.SerializePartialToString(deterministic=True) for message in messages), batch)

@@ -144,11 +144,17 @@ class StaticTable(Table):
     """Filled once."""
 
     filled = False
+    _exported: Any = None
 
     def find(self, keys: X, default: X) -> X:
         if not self.filled:
             raise Fault("the table is not initialized", running=FailedPreconditionError)
         return super().find(keys, default)
+
+    def export(self) -> tuple[X, X]:
+        if self.filled and self._exported is None:
+            self._exported = super().export()
+        return self._exported or super().export()
 
     def insert(self, keys: X, values: X = None) -> None:
         raise Fault("a static table cannot be changed")

@@ -8,7 +8,10 @@ SPARE = 64  # items that the row kernel may read past the last pixel or fraction
 
 
 def row_kernel(name: str, channels: int) -> str:
-    """LLVM IR that makes one row from two. It reads each pixel together with the one to its right."""
+    """LLVM IR that makes one row from two. It reads each pixel together with the one to its right.
+
+    Its two factors are the lower row's share, and a scale for the result.
+    """
     pair, count = max(8, 1 << (2 * channels - 1).bit_length()), GROUP * channels
     lanes = 1 << (count - 1).bit_length()
     floats, lines = f"<{lanes} x float>", []
@@ -40,15 +43,15 @@ def row_kernel(name: str, channels: int) -> str:
             lines.append(f"%{row}.side{side} = sitofp <{lanes} x i32> %{row}.wide{side} to {floats}")
         blend(f"{row}.blended", f"{row}.side0", f"{row}.side1", "across")
     blend("blended", "top.blended", "bottom.blended", "down")
-    shuffle("result", floats, "%blended", "poison", list(range(count)))
+    lines.append(f"%scaled = fmul {floats} %blended, %scale")
+    shuffle("result", floats, "%scaled", "poison", list(range(count)))
     body = "\n".join(lines)
     return f"""
-define i64 @{name}(ptr %top, ptr %bottom, i64 %bits, ptr %offsets, ptr %fractions, ptr %out, i64 %width) nounwind {{
+define i64 @{name}(ptr %top, ptr %bottom, ptr %factors, ptr %offsets, ptr %fractions, ptr %out, i64 %width) nounwind {{
 entry:
-%double = bitcast i64 %bits to double
-%float = fptrunc double %double to float
-%one = insertelement {floats} poison, float %float, i32 0
-%down = shufflevector {floats} %one, {floats} poison, <{lanes} x i32> zeroinitializer
+%both = load <2 x float>, ptr %factors, align 4
+%down = shufflevector <2 x float> %both, <2 x float> poison, <{lanes} x i32> zeroinitializer
+%scale = shufflevector <2 x float> %both, <2 x float> poison, <{lanes} x i32> <{", ".join(["i32 1"] * lanes)}>
 %last = sub i64 %width, {GROUP}
 br label %group
 group:
@@ -87,6 +90,7 @@ def resize(
     aligned: bool,
     centred: bool,
     kernel: int,
+    factors: Floats,
     offsets: Halves,
     fractions: Floats,
     new_height: int,
@@ -111,5 +115,6 @@ def resize(
             start = (image * height + low) * pitch
             top = images + start if start < tail_start else tail + (start - tail_start)
             bottom, target = top + pitch, results + (image * new_height + y) * new_width * channels
-            call(kernel, bottom if share == 1.0 else top, bottom, share, offsets, fractions, target, new_width)
+            factors[0] = share
+            call(kernel, bottom if share == 1.0 else top, bottom, factors, offsets, fractions, target, new_width)
     c.PyEval_RestoreThread(thread)
