@@ -109,7 +109,9 @@ def test_bfloat16_products_sum_in_float32(k, flips):
     np.testing.assert_allclose(got, np.asarray(a, np.float64) @ np.asarray(b, np.float64), atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(1, 64, 9), (5, 3, 2), (12, 4, 7), (40, 3, 33), (45, 130, 70), (33, 2052, 40), (2, 9000, 17)])
+@pytest.mark.parametrize(
+    "shape", [(1, 64, 9), (5, 3, 2), (12, 4, 7), (40, 3, 33), (45, 130, 70), (33, 2052, 40), (2, 9000, 17)]
+)
 @pytest.mark.parametrize("flip", [False, True])
 def test_products_of_bytes_sum_exactly_in_int32(shape, flip):
     m, k, n = shape
