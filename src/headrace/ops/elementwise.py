@@ -26,12 +26,12 @@ def unary(
     body: Function,
     gradient: Function | None = None,
     signature: str = "x: T -> y: T",
-    host: bool = False,
+    **record: Any,
 ) -> None:
     """Registers an op that keeps its input's shape. `gradient` takes `dy`, `x` and `y`."""
     backward = gradient and (lambda node, dy: (gradient(dy, node.inputs[0], node.outputs[0]),))
     options = {"ufunc": getattr(body, "numpy", None), "widen": True, "partial": True} | ({"T": types} if types else {})
-    op(name, signature, same_shape, backward, host=host, **options)(lambda x: body(x))
+    op(name, signature, same_shape, backward, **options, **record)(lambda x: body(x))
 
 
 def binary(
@@ -40,7 +40,7 @@ def binary(
     body: Function,
     *gradients: Function | None,
     signature: str = "x: T, y: T -> z: T",
-    host: bool = False,
+    **record: Any,
 ) -> None:
     """Registers an op that broadcasts two inputs. Each gradient takes `dz`, `x`, `y` and `z`."""
 
@@ -51,7 +51,7 @@ def binary(
         return [gradient and functools.partial(for_input, gradient, x) for gradient, x in zip(gradients, node.inputs)]
 
     options = {"ufunc": getattr(body, "numpy", None), "widen": True} | ({"T": types} if types else {})
-    op(name, signature, broadcast_shape, backward if gradients else None, host=host, **options)(lambda x, y: body(x, y))
+    op(name, signature, broadcast_shape, backward if gradients else None, **options, **record)(lambda x, y: body(x, y))
 
 
 def _sign(x: X) -> X:

@@ -1,7 +1,6 @@
-"""Special functions, from SciPy."""
+"""Special functions: from SciPy on the host, and from `special_forms` where they are compiled."""
 
 import functools
-import importlib
 import math
 from typing import Any
 
@@ -11,24 +10,30 @@ from headrace.core import dtypes, shapes
 from headrace.core.dtypes import FLOATS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
+from headrace.ops import special_forms as forms
 from headrace.ops.declare import X, dimensions, integer, op, unbroadcast, where
 from headrace.ops.elementwise import Function, binary, unary
+from headrace.ops.special_forms import is_pole, scipy
 
 _WIDE_FLOATS = FLOATS - dtypes.HALVES
-
-
-def _scipy(name: str, *args: Any) -> X:
-    return getattr(importlib.import_module("scipy.special"), name)(*args)
+_COMPILED: dict[str, Function] = {
+    **{"Lgamma": forms.lgamma, "Digamma": forms.digamma, "Erfinv": forms.erfinv, "Ndtri": forms.ndtri},
+    "Dawsn": forms.dawsn,
+    **{
+        f"Bessel{name.format(order)}": functools.partial(form, order)
+        for order in (0, 1)
+        for name, form in {
+            **{"I{}": forms.bessel_i, "I{}e": forms.bessel_ie, "J{}": forms.bessel_j, "Y{}": forms.bessel_y},
+            **{"K{}": forms.bessel_k, "K{}e": functools.partial(forms.bessel_k, scaled=True)},
+        }.items()
+    },
+}
 
 
 def _function(name: str, body: str | Function, slope: Function) -> None:
     """`body` may name a function of SciPy's. `slope` takes `x` and `y`."""
-    body = functools.partial(_scipy, body) if isinstance(body, str) else body
-    unary(name, FLOATS, body, lambda dy, x, y: dy * slope(x, y), host=True)
-
-
-def _is_pole(x: X) -> X:
-    return (x <= 0) & (x == np.floor(x))
+    body = functools.partial(scipy, body) if isinstance(body, str) else body
+    unary(name, FLOATS, body, lambda dy, x, y: dy * slope(x, y), host=True, unrolled=_COMPILED.get(name))
 
 
 def _quotient(y: X, x: X, at_zero: float) -> X:
@@ -38,17 +43,17 @@ def _quotient(y: X, x: X, at_zero: float) -> X:
 
 
 def _digamma(x: X) -> X:
-    return np.where(_is_pole(x), np.nan, _scipy("psi", x))
+    return np.where(is_pole(x), np.nan, scipy("psi", x))
 
 
-_function("Lgamma", lambda x: np.where(np.isinf(x), np.inf, _scipy("gammaln", x)), lambda x, y: raw.Digamma(x))
+_function("Lgamma", lambda x: np.where(np.isinf(x), np.inf, scipy("gammaln", x)), lambda x, y: raw.Digamma(x))
 _function("Digamma", _digamma, lambda x, y: raw.Polygamma(1, x))
 _function("Erfinv", "erfinv", lambda x, y: math.sqrt(math.pi) / 2 * raw.Exp(y * y))
 _function("Ndtri", "ndtri", lambda x, y: math.sqrt(2 * math.pi) * raw.Exp(y * y / 2))
 _function("Dawsn", "dawsn", lambda x, y: 1 - 2 * x * y)
-_function("Expint", lambda x: np.where(x < 0, np.nan, _scipy("expi", x)), lambda x, y: raw.Exp(x) / x)
-_function("FresnelSin", lambda x: _scipy("fresnel", x)[0], lambda x, y: raw.Sin(math.pi / 2 * x * x))
-_function("FresnelCos", lambda x: _scipy("fresnel", x)[1], lambda x, y: raw.Cos(math.pi / 2 * x * x))
+_function("Expint", lambda x: np.where(x < 0, np.nan, scipy("expi", x)), lambda x, y: raw.Exp(x) / x)
+_function("FresnelSin", lambda x: scipy("fresnel", x)[0], lambda x, y: raw.Sin(math.pi / 2 * x * x))
+_function("FresnelCos", lambda x: scipy("fresnel", x)[1], lambda x, y: raw.Cos(math.pi / 2 * x * x))
 _function("Spence", "spence", lambda x, y: _quotient(raw.Log(x), 1 - x, -1))
 for _order, _slope in {
     "I0": lambda x, y: raw.BesselI1(x),
@@ -68,11 +73,11 @@ for _order, _slope in {
 
 
 def _lower_gamma(shape: X, x: X) -> X:
-    return np.where((shape <= 0) & (x != 0), np.nan, np.where(x == 0, 0, _scipy("gammainc", shape, x)))
+    return np.where((shape <= 0) & (x != 0), np.nan, np.where(x == 0, 0, scipy("gammainc", shape, x)))
 
 
 def _upper_gamma(shape: X, x: X) -> X:
-    return np.where(shape <= 0, np.nan, _scipy("gammaincc", shape, x))
+    return np.where(shape <= 0, np.nan, scipy("gammaincc", shape, x))
 
 
 def _gamma_by_shape(shape: X, x: X) -> X:
@@ -81,9 +86,9 @@ def _gamma_by_shape(shape: X, x: X) -> X:
     slope = np.empty(shape.shape)
     for name, sign, chosen in (("gammainc", 1, x < shape), ("gammaincc", -1, ~(x < shape))):
         at, limit = shape[chosen], x[chosen]
-        step, tail = 0.005 * np.minimum(at, np.sqrt(at)), _scipy(name, at, limit)
+        step, tail = 0.005 * np.minimum(at, np.sqrt(at)), scipy(name, at, limit)
         change = sum(
-            weight * np.log(_scipy(name, at + n * step, limit) / _scipy(name, at - n * step, limit))
+            weight * np.log(scipy(name, at + n * step, limit) / scipy(name, at - n * step, limit))
             for n, weight in ((1, 3 / 4), (2, -3 / 20), (3, 1 / 60))
         )
         slope[chosen] = np.where(tail < 1e-280, 0, sign * tail * change / step)
@@ -114,13 +119,13 @@ def _incomplete_gamma(name: str, body: Function, sign: int) -> None:
 
 def _polygamma(order: X, x: X) -> X:
     order, x = order.astype(np.float64), x.astype(np.float64)
-    higher = (-1) ** (order + 1) * _scipy("gamma", order + 1) * _zeta(order + 1, x)
+    higher = (-1) ** (order + 1) * scipy("gamma", order + 1) * _zeta(order + 1, x)
     return np.where((order < 0) | (order != np.floor(order)), np.nan, np.where(order == 0, _digamma(x), higher))
 
 
 def _zeta(power: X, start: X) -> X:
     """At a pole, an odd power has no limit."""
-    return np.where(_is_pole(start) & (power > 1) & (power % 2 != 0), np.nan, _scipy("zeta", power, start))
+    return np.where(is_pole(start) & ~(power <= 1) & (power % 2 != 0), np.nan, scipy("zeta", power, start))
 
 
 _OF_A_AND_X = "a: T, x: T -> z: T"
@@ -137,6 +142,7 @@ binary(
     lambda dz, n, x, z: dz * raw.Polygamma(n + 1, x),
     signature=_OF_A_AND_X,
     host=True,
+    unrolled=forms.polygamma,
 )
 binary(
     "Zeta",
@@ -146,6 +152,7 @@ binary(
     lambda dz, s, q, z: -dz * s * raw.Zeta(s + 1, q),
     signature="x: T, q: T -> z: T",
     host=True,
+    unrolled=forms.zeta,
 )
 
 
@@ -161,7 +168,7 @@ def _beta_gradient(node: Any, dz: X) -> Any:
 
 @op("Betainc", "a: T, b: T, x: T -> z: T", _beta_shape, _beta_gradient, T=_WIDE_FLOATS, host=True)
 def _incomplete_beta(p: X, q: X, x: X) -> X:
-    return np.where((p <= 0) | (q <= 0), np.nan, _scipy("betainc", p, q, x))
+    return np.where((p <= 0) | (q <= 0), np.nan, scipy("betainc", p, q, x))
 
 
 def _sobol_shape(dim: Any, count: Any, skip: Any, *, dtype: DType) -> shapes.Shape:
