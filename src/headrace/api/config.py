@@ -99,16 +99,12 @@ def set_experimental_options(options: dict[str, Any]) -> None:
     """Sets the optimiser's options for functions traced from now on.
 
     With `disable_meta_optimizer` they run op by op. The mixed precision options round the operands of products to
-    bfloat16; plain `auto_mixed_precision` does so only where the CPU has instructions for that.
+    bfloat16, except for plain `auto_mixed_precision`, which is for GPUs.
     """
-    from headrace.targets.cpu.machine import host
-
     known = (*_PASSES, *_LOWER_PRECISION_ON_CPU, "auto_mixed_precision", "disable_meta_optimizer")
     settings.optimizer |= {name: value for name, value in options.items() if name in known and value is not None}
     is_on = settings.optimizer.get
-    settings.mixed_precision = not is_on("disable_meta_optimizer") and bool(
-        any(map(is_on, _LOWER_PRECISION_ON_CPU)) or (is_on("auto_mixed_precision") and host().multiplies_bfloat16)
-    )
+    settings.mixed_precision = not is_on("disable_meta_optimizer") and any(map(is_on, _LOWER_PRECISION_ON_CPU))
 
 
 def enable_mlir_bridge() -> None:
