@@ -70,7 +70,9 @@ class Network(contextlib.ExitStack):
         for index, machine in enumerate(self._machines):
             cable = f"link add name port{index} type veth peer name net netns {machine}"
             self._ip(self._switch, cable, f"link set port{index} master switch up")
-            self._ip(machine, "link set lo up", f"addr add {self.hosts[index]}/24 dev net", "link set net up")
+            others = [f"addr add 10.{network}.0.{index + 1}/24 dev net" for network in (76, 78)]  # not in any spec
+            own = f"addr add {self.hosts[index]}/24 dev net"
+            self._ip(machine, "link set lo up", others[0], own, others[1], "link set net up")
 
     def _holder(self, prefix):
         command = [*prefix, "sh", "-c", "echo; exec cat"]

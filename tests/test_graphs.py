@@ -253,6 +253,31 @@ def test_session_files_of_an_earlier_version_open(session):
     assert tf.train.load_variable(folder / "sharded", "w/.ATTRIBUTES/VARIABLE_VALUE").tolist() == list(range(40))
 
 
+def test_a_variable_is_updated_in_its_own_graph_whichever_is_the_default(session):
+    weight = v1.Variable([1, 2])
+    session.run(weight.initializer)
+    with tf.Graph().as_default():
+        steps = [weight.assign_add([1, 1]), v1.scatter_nd_sub(weight, [[0]], [5]), weight.sparse_read([1])]
+    assert [session.run(step).tolist() for step in steps] == [[2, 3], [-3, 3], [3]]
+
+
+def test_loading_writes_no_file_through_a_tables_saving_function(tmp_path):
+    module = tf.Module()
+    module.table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+    export = module.table._serialize_to_tensors
+
+    def exporting():
+        if tf.inside_function():
+            tf.io.write_file(str(tmp_path / "written"), "")
+        return export()
+
+    module.table._serialize_to_tensors = exporting
+    tf.saved_model.save(module, tmp_path / "model")
+    with pytest.raises(tf.errors.PermissionDeniedError, match="WriteFile"):
+        tf.saved_model.load(tmp_path / "model")
+    assert not (tmp_path / "written").exists()
+
+
 # Damaged files
 
 

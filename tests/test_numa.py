@@ -1,4 +1,4 @@
-"""The NUMA policy, on the kernel's descriptions of some machines."""
+"""The NUMA policy, on sysfs trees that are written here in the kernel's format."""
 
 import os
 
@@ -11,6 +11,8 @@ MACHINES = {
     "two sockets with hyperthreads": (["0-23,48-71", "24-47,72-95"], 48),
     "interleaved numbering": (["0,2,4,6", "1,3,5,7"], 0),
     "nodes of memory alone": (["0-3", "", "4-7", ""], 0),
+    "eight nodes, as lscpu lists an EPYC 8434P": ([f"{n}-{n + 5},{n + 48}-{n + 53}" for n in range(0, 48, 6)], 48),
+    "four nodes, as lscpu lists an EPYC 7251": (["0-1,8-9", "2-3,10-11", "4-5,12-13", "6-7,14-15"], 8),
     "twelve nodes": ([f"{2 * n}-{2 * n + 1}" for n in range(12)], 0),
 }
 

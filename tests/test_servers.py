@@ -1,5 +1,7 @@
 """Servers, remote devices, sessions with a target, and the parameter server strategy. Answers are worked by hand."""
 
+import time
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -281,6 +283,32 @@ def test_a_server_forgets_what_its_caller_has_dropped():
     assert len(service._kept) == 1
     del kept
     assert task.is_up() and not service._kept
+
+
+def test_a_server_frees_what_a_silent_caller_left(monkeypatch):
+    monkeypatch.setenv("HEADRACE_CLIENT_TIMEOUT", "3")
+    service = server.Service("task", {})
+    listener, port = server.listen("localhost:0", service.answer)
+    listener.start()
+    service.answer(wire.encode([[], "keep", np.zeros(3)]), "", "a caller that is then killed")
+    task = tasks.task(f"localhost:{port}")
+    kept = task.call("keep", np.arange(3))
+    wait_until(lambda: len(service._kept) == 1)
+    time.sleep(0.5)  # by now the lease of `kept` would have ended too, had it not been renewed
+    assert task.call("receive", kept)[0].tolist() == [0, 1, 2]
+
+
+def test_containers_keep_variables_apart_and_are_reset_alone():
+    target, sessions = tf.distribute.Server.create_local_server().target, []
+    for container, value in ("a", 1), ("b", 2), ("", 3):
+        with tf.Graph().as_default(), v1.container(container):
+            weight = v1.Variable(value, name="weight")
+            v1.Session(target).run(weight.initializer)
+            sessions.append((weight, v1.is_variable_initialized(weight)))
+    assert [v1.Session(target, weight.graph).run(weight) for weight, _ in sessions] == [1, 2, 3]
+    for containers, expected in (["a"], [False, True, True]), (None, [False, True, False]):
+        v1.Session.reset(target, containers)
+        assert [v1.Session(target, known.graph).run(known) for _, known in sessions] == expected
 
 
 def test_rpc_methods():

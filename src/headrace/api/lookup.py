@@ -1,18 +1,21 @@
 """tf.lookup: tables from keys to values."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from headrace.api.ragged import RaggedTensor
 from headrace.api.sparse import SparseTensor
-from headrace.core import dtypes
-from headrace.core.context import init_scope
+from headrace.core import dtypes, nest
+from headrace.core.context import init_scope, state
 from headrace.core.convert import convert_to_tensor
+from headrace.core.cuts import Cut
 from headrace.core.dtypes import DType
 from headrace.core.graph import session_graph
 from headrace.core.registry import raw
 from headrace.core.tensor import is_tensor
 from headrace.core.trackable import Asset, Trackable, TrackableResource
+from headrace.formats import files
 from headrace.function.replay import Replay
 from headrace.ops import lookup
 
@@ -58,15 +61,27 @@ class TableInitializerBase(_Typed, Trackable):
         return table.resource_handle
 
 
+def _is_known_only_to_sessions(*values: Any) -> bool:
+    """Whether they need a variable or a placeholder of the graph that is being built, and not only its constants."""
+    graph = session_graph()
+    if graph is None or graph is not state.graph:
+        return False
+    cut = Cut(graph, [], [getattr(x, "_snapshot", x) for x in nest.flatten(values)])
+    return bool(cut.unfed or cut.resources) or any(
+        hasattr(x.op.attrs["_outside"], "_per_session") for x in cut.captures
+    )
+
+
 class KeyValueTensorInitializer(TableInitializerBase):
     """Fills a table from a tensor of keys and one of values."""
 
     def __init__(
         self, keys: Any, values: Any, key_dtype: Any = None, value_dtype: Any = None, name: str | None = None
     ) -> None:
-        with init_scope():
+        self._needs_session = _is_known_only_to_sessions(keys, values)
+        with contextlib.nullcontext() if self._needs_session else init_scope():
             given = convert_to_tensor(keys, key_dtype), convert_to_tensor(values, value_dtype)
-            self._keys, self._values = map(Replay().value, given)  # they may be constants of a graph
+            self._keys, self._values = given if self._needs_session else map(Replay().value, given)
         super().__init__(self._keys.dtype, self._values.dtype)
 
     def initialize(self, table: Any) -> Any:
@@ -101,9 +116,13 @@ class TextFileInitializer(TableInitializerBase):
                 raise ValueError(f"Whole lines are strings or integers, but {part}_dtype is {dtype.name}")
         if vocab_size is not None and vocab_size <= 0:
             raise ValueError(f"vocab_size must be positive, but is {vocab_size}")
-        self._filename = self._track_trackable(
-            filename if isinstance(filename, Asset) else Asset(filename), "_filename"
-        )
+        in_session_graph = state.graph is not None and state.graph is session_graph()
+        is_to_come = in_session_graph and isinstance(filename, str | bytes) and not files.exists(filename)
+        self._needs_session = is_to_come or _is_known_only_to_sessions(filename)
+        self._filename = filename
+        if not self._needs_session:
+            asset = filename if isinstance(filename, Asset) else Asset(filename)
+            self._filename = self._track_trackable(asset, "_filename")
         self._layout = {"key_index": key_index, "value_index": value_index, "vocab_size": vocab_size}
         self._reading = {"delimiter": delimiter, "offset": value_index_offset}
 
@@ -187,12 +206,16 @@ class StaticHashTable(_HashTable):
         if isinstance(initializer, Trackable):
             self._track_trackable(initializer, "_initializer")
         super().__init__(initializer.key_dtype, initializer.value_dtype)
+        if getattr(initializer, "_needs_session", False):
+            self.resource_handle._per_session = True
+            self._session_initializers = [initializer.initialize(self)]
+            state.graph.add_to_collection("table_initializer", *self._session_initializers)
 
     def _create_resource(self) -> Any:
         return self._new("HashTable")
 
     def _initialize(self) -> Any:
-        return self._initializer.initialize(self)
+        return None if getattr(self._initializer, "_needs_session", False) else self._initializer.initialize(self)
 
     @property
     def default_value(self) -> Any:
@@ -235,7 +258,7 @@ class StaticVocabularyTable(LookupInterface):
         return self._table and self._table._create_resource()
 
     def _initialize(self) -> Any:
-        return self._table and self._table._initializer.initialize(self._table)
+        return self._table and self._table._initialize()
 
     def size(self, name: str | None = None) -> Any:
         """The number of entries and buckets."""
@@ -259,9 +282,10 @@ class _MutableTable(_HashTable):
         with init_scope():
             self._default_value = convert_to_tensor(default_value, value_dtype)
         super().__init__(key_dtype, value_dtype)
-        if checkpoint and (graph := session_graph()) is not None:
+        if (graph := session_graph()) is not None:
+            self.resource_handle._per_session = True
             self._shared_name = graph.unique_name(name or "MutableHashTable")
-            graph.add_to_collection("saveable_objects", self)
+            graph.add_to_collections(["saveable_objects"] if checkpoint else [], self)
 
     def insert(self, keys: Any, values: Any, name: str | None = None) -> Any:
         """Sets the keys' values."""

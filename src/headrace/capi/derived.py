@@ -1,7 +1,7 @@
 """Nodes that the library adds to a graph: gradients and loops."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from headrace.autodiff.backprop import backpropagate, records_of, zero_gradient
@@ -28,6 +28,7 @@ from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
 from headrace.core.tensor import wrap
 from headrace.formats import schemas
+from headrace.formats.graphs import LOOPS
 
 _LARGEST_COPIED_CONSTANT = 64
 
@@ -43,6 +44,21 @@ def _rename_functions(graph_def: Any) -> None:
                 named.name += suffix
 
 
+def _key_in_file(tensor: Any) -> merging.Key:
+    """There a loop has one more value after its first."""
+    return tensor.op.name, tensor.value_index + (tensor.op.type in LOOPS and tensor.value_index > 0)
+
+
+def _check_repeatable(operations: Iterable[Any]) -> None:
+    """A gradient runs a loop, a branch or a function again for the values inside it, which must come out the same."""
+    for op in operations:
+        if inner := list(subgraphs(op.attrs)):
+            _check_repeatable(each for function in inner for each in function.operations)
+        elif op.type != "Assert" and (op.has_effects or any(arg.name.startswith("_") for arg in op.op_def.inputs)):
+            problem = f"The gradient would run {op.name} ({op.type}) a second time, inside a loop, branch or function"
+            raise NotImplementedError(errors.describe(problem, None, "move it out, or use a stateless op"))
+
+
 def _adopt(graph: Graph, trace: Any, results: list[Any], known: dict[Output, Any], prefix: str) -> list[Output]:
     """Adds the traced ops that the results need. `known` gives the tensors that the graph has already."""
     graph_def = trace.as_graph_def()
@@ -50,14 +66,13 @@ def _adopt(graph: Graph, trace: Any, results: list[Any], known: dict[Output, Any
     written = {node.name: node for node in graph_def.node}
     for node in written.values():
         node.input[:] = [text for text in node.input if not text.startswith("^")]
-    # A loop or a branch gains outputs when it is differentiated, so it is added again.
-    mapped = {(x.op.name, x.value_index): output for output, x in known.items() if not subgraphs(x.op.attrs)}
-    keys = [(y.op.name, y.value_index) for y in results]
+    mapped, keys = {_key_in_file(x): output for output, x in known.items()}, list(map(_key_in_file, results))
 
     def before(name: Any) -> list[Any]:
         return [key[0] for key in map(merging.key_of, written[name].input) if key not in mapped]
 
     needed: Any = reachable([name for name, _ in keys], before)
+    _check_repeatable([op for op in trace.operations if op.name in needed])
     kept = schemas.GraphDef(node=[x for x in graph_def.node if x.name in needed], library=graph_def.library)
     kept.versions.CopyFrom(graph.versions)
     return merging.merge(graph, kept, merging.Options(prefix, input_map=mapped, outputs=keys, checked=False)).outputs
@@ -89,7 +104,9 @@ def add_gradients(graph: Graph, prefix: str | None, ys: Any, xs: Any, seeds: Any
             value = None if output in xs else constant_value(like)
             is_small = value is not None and value.size <= _LARGEST_COPIED_CONSTANT
             known[output] = trace.constant(wrap(value)) if is_small else trace.placeholder_like(like)
-        scope = PlacedScope(library_of(dict(graph.functions)), definitions, {port_of(k): x for k, x in known.items()})
+        library = library_of(dict(graph.functions))
+        library.gradient_functions = graph.gradients
+        scope = PlacedScope(library, definitions, {port_of(k): x for k, x in known.items()})
         scope.run(list(map(port_of, [*ys, *xs, *(seeds or ())])))
         found = {x: convert_to_tensor(scope.value(port_of(x))) for x in used if port_of(x) in scope.values}
         targets, sources = [found[y] for y in ys], [found[x] for x in xs]

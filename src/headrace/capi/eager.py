@@ -21,6 +21,7 @@ from headrace.core.tensor import EagerTensor
 from headrace.formats import schemas
 from headrace.formats.tensors import dtype_from_enum
 from headrace.saving import importing
+from headrace.v1.placement import size_thread_pool
 
 SILENT = 2  # the default TFE_ContextDevicePlacementPolicy
 _ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # the shared_name of a resource that is not shared
@@ -70,7 +71,7 @@ class Context:
     """A TFE_Context: functions, named resources, and how to run each kind of call that it has seen."""
 
     def __init__(self, options: Options) -> None:
-        running.configure(options.config)
+        size_thread_pool(options.config)
         self.devices = running.device_names(options.config)
         self.thread = _PerThread(Executor(options.is_async), options.policy)
         self.functions: dict[str, Any] = {}

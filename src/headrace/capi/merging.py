@@ -15,7 +15,6 @@ from headrace.saving import importing
 Key = tuple[str, int]  # a node's name in the GraphDef, and its output or CONTROL
 CONTROL = -1
 _NAME = re.compile(r"[A-Za-z0-9._][A-Za-z0-9_./>-]*")
-_LAST_WITH_AMBIGUOUS_SCALARS = 21
 
 
 @dataclass
@@ -100,7 +99,11 @@ def _renamed(original: Any, names: dict[str, str], options: Options, producer: i
             groups[index] = f"loc:@{names[other]}".encode()
         elif options.validate_colocation and options.checked:
             raise ValueError(f"'{original.name}' is to share a device with '{other}', which the GraphDef lacks")
-    if original.op == "Placeholder" and producer <= _LAST_WITH_AMBIGUOUS_SCALARS and "shape" in definition.attr:
+    if (
+        original.op == "Placeholder"
+        and producer <= importing.LAST_WITH_AMBIGUOUS_SCALARS
+        and "shape" in definition.attr
+    ):
         definition.attr["shape"].shape.unknown_rank = not definition.attr["shape"].shape.dim
     return definition
 

@@ -18,10 +18,10 @@ from headrace.core.storage import VariableStorage
 from headrace.formats.tensors import dtype_from_enum
 from headrace.function.concrete import TracedFunction
 from headrace.ops.dispatch import values_of
-from headrace.runtime import threads
 from headrace.runtime.executor import executor_for
 from headrace.saving import importing
 from headrace.saving.dataflow import GraphScope
+from headrace.v1.placement import size_thread_pool
 
 Runner = Callable[[Sequence[Any]], list[Any]]
 
@@ -81,14 +81,6 @@ def compiled(forms: Sequence[tuple[Any, ...]], body: Callable[[list[Any]], Seque
     return run
 
 
-def configure(config: Any) -> None:
-    if config.intra_op_parallelism_threads > 0:
-        try:
-            threads.set_intra_op_parallelism_threads(config.intra_op_parallelism_threads)
-        except RuntimeError:  # the process has one pool, which its first user sizes
-            return
-
-
 def device_names(config: Any) -> list[str]:
     """The full name of each device of a session or a context."""
     count = config.device_count.get("CPU", len(devices.list_local_devices("CPU")))
@@ -108,7 +100,7 @@ class Session:
     """A TF_Session. It has its own values of the graph's variables and tables."""
 
     def __init__(self, graph: Graph, config: Any) -> None:
-        configure(config)
+        size_thread_pool(config)
         self.graph, self.config, self.devices = graph, config, device_names(config)
         self.library, self.timeout_ms = library_of({}), config.operation_timeout_in_ms
         self.partial_runs: dict[str, Any] = {}

@@ -29,6 +29,11 @@ def join_limit() -> float:
     return _seconds("HEADRACE_JOIN_TIMEOUT", 600)
 
 
+def lease_limit() -> float:
+    """The seconds of silence after which a server frees what it keeps for a client."""
+    return _seconds("HEADRACE_CLIENT_TIMEOUT", 600)
+
+
 def token() -> str:
     return os.environ.get(TOKEN_VARIABLE, "")
 

@@ -207,6 +207,7 @@ def join_cluster(addresses: Mapping[str, str], task: str) -> tuple[Any, Watch, b
     watch = _meet(places[0], rank, secret, names, deadline)
     pmi = _patiently(lambda: _connect(places[0], "pmi", rank, secret), 0, f"{names[0]} could not be reached")
     process = {"PMI_FD": str(pmi.socket.detach()), "PMI_RANK": str(rank), "PMI_SIZE": str(len(places))}
+    process["PMI_HOSTNAME"] = own  # which chooses among the addresses of one interface
     network = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": interface}
     with _environment(process | {"MPIR_CVAR_PMI_VERSION": "1"}, network | {"UCX_NET_DEVICES": interface}):
         mpi.Init_thread(mpi.THREAD_SERIALIZED)

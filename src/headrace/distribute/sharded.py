@@ -1,7 +1,6 @@
-"""Variables that are cut along their first axis, and the rules for how many parts they get."""
+"""Variables that are cut along their first axis."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,64 +10,10 @@ from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
-from headrace.core.shapes import TensorShape
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor, Operators, TensorLike
 from headrace.core.trackable import FOR_SAVED_MODEL, Trackable
 from headrace.saving.object_graph import VARIABLE_VALUE
-
-
-def _positive(**values: Any) -> None:
-    for name, value in values.items():
-        if value is not None and value < 1:
-            raise ValueError(f"{name} must be at least 1, not {value}")
-
-
-class Partitioner:
-    """The base of functions from a variable's shape and dtype to its number of parts along each axis."""
-
-    _bytes_per_string = 16
-
-    def __call__(self, shape: Any, dtype: Any, axis: int = 0) -> list[int]:
-        sizes, dtype = TensorShape(shape).as_list(), dtypes.as_dtype(dtype)
-        item = self._bytes_per_string if dtype is dtypes.string else dtype.size
-        count = self._count(sizes[axis], item * math.prod(sizes) // max(sizes[axis], 1))
-        return [max(1, min(count, size)) if index == axis else 1 for index, size in enumerate(sizes)]
-
-    def _count(self, rows: int, row_bytes: int) -> int:
-        raise NotImplementedError(f"{type(self).__name__} must define __call__")
-
-
-class FixedShardsPartitioner(Partitioner):
-    """Gives the same number of parts to every variable that is long enough."""
-
-    def __init__(self, num_shards: int) -> None:
-        self._num_shards = num_shards
-
-    def _count(self, rows: int, row_bytes: int) -> int:
-        return self._num_shards
-
-
-class MinSizePartitioner(Partitioner):
-    """Gives a part for every `min_shard_bytes`, up to `max_shards`."""
-
-    def __init__(self, min_shard_bytes: int = 256 << 10, max_shards: int = 1, bytes_per_string: int = 16) -> None:
-        _positive(min_shard_bytes=min_shard_bytes, max_shards=max_shards, bytes_per_string=bytes_per_string)
-        self._bytes, self._most, self._bytes_per_string = min_shard_bytes, max_shards, bytes_per_string
-
-    def _count(self, rows: int, row_bytes: int) -> int:
-        return min(math.ceil(rows * row_bytes / self._bytes), self._most)
-
-
-class MaxSizePartitioner(Partitioner):
-    """Gives as few parts as keep each within `max_shard_bytes`, up to `max_shards`."""
-
-    def __init__(self, max_shard_bytes: int, max_shards: int | None = None, bytes_per_string: int = 16) -> None:
-        _positive(max_shard_bytes=max_shard_bytes, max_shards=max_shards, bytes_per_string=bytes_per_string)
-        self._bytes, self._most, self._bytes_per_string = max_shard_bytes, max_shards, bytes_per_string
-
-    def _count(self, rows: int, row_bytes: int) -> int:
-        return min(math.ceil(rows / max(1, self._bytes // max(row_bytes, 1))), self._most or rows)
 
 
 class ShardedVariable(Operators, TensorLike, Trackable):

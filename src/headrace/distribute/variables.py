@@ -202,6 +202,11 @@ class SyncOnReadVariable(DistributedVariable):
     def sparse_read(self, indices: Any, name: str | None = None) -> Any:
         return raw.GatherV2(self.value(), indices, 0, name=name)
 
+    def _scatter_nd(self, kind: str, /, indices: Any, updates: Any, name: str | None = None) -> Any:
+        if self._index() is None and self._distribute_strategy.num_replicas_in_sync > 1:
+            raise NotImplementedError(f"{self.name} is combined from its copies, so scatter_nd works only on a replica")
+        return self._own()._scatter_nd(kind, indices, updates, name)
+
     def _shares(self, total: Any) -> PerReplica:
         """Parts that add up to `total` over all replicas. The first takes what integers leave over."""
         extended, total = self._distribute_strategy.extended, convert_to_tensor(total, self.dtype)

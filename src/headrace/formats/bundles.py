@@ -238,13 +238,17 @@ class CheckpointReader:
         if name not in self._forms:
             raise errors.NotFoundError(None, None, f"The checkpoint {self.prefix} has no tensor named {name}")
         entry = self._entries[name.encode()]
-        array = self._assembled(name, entry) if entry.slices else self._array(name, entry)
         if not part:
-            return array
+            return self._assembled(name, entry) if entry.slices else self._array(name, entry)
         shape, extents = parse_slice(part)
-        if shape != array.shape:
-            raise ValueError(f"{name} has shape {array.shape} in the checkpoint, not {shape}")
-        return array[_region(extents, shape)].copy()
+        if shape != self._forms[name][1]:
+            raise ValueError(f"{name} has shape {self._forms[name][1]} in the checkpoint, not {shape}")
+        region = _region(extents, shape)
+        with parsing(self._index):
+            for stored in _slices_of(entry):
+                if _region(stored, shape) == region:
+                    return self._slice(name, stored).reshape([span.stop - span.start for span in region])
+        return self.read(name)[region].copy()
 
     def is_whole(self, name: str, array: Array) -> bool:
         """Whether the tensor is stored in one piece, with the dtype and the shape of this numeric array."""

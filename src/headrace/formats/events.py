@@ -106,10 +106,4 @@ def summary_iterator(path: Any) -> Iterator[Any]:
 
 def run_metadata(graph_defs: list[Any]) -> bytes:
     """A serialised RunMetadata that lists these graphs as functions that ran."""
-    from google.protobuf.wrappers_pb2 import BytesValue
-
-    def field(number: int, message: bytes) -> bytes:
-        return bytes([number << 3 | 2]) + (BytesValue(value=message).SerializeToString()[1:] or b"\0")
-
-    # RunMetadata.function_graphs is field 4, and pre_optimization_graph is field 2 of those.
-    return b"".join(field(4, field(2, graph_def.SerializeToString())) for graph_def in graph_defs)
+    return schemas.RunMetadata(function_graphs=[{"pre_optimization_graph": x} for x in graph_defs]).SerializeToString()

@@ -233,14 +233,24 @@ def snapshot_name(variable: Any) -> str:
     return f"{variable._shared_name}/Read/ReadVariableOp"
 
 
-def _add_table(nodes: Nodes, name: str, table: Any) -> str:
-    """Writes a table that is filled already, and the node that fills it again."""
-    types = {"key_dtype": {"type": int(table.key_dtype)}, "value_dtype": {"type": int(table.value_dtype)}}
-    kind = "HashTableV2" if hasattr(table, "filled") else f"MutableHashTable{'OfTensors' * bool(table.value_shape)}V2"
-    form = {"value_shape": {"shape": shape_to_proto(table.value_shape)}} if table.value_shape else {}
-    name = nodes.add(kind, name, shared_name={"s": f"table_{uuid.uuid4()}".encode()}, **types, **form)
-    contents = [nodes.constant(part, f"{name}/contents") for part in table.export()]
-    nodes.add(_FILLS_TABLE, name + _FILLER, [name, *contents], Tin=types["key_dtype"], Tout=types["value_dtype"])
+def _add_table(nodes: Nodes, name: str, handle: Any) -> str:
+    """Unless each session starts with the table empty, a second node fills it with what it holds now."""
+    table, reserved = handle._value, []
+    attrs: dict[str, Any] = {"key_dtype": {"type": int(table.key_dtype)}}
+    attrs |= {"value_dtype": {"type": int(table.value_dtype)}, "shared_name": {"s": f"table_{uuid.uuid4()}".encode()}}
+    if table.value_shape:
+        attrs["value_shape"] = {"shape": shape_to_proto(table.value_shape)}
+    if hasattr(table, "buckets"):
+        kind, reserved = "MutableDenseHashTableV2", [nodes.constant(key) for key in (table.empty, table.deleted)]
+        attrs |= {"initial_num_buckets": {"i": table.buckets}, "max_load_factor": {"f": table.load}}
+    elif hasattr(table, "filled"):
+        kind = "HashTableV2"
+    else:
+        kind = "MutableHashTableOfTensorsV2" if table.value_shape else "MutableHashTableV2"
+    name = nodes.add(kind, name, reserved, **attrs)
+    if not hasattr(handle, "_per_session"):
+        contents = [nodes.constant(part, f"{name}/contents") for part in table.export()]
+        nodes.add(_FILLS_TABLE, name + _FILLER, [name, *contents], Tin=attrs["key_dtype"], Tout=attrs["value_dtype"])
     return name
 
 
@@ -266,8 +276,8 @@ def _add_capture(nodes: Nodes, op: Operation, variable: Any) -> None:
     outside = op.attrs["_outside"]
     if isinstance(outside._value, np.ndarray):
         name = nodes.constant(outside._value, op.name)
-    elif hasattr(outside._value, "entries") and not outside._value.key_shape:
-        name = _add_table(nodes, op.name, outside._value)
+    elif hasattr(outside._value, "entries"):
+        name = _add_table(nodes, op.name, outside)
     elif hasattr(outside._value, "types"):
         name = _add_iterator(nodes, op, outside)
     elif type(outside._value) is VariableStorage:
@@ -295,6 +305,6 @@ def graph_def_of(graph: Graph, add_shapes: bool = False) -> Any:
         elif op in used or type(op.attrs["_outside"]._value) is not VariableStorage:  # random ops hide their streams
             _add_capture(nodes, op, variables.get(id(op.attrs["_outside"])))
     for op, node in nodes.written.items():
-        if op.type == "NoOp" and "init_all_tables" in op.name:
+        if hasattr(op, "fills_tables"):
             node.input.extend(sorted({f"^{name}" for name in table_fillers(graph_def)} - set(node.input)))
     return graph_def

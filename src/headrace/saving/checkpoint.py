@@ -118,7 +118,10 @@ class Checkpoint(AutoTrackable):
         if save_path is None:
             return LoadStatus(self, None)
         reader = bundles.open_checkpoint(_text(save_path))
-        restoration = (Restoration if reader.has_tensor(GRAPH_KEY) else RestorationByName)(reader, self._children)
+        restoration: Restoration | RestorationByName = RestorationByName(reader, self._children)
+        if reader.has_tensor(GRAPH_KEY):
+            skip_slots = options is not None and options.experimental_skip_slot_variables
+            restoration = Restoration(reader, self._children, skip_slots)
         restoration.match(self._top)
         return LoadStatus(self, restoration)
 

@@ -124,6 +124,11 @@ def checkpoints_iterator(
             waiting_since = now
 
 
+def _number(value: Any) -> int:
+    """A graph's variable or tensor is read in the default session."""
+    return int(value.eval() if hasattr(value, "op") and not context.executing_eagerly() else value)
+
+
 class CheckpointManager:
     """Saves numbered checkpoints in a folder and deletes the old ones."""
 
@@ -166,7 +171,7 @@ class CheckpointManager:
     def _is_due(self, check_interval: bool) -> bool:
         if self.checkpoint_interval is None:
             return True
-        step, last = int(self._step_counter), self._last_step
+        step, last = _number(self._step_counter), self._last_step
         if last is not None and (step == last or (check_interval and step < last + self.checkpoint_interval)):
             return False
         self._last_step = step
@@ -189,7 +194,7 @@ class CheckpointManager:
         with context.eager_mode():
             count = int(self.checkpoint.save_counter.assign_add(1))
         path = self.checkpoint.write(
-            f"{self._prefix}-{int(count if checkpoint_number is None else checkpoint_number)}", options
+            f"{self._prefix}-{count if checkpoint_number is None else _number(checkpoint_number)}", options
         )
         self._saved_at.pop(path, None)
         self._saved_at[path], self.latest_checkpoint = time.time(), path
@@ -211,7 +216,7 @@ class CheckpointManager:
         if self.latest_checkpoint is not None:
             self.checkpoint.restore(self.latest_checkpoint)
             if self.checkpoint_interval is not None:
-                self._last_step = int(self._step_counter)
+                self._last_step = _number(self._step_counter)
         elif self._init_fn is not None:
             self._init_fn()
         return self.latest_checkpoint

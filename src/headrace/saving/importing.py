@@ -28,6 +28,7 @@ from headrace.function.branches import add_branching_op, trace_branches
 from headrace.function.loops import trace_loop
 from headrace.function.replay import Replay
 from headrace.ops import has_op
+from headrace.ops.declare import filled
 
 Port = tuple[str, str]  # a node's name, and one of its outputs: "0", "output:0", or "^" for a control input
 # Attributes that change no result, so that a record may lack them.
@@ -38,7 +39,7 @@ _HINTS = frozenset(
     use_unbounded_threadpool""".split()
 )
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
-_LAST_WITH_AMBIGUOUS_SCALARS = 21  # up to this producer, a placeholder of unknown shape was written as a scalar
+LAST_WITH_AMBIGUOUS_SCALARS = 21  # up to this producer, a placeholder of unknown shape was written as a scalar
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _CALLERS = frozenset({*CALLS, *BRANCHES, *LOOPS})
 _DEEPEST_CALL, _MOST_NODES = 64, 2_000_000
@@ -102,12 +103,24 @@ class Library:
         self.gradients = {
             each.registered_op_type: each.gradient_func for each in graph_def.library.registered_gradients
         }
+        self.gradient_functions = {each.function_name: each.gradient_func for each in graph_def.library.gradient}
         # Runs a custom gradient's function, given its name, the forward call's scope and the incoming gradients.
         self.call_gradient: Callable[[str, Scope, list[Any]], Any] | None = None
         self.refused: frozenset[str] = frozenset()
 
     def call(self, name: str, args: Sequence[Any]) -> list[Any]:
-        """Inlines a function, and gives its results."""
+        """Inlines a function, and gives its results. Another function of the library may be its gradient."""
+        results, count = self._inlined(name, args), len(self.functions[name].signature.output_arg)
+        if name not in self.gradient_functions:
+            return results
+
+        def gradient(applied: Any, *incoming: Any) -> list[Any]:
+            given = [*applied.inputs[count:], *filled(incoming[:count], applied.outputs[:count])]
+            return [None] * count + self.call(self.gradient_functions[name], list(map(convert_to_tensor, given)))
+
+        return list(raw.IdentityN([*results, *args], _gradient=gradient)[:count])
+
+    def _inlined(self, name: str, args: Sequence[Any]) -> list[Any]:
         from headrace.saving.dataflow import GraphScope
 
         function = self.functions[name]
@@ -282,16 +295,13 @@ def is_plain(op_name: str) -> bool:
     return (op_name == "Identity" or op_name not in _SPECIAL) and has_op(op_name)
 
 
+def _length(arg: Any, node: Any) -> int:
+    return attr(node, arg.count_attr, 1) if arg.count_attr else len(attr(node, arg.type_attr, ()))
+
+
 def grouped(op_def: OpDef, node: Any, inputs: list[Any]) -> list[Any]:
     args = [arg for arg in op_def.inputs if not arg.name.startswith("_")]
-    counts = [
-        1
-        if not arg.is_list
-        else attr(node, arg.count_attr, 1)
-        if arg.count_attr
-        else len(attr(node, arg.type_attr, ()))
-        for arg in args
-    ]
+    counts = [_length(arg, node) if arg.is_list else 1 for arg in args]
     if sum(counts) != len(inputs):
         raise ValueError(f"The node {node.name} has {len(inputs)} inputs, but {node.op} takes {sum(counts)}")
     source = iter(inputs)
@@ -355,7 +365,7 @@ def _placeholder(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     if state.graph is None:
         raise ValueError(f"The placeholder {node.name} needs a value")
     dims = attr(node, "shape")
-    ambiguous = dims == () and 0 < scope.library.producer <= _LAST_WITH_AMBIGUOUS_SCALARS
+    ambiguous = dims == () and 0 < scope.library.producer <= LAST_WITH_AMBIGUOUS_SCALARS
     return _listed([state.graph.placeholder(attr(node, "dtype"), None if ambiguous else dims, node.name)])
 
 

@@ -74,9 +74,9 @@ def _short_name(function_name: str) -> str:
 class _ObjectLoader:
     """Makes the objects of a TensorFlow 2 model again."""
 
-    def __init__(self, meta_graph: Any, export_dir: Any, existing: Mapping[int, Any]) -> None:
+    def __init__(self, library: Library, meta_graph: Any, export_dir: Any, existing: Mapping[int, Any]) -> None:
         """`existing` has for some numbers an object to load into, and the function that gives it a dependency."""
-        self.library, self._export_dir, self._meta_graph = Library(meta_graph.graph_def), export_dir, meta_graph
+        self.library, self._export_dir, self._meta_graph = library, export_dir, meta_graph
         self._saved, self.library.call_gradient = meta_graph.object_graph_def, self._call_gradient
         self._constants = {node.name: node for node in meta_graph.graph_def.node if node.op == "Const"}
         if missing := self._saved.concrete_functions.keys() - self.library.functions.keys():
@@ -238,9 +238,9 @@ def _load_objects(meta_graph: Any, export_dir: Any, options: LoadOptions) -> Any
 
 
 def _all_objects(meta_graph: Any, export_dir: Any, options: LoadOptions, existing: Mapping[int, Any]) -> list[Any]:
-    with parsing_graph(export_dir):
-        loader = _ObjectLoader(meta_graph, export_dir, existing)
-    with writing_no_file(loader.library):
+    with writing_no_file(library := Library(meta_graph.graph_def)):
+        with parsing_graph(export_dir):
+            loader = _ObjectLoader(library, meta_graph, export_dir, existing)
         if not options.experimental_skip_checkpoint:
             prefix = model_files.variables_prefix(export_dir)
             with bundles.parsing(prefix):

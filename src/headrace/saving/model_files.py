@@ -48,11 +48,11 @@ def contains_saved_model(export_dir: Any) -> bool:
     return graph_path(export_dir) is not None
 
 
-def read_message(path: str, message: Any) -> Any:
+def read_message(path: Any, message: Any) -> Any:
     """Fills a message from a binary file, or from a text one."""
     from google.protobuf import text_format
 
-    with bundles.parsing(path):
+    with bundles.parsing(path := os.fsdecode(path)):
         contents = files.read(path)
         is_text = path.endswith("txt") or _TEXT_START.match(contents)
         text_format.Parse(contents.decode("utf-8-sig"), message) if is_text else message.ParseFromString(contents)

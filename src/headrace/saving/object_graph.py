@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from headrace.core.tensor import is_variable, wrap
-from headrace.core.trackable import TrackableReference, children_of, identity
+from headrace.core.trackable import TrackableReference, TrackableResource, children_of, identity
 from headrace.formats import schemas
 
 Children = Callable[[Any], Mapping[str, Any]]
 GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VARIABLE_VALUE = "VARIABLE_VALUE"
-# In a checkpoint a table's "-keys" and "-values" are the two parts of one attribute with this name.
-TABLE = "table"
+# In a checkpoint a table is one attribute with two parts.
+TABLE, TABLE_PARTS = "table", ("-keys", "-values")
 # In a SavedModel, the name of the functions that give and take all of an object's tensors.
 OWN_TENSORS = ".TENSORS"
 MAX_DEPTH = 5000  # each object is named by its whole path
@@ -27,7 +27,14 @@ def has_state(node: Any) -> bool:
     return is_variable(node) or hasattr(node, "_serialize_to_tensors")
 
 
+def is_session_table(node: Any) -> bool:
+    """Whether it is a table of a graph, of which each session has its own entries."""
+    return isinstance(node, TrackableResource) and hasattr(node.resource_handle, "_per_session")
+
+
 def state_of(node: Any, session: Any = None) -> Mapping[str, Any]:
+    if session is not None and is_session_table(node):
+        return dict(zip(TABLE_PARTS, map(wrap, session._storage(node.resource_handle).export())))
     if is_variable(node) and session is not None:
         return {VARIABLE_VALUE: wrap(session._read(plain_variable(node)))}
     if is_variable(node):

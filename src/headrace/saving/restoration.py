@@ -16,6 +16,7 @@ from headrace.saving.object_graph import (
     Children,
     ObjectGraph,
     has_state,
+    is_session_table,
     leading_to_values,
     plain_variable,
     slot_of,
@@ -91,7 +92,7 @@ def _reference(node: Any) -> Any:
 class Restoration:
     """One checkpoint being restored. Objects that still lack a saved dependency keep it alive."""
 
-    def __init__(self, reader: bundles.CheckpointReader, children: Children) -> None:
+    def __init__(self, reader: bundles.CheckpointReader, children: Children, skip_slots: bool = False) -> None:
         self._reader, self._saved, self._children = reader, saved_nodes(reader), children
         self._wanted = leading_to_values(self._saved)
         self._matched: dict[int, Any] = {}
@@ -99,7 +100,7 @@ class Restoration:
         self._slots: dict[int, list[tuple[int, Any]]] = {}  # by the number of their optimizer and of their variable
         self._slot_owners: dict[int, Any] = {}
         for number, node in enumerate(self._saved):
-            for slot in node.slot_variables:
+            for slot in () if skip_slots else node.slot_variables:
                 for owner in (number, slot.original_variable_node_id):
                     self._slots.setdefault(owner, []).append((number, slot))
 
@@ -222,16 +223,26 @@ class LoadStatus:
         variables = map(plain_variable, filter(is_variable, self._checkpoint._object_graph().nodes))
         return [variable for variable in variables if hasattr(variable, "_snapshot")]
 
+    def _restore_tables(self, session: Any) -> None:
+        """The graph's own form of a table has kept the entries that were read."""
+        from headrace.v1.sessions import default_session
+
+        restored = [reference() for reference in self._restoration.restored.values()] if self._restoration else []
+        for handle in [table.resource_handle for table in restored if is_session_table(table)]:
+            (session or default_session())._storage(handle).replace(*handle._value.export())
+
     def run_restore_ops(self, session: Any = None) -> None:
         """Gives a graph's variables their restored values in a session. Eager ones have theirs already."""
         if self._restoration is None:
             raise AssertionError("Nothing can be restored, because the checkpoint's path is None")
+        self._restore_tables(session)
         for variable in self._graph_variables():
             if variable._restored is not None:
                 variable.load(wrap(variable._restored), session)
 
     def initialize_or_restore(self, session: Any = None) -> None:
         """Like run_restore_ops, but also initializes the variables that the checkpoint lacks."""
+        self._restore_tables(session)
         for variable in self._graph_variables():
             if self._restoration is None or variable._restored is None:
                 variable.initializer.run(session=session)

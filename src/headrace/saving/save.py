@@ -25,7 +25,15 @@ from headrace.saving import custom_gradients, model_files, revived_types, struct
 from headrace.saving.checkpoint import write_tensors
 from headrace.saving.fingerprints import write_fingerprint
 from headrace.saving.functions import _SignatureMap
-from headrace.saving.object_graph import GRAPH_KEY, TABLE, VARIABLE_VALUE, ObjectGraph, has_state, plain_variable
+from headrace.saving.object_graph import (
+    GRAPH_KEY,
+    TABLE,
+    TABLE_PARTS,
+    VARIABLE_VALUE,
+    ObjectGraph,
+    has_state,
+    plain_variable,
+)
 from headrace.saving.options import SaveOptions
 from headrace.saving.serving_graph import ServingGraph
 from headrace.saving.signatures import signature_map
@@ -38,7 +46,6 @@ _IDENTIFIERS = {
 }
 _CREATE, _INITIALIZE, _DESTROY = "_create_resource", "_initialize", "_destroy_resource"
 _SAVE, _RESTORE = "_save_table", "_restore_table"
-_TABLE_PARTS = ("-keys", "-values")
 
 
 def _traced(method: Any, *specs: Any, returns: bool = True) -> Function:
@@ -65,7 +72,7 @@ def _methods(node: Any) -> dict[str, Any]:
 def _table_methods(table: Any) -> dict[str, Any]:
     """The functions that put a table's entries into a checkpoint under a given key, and take them back."""
     state = table._serialize_to_tensors()
-    if tuple(state) != _TABLE_PARTS:
+    if tuple(state) != TABLE_PARTS:
         raise NotImplementedError(f"Only a table's state can go into a SavedModel, not a {type(table).__name__}'s")
 
     def save_table(key: Any) -> list[dict[str, Any]]:
@@ -73,7 +80,7 @@ def _table_methods(table: Any) -> dict[str, Any]:
         return [{"name": raw.StringJoin([key, part]), "slice_spec": "", "tensor": tensors[part]} for part in tensors]
 
     def restore_table(*tensors: Any) -> int:
-        table._restore_from_tensors(dict(zip(_TABLE_PARTS, tensors)))
+        table._restore_from_tensors(dict(zip(TABLE_PARTS, tensors)))
         return 1  # TensorFlow waits for a result
 
     return {
@@ -240,7 +247,7 @@ class _Exporter:
         for number, trace in others.items():
             signature, bound = self._callee(trace)
             results = graph.call(signature, [graph.nodes.constant(np.array(b"", object)), *bound])
-            for part, spec, entry in zip(_TABLE_PARTS, trace.output_specs, with_tensors(trace.output_specs, results)):
+            for part, spec, entry in zip(TABLE_PARTS, trace.output_specs, with_tensors(trace.output_specs, results)):
                 tensors[key(number, TABLE + part)] = entry["tensor"], spec["tensor"].dtype
         restored, steps = graph.restored(tensors), []
         for number, dtype in variables.items():
@@ -248,7 +255,7 @@ class _Exporter:
             steps.append("^" + graph.nodes.add("AssignVariableOp", "assign", inputs, dtype=dtype))
         for number in others:
             signature, bound = self._callee(self._method(number, _RESTORE))
-            parts = [restored[key(number, TABLE + part)] for part in _TABLE_PARTS]
+            parts = [restored[key(number, TABLE + part)] for part in TABLE_PARTS]
             steps.append(graph.call(signature, [*parts, *bound])[-1])
         self._meta_graph.saver_def.restore_op_name = graph.nodes.add("NoOp", "restore", steps)
 
@@ -323,12 +330,12 @@ def save_and_return_nodes(
     tensors = exporter.objects.tensors()
     if not options.experimental_skip_saver:
         exporter.add_saver(tensors[GRAPH_KEY])
+    serialized = model.SerializeToString(deterministic=True)
     with model_files.replacing_folder(export_dir) as folder:
         files.makedirs(files.join(folder, model_files.ASSETS_DIRECTORY))
         for name, path in exporter.assets.items():
             files.copy(path, files.join(folder, model_files.ASSETS_DIRECTORY, name), overwrite=True)
         write_tensors(model_files.variables_prefix(folder), tensors, exporter.objects, options)
-        serialized = model.SerializeToString(deterministic=True)
         write_fingerprint(folder, model, serialized)
         files.write(files.join(folder, model_files.SAVED_MODEL_FILENAME_PB), serialized)
     nodes, paths = exporter.objects.nodes, exporter.objects.reference_paths()

@@ -177,7 +177,7 @@ def _overriding_gradient(name: str) -> Callable[..., Any]:
 
 
 @contextlib.contextmanager
-def _adjusting(graph: Graph, *steps: Callable[[Operation], None], keep: bool = True) -> Iterator[None]:
+def _adjusting(graph: Graph, *steps: Callable[[Operation], Any], keep: bool = True) -> Iterator[None]:
     """Applies steps to each op that is added within it: before those of outer scopes, which may then be left out."""
     before = graph.on_add
     graph.on_add = (*steps, *[step for step in before if keep or not hasattr(step, "places")])
@@ -189,8 +189,6 @@ def _adjusting(graph: Graph, *steps: Callable[[Operation], None], keep: bool = T
 
 class _ScopesOfGraph:
     """Methods of Graph that need the layers above it."""
-
-    _container = ""
 
     @property
     def variable_class(self: Any) -> Any:
@@ -239,13 +237,10 @@ class _ScopesOfGraph:
             yield
 
     @contextlib.contextmanager
-    def container(self, container_name: str) -> Iterator[str]:
-        """Each session has its own resources, whatever their container."""
-        before, self._container = self._container, container_name
-        try:
+    def container(self: Any, container_name: str) -> Iterator[str]:
+        """On a server, sessions share the resources made within it only with those of the same container."""
+        with _adjusting(self, lambda op: vars(op).setdefault("container", container_name)):
             yield container_name
-        finally:
-            self._container = before
 
     def gradient_override_map(self: Any, op_type_map: Mapping[str, str]) -> contextlib.AbstractContextManager[None]:
         """Gives ops of these types, made within it, the gradients that are registered under other names."""

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from headrace.api import config
@@ -32,6 +32,14 @@ def without(scope: str | None, name: str) -> str:
     """A name of a graph, in a file that holds only `scope`."""
     mark = "^" * name.startswith("^")
     return mark + name.removeprefix(mark).removeprefix(f"{scope.rstrip('/')}/") if scope else name
+
+
+def renamed_saver(saver_def: Any, rename: Callable[[str], str]) -> Any:
+    """A copy of a SaverDef, with other names for its ops."""
+    result = schemas.SaverDef.FromString(saver_def.SerializeToString())
+    for field in ("filename_tensor_name", "save_tensor_name", "restore_op_name"):
+        setattr(result, field, rename(getattr(saver_def, field)))
+    return result
 
 
 def variable_to_proto(variable: Any, export_scope: str | None = None) -> Any:
@@ -196,11 +204,7 @@ def saver_of(meta_graph: Any, scope: Import) -> Any:
     from headrace.v1.saver import Saver
 
     if meta_graph.HasField("saver_def") and meta_graph.saver_def.restore_op_name:
-        saver_def = schemas.SaverDef()
-        saver_def.CopyFrom(meta_graph.saver_def)
-        for field in ("filename_tensor_name", "save_tensor_name", "restore_op_name"):
-            setattr(saver_def, field, scope.renamed(getattr(saver_def, field)))
-        return Saver(saver_def=saver_def)
+        return Saver(saver_def=renamed_saver(meta_graph.saver_def, scope.renamed))
     own = set(map(id, scope.library.resources.values()))
     variables = [v for v in scope.graph.get_collection(GraphKeys.GLOBAL_VARIABLES) if id(v) in own]
     return Saver({v._shared_name.removeprefix(scope.prefix): v for v in variables}) if variables else None
@@ -209,7 +213,7 @@ def saver_of(meta_graph: Any, scope: Import) -> Any:
 def _read(path: Any) -> Any:
     if not files.exists(path):
         raise OSError(f"There is no file {os.fsdecode(path)}")
-    return model_files.read_message(os.fsdecode(path), schemas.MetaGraphDef())
+    return model_files.read_message(path, schemas.MetaGraphDef())
 
 
 def import_meta_graph(

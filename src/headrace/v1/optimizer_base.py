@@ -124,7 +124,14 @@ class Optimizer(Trackable):
         grad_loss: Any = None,
     ) -> Any:
         """An operation that takes one step against the gradients of `loss`."""
-        pairs = self.compute_gradients(loss, var_list=var_list, grad_loss=grad_loss)
+        pairs = self.compute_gradients(
+            loss,
+            var_list=var_list,
+            gate_gradients=gate_gradients,
+            aggregation_method=aggregation_method,
+            colocate_gradients_with_ops=colocate_gradients_with_ops,
+            grad_loss=grad_loss,
+        )
         return self.apply_gradients(pairs, global_step=global_step, name=name)
 
     def apply_gradients(

@@ -1,7 +1,6 @@
 """Variables that are cut into parts along one axis."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
 from headrace.core.trackable import Trackable
+from headrace.distribute import partitioners
 from headrace.v1.variables import Variable
 
 
@@ -85,46 +85,25 @@ def partitioned(name: str, shape: Any, dtype: Any, partitioner: Any, make: Calla
     return PartitionedVariable(name, shape, parts, axis)
 
 
-def _along(axis: int, count: Callable[[list[int], Any], int]) -> Callable[..., list[int]]:
-    def partitioner(shape: Any, dtype: Any = None, **_: Any) -> list[int]:
-        sizes: Any = TensorShape(shape).as_list()
-        if not -len(sizes) <= axis < len(sizes):
-            raise ValueError(f"The shape {sizes} has no axis {axis} to cut")
-        counts = [1] * len(sizes)
-        counts[axis] = max(1, min(sizes[axis], count(sizes, dtype)))
-        return counts
-
-    return partitioner
-
-
-def _bytes(sizes: list[int], dtype: Any, per_string: int) -> int:
-    return math.prod(sizes) * (per_string if dtype is dtypes.string else dtype.size)
+def _along(axis: int, partitioner: partitioners.Partitioner) -> Callable[..., list[int]]:
+    return lambda shape, dtype=None, **_: partitioner(shape, dtype or dtypes.float32, axis)
 
 
 def fixed_size_partitioner(num_shards: int, axis: int = 0) -> Callable[..., list[int]]:
     """Cuts into `num_shards` parts."""
-    return _along(axis, lambda *_: num_shards)
+    return _along(axis, partitioners.FixedShardsPartitioner(num_shards))
 
 
 def min_max_variable_partitioner(
     max_partitions: int = 1, axis: int = 0, min_slice_size: int = 256 << 10, bytes_per_string_element: int = 16
 ) -> Callable[..., list[int]]:
     """Cuts into as many parts as allowed, each of about `min_slice_size` bytes or more."""
-    return _along(
-        axis,
-        lambda *whole: min(max_partitions, math.ceil(_bytes(*whole, bytes_per_string_element) / min_slice_size)),  # type: ignore[call-arg]
-    )
+    most = max(max_partitions, 1)  # Estimators pass their number of parameter servers, which may be 0
+    return _along(axis, partitioners.MinSizePartitioner(min_slice_size, most, bytes_per_string_element))
 
 
 def variable_axis_size_partitioner(
     max_shard_bytes: int, axis: int = 0, bytes_per_string_element: int = 16, max_shards: int | None = None
 ) -> Callable[..., list[int]]:
     """Cuts into as few parts as keep each within `max_shard_bytes`."""
-    if max_shard_bytes < 1 or (max_shards is not None and max_shards < 1):
-        raise ValueError("max_shard_bytes and max_shards must be positive")
-
-    def count(sizes: list[int], dtype: Any) -> int:
-        per_part = max(1, max_shard_bytes * sizes[axis] // max(1, _bytes(sizes, dtype, bytes_per_string_element)))
-        return min(math.ceil(sizes[axis] / per_part), max_shards or sizes[axis])
-
-    return _along(axis, count)
+    return _along(axis, partitioners.MaxSizePartitioner(max_shard_bytes, max_shards, bytes_per_string_element))

@@ -1,23 +1,25 @@
-"""Where a session's ops run, and the record of how long they took."""
+"""What a session's options mean: where its ops run, how long they may wait, and the record of their times."""
 
 import contextlib
+import copy
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from headrace.api import devices
 from headrace.core import context, errors
-from headrace.core.context import CPU_NAME
+from headrace.core.context import CPU_NAME, state
 from headrace.core.graph import Graph
 from headrace.core.storage import VariableStorage
 from headrace.function.replay import Replay
 from headrace.ops.dispatch import execute
-from headrace.runtime import profiling
+from headrace.runtime import profiling, threads
 from headrace.runtime.executor import executor_for
 
 _TASK = CPU_NAME.rpartition("/")[0]
-_NOMINAL_MEMORY = 1 << 28  # what TensorFlow reports for a CPU
+NOMINAL_MEMORY = 1 << 28  # what TensorFlow reports for a CPU, whatever the machine
+NEED_NO_VALUE = ("AssignVariableOp", "VarIsInitializedOp")  # of the variable that they take
 
 
 class DeviceAttributes(NamedTuple):
@@ -25,7 +27,7 @@ class DeviceAttributes(NamedTuple):
 
     name: str
     device_type: str
-    memory_limit_bytes: int = _NOMINAL_MEMORY
+    memory_limit_bytes: int = NOMINAL_MEMORY
     incarnation: int = 0
 
 
@@ -56,9 +58,15 @@ class Placement:
         return executor_for(cut)
 
     def storage(self, graph: Graph, handle: Any) -> Any:
-        """A session's own form of a variable or an iterator of the graph."""
+        """A session's own form of a variable, a mutable table or an iterator of the graph."""
         held = handle._value
-        return held.for_session() if hasattr(held, "for_session") else VariableStorage(held.dtype, held.declared)
+        if hasattr(held, "for_session"):
+            return held.for_session()
+        if type(held) is VariableStorage:
+            return VariableStorage(held.dtype, held.declared)
+        table = copy.copy(held)
+        table.entries = {}
+        return table
 
     def resource(self, op: Any) -> Any:
         """What an op that makes a resource gives."""
@@ -66,7 +74,7 @@ class Placement:
             attrs = op.attrs | {"shared_name": ""} if op.type == "VarHandleOp" else op.attrs
             return execute(op.op_def, list(map(Replay().value, op.inputs)), attrs)[0]._value
 
-    def reset(self) -> None:
+    def reset(self, containers: Sequence[str]) -> None:
         """Frees the resources that outlive sessions. In this process there are none."""
 
     def place(self, graph: Graph) -> None:
@@ -81,6 +89,19 @@ class Placement:
             if self._log:
                 sys.stdout.write(f"{op.name}: ({op.type}): {chosen[op.device]}\n")
         self._placed += len(new)
+
+
+def size_thread_pool(config: Any) -> None:
+    """The process has one pool, which its first user sizes."""
+    if config.intra_op_parallelism_threads > 0:
+        with contextlib.suppress(RuntimeError):
+            threads.set_intra_op_parallelism_threads(config.intra_op_parallelism_threads)
+
+
+def deadline(milliseconds: float) -> contextlib.AbstractContextManager[None]:
+    """Ops that wait, such as those of queues, give up after this long; with 0, never."""
+    vars(state).setdefault("deadline", None)
+    return context.overridden(deadline=time.monotonic() + milliseconds / 1000 if milliseconds > 0 else None)
 
 
 def for_target(target: Any, config: Any) -> Placement:

@@ -1,5 +1,6 @@
 """Checkpoints that hold variables under their names."""
 
+import functools
 import math
 import os
 import time
@@ -13,10 +14,10 @@ from headrace.core.registry import raw
 from headrace.core.tensor import is_tensor, is_variable
 from headrace.formats import bundles, files, schemas
 from headrace.saving import checkpoint_state
+from headrace.saving.object_graph import TABLE_PARTS
 from headrace.v1 import graphs, meta_graphs
 from headrace.v1.variables import after, global_variables
 
-_NAME_FIELDS = ("filename_tensor_name", "save_tensor_name", "restore_op_name")
 _V2 = 2
 
 
@@ -43,9 +44,9 @@ def _is_table(item: Any) -> bool:
     return hasattr(item, "_restore_from_tensors") and not is_variable(item)
 
 
-def _entries(var_list: Any) -> list[_Entry]:
+def _entries(named: Iterable[tuple[str | None, Any]]) -> list[_Entry]:
     found: dict[tuple[str, str], Any] = {}
-    for name, item in var_list.items() if isinstance(var_list, dict) else [(None, x) for x in var_list]:
+    for name, item in named:
         for variable in _variables_in(item):
             info = getattr(variable, "_save_slice_info", None)
             key = name or (info.full_name if info else variable.name.rpartition(":")[0]), info.spec if info else ""
@@ -85,7 +86,7 @@ class Saver:
         self._name, self._filename, self._pad_step_number = name, filename, pad_step_number
         self._entries: list[_Entry] | None = None
         self._saveables: list[Any] = []  # iterators
-        self._tables: list[Any] = []
+        self._tables: dict[str, Any] = {}
         self._kept: dict[str, float] = {}  # when each checkpoint that may yet be deleted was written
         self.saver_def = saver_def or schemas.SaverDef(
             max_to_keep=max_to_keep or 0,
@@ -104,30 +105,34 @@ class Saver:
         given = self._var_list
         if given is None:
             given = global_variables() + graphs.get_collection(graphs.GraphKeys.SAVEABLE_OBJECTS)
-        if not isinstance(given, dict):
-            given = list(given)
-            self._saveables = [x for x in given if hasattr(x, "saved_in")]
-            self._tables = list(filter(_is_table, given))
-            given = [x for x in given if not (hasattr(x, "saved_in") or _is_table(x))]
-        self._entries = _entries(given)
+        named = list(given.items()) if isinstance(given, dict) else [(None, x) for x in given]
+        self._saveables = [x for _, x in named if hasattr(x, "saved_in")]
+        self._tables = {name or x._shared_name: x for name, x in named if _is_table(x)}
+        self._entries = _entries([(name, x) for name, x in named if not (hasattr(x, "saved_in") or _is_table(x))])
         if self._is_empty and not self._allow_empty:
             raise ValueError("There are no variables to save")
-        if self._entries and not context.executing_eagerly():
+        if (self._entries or self._tables) and not context.executing_eagerly():
             with graphs.name_scope(self._name or "save"), control_dependencies(None):
                 self._add_ops(self._entries)
         self._is_built = True
 
     def _add_ops(self, entries: list[_Entry]) -> None:
-        """With these, whoever imports the graph can save and restore its variables."""
+        """With these, whoever imports the graph can save and restore its variables and tables."""
         path = raw.PlaceholderWithDefault(self._filename or "model", shape=(), name="Const")
-        names, parts, variables = map(list, zip(*entries))
-        with control_dependencies([raw.SaveV2(path, names, parts, list(map(convert_to_tensor, variables)))]):
+        names = [entry.name for entry in entries] + [name + part for name in self._tables for part in TABLE_PARTS]
+        parts = [entry.part for entry in entries] + [""] * (len(names) - len(entries))
+        tensors = [convert_to_tensor(entry.variable) for entry in entries]
+        tensors += [x for table in self._tables.values() for x in table.export()]
+        with control_dependencies([raw.SaveV2(path, names, parts, tensors)]):
             saved = raw.Identity(path, name="control_dependency")
-        values = raw.RestoreV2(path, names, parts, dtypes=[variable.dtype for variable in variables])
-        if self._reshape:
-            values = [raw.Reshape(value, list(variable._dims)) for variable, value in zip(variables, values)]
-        restored = after([raw.AssignVariableOp(v._used(), value) for v, value in zip(variables, values)], "restore_all")
-        self.saver_def.MergeFrom(schemas.SaverDef(**dict(zip(_NAME_FIELDS, (path.name, saved.name, restored.name)))))
+        values, steps = iter(raw.RestoreV2(path, names, parts, dtypes=[x.dtype for x in tensors])), []
+        for _, _, variable in entries:
+            value = raw.Reshape(next(values), list(variable._dims)) if self._reshape else next(values)
+            steps.append(raw.AssignVariableOp(variable._used(), value))
+        for table in self._tables.values():
+            steps.append(table._restore_from_tensors({part: next(values) for part in TABLE_PARTS}))
+        self.saver_def.filename_tensor_name, self.saver_def.save_tensor_name = path.name, saved.name
+        self.saver_def.restore_op_name = after(steps, "restore_all").name
 
     def as_saver_def(self) -> Any:
         return self.saver_def
@@ -136,11 +141,13 @@ class Saver:
         """The SaverDef, or None if its ops are outside `export_scope`."""
         if not self.saver_def.restore_op_name.startswith(export_scope or ""):
             return None
-        return _renamed(self.saver_def, meta_graphs.without, export_scope)
+        return meta_graphs.renamed_saver(self.saver_def, functools.partial(meta_graphs.without, export_scope))
 
     @staticmethod
     def from_proto(saver_def: Any, import_scope: str | None = None) -> "Saver":
-        return Saver(saver_def=_renamed(saver_def, meta_graphs.within, import_scope))
+        return Saver(
+            saver_def=meta_graphs.renamed_saver(saver_def, functools.partial(meta_graphs.within, import_scope))
+        )
 
     @property
     def last_checkpoints(self) -> list[str]:
@@ -193,11 +200,9 @@ class Saver:
             sess.run(self.saver_def.save_tensor_name, {self.saver_def.filename_tensor_name: path})
         elif not self._is_empty:
             values = [(name, part, _value_of(variable, sess)) for name, part, variable in self._entries]
-            with context.eager_mode():
-                for table in self._tables:
-                    values += [
-                        (table._shared_name + part, "", x._value) for part, x in table._serialize_to_tensors().items()
-                    ]
+            for name, table in self._tables.items():
+                contents = _held(table.resource_handle, sess).export()
+                values += [(name + part, "", array) for part, array in zip(TABLE_PARTS, contents)]
             bundles.write(path, values + [(x.name, "", x.saved_in(sess)) for x in self._saveables])
         if write_meta_graph and not (sess is None and context.executing_eagerly()):
             with sess.graph.as_default():
@@ -260,31 +265,21 @@ class Saver:
             if not fits or types[name] is not variable.dtype:
                 problem = f"{name} was saved as {types[name].name} of shape {dims[name]}, which does not fit {variable}"
                 raise errors.InvalidArgumentError(None, None, problem)
-        with context.eager_mode():
-            for table in self._tables:
-                table._restore_from_tensors(
-                    {part: reader.read(table._shared_name + part) for part in ("-keys", "-values")}
-                )
+        for name, table in self._tables.items():
+            _held(table.resource_handle, sess).replace(*[reader.read(name + part) for part in TABLE_PARTS])
         for saveable in self._saveables:
             saveable.restore_in(sess, reader.read(saveable.name))
         for name, part, variable in self._entries:
             value = reader.read(name, part)
-            _storage_of(variable, sess).write(value.reshape(variable._dims) if self._reshape else value)
+            _held(variable.handle, sess).write(value.reshape(variable._dims) if self._reshape else value)
 
 
-def _storage_of(variable: Any, sess: Any) -> Any:
-    return variable.handle._value if sess is None else sess._storage(variable.handle)
+def _held(handle: Any, sess: Any) -> Any:
+    return handle._value if sess is None else sess._storage(handle)
 
 
 def _value_of(variable: Any, sess: Any) -> Any:
     return variable.handle._value.read() if sess is None else sess._read(variable)
-
-
-def _renamed(saver_def: Any, rename: Any, scope: str | None) -> Any:
-    result = schemas.SaverDef.FromString(saver_def.SerializeToString())
-    for field in _NAME_FIELDS:
-        setattr(result, field, rename(scope, getattr(saver_def, field)))
-    return result
 
 
 def get_checkpoint_mtimes(checkpoint_prefixes: Iterable[Any]) -> list[float]:

@@ -1,8 +1,8 @@
 """Sessions: each set of feeds and fetches cuts a function out of the graph, which is compiled and kept."""
 
 import contextlib
+import os
 import threading
-import time
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -20,13 +20,11 @@ from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle, SymbolicTensor, Tensor
 from headrace.ops.random import new_stream
 from headrace.ops.sessions import KeptTensors
-from headrace.runtime import threads
 from headrace.v1 import placement
 from headrace.v1.graphs import get_default_graph
 from headrace.v1.handles import TensorHandle
 
 _MAX_PLANS = 256
-_NEED_NO_VALUE = ("AssignVariableOp", "VarIsInitializedOp")
 
 
 class _Defaults(threading.local):
@@ -132,7 +130,7 @@ class _Plan:
         found = []
         for op in self.cut.operations:
             for x in op.inputs:
-                if (held := unseen.pop(id(x), None)) is not None and op.type not in _NEED_NO_VALUE:
+                if (held := unseen.pop(id(x), None)) is not None and op.type not in placement.NEED_NO_VALUE:
                     found.append((held, names.get(id(x.op.attrs["_outside"]), x.name)))
         return found
 
@@ -148,14 +146,14 @@ class _Plan:
         if self.only_tensors:
             return arrays
         source = iter(arrays)
-        return [
-            next(source)
-            if type(x) is SymbolicTensor
-            else None
-            if isinstance(x, Operation)
-            else _composite_value(x, [next(source) for _ in _parts(x)])
-            for x in self.fetches
-        ]
+        return [_fetched(x, source) for x in self.fetches]
+
+
+def _fetched(fetch: Any, arrays: Iterator[Any]) -> Any:
+    """Takes as many of the arrays as the fetch has tensors."""
+    if type(fetch) is SymbolicTensor:
+        return next(arrays)
+    return None if isinstance(fetch, Operation) else _composite_value(fetch, [next(arrays) for _ in _parts(fetch)])
 
 
 def _uninitialized(name: str) -> Exception:
@@ -219,12 +217,6 @@ class _PartialRun:
 _PLAIN = frozenset({SymbolicTensor, Operation, str})
 
 
-def deadline(milliseconds: int) -> contextlib.AbstractContextManager[None]:
-    """Ops that wait, such as those of queues, give up after this long."""
-    vars(state).setdefault("deadline", None)
-    return context.overridden(deadline=time.monotonic() + milliseconds / 1000 if milliseconds > 0 else None)
-
-
 class Session:
     """Runs parts of a graph, and holds the values of its variables."""
 
@@ -233,9 +225,8 @@ class Session:
             raise TypeError(f"graph must be a tf.Graph, not {type(graph).__name__}")
         if config is not None and type(config).__name__ != "ConfigProto":
             raise TypeError(f"config must be a ConfigProto, not {type(config).__name__}")
-        if config is not None and config.intra_op_parallelism_threads > 0:
-            with contextlib.suppress(RuntimeError):  # the process has one pool, which its first user sizes
-                threads.set_intra_op_parallelism_threads(config.intra_op_parallelism_threads)
+        if config is not None:
+            placement.size_thread_pool(config)
         self._graph, self._target, self._closed = graph or get_default_graph(), target, False
         self._placement = placement.for_target(target, config)
         self._timeout_ms = 0 if config is None else config.operation_timeout_in_ms
@@ -263,11 +254,11 @@ class Session:
 
     @staticmethod
     def reset(target: str, containers: Any = None, config: Any = None) -> None:
-        """Closes the sessions of `target`, which frees their resources."""
+        """Closes the sessions of `target`, and frees the resources in these containers, or else in the default one."""
         for session in list(_open_sessions):
             if session.sess_str == target:
                 session.close()
-        placement.for_target(target, config).reset()
+        placement.for_target(target, config).reset(list(map(os.fsdecode, containers or [""])))
 
     def _storage(self, tensor: Any) -> Any:
         """What a captured tensor holds here: each session has its own value of a graph's variable."""
@@ -316,10 +307,10 @@ class Session:
     def run(self, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
         """The values of `fetches`, in their structure: arrays for tensors, and None for operations."""
         if options is not None:
-            with deadline(options.timeout_in_ms), placement.traced(options, run_metadata, self.graph):
+            with placement.deadline(options.timeout_in_ms), placement.traced(options, run_metadata, self.graph):
                 return self.run(fetches, feed_dict)
         if self._timeout_ms > 0 and getattr(state, "deadline", None) is None:
-            with deadline(self._timeout_ms):
+            with placement.deadline(self._timeout_ms):
                 return self.run(fetches, feed_dict)
         feeds = feed_dict or {}
         if not _PLAIN.issuperset(map(type, feeds)):

@@ -7,18 +7,19 @@ from headrace.api import lookup
 from headrace.api.lookup import TextFileIndex
 from headrace.core import dtypes
 from headrace.core.registry import raw
-from headrace.v1.variables import after, outside_control_flow
+from headrace.v1.variables import filling_tables, outside_control_flow
 
 
 class _WithInitializer:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        table = getattr(self, "_table", None) or self
         with outside_control_flow():
-            vars(self)["_ready"] = after([])
+            vars(self)["_ready"] = filling_tables(getattr(table, "_session_initializers", ()))
 
     @property
     def initializer(self) -> Any:
-        """An operation with nothing left to do, since a table is filled when it is made."""
+        """The operation that fills it, unless that could be done when it was made."""
         return vars(self)["_ready"]
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace.api import variables
@@ -135,10 +135,6 @@ class GraphVariable(variables.Variable):
             self.graph.as_default() if graphs.building() and state.graph is not self.graph else contextlib.nullcontext()
         )
 
-    def assign(self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True) -> Any:
-        with self._at_home():
-            return super().assign(value, use_locking, name, read_value)
-
     read_value = _eager_value = value
 
     def numpy(self) -> Any:
@@ -186,6 +182,20 @@ class GraphVariable(variables.Variable):
 
     def __repr__(self) -> str:
         return f"<tf.Variable '{self.name}' shape={self.shape} dtype={self.dtype.name}>"
+
+
+def _in_own_graph(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def at_home(self: GraphVariable, *args: Any, **kwargs: Any) -> Any:
+        with self._at_home():
+            return method(self, *args, **kwargs)
+
+    return at_home
+
+
+for _name in dir(variables.Variable):
+    if _name.startswith(("assign", "scatter_", "batch_scatter_", "sparse_read", "gather_nd")):
+        setattr(GraphVariable, _name, _in_own_graph(getattr(variables.Variable, _name)))
 
 
 class _AnyVariable(type(variables.Variable)):  # type: ignore[misc]
@@ -293,7 +303,14 @@ scatter_add, scatter_sub, scatter_mul, scatter_div, scatter_min, scatter_max, sc
 
 def tables_initializer(name: str = "init_all_tables") -> Any:
     """An operation that fills the tables that are not filled when they are made."""
-    return after(graphs.get_collection(GraphKeys.TABLE_INITIALIZERS), name)
+    return filling_tables(graphs.get_collection(GraphKeys.TABLE_INITIALIZERS), name)
+
+
+def filling_tables(initializers: Any, name: str | None = None) -> Any:
+    """Like `after`. In an exported graph it also fills the tables that here are filled when they are made."""
+    if (op := after(initializers, name)) is not None:
+        op.fills_tables = True
+    return op
 
 
 def batch_scatter_update(ref: Any, indices: Any, updates: Any, use_locking: bool = True, name: Any = None) -> Any:

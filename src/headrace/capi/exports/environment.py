@@ -149,7 +149,7 @@ class Checkpoint:
     """A TF_CheckpointReader."""
 
     def __init__(self, prefix: str) -> None:
-        self.reader = bundles.CheckpointReader(prefix)
+        self.reader = bundles.open_checkpoint(prefix)
         self.shapes, self.types = self.reader.get_variable_to_shape_map(), self.reader.get_variable_to_dtype_map()
         self.names = sorted(self.shapes)
 

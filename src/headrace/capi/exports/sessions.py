@@ -21,6 +21,7 @@ from headrace.core.static_values import constant_value
 from headrace.formats import files, schemas
 from headrace.formats.tensors import make_ndarray
 from headrace.saving import load, model_files
+from headrace.v1.placement import NOMINAL_MEMORY, deadline, traced
 
 _FEEDS = "const TF_Output* inputs[ninputs], TF_Tensor* const* input_values[ninputs], int ninputs"
 _FETCHES = "const TF_Output* outputs[noutputs], TF_Tensor** >output_values[noutputs], int noutputs"
@@ -28,7 +29,6 @@ _TARGETS = "const TF_Operation* const* targets[ntargets], int ntargets"
 _NAMED_FEEDS = "const char** inputs[ninputs], TF_Tensor** input_values[ninputs], int ninputs"
 _NAMED_FETCHES = "const char** outputs[noutputs], TF_Tensor** >output_values[noutputs], int noutputs"
 _NAMED_TARGETS = "const char** targets[ntargets], int ntargets"
-_HOST_MEMORY_LIMIT = 256 << 20  # what TensorFlow reports for a CPU, whatever the machine
 _INCARNATION = secrets.randbits(63) | 1
 
 
@@ -81,9 +81,6 @@ def run(session: Session, options: Any, feeds: Any, values: Any, fetches: Any, t
         raise ValueError("The TF_Buffer for run_metadata must be empty")
     if not (options or session.timeout_ms):
         return session.run(feeds, values, fetches, targets)
-    from headrace.v1.placement import traced
-    from headrace.v1.sessions import deadline
-
     asked, noted = schemas.RunOptions.FromString(options or b""), schemas.RunMetadata() if metadata else None
     with deadline(asked.timeout_in_ms or session.timeout_ms), traced(asked, noted, session.graph):  # type: ignore[arg-type]
         results = session.run(feeds, values, fetches, targets)
@@ -295,7 +292,7 @@ c_api.add("int TF_DeviceListCount(const TF_DeviceList* list)", "The number of de
 for _result, _name, _summary, _find in [
     ("const char*", "Name", "A device's full name.", lambda x, i: kept(x, x[i])),
     ("const char*", "Type", "A device's type.", lambda x, i: kept(x, DeviceSpec.from_string(x[i]).device_type)),
-    ("int64_t", "MemoryBytes", "A nominal size of a device's memory.", lambda x, i: x[i] and _HOST_MEMORY_LIMIT),
+    ("int64_t", "MemoryBytes", "A nominal size of a device's memory.", lambda x, i: x[i] and NOMINAL_MEMORY),
     ("uint64_t", "Incarnation", "A number that differs in each process.", lambda x, i: x[i] and _INCARNATION + i),
 ]:
     c_api.add(

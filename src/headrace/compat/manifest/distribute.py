@@ -57,7 +57,7 @@ NAMES = {
     },
     "distribute.experimental.coordinator": {"distribute.coordinator": f"{_COORDINATOR} PerWorkerValues"},
     "distribute.experimental.partitioners": {
-        "distribute.sharded": "FixedShardsPartitioner MaxSizePartitioner MinSizePartitioner Partitioner",
+        "distribute.partitioners": "FixedShardsPartitioner MaxSizePartitioner MinSizePartitioner Partitioner",
     },
     "distribute.experimental.rpc": {"distribute.remote.rpc": "Client Server"},
     "test": {"distribute.remote.server": "create_local_cluster"},

@@ -2,11 +2,10 @@
 
 import concurrent.futures
 import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
-from headrace.core import context, dtypes, errors, nest
+from headrace.core import dtypes, errors, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.specs import TensorSpec
@@ -15,6 +14,7 @@ from headrace.distribute.remote import server, tasks
 from headrace.function.polymorphic import ConcreteFunction, Function
 from headrace.function.tracing import tensors_in, with_tensors
 from headrace.ops.dispatch import values_of
+from headrace.v1.placement import deadline
 
 
 def _require_grpc(rpc_layer: str) -> None:
@@ -113,8 +113,7 @@ class Client:
         return Client(address, timeout_in_ms)
 
     def _ask(self, timeout_in_ms: int, *request: Any) -> Any:
-        vars(state).setdefault("deadline", None)
-        with context.overridden(deadline=time.monotonic() + timeout_in_ms / 1000 if timeout_in_ms else None):
+        with deadline(timeout_in_ms):
             return self._task.call(*request)
 
     def _call_method(self, name: str, inputs: Any, outputs: Any, *args: Any, timeout_in_ms: int = 0) -> Any:

@@ -10,7 +10,6 @@ from typing import Any
 
 from headrace.api import devices
 from headrace.core import dtypes, errors
-from headrace.core.context import state
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle
 from headrace.distribute import cluster
@@ -18,11 +17,15 @@ from headrace.distribute.cluster import ClusterSpec
 from headrace.distribute.remote import tasks, wire
 from headrace.distribute.remote.splitting import HERE, Split
 from headrace.formats import schemas
+from headrace.v1.placement import NEED_NO_VALUE, deadline
 
 _MOST_CALLS_AT_ONCE = 256
 _YEAR = 365 * 86400  # gRPC gives a call without a deadline a longer time than this
-_NEED_NO_VALUE = ("AssignVariableOp", "VarIsInitializedOp")
 _listening: list[Any] = []  # a server serves until its process ends
+
+
+def _owner(kind: str, name: str) -> str:
+    return f"{kind} {name!r} "
 
 
 class Service:
@@ -32,10 +35,15 @@ class Service:
 
     def __init__(self, name: str, addresses: dict[str, str], cpus: int = 1) -> None:
         self.name, self.addresses, self._cpus = name, addresses, cpus
-        self._kept: dict[str, Any] = {}
+        self._kept: dict[str, Any] = {}  # each key begins with its owner: a caller, or a container
+        self._lease, self._last_heard = cluster.lease_limit(), dict[str, float]()
 
-    def answer(self, message: bytes, address: str) -> bytes:
+    def answer(self, message: bytes, address: str, caller: str) -> bytes:
         """`address` is this server's, as the caller knows it."""
+        self._last_heard[caller] = now = time.monotonic()
+        for other, heard in self._last_heard.copy().items():
+            if now - heard > self._lease and self._last_heard.pop(other, None):
+                self._drop(_owner("caller", other))
         try:
             released, verb, *args = wire.decode(message, reference=functools.partial(self._resolved, address))
             for key in released:
@@ -43,20 +51,28 @@ class Service:
             if verb not in self.verbs:
                 raise NotImplementedError(f"This server does not offer {verb!r:.40}")
             result = getattr(self, verb)(address, *args)
-            return wire.encode([None, result], functools.partial(self._reference, address))
+            return wire.encode([None, result], functools.partial(self._reference, address, caller))
         except Exception as error:
             return wire.encode([tasks.describe_error(error), None])
+
+    def _drop(self, owner: str) -> None:
+        """Also wakes the ops that wait on a queue of this owner."""
+        for key in [key for key in self._kept.copy() if key.startswith(owner)]:
+            if hasattr(dropped := self._kept.pop(key, None), "cancel"):
+                dropped.cancel()
 
     def _resolved(self, own_address: str, address: str, key: str, form: Any) -> Any:
         if address != own_address:
             return tasks.Remote(address, key, form)
         if key not in self._kept:
-            problem = f"{self.name} at {address} has been restarted or reset, and has lost its variables"
+            problem = (
+                f"{self.name} at {address} has lost its variables: it was restarted or reset, or their lease ended"
+            )
             raise tasks.lost(address, problem, restarted=True)
         return self._kept[key]
 
-    def _reference(self, address: str, value: Any) -> wire.Reference:
-        self._kept[key := secrets.token_hex(16)] = value
+    def _reference(self, address: str, caller: str, value: Any) -> wire.Reference:
+        self._kept[key := _owner("caller", caller) + secrets.token_hex(16)] = value
         return wire.Reference(address, key, value.contents() if isinstance(value, Handle) else None)
 
     def describe(self, address: str) -> Any:
@@ -80,7 +96,7 @@ class Service:
 
     def _require_assignment(self, function: Any, handle: Any) -> None:
         first = next((op for op in function.operations if any(x is handle for x in op.inputs)), None)
-        if first is not None and first.type not in _NEED_NO_VALUE:
+        if first is not None and first.type not in NEED_NO_VALUE:
             problem = f"{first.name} uses a variable that has no value on {self.name}"
             message = errors.describe(problem, first.site, "run its initializer first")
             raise errors.FailedPreconditionError(None, None, message)
@@ -88,9 +104,9 @@ class Service:
     def keep(self, address: str, value: Any) -> Any:
         return wire.Kept(value)
 
-    def named(self, address: str, name: str, first: Any) -> wire.Reference:
+    def named(self, address: str, container: str, name: str, first: Any) -> wire.Reference:
         """A resource that sessions share: the one of this name, or else `first`, or what that function makes."""
-        key = f"named {name}"
+        key = _owner("container", container) + name
         if key not in self._kept:
             self._kept.setdefault(key, first if isinstance(first, Handle) else Split(first, {})([])[0])
         found = self._kept[key]
@@ -109,12 +125,12 @@ class Service:
     def write(self, address: str, variable: VariableStorage, value: Any) -> None:
         variable.write(value)
 
-    def reset(self, address: str) -> None:
-        for key in [key for key in self._kept.copy() if key.startswith("named ")]:
-            getattr(self._kept.pop(key), "cancel", lambda: None)()
+    def reset(self, address: str, containers: list[str]) -> None:
+        for container in containers:
+            self._drop(_owner("container", container))
 
 
-def listen(address: str, answer: Callable[[bytes, str], bytes]) -> tuple[Any, int]:
+def listen(address: str, answer: Callable[[bytes, str, str], bytes]) -> tuple[Any, int]:
     """A gRPC server that is bound to this address alone and has not been started, and its port."""
     grpc, (host, port) = tasks.load_grpc(), cluster.split_address(address)
     try:
@@ -134,11 +150,11 @@ def listen(address: str, answer: Callable[[bytes, str], bytes]) -> tuple[Any, in
     def refuse(requests: Any, call: Any) -> None:
         call.abort(grpc.StatusCode.UNAUTHENTICATED, f"set {cluster.TOKEN_VARIABLE} to the cluster's token")
 
-    def serve(known_as: str, message: bytes, call: Any) -> bytes:
+    def serve(known_as: str, caller: str, message: bytes, call: Any) -> bytes:
         """Ops that wait, such as those of queues, give up when their caller does."""
         seconds = call.time_remaining()
-        vars(state)["deadline"] = time.monotonic() + seconds if seconds is not None and seconds < _YEAR else None
-        return answer(message, known_as)
+        with deadline(max(1000 * seconds, 1) if seconds is not None and seconds < _YEAR else 0):
+            return answer(message, known_as, caller)
 
     class Handler(grpc.GenericRpcHandler):  # type: ignore[name-defined]
         def service(self, details: Any) -> Any:
@@ -147,8 +163,8 @@ def listen(address: str, answer: Callable[[bytes, str], bytes]) -> tuple[Any, in
             metadata = dict(details.invocation_metadata)
             if expected and not hmac.compare_digest(metadata.get(tasks.TOKEN_KEY, "").encode(), expected):
                 return grpc.stream_unary_rpc_method_handler(refuse)  # which reads no message
-            known_as = metadata.get(tasks.ADDRESS_KEY, address)
-            return grpc.unary_unary_rpc_method_handler(functools.partial(serve, known_as))
+            known_as, caller = metadata.get(tasks.ADDRESS_KEY, address), metadata.get(tasks.CALLER_KEY, "")
+            return grpc.unary_unary_rpc_method_handler(functools.partial(serve, known_as, caller))
 
     options = [*tasks.UNLIMITED, ("grpc.so_reuseport", 0), ("grpc.http2.max_ping_strikes", 0)]
     pool = concurrent.futures.ThreadPoolExecutor(_MOST_CALLS_AT_ONCE, "headrace server")

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.api.devices import DeviceSpec
@@ -55,29 +55,29 @@ class RemotePlacement(Placement):
     def executor(self, cut: Any) -> Callable[..., Any]:
         return Split(cut, self._cluster[0], self._target)
 
-    def _named(self, device: str, name: str, first: Any) -> Any:
-        address = address_of(device, self._cluster[0], self._target)
-        return tasks.task(address).call("named", self._prefix + name, first)
+    def _named(self, op: Any, name: str, first: Any) -> Any:
+        address = address_of(op.device, self._cluster[0], self._target)
+        return tasks.task(address).call("named", getattr(op, "container", ""), self._prefix + name, first)
 
     def storage(self, graph: Any, handle: Any) -> Any:
         fresh = super().storage(graph, handle)
         owner = next((x for x in graph.variables.values() if x.handle is handle), None)
         if owner is None or type(fresh) is not VariableStorage:
             return fresh
-        return self._named(owner.op.device, owner._shared_name, fresh)
+        return self._named(owner.op, owner._shared_name, fresh)
 
     def resource(self, op: Any) -> Any:
         """Only one with a shared name, such as a queue between workers, has to be on a server."""
         if not op.attrs.get("shared_name") or "Iterator" in op.type:
             return super().resource(op)
         if op.type == "VarHandleOp":
-            return self._named(op.device, op.attrs["shared_name"], super().resource(op))
+            return self._named(op, op.attrs["shared_name"], super().resource(op))
         maker = wire.function_from(*wire.outline(op.name, [*[x.op for x in op.inputs], op], [], op.outputs))
-        return self._named(op.device, f"{op.type} {op.attrs['shared_name']}", maker)
+        return self._named(op, f"{op.type} {op.attrs['shared_name']}", maker)
 
-    def reset(self) -> None:
+    def reset(self, containers: Sequence[str]) -> None:
         for address in self._cluster[0].values():
-            tasks.task(address).call("reset")
+            tasks.task(address).call("reset", containers)
 
 
 def _with_defaults(device: str, defaults: DeviceSpec) -> str:

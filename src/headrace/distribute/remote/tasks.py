@@ -2,8 +2,11 @@
 
 import builtins
 import collections
+import contextlib
 import functools
 import hashlib
+import secrets
+import threading
 import time
 import weakref
 from collections.abc import Callable
@@ -17,8 +20,9 @@ from headrace.distribute import cluster
 from headrace.distribute.remote import wire
 
 SERVICE, METHOD = "headrace.Task", "Call"
-TOKEN_KEY, ADDRESS_KEY = "headrace-token", "headrace-address"
+TOKEN_KEY, ADDRESS_KEY, CALLER_KEY = "headrace-token", "headrace-address", "headrace-caller"
 UNLIMITED = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
+_RENEWALS_PER_LEASE = 10
 _PYTHON_ERRORS = ("ValueError", "TypeError", "NotImplementedError")
 
 
@@ -84,6 +88,7 @@ class Task:
         self.address, self.name = address, "The task"
         self.may_be_starting = False  # the first call waits for it
         self._grpc, self._released = load_grpc(), collections.deque[str]()
+        self._caller, self._renewing = secrets.token_hex(8), threading.Lock()
         third = round(cluster.silence_limit() * 1000 / 3)
         options = {
             "keepalive_time_ms": third,
@@ -106,7 +111,7 @@ class Task:
         released = [self._released.popleft() for _ in range(len(self._released))] if self._released else []
         message = wire.encode([released, verb, *args])
         deadline = getattr(state, "deadline", None)
-        metadata = ((TOKEN_KEY, token_digest()), (ADDRESS_KEY, self.address))
+        metadata = ((TOKEN_KEY, token_digest()), (ADDRESS_KEY, self.address), (CALLER_KEY, self._caller))
         return how(message, timeout=deadline and max(deadline - time.monotonic(), 0), metadata=metadata)
 
     def _wait_for_start(self) -> None:
@@ -150,7 +155,17 @@ class Task:
         """The server may drop it once this process has, which the next call says."""
         made = Remote(address, key, form)
         weakref.finalize(made, self._released.append, key)
+        if self._renewing.acquire(blocking=False):
+            pause = cluster.lease_limit() / _RENEWALS_PER_LEASE
+            threading.Thread(target=self._renew_lease, args=(pause,), name="headrace lease", daemon=True).start()
         return made
+
+    def _renew_lease(self, pause: float) -> None:
+        """The server frees all that it keeps for a caller that falls silent, as one that is killed does."""
+        while True:
+            time.sleep(pause)
+            with contextlib.suppress(errors.OpError):
+                self.is_up()
 
 
 task = functools.cache(Task)
