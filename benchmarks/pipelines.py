@@ -3,7 +3,8 @@
     python benchmarks/pipelines.py [NAME ...]
     python benchmarks/pipelines.py --scaling
 
-Times are microseconds for each element, in the best of three passes: by the clock, and of all threads' CPU time.
+Times are microseconds for each element, in the best of several passes, which the two sides take in turn: by the
+clock, and of all threads' CPU time.
 `--scaling` streams each kind of file at two sizes, each in a new process, on headrace alone.
 """
 
@@ -16,12 +17,10 @@ import time
 from pathlib import Path
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "conformance"))
-import common
+from run import Side, common
 
 SCRIPT = Path(__file__).resolve()
-COUNT, IMAGES = 20_000, 200
+COUNT, IMAGES, PASSES = 20_000, 200, 4
 BARS = {
     **{"map_shuffle_batch": 10, "parse_then_batch": 3, "batch_then_parse": 3, "csv": 2},
     **{"tokenise_then_batch": 2, "batch_then_tokenise": 2, "jpeg": 1.2, "generator": 3},
@@ -170,39 +169,39 @@ def photo_pipelines(tf, rng):
     }
 
 
-def measure(names):
+def serve(names):
+    """Lists the pipelines, then answers each line, which names one, with the times and the sums of one pass."""
     import tensorflow as tf
 
-    rng, results = np.random.default_rng(0), {}
+    answers, sys.stdout, rng = sys.stdout, sys.stderr, np.random.default_rng(0)
     write_files(tf, rng)
     known = pipelines(tf, rng)
     for more in photo_pipelines, further_pipelines:
         known |= {} if names and set(names) <= set(known) else more(tf, rng)
-    for name, (count, dataset) in known.items():
-        if names and name not in names:
-            continue
-        passes = []
-        for _ in range(3):
-            began = time.perf_counter(), time.process_time()
+    print("null", file=answers, flush=True)
+    for line in sys.stdin:
+        answer = {"names": [name for name in known if name in names or not names]}
+        if name := json.loads(line):
+            count, dataset = known[name]
+            began = np.array([time.perf_counter(), time.process_time()])
             for element in dataset:
                 last = element
-            passes.append([time.perf_counter() - began[0], time.process_time() - began[1]])
-        sums = [float(np.sum(x, dtype=np.float64)) for x in tf.nest.flatten(last) if x.dtype != tf.string]
-        results[name] = *(np.min(passes, 0) / count * 1e6).tolist(), sums
-    print(json.dumps(results))
+            times = ([time.perf_counter(), time.process_time()] - began) / count * 1e6
+            sums = [float(np.sum(x, dtype=np.float64)) for x in tf.nest.flatten(last) if x.dtype != tf.string]
+            answer = {"times": times.tolist(), "sums": sums}
+        print(json.dumps(answer), file=answers, flush=True)
 
 
-def measured_by(python, names):
-    with tempfile.TemporaryDirectory() as folder:
-        done = common.run(python, SCRIPT, "--measure", *names, timeout=600, cwd=folder)
-    return json.loads(done.stdout.splitlines()[-1]) if not done.returncode else sys.exit(done.stderr)
+def best(passes):
+    return *np.min([one["times"] for one in passes], 0), passes[-1]["sums"]
 
 
 def main(names):
-    ours, theirs = (measured_by(python, names) for python in (sys.executable, common.reference_python()))
+    sides = [Side(python, [SCRIPT, "--serve", *names]) for python in (sys.executable, common.reference_python())]
     print(f"{'':20}{'headrace':>10}{'reference':>10}{'ratio':>8}{'by CPU':>8}{'bar':>6}")
-    for name, (wall, cpu, sums) in ours.items():
-        their_wall, their_cpu, their_sums = theirs[name]
+    for name in sides[0].ask(None)["names"]:
+        turns = [[side.ask(name) for side in sides] for _ in range(PASSES * (3 if names else 1))]
+        (wall, cpu, sums), (their_wall, their_cpu, their_sums) = map(best, zip(*turns))
         note = "" if np.allclose(sums, their_sums, rtol=1e-3) else "  the results differ"
         ratios = f"{their_wall / wall:8.1f}{their_cpu / cpu:8.1f}{BARS.get(name, ''):6}"
         print(f"{name:20}{wall:10.2f}{their_wall:10.2f}{ratios}{note}")
@@ -246,8 +245,9 @@ def scaling():
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["--measure", *names]:
-            measure(names)
+        case ["--serve", *names]:
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                serve(names)
         case ["--stream", kind, path]:
             stream(kind, path)
         case ["--scaling"]:

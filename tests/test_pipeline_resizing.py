@@ -59,3 +59,16 @@ def test_of_decoded_floats(convert, keeps_floats):
     for found in tf.data.Dataset.from_tensors(data).repeat(3).map(load):
         for actual, expected in zip(tf.nest.flatten(found), load(data), strict=True):
             np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
+def test_a_missing_or_damaged_file_fails_at_its_own_element(tmp_path):
+    tf.io.write_file(str(tmp_path / "good"), tf.io.encode_jpeg(np.zeros((8, 8, 3), np.uint8)))
+    (tmp_path / "bad").write_bytes(b"no image")
+    paths = tf.data.Dataset.from_tensor_slices([str(tmp_path / name) for name in ["good", "bad", "none"] * 100])
+    found = iter(paths.map(lambda path: tf.image.resize(tf.io.decode_jpeg(tf.io.read_file(path)), [4, 4])))
+    for _ in range(100):  # well past the first calls, which run op by op
+        np.testing.assert_array_equal(next(found), np.zeros((4, 4, 3)))
+        with pytest.raises(tf.errors.InvalidArgumentError, match="not a JPEG"):
+            next(found)
+        with pytest.raises(tf.errors.NotFoundError, match="none"):
+            next(found)

@@ -3,6 +3,8 @@
 import base64
 import io
 import re
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from PIL import Image
 from headrace.core import strings
 from headrace.core.errors import Fault
 from headrace.formats import csv, images, schemas
-from headrace.ops import csv_tables, native_re2, patterns
+from headrace.ops import codecs, csv_tables, native_re2, patterns
 from headrace.ops.strings import CHARACTER
 
 ODD = [
@@ -189,12 +191,23 @@ def test_the_quick_way_to_read_a_png_agrees_with_pillow(channels):
     rng = np.random.default_rng(channels)
     pixels = rng.integers(0, 256, (5, 7, channels), np.uint8)
     data = images.encode_png(pixels, 6)
-    np.testing.assert_array_equal(images._usual_png(data, 0)[0], pixels)
+    np.testing.assert_array_equal(codecs._usual_png(data, 0)[0], pixels)
     for at in range(8, len(data)):
         for damaged in data[:at], data[:at] + bytes([data[at] ^ 0x11]) + data[at + 1 :]:
-            if (found := images._usual_png(damaged, 0)) is not None:
+            if (found := codecs._usual_png(damaged, 0)) is not None:
                 with images.opened(damaged) as image:
                     np.testing.assert_array_equal(found[0], np.atleast_3d(image))
+
+
+@pytest.mark.parametrize(("channels", "colour_type"), [(1, 0), (2, 4), (3, 2), (4, 6)])
+def test_every_png_filter_agrees_with_pillow(channels, colour_type):
+    rng = np.random.default_rng(channels)
+    for width, largest in (1, 256), (3, 256), (21, 256), (21, 3):
+        rows = rng.integers(0, largest, (60, 1 + width * channels), np.uint8)
+        rows[:, 0] = rng.integers(0, 5, 60)
+        chunks = b"IHDR" + struct.pack(">IIBBxxx", width, 60, 8, colour_type), b"IDAT" + zlib.compress(rows), b"IEND"
+        data = b"\x89PNG\r\n\x1a\n" + b"".join((len(x) - 4).to_bytes(4) + x + zlib.crc32(x).to_bytes(4) for x in chunks)
+        np.testing.assert_array_equal(codecs._usual_png(data, 0)[0], np.atleast_3d(Image.open(io.BytesIO(data))))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "bfloat16", "float32", "bool", "complex64"])

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core import dtypes
+from headrace.core.errors import Fault, user_site
 from headrace.core.graph import Subgraph
 from headrace.core.registry import OPS, OpDef
 from headrace.ops import text_loops
@@ -20,6 +21,7 @@ from headrace.runtime.executor import Executor, executor_for
 from headrace.targets.text.pixels import GROUP, MOST_CHANNELS, SPARE, row_kernel
 
 _DECODERS = ("DecodeAndCropJpeg", "DecodeBmp", "DecodeImage", "DecodeJpeg", "DecodePng")
+_LOADERS = frozenset({"ReadFile", *_DECODERS[1:]})  # of one string
 
 
 @functools.cache
@@ -51,12 +53,15 @@ def _host_op() -> OpDef:
     return dataclasses.replace(usual, body=resized, keywords=(*usual.keywords, "scale"), host=True, widen=False)
 
 
-def _usual(name: str, attrs: dict[str, Any], x: Any = None, given: Any = None) -> Any:
-    """The result of one of the ops of `tf.image.resize`, if its arguments plainly need no checks."""
+def _usual(op_def: OpDef, attrs: dict[str, Any], x: Any = None, given: Any = None) -> Any:
+    """The result of an op that loads or resizes an image, if its arguments plainly need no checks."""
+    name = op_def.name
     if name == "Const":
         return attrs["value"]
     if type(x) is not np.ndarray:
         return None
+    if name in _LOADERS:
+        return None if x.ndim else np.asarray(op_def.body(x, **op_def.options(attrs)), order="C")
     if name == "Identity":
         return x
     if name == "ExpandDims":
@@ -85,8 +90,11 @@ class _OnHost:
 
     def run(self, slots: list[Any]) -> int:
         for position in self.positions:
-            op_def, attrs, inputs, outputs, _ = self.executor.code[position]
-            result = None if profiling.current else _usual(op_def.name, attrs, *[slots[slot] for slot in inputs])
+            op_def, attrs, inputs, outputs, site = self.executor.code[position]
+            try:
+                result = None if profiling.current else _usual(op_def, attrs, *[slots[slot] for slot in inputs])
+            except Fault as fault:
+                raise fault.public(op_def.name, site or user_site()) from None
             if result is None:
                 self.executor.run_on_host(position, slots)
             else:
@@ -106,7 +114,7 @@ def _conversion(executor: Executor, slot: int) -> tuple[list[int], float] | None
         op_def, attrs, inputs, *_ = code[makers[slot]]
         steps.append(makers[slot])
         if op_def.name == "Cast":
-            decodes = any(instruction.op_def.name.startswith(_DECODERS) for instruction in code)
+            decodes = any(instruction.op_def.name in _DECODERS for instruction in code)
             return (steps, scale) if decodes and attrs["SrcT"] is dtypes.uint8 and 1e-9 < scale < 1e9 else None
         if op_def.name in ("Mul", "RealDiv") and inputs[1] in makers:
             factor = code[makers[inputs[1]]]
@@ -130,7 +138,7 @@ def _resize_bytes(executor: Executor, position: int, conversion: list[int], scal
         op_def=_host_op(), attrs=code[position].attrs | as_bytes | {"scale": scale}
     )
     start, stop = position, position + 1
-    while start and code[start - 1].op_def.name in ("Const", "ExpandDims", "Identity"):
+    while start and code[start - 1].op_def.name in {"Const", "ExpandDims", "Identity", *_LOADERS}:
         start -= 1
     stop += stop < len(code) and code[stop].op_def.name == "Squeeze"
     steps: Any = {at: _OnHost(executor, range(at, stop)) for at in range(start, position + 1)}

@@ -27,6 +27,7 @@ from headrace.ops.lookup import StaticTable
 _SUMMING = tuple("Avg Cum Euclidean LRN LogSoftmax Mean Prod Scatter Softmax SparseSoftmax Sum Tensor Unsorted".split())
 _STRING_BYTES = 1024  # a guess, with what is made of it
 _LONGEST_RANGE = 1 << 16
+_MOST_ZEROS = 1 << 11  # that pad one element of a run
 # Host ops that treat each element of their first input alone, and may add axes after its own.
 _ON_EACH = frozenset(
     """AsString Bucketize DecodeBase64 DecodeCSV DecodePaddedRaw DecodeRaw EncodeBase64 RegexFullMatch RegexReplace
@@ -171,20 +172,57 @@ def _to_tensor(op: Operation, inputs: list[_Value]) -> _Value:
     return values._replace(padding=(splits.tensor, default.tensor, shape.tensor))
 
 
+def _places(x: _Value, count: Any) -> tuple[Any, Any]:
+    """The length of each element's vector, and the place of each item in its own."""
+    lengths = _lengths(x.owners, count)[:, 0]
+    starts = raw.GatherV2(raw.Cumsum(lengths, 0, exclusive=True), x.owners, 0)
+    return lengths, raw.Cumsum(raw.OnesLike(x.owners), 0, exclusive=True) - starts
+
+
+def _first_items(op: Operation, inputs: list[_Value], count: Any) -> _Value:
+    """Only `vector[:constant]` and `vector[..., :constant]`."""
+    x, attrs, last = inputs[0], op.attrs, op.attrs["ellipsis_mask"]
+    _need(x.tensor.ndim == 1 and not any(bound.varies for bound in inputs[1:]))
+    _need(last < 2 and attrs["begin_mask"] >> last & 1 and not (attrs["new_axis_mask"] or attrs["shrink_axis_mask"]))
+    end, steps = (np.ravel(constant_value(bound.tensor)).tolist() for bound in inputs[2:])
+    _need(steps[last:] == [1] and not attrs["end_mask"] >> last and end[-1] is not None and end[-1] >= 0)
+    kept = raw.Where(_places(x, count)[1] < end[-1])[:, 0]
+    return _Value(raw.GatherV2(x.tensor, kept, 0), True, raw.GatherV2(x.owners, kept, 0))
+
+
+def _padded(x: _Value, paddings: _Value, count: Any) -> _Value:
+    """Vectors of integers, each with its own numbers of zeros before and after it."""
+    _need(x.owners is not None and x.tensor.dtype.is_integer and paddings.varies and paddings.owners is None)
+    _need(paddings.tensor._dims[1:] == (1, 2))
+    zeros, (lengths, places) = raw.Cast(paddings.tensor[:, 0], DstT=dtypes.int64), _places(x, count)
+    lengths += raw.Sum(zeros, 1)
+    ends, is_modest = raw.Cumsum(lengths, 0), raw.All((zeros >= 0) & (zeros <= _MOST_ZEROS), [0, 1])
+    total = raw.SelectV2(is_modest, ends[-1], np.int64(-1))  # which fails
+    owners = raw.UpperBound(ends[None], raw.Range(np.int64(0), total, np.int64(1))[None], out_type=dtypes.int64)[0]
+    places += raw.GatherV2(ends - lengths + zeros[:, 0], x.owners, 0)
+    return _Value(raw.UnsortedSegmentSum(x.tensor, places, total), True, owners)
+
+
 def _on_uneven(op: Operation, inputs: list[_Value], count: Any) -> list[_Value]:
     """An op on tensors of different lengths, which must treat each of their rows alone."""
     first, tensors = next(x for x in inputs if x.owners is not None), [x.tensor for x in inputs]
     if op.type == "Identity":
         return [first]
     _need(not any(x.padding for x in inputs))
+    if op.type == "StridedSlice" and not op.attrs["end_mask"] & 1:
+        return [_first_items(op, inputs, count)]
     if op.type == "StridedSlice":
         masks = op.attrs["ellipsis_mask"] or op.attrs["new_axis_mask"] or op.attrs["shrink_axis_mask"] & 1
-        _need(not masks and op.attrs["begin_mask"] & op.attrs["end_mask"] & 1 and not any(x.varies for x in inputs[1:]))
+        _need(not masks and op.attrs["begin_mask"] & 1 and not any(x.varies for x in inputs[1:]))
         _need((steps := constant_value(tensors[3])) is not None and steps[0] == 1)
         return [_Value(execute(op.op_def, tensors, dict(op.attrs))[0], True, first.owners)]
     _need(first.tensor.ndim == 1)
     if op.type in ("UnsortedSegmentSum", "RaggedTensorToTensor"):
         return [_segment_sums(inputs, count) if op.type == "UnsortedSegmentSum" else _to_tensor(op, inputs)]
+    if op.type == "Shape":
+        return [_Value(raw.Cast(_lengths(first.owners, count), DstT=op.outputs[0].dtype), True)]
+    if op.type == "Pad":
+        return [_padded(inputs[0], inputs[1], count)]
     if op.type == "Reshape":
         _need(first is inputs[0] and np.array_equal(constant_value(tensors[1]), [-1]))
         return [first]

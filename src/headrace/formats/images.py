@@ -180,10 +180,10 @@ def _png(image: Any, data: bytes, channels: int, wide: bool) -> Array:
     return pixels
 
 
-def _usual_png(data: bytes, channels: int) -> Array | None:
-    """Eight bits for each of the channels wanted. This skips Pillow's slow reading of the chunks."""
-    from PIL import Image
-
+def filtered_png(data: bytes, channels: int) -> tuple[Array, int] | None:
+    """The rows, still filtered, and the channels of a sound PNG that has eight bits for each of those wanted."""
+    if not data.startswith(_PNG_SIGNATURE + b"\0\0\0\x0dIHDR"):
+        return None
     at, parts = len(_PNG_SIGNATURE), []
     while (kind := data[at + 4 : at + 8]) != b"IEND":
         end = at + 8 + int.from_bytes(data[at : at + 4])
@@ -192,17 +192,16 @@ def _usual_png(data: bytes, channels: int) -> Array | None:
         elif kind in (b"tRNS", b"acTL") or zlib.crc32(data[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
             return None
         at = end + 4
-    if data[8:16] != b"\0\0\0\x0dIHDR":
-        return None
     width, height, bits, colour_type, methods = struct.unpack_from(">IIBB3s", data, 16)
     stored = _PNG_CHANNELS.get(colour_type, 0)
     if bits != 8 or any(methods) or channels not in (0, stored) or not 0 < height * width * stored <= MOST_VALUES:
         return None
+    size = height * (1 + width * stored)
     try:
-        image = Image.frombytes(_MODES[stored], (width, height), b"".join(parts), "zip", _MODES[stored])
-    except ValueError:
+        rows = zlib.decompressobj().decompress(b"".join(parts), size)
+    except zlib.error:
         return None
-    return np.frombuffer(image.tobytes(), np.uint8).reshape(1, height, width, stored)
+    return (np.frombuffer(rows, np.uint8).reshape(height, -1), stored) if len(rows) == size else None
 
 
 def _frames(image: Any, channels: int, first_only: bool) -> Array:
@@ -262,8 +261,6 @@ def _jpeg_xl(data: bytes, channels: int) -> Array:
 def decode(data: bytes, channels: int, *, wide: bool = False, first_only: bool = False, **jpeg: Any) -> Array:
     """0 channels are those of the file. With `wide`, a PNG gives uint16; all else gives uint8."""
     name = format_of(data)
-    if name == "Png" and not wide and (pixels := _usual_png(data, channels)) is not None:
-        return pixels
     if name == "Jpeg" and (header := _usual_jpeg_header(data)):
         with contextlib.suppress(ValueError):
             return _jpeg(header, data, channels, **jpeg)[None]

@@ -11,6 +11,7 @@ from headrace.core.dtypes import INDICES, DType
 from headrace.core.errors import Fault
 from headrace.core.shapes import Shape
 from headrace.formats import images
+from headrace.ops import text_loops
 from headrace.ops.declare import X, integers, need_rank, op
 from headrace.ops.strings import HOST, as_bytes, collect, need_choice
 
@@ -34,8 +35,19 @@ def _image_shape(contents: X, *, channels: int = 0, ratio: int = 1, dct_method: 
     return None, None, channels or None
 
 
+def _usual_png(data: bytes, channels: int) -> X:
+    """One frame, or None. Pillow is slow to read the chunks and to undo the filters."""
+    if (found := images.filtered_png(data, channels)) is None:
+        return None
+    (rows, channels), size = found, found[0].shape[1] - 1
+    frames = np.empty((1, len(rows), size // channels, channels), np.uint8)
+    return frames if text_loops.pixels.unfilter(rows, np.zeros(size, np.uint8), channels, frames) else None
+
+
 def _decode(contents: X, channels: int, dtype: DType, **options: Any) -> X:
-    frames = images.decode(contents[()], channels, wide=dtype is not dtypes.uint8, **options)
+    data, wide = contents[()], dtype is not dtypes.uint8
+    if wide or (frames := _usual_png(data, channels)) is None:
+        frames = images.decode(data, channels, wide=wide, **options)
     if dtype is dtypes.float32:
         return frames * np.float32(1 / np.iinfo(frames.dtype).max)
     return frames if frames.dtype == dtype.numpy else frames.astype(np.uint16) << 8

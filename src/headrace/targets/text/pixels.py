@@ -1,10 +1,12 @@
-"""Bilinear resizing of bytes, in the order of operations of the op's own body and with nothing fused."""
+"""Loops over the bytes of images: bilinear resizing, in the op's own order of operations, and PNG's filters."""
 
-from headrace.targets.text.language import Bytes, Floats, Halves, c, call, real, single
+from headrace.targets.text.language import Bytes, Floats, Halves, Pointer, c, call, i64, real, single
 
 GROUP = 4  # pixels that the row kernel makes at once
 MOST_CHANNELS = 16
 SPARE = 64  # items that the row kernel may read past the last pixel or fraction that it needs
+_NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
+_LOW_BITS = 0x7F7F7F7F7F7F7F7F
 
 
 def row_kernel(name: str, channels: int) -> str:
@@ -118,3 +120,42 @@ def resize(
             factors[0] = share
             call(kernel, bottom if share == 1.0 else top, bottom, factors, offsets, fractions, target, new_width)
     c.PyEval_RestoreThread(thread)
+
+
+def _paeth(left: int, above: int, corner: int) -> int:
+    """Whichever is nearest to `left + above - corner`, the earliest of equals; chosen without a branch."""
+    across, down = above - corner, left - corner
+    from_left, from_above, from_corner = max(across, -across), max(down, -down), max(across + down, -across - down)
+    return min(from_left << 10 | left, min(from_above << 10 | 256 | above, from_corner << 10 | 512 | corner)) & 255
+
+
+def _unfilter_row(kind: int, given: Pointer, above: Pointer, size: int, step: int, row: Pointer) -> None:
+    if kind == _UP:
+        for at in range(0, size - 7, 8):
+            a, b = i64(given + at)[0], i64(above + at)[0]
+            i64(row + at)[0] = (a & _LOW_BITS) + (b & _LOW_BITS) ^ (a ^ b) & (_LOW_BITS ^ -1)
+        for at in range(size & -8, size):
+            row[at] = given[at] + above[at]
+        return
+    for at in range(size if kind == _NONE else step):
+        row[at] = given[at] + (above[at] if kind == _PAETH else above[at] >> 1 if kind == _AVERAGE else 0)
+    if kind == _SUB:
+        for at in range(step, size):
+            row[at] = given[at] + row[at - step]
+    elif kind == _AVERAGE:
+        for at in range(step, size):
+            row[at] = given[at] + (row[at - step] + above[at] >> 1)
+    elif kind == _PAETH:
+        for at in range(step, size):
+            row[at] = given[at] + _paeth(row[at - step], above[at], above[at - step])
+
+
+def unfilter(filtered: Bytes, zeros: Bytes, channels: int, results: Bytes) -> bool:
+    """PNG's rows, each a filter's number and as many bytes as there are `zeros`. Returns False at an unknown filter."""
+    thread, size, is_known = c.PyEval_SaveThread(), len(zeros), 1
+    for y in range(len(filtered)):
+        given, row = filtered + y * (size + 1), results + y * size
+        is_known &= given[0] <= _PAETH
+        _unfilter_row(given[0], given + 1, row - size if y else zeros + 0, size, channels, row)
+    c.PyEval_RestoreThread(thread)
+    return is_known != 0
