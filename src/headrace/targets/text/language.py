@@ -34,7 +34,7 @@ Doubles = Any  # an array of float64
 ARRAYS = {"Bytes": u8, "Halves": u32, "Words": i64, "Floats": View(-32), "Doubles": f64}
 
 # Functions of floats, with `abs`. `real` converts an integer, and `single` rounds to float32.
-sqrt, exp = math.sqrt, math.exp
+sqrt, exp, log = math.sqrt, math.exp, math.log
 real = single = float
 
 # `c.name(...)` calls a function of CPython or the C library, and `c.name` is the address of one of their variables.

@@ -21,7 +21,7 @@ _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", as
 _REAL = 1  # as a value's `bits`, says that its 64 bits are those of a float
 _REAL_BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "fdiv": "fdiv"}
 _REAL_COMPARISONS = {"eq": "oeq", "ne": "une", "slt": "olt", "sle": "ole", "sgt": "ogt", "sge": "oge"}
-_REAL_FUNCTIONS = {"abs": "fabs", "sqrt": "sqrt", "exp": "exp"}
+_REAL_FUNCTIONS = {"abs": "fabs", "sqrt": "sqrt", "exp": "exp", "log": "log"}
 
 
 class _Value(NamedTuple):
