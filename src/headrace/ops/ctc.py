@@ -8,6 +8,7 @@ import numpy as np
 from headrace.core import dtypes
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
+from headrace.ops import text_loops
 from headrace.ops.activations import shifted_exponentials
 from headrace.ops.declare import X, need_rank, need_shape, op
 
@@ -47,46 +48,31 @@ def _loss_shape(logits: X, indices: X, labels: X, lengths: X, **_: Any) -> Any:
     return (_batch_size(logits, lengths),), logits.shape
 
 
-def _arrivals(emitted: X, states: X, blank: int, merge: bool) -> X:
-    """For each time, the log-probability of arriving in each state, before what that state emits."""
-    stay = np.where(merge | (states == blank), 0, -np.inf)
-    skip = np.where((states[:, 2:] != blank) & ~(merge & (states[:, 2:] == states[:, :-2])), 0, -np.inf)
-    arrived = np.full((len(emitted) + 1, *states.shape), -np.inf)
-    arrived[0, :, :2] = 0
-    for before, emission, after in zip(arrived, emitted, arrived[1:]):
-        here = before + emission
-        after[...] = here + stay
-        after[:, 1:] = np.logaddexp(after[:, 1:], here[:, :-1])
-        after[:, 2:] = np.logaddexp(after[:, 2:], here[:, :-2] + skip)
-    return arrived[:-1]
-
-
 def _loss(blank_is_last: bool, logits: X, indices: X, labels: X, lengths: X, **attrs: Any) -> Any:
-    (frames, batch, classes), rows, running = logits.shape, indices[:, 0], _running(logits, lengths)
+    (frames, batch, classes), rows = logits.shape, indices[:, 0]
     blank = classes - 1 if blank_is_last else 0
-    if (np.diff(rows, prepend=0, append=batch - 1) < 0).any():
+    if len(rows) and (rows[0] < 0 or rows[-1] >= batch or (rows[1:] < rows[:-1]).any()):
         raise Fault(f"the labels' rows must be sorted and in [0, {batch})")
     if ((labels < 0) | (labels >= classes) | (labels == blank)).any():
         raise Fault(f"each label must be in [0, {classes}) and differ from the blank, {blank}")
     if attrs["preprocess_collapse_repeated"]:
         fresh = (np.diff(labels, prepend=-1) != 0) | (np.diff(rows, prepend=-1) != 0)
         rows, labels = rows[fresh], labels[fresh]
-    counts = np.bincount(rows, minlength=batch)
-    skipped = (counts > lengths) | (lengths == 0)
+    counts, running = np.bincount(rows, minlength=batch), _running(logits, lengths)
     if (counts > lengths).any() and not attrs["ignore_longer_outputs_than_inputs"]:
         raise Fault("a sequence has more labels than frames", "set ignore_longer_outputs_than_inputs to skip it")
     states = np.full((batch, 2 * counts.max(initial=0) + 1), blank)  # the labels, with blanks around each
     states[rows, 2 * _ranks_in_rows(rows) + 1] = labels
-    time, row, place = np.ogrid[:frames, :batch, : states.shape[1]]
-    log_probabilities = _log_probabilities(logits)
-    emitted = np.where(running[..., None] & (place <= 2 * counts[row]), log_probabilities[time, row, states], -np.inf)
-    mirror = (lengths[row] - 1 - time) % max(frames, 1), row, (2 * counts[row] - place) % states.shape[1]
-    arrivals = functools.partial(_arrivals, blank=blank, merge=attrs["ctc_merge_repeated"])
-    through = arrivals(emitted, states) + emitted + arrivals(emitted[mirror], states[mirror[1:]][0])[mirror]
-    total = np.logaddexp.reduce(through[:1], (0, 2))
-    gradient = np.exp(log_probabilities)
-    np.subtract.at(gradient, (time, row, states), np.nan_to_num(np.exp(through - total[:, None])))
-    return np.where(skipped, 0, -total), np.where((running & ~skipped)[..., None], gradient, 0)
+    emitted, used, width = (
+        _log_probabilities(logits),
+        np.where(counts > lengths, 0, lengths.astype(np.int64)),
+        states.shape[1],
+    )
+    gradient, loss = np.exp(emitted), np.zeros(batch)
+    gradient[~running | (used == 0)] = 0
+    work, merge = np.empty((frames, width)), bool(attrs["ctc_merge_repeated"])
+    text_loops.alignments.losses(emitted, classes, used, states, 2 * counts + 1, width, merge, work, gradient, loss)
+    return loss, gradient
 
 
 def _loss_gradient(node: Any, by_loss: X, by_gradient: X) -> Any:
@@ -147,43 +133,26 @@ def _greedy(logits: X, lengths: X, *, merge_repeated: bool = False, blank_index:
     return *_sparse(np.nonzero(kept.T)[0], best.T[kept.T], len(lengths)), -logits.max(2).sum(0, where=running)[:, None]
 
 
-def _likeliest_prefixes(log_probabilities: X, width: int) -> tuple[list[tuple[int, ...]], X]:
-    """Prefix beam search. Each prefix has two log-probabilities: of its paths that end in a blank, and of the rest."""
-    blank = log_probabilities.shape[1] - 1
-    prefixes: list[tuple[int, ...]] = [()]
-    closed, open_ended = np.zeros(1), np.full(1, -np.inf)
-    for frame in log_probabilities:
-        count, position = len(prefixes), {prefix: n for n, prefix in enumerate(prefixes)}
-        last = np.array([prefix[-1] if prefix else blank for prefix in prefixes])
-        parents = np.array([position.get(prefix[:-1], -1) if prefix else -1 for prefix in prefixes])
-        total = np.logaddexp(closed, open_ended)
-        longer = np.where(np.arange(blank) == last[:, None], closed[:, None], total[:, None]) + frame[:blank]
-        open_ended, present = open_ended + frame[last], parents >= 0
-        open_ended[present] = np.logaddexp(open_ended[present], longer[parents[present], last[present]])
-        longer[parents[present], last[present]] = -np.inf
-        closed = np.append(total + frame[blank], np.full(longer.size, -np.inf))
-        open_ended = np.append(open_ended, longer)
-        scores = np.append(np.logaddexp(closed[:count], open_ended[:count]), longer)
-        best = np.argsort(-scores, kind="stable")[:width]
-        best = best[(scores[best] > -np.inf) | (best < count)]
-        prefixes = [
-            prefixes[n] if n < count else (*prefixes[(n - count) // blank], (n - count) % blank) for n in best.tolist()
-        ]
-        closed, open_ended = closed[best], open_ended[best]
-    return prefixes, np.logaddexp(closed, open_ended)
+def _likeliest_prefixes(emitted: X, width: int, wanted: int) -> tuple[X, X]:
+    """The best labellings of one sequence, in rows that start with as many -1 as they need; and their scores."""
+    frames, classes = emitted.shape
+    width = min(width, (frames + 1) * classes ** min(frames, 64))  # there are no more prefixes
+    tree, heap = np.empty((width * frames + 1, 5), np.int64), np.empty(width * classes, np.int64)
+    work = tree, heap, np.empty(width * classes), np.empty(2 * width, np.int64), np.empty(4 * width)
+    paths, totals = np.full((wanted, frames), -1), np.empty(wanted)
+    if text_loops.alignments.search(np.ascontiguousarray(emitted), classes, width, *work, paths, totals) < wanted:
+        raise Fault(f"a sequence has fewer than {wanted} possible labellings")
+    return paths, totals
 
 
 @_decoder("CTCBeamSearchDecoder", "top_paths*")
 def _beam_search(logits: X, lengths: X, *, beam_width: int, top_paths: int, merge_repeated: bool = True) -> Any:
-    running, log_probabilities = _running(logits, lengths), _log_probabilities(logits)
-    found = [_likeliest_prefixes(log_probabilities[running[:, n], n], beam_width) for n in range(len(lengths))]
-    if any(len(prefixes) < top_paths for prefixes, _ in found):
-        raise Fault(f"a sequence has fewer than {top_paths} possible labellings")
-    decoded = []
-    for rank in range(top_paths):
-        paths = [np.array(prefixes[rank], np.int64) for prefixes, _ in found]
-        paths = [path[np.diff(path, prepend=-1) != 0] for path in paths] if merge_repeated else paths
-        rows = np.repeat(np.arange(len(paths)), [len(path) for path in paths])
-        decoded.append(_sparse(rows, np.concatenate([rows[:0], *paths]), len(paths)))
-    scores = np.reshape([scores[:top_paths] for _, scores in found], (len(found), top_paths))
+    running, emitted, batch = _running(logits, lengths), _log_probabilities(logits), len(lengths)
+    paths, scores = np.full((top_paths, batch, len(logits)), -1), np.empty((batch, top_paths))
+    for n in range(batch):
+        paths[:, n, : lengths[n]], scores[n] = _likeliest_prefixes(emitted[running[:, n], n], beam_width, top_paths)
+    kept = paths >= 0
+    if merge_repeated:
+        kept[..., 1:] &= paths[..., 1:] != paths[..., :-1]
+    decoded = [_sparse(chosen.nonzero()[0], labels[chosen], batch) for labels, chosen in zip(paths, kept)]
     return *[part for parts in zip(*decoded) for part in parts], scores

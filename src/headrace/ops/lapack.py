@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes, locks
+from headrace.core import dtypes, locks, shapes
 from headrace.core.errors import Fault
 from headrace.core.registry import REQUIRED
 from headrace.ops import text_loops
@@ -113,9 +113,9 @@ def hermitian(x: X) -> X:
     return x.conj().swapaxes(-1, -2)
 
 
-def _is_many_small(batch: Any, size: int) -> bool:
-    """Whether a loop over the rows of all matrices at once beats a loop over the matrices."""
-    return size <= 16 and math.prod(batch) > 4 * size
+def _is_many_small(x: X, batch: Any) -> bool:
+    """Whether a native loop over a batch of square matrices beats a call of LAPACK for each."""
+    return bool(batch) and x.dtype.kind == "f" and 0 < x.shape[-1] <= 16
 
 
 def _is_small_batch(x: X) -> bool:
@@ -161,30 +161,25 @@ def cholesky(x: X) -> X:
 def solve_triangular(matrix: X, rhs: X, lower: bool, adjoint: bool) -> X:
     if adjoint:
         matrix, lower = hermitian(matrix), not lower
-    size, shape = rhs.shape[-2], np.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2]) + rhs.shape[-2:]
-    if not _is_many_small(shape[:-2], size):
+    size, shape = rhs.shape[-2], shapes.broadcast(matrix.shape[:-2], rhs.shape[:-2]) + rhs.shape[-2:]
+    if not _is_many_small(matrix, shape[:-2]) or size * shape[-1] > 256:
         trsm = routine("trsm", rhs.dtype)  # on the transposes, which are in Fortran's order
         return each_matrix(lambda m, b: trsm(1.0, m.T, b.T, side=1, lower=not lower).T, shape, matrix, rhs)
-    result = np.empty(shape, rhs.dtype)
-    for i in range(size) if lower else reversed(range(size)):
-        row, done = slice(i, i + 1), slice(i) if lower else slice(i + 1, None)
-        result[..., row, :] = (rhs[..., row, :] - matrix[..., row, done] @ result[..., done, :]) / matrix[..., row, row]
+    matrices, result = np.empty((*shape[:-1], size)), np.empty(shape)
+    matrices[...], result[...] = matrix, rhs
+    text_loops.matrices.substitute(matrices.reshape(-1, size, size), size, result, shape[-1], bool(lower))
     return result
 
 
 def lu(x: X) -> tuple[X, X]:
     """Both factors in one matrix, and the order of the rows, by partial pivoting."""
     size, count = x.shape[-1], math.prod(x.shape[:-2])
-    packed, order = x.reshape(count, size, size).copy(), np.empty((count, size), np.int64)
-    if not size or _is_many_small(x.shape[:-2], size):
-        order[:], matrices = np.arange(size), np.arange(count)
-        for k in range(size - 1):
-            best = k + abs(packed[:, k:, k]).argmax(1)
-            for rows in packed, order:
-                rows[:, k], rows[matrices, best] = rows[matrices, best], rows[:, k].copy()
-            packed[:, k + 1 :, k] /= packed[:, k, k, None]
-            packed[:, k + 1 :, k + 1 :] -= packed[:, k + 1 :, k, None] * packed[:, None, k, k + 1 :]
-    else:
+    native = _is_many_small(x, x.shape[:-2])
+    packed = x.reshape(count, size, size).astype(np.float64 if native else x.dtype, "C")
+    order = np.empty((count, size), np.int64)
+    if native:
+        text_loops.matrices.factor(packed, size, order)
+    elif size:
         for index in range(count):
             packed[index], swaps, _ = routine("getrf", x.dtype)(packed[index])
             places = list(range(size))

@@ -11,6 +11,7 @@ from headrace.core.dtypes import FLOATS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS, REQUIRED, raw
 from headrace.ops.declare import X, integer, need_rank, need_shape, op
+from headrace.ops.kernels import compiled_when_large
 
 _QUANTIZED = frozenset(dtype for dtype in dtypes.ALL if dtype.is_quantized)
 
@@ -191,6 +192,7 @@ def _round_trip_backprop(dy: X, x: X, low: X, high: X, *, axis: int = -1) -> Any
 # Quantised dtypes, which NumPy holds as records of one integer
 
 
+@functools.cache
 def _limits(dtype: Any) -> tuple[float, float]:
     info = np.iinfo(dtype[0])
     return float(info.min), float(info.max)
@@ -205,16 +207,24 @@ def _quantized_shape(x: X, low: X, high: X, *, mode: str, axis: int, **attrs: An
     return _ranged_shape(x, low, high, axis)
 
 
-def _to_steps(x: X, low: X, high: X, dtype: Any, mode: str) -> X:
-    first, last = _limits(dtype)
-    per_unit = (last - first) / (high - low)
+@compiled_when_large
+def _steps(x: X, low: X, high: X, per_unit: X, *, mode: str, to_even: bool, limits: Any, dtype: DType) -> X:
     if mode == "MIN_FIRST":
-        return _round_away(x * per_unit) - _round_away(low * per_unit) + first
-    return _round_away((_clipped(x, low, high) - low) * per_unit + first)
+        steps = _round_away(x * per_unit) - _round_away(low * per_unit) + limits[0]
+    elif mode == "SCALED":
+        steps = (a.round_even if to_even else _round_away)(_clipped(x, low, high) * per_unit)
+    else:
+        steps = _round_away((_clipped(x, low, high) - low) * per_unit + limits[0])
+    exact = a.cast(steps, a.FLOAT64) if dtype is dtypes.int32 else steps
+    return a.cast(a.cast(_clipped(exact, *limits), a.INT32), dtype.numpy)
 
 
-def _stored(steps: X, dtype: Any) -> X:
-    return np.clip(np.asarray(steps, np.float64), *_limits(dtype)).astype(dtype[0]).view(dtype)
+def _stored(x: X, low: X, high: X, dtype: Any, mode: str, per_unit: X = None, *, to_even: bool = False) -> X:
+    """`x` in a quantised dtype. Without `per_unit`, the range takes all of its steps."""
+    first, last = limits = _limits(dtype)
+    per_unit = (last - first) / (high - low) if per_unit is None else per_unit
+    steps = _steps(x, low, high, per_unit, mode=mode, to_even=to_even, limits=limits, dtype=dtypes.as_dtype(dtype[0]))
+    return steps.view(dtype)
 
 
 @op(
@@ -242,15 +252,16 @@ def _quantize(x: X, low: X, high: X, **attrs: Any) -> Any:
     high = np.maximum(np.maximum(high, low + narrowest), 0)
     if attrs["mode"] != "SCALED":
         mode = "MIN_COMBINED" if attrs["T"] is dtypes.quint8 else attrs["mode"]  # as TensorFlow does for this dtype
-        return (
-            _stored(_to_steps(x, _along(low, x, axis), _along(high, x, axis), dtype, mode), dtype),
-            low,
-            high,
-        )
+        return _stored(x, _along(low, x, axis), _along(high, x, axis), dtype, mode), low, high
     first, last = _limits(dtype)
     per_unit, low, high = _symmetric(low, high, first + attrs["narrow_range"], last)
-    steps = _clipped(x, _along(low, x, axis), _along(high, x, axis)) * _along(per_unit, x, axis)
-    return _stored(np.rint(steps) if attrs["round_mode"] == "HALF_TO_EVEN" else _round_away(steps), dtype), low, high
+    start, end, per_unit = (_along(part, x, axis) for part in (low, high, per_unit))
+    return _stored(x, start, end, dtype, "SCALED", per_unit, to_even=attrs["round_mode"] == "HALF_TO_EVEN"), low, high
+
+
+@compiled_when_large
+def _from_steps(steps: X, step: X, start: X, *, first: float, dtype: DType) -> X:
+    return (a.cast(steps, a.FLOAT64) - first) * a.cast(step, a.FLOAT64) + a.cast(start, a.FLOAT64)
 
 
 @op(
@@ -272,14 +283,14 @@ def _dequantize(
     axis: int = -1,
     dtype: DType = dtypes.float32,
 ) -> X:
-    (first, last), steps = _limits(x.dtype), x.view(x.dtype[0]).astype(np.float64)
+    (first, last), steps = _limits(x.dtype), x.view(x.dtype[0])
     low, high = _along(low, x, axis), _along(high, x, axis)
     if mode == "SCALED":
-        return steps * (np.maximum(low / (first + narrow_range), high / last) if first else high / last)
+        step = np.maximum(low / (first + narrow_range), high / last) if first else high / last
+        return _from_steps(steps, step, np.zeros(()), first=0.0, dtype=dtype)
     step = (high - low) / (last - first)
-    return (steps - first) * step + (
-        np.where(step == 0, low, _round_away(low / step) * step) if mode == "MIN_FIRST" else low
-    )
+    start = np.where(step == 0, low, _round_away(low / step) * step) if mode == "MIN_FIRST" else low
+    return _from_steps(steps, step, start, first=first, dtype=dtype)
 
 
 def _concat_shape(axis: Any, values: list[X], lows: list[X], highs: list[X]) -> Any:
@@ -307,7 +318,7 @@ def _concat(axis: Any, values: list[X], lows: list[X], highs: list[X]) -> Any:
         part
         if ends == [low, high]
         else _stored(
-            _to_steps(_dequantize(part, ends[0], ends[1], mode="MIN_FIRST"), low, high, dtype, "MIN_FIRST"), dtype
+            _dequantize(part, ends[0], ends[1], mode="MIN_FIRST").astype(np.float32), low, high, dtype, "MIN_FIRST"
         )
         for part, *ends in zip(values, lows, highs)
     ]

@@ -1,6 +1,7 @@
 """Random numbers. They are TensorFlow's own Philox streams, so seeded programs draw the same values."""
 
 import functools
+import itertools
 import math
 import os
 from collections.abc import Callable
@@ -9,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from headrace.compiler import arrays as a
-from headrace.compiler.primitives import philox_blocks
 from headrace.compiler.sizes import ceil_divide
 from headrace.core import dtypes, shapes
 from headrace.core.context import state
@@ -19,6 +19,7 @@ from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor
 from headrace.ops import text_loops
 from headrace.ops.declare import X, dimensions, need_rank, need_shape, op, same_shape, scalar_shape
+from headrace.ops.kernels import compiled_when_large
 
 _PHILOX, _THREEFRY, _AUTOMATIC = 1, 2, 3
 _SEED_KEY = 0x02461E29_3EC8F720  # the key under which a stateless seed is scrambled
@@ -26,6 +27,8 @@ RESERVED_PER_VALUE = 256  # counters that a stateful op skips for each value tha
 _SMALLEST_RADIUS_INPUT = 1e-7
 _TRUNCATION = 2.0
 _FEW = 128
+_COLD_DRAWS = 32  # in which a native loop is not worth loading
+_draws = itertools.count()
 
 # Each sampler maps a key, a counter and a shape to values. A counter is two uint64 for Philox, one for ThreeFry.
 
@@ -43,10 +46,21 @@ def _threefry(key: X, counters: X) -> X:
     return a.stack([x, y], counters.ndim)
 
 
+def _blocks_at(key: X, counter: X, offsets: X) -> X:
+    """Four random uint32 for each of these offsets from the counter, on the host."""
+    if counter.size == 1:
+        return _threefry(key, (counter + 2 * offsets.view(np.uint64))[:, None] + np.arange(2, dtype=np.uint64))
+    words = np.empty((len(offsets), 4), np.uint32)
+    text_loops.sampling.philox(int(key), np.ascontiguousarray(counter), offsets, words)
+    return words
+
+
 def random_words(key: X, counter: X, count: Any, wide: bool) -> X:
     """`count` random uint32; if `wide`, as many pairs of them."""
     total = count * (2 if wide else 1)
     blocks = ceil_divide(total, 4)
+    if not a.compiling() and next(_draws) >= _COLD_DRAWS:
+        return _blocks_at(key, counter, np.arange(blocks)).ravel()[:total].reshape((count, 2) if wide else count)
     words = (
         a.philox(key, counter, blocks) if counter.size == 2 else _threefry(key, counter + a.iota(2 * blocks, a.UINT64))
     )
@@ -75,7 +89,8 @@ def uniform(key: X, counter: X, shape: Any, dtype: DType) -> X:
 
 def _box_muller(uniforms: X) -> X:
     """Two normal values for each pair along the last axis."""
-    radius, turn = (a.narrow(uniforms, uniforms.ndim - 1, start, 1) for start in (0, 1))
+    halves = [a.narrow(uniforms, uniforms.ndim - 1, n, 1) if a.compiling() else uniforms[..., n, None] for n in (0, 1)]
+    radius, turn = halves
     radius = a.sqrt(a.log(a.maximum(radius, _SMALLEST_RADIUS_INPUT)) * -2)
     angle = a.cast(a.cast(turn, a.FLOAT64) * (2 * math.pi), turn.dtype)
     return a.concat([a.sin(angle) * radius, a.cos(angle) * radius], uniforms.ndim - 1)
@@ -88,33 +103,29 @@ def _normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
     return a.reshape(a.narrow(a.reshape(values, (2 * pairs,)), 0, 0, count), shape)
 
 
+@compiled_when_large
+def _normal_pairs(words: X, *, dtype: DType) -> X:
+    return _box_muller(_unit_interval(words, dtype))
+
+
 def _truncated_normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
-    """Each small group of values has a stretch of counters to itself, and draws until enough are accepted."""
-    wide = dtype is dtypes.float64
-    group = 2 if wide else 4
+    """Each group of four words has a stretch of counters to itself, and draws until enough values are accepted."""
+    dtype, pair = (dtype, (-1, 2, 2)) if dtype is dtypes.float64 else (dtypes.float32, (-1, 2))
+    group = 16 // dtype.size
     groups = ceil_divide(math.prod(shape), group)
-    starts = counter[0] + np.arange(groups, dtype=np.uint64) * np.uint64(group * RESERVED_PER_VALUE // 4)
-
-    def candidates(rows: Any, first: int, blocks: int) -> X:
-        low = (starts[rows, None] + np.arange(first, first + blocks, dtype=np.uint64)).ravel()
-        if counter.size == 2:
-            words = philox_blocks(int(key), low, counter[1] + (low < counter[0]).astype(np.uint64))
-        else:
-            words = _threefry(key, (2 * low - counter)[:, None] + np.arange(2, dtype=np.uint64))
-        uniforms = _unit_interval(words.reshape(-1, 2) if wide else words, dtype if wide else dtypes.float32)
-        return _box_muller(uniforms.reshape(-1, 2)).reshape(-1, blocks * group)
-
-    drawn = candidates(slice(None), 0, 3 if groups < _FEW else 1)  # few groups are cheaper to finish in one pass
-    values, waiting = drawn[:, :group].copy(), np.unique(np.flatnonzero(abs(drawn[:, :group]) >= _TRUNCATION) // group)
-    drawn = drawn[waiting]
+    values, filled, waiting, used = (
+        np.empty((groups, group), dtype.numpy),
+        np.zeros(groups, np.uint8),
+        np.arange(groups),
+        0,
+    )
     while len(waiting):
-        accepted = abs(drawn) < _TRUNCATION
-        ranks = np.cumsum(accepted, 1, dtype=np.int16)
-        done = ranks[:, -1] >= group
-        values[waiting[done]] = drawn[accepted & (ranks <= group) & done[:, None]].reshape(-1, group)
-        waiting, drawn = waiting[~done], drawn[~done]
-        if len(waiting):
-            drawn = np.hstack([drawn, candidates(waiting, drawn.shape[1] // group, 1)])
+        blocks = 3 if len(waiting) < _FEW else 1  # few groups are cheaper to finish in one pass
+        offsets = waiting[:, None] * (group * RESERVED_PER_VALUE // 4) + np.arange(used, used + blocks)
+        drawn = _normal_pairs(_blocks_at(key, counter, offsets.ravel()).reshape(pair), dtype=dtype)
+        passed = abs(drawn) < _TRUNCATION
+        left = text_loops.sampling.accept(drawn, passed, blocks * group, waiting, filled, values, 4 // group)
+        waiting, used = waiting[:left], used + blocks
     return values.ravel()[: math.prod(shape)].reshape(shape)
 
 
@@ -142,7 +153,7 @@ def shuffled(key: X, counter: X, x: X) -> X:
     if count < 2:
         return x
     rows = np.arange(count)
-    text_loops.selection.shuffle(rows, random_words(key, counter, count, False).astype(np.int64))
+    text_loops.sampling.shuffle(rows, random_words(key, counter, count, False))
     return x.take(rows, 0)
 
 
@@ -356,10 +367,11 @@ def reserve(stream: X, blocks: Any) -> tuple[X, X]:
 
     def advance(words: X) -> X:
         before.append(words)
-        return words + a.select(a.equal(a.iota(3), 1), a.constant(blocks, a.UINT64), 0)
+        return words + a.constant([0, blocks, 0], a.UINT64)
 
     stream.update(advance)
-    return a.pick(before[0], 0, 0), a.narrow(before[0], 0, 1, 2)
+    (words,) = before
+    return (a.pick(words, 0, 0), a.narrow(words, 0, 1, 2)) if a.compiling() else (words[0, ...], words[1:])
 
 
 def _stateful(sampler: Callable[..., X], shape: Any, stream: X, *, dtype: DType, seed: int = 0, seed2: int = 0) -> X:

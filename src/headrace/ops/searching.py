@@ -27,7 +27,15 @@ from headrace.ops.declare import X, integer, need_rank, need_shape, op, shape_of
     partial=True,
 )
 def _where(condition: X) -> X:
-    return np.argwhere(condition)
+    if condition.ndim < 2:
+        return np.argwhere(condition)
+    places = np.flatnonzero(condition)  # which is far quicker than a search along several axes
+    found = np.empty((len(places), condition.ndim), np.int64)
+    for axis in range(condition.ndim - 1, 0, -1):
+        outer = places // max(condition.shape[axis], 1)
+        found[:, axis], places = places - outer * condition.shape[axis], outer
+    found[:, 0] = places
+    return found
 
 
 def _unique_shape(counted: bool, x: X, axis: Any = (), *, out_idx: DType) -> Any:
@@ -160,7 +168,7 @@ def _nth(x: X, n: Any, *, reverse: bool = False) -> X:
 
 
 _FEW_RESULTS, _FEW_VISITS = 16, 1 << 20
-_LARGEST_INT = 2**31 - 1
+_LARGEST_INT, _INFINITY_BITS = 2**31 - 1, 0xFF << 23
 
 
 def _top_k_shape(x: X, k: Any, **_: Any) -> Any:
@@ -225,7 +233,8 @@ def _in_top_k_shape(predictions: X, targets: X, k: X) -> shapes.Shape:
 
 @op("InTopKV2", "predictions: float32, targets: T, k: T -> precision: bool", _in_top_k_shape, T=INDICES, exact=True)
 def _in_top_k(predictions: X, targets: X, k: X) -> X:
-    chosen = a.equal(a.expand(targets, 1), a.iota(predictions.shape[1], targets.dtype))
-    score = a.reduce(a.select(chosen, predictions, 0), "add", [1], keepdims=True)
-    better = a.reduce(a.cast(predictions > score, k.dtype), "add", [1])
-    return (better < k) & a.reduce(chosen, "or", [1]) & a.reduce(abs(predictions) < np.inf, "and", [1])
+    count, classes = predictions.shape
+    score = a.take(a.reshape(predictions, (predictions.size,)), a.iota(count) * classes + a.cast(targets, a.INT64))
+    better = a.reduce(a.cast(predictions > a.expand(score, 1), a.INT32), "add", [1])
+    finite = a.reduce(a.bitcast(predictions, a.INT32) & _LARGEST_INT, "maximum", [1]) < _INFINITY_BITS
+    return (a.cast(better, k.dtype) < k) & (targets >= 0) & (targets < classes) & finite

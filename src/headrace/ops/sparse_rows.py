@@ -157,9 +157,12 @@ def _distance_shape(*parts: Any, normalize: bool) -> Any:
 
 def _sequences(indices: X, codes: X, shape: Any, batch: Any) -> tuple[X, X]:
     """The codes in order, and where each row of the batch starts among them."""
-    check_inside(indices, shape)
-    rows = np.bincount(places_in(indices[:, :-1], batch), minlength=math.prod(batch))
-    return codes[row_major_order(indices)].astype(np.int64, copy=False), splits_of(rows)
+    splits, sizes = np.zeros(math.prod(batch) + 1, np.int64), np.array([shape, [*batch, 1]], np.int64)
+    if not text_loops.selection.split_ordered(indices, sizes, len(shape), splits):
+        check_inside(indices, shape)
+        splits = splits_of(np.bincount(places_in(indices[:, :-1], batch), minlength=math.prod(batch)))
+        codes = codes[row_major_order(indices)]
+    return codes.astype(np.int64, copy=False), splits
 
 
 @op(
@@ -177,4 +180,4 @@ def _edit_distance(a_at: X, a: X, a_shape: Any, b_at: X, b: X, b_shape: Any, *, 
     guesses, truths = _sequences(a_at, a, a_shape, batch), _sequences(b_at, b, b_shape, batch)
     edits = np.empty(math.prod(batch), np.int64)
     text_loops.selection.count_edits(*guesses, *truths, np.empty(len(b) + 1, np.int64), edits)
-    return (np.where(edits, edits / np.diff(truths[1]), 0) if normalize else edits).reshape(batch)
+    return (np.where(edits, edits / (truths[1][1:] - truths[1][:-1]), 0) if normalize else edits).reshape(batch)

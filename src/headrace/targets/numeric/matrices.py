@@ -1,6 +1,6 @@
 """Decompositions of many small real matrices, for which calling LAPACK costs more than the arithmetic."""
 
-from headrace.targets.text.language import Doubles, Pointer, real, sqrt
+from headrace.targets.text.language import Doubles, Pointer, Words, real, sqrt
 
 _SWEEPS, _STEPS = 30, 40
 
@@ -71,13 +71,18 @@ def singular_values(batch: Doubles, count: int, size: int, all_values: Doubles, 
     return 1
 
 
+def _pivot_row(x: Pointer, size: int, k: int) -> int:
+    best = k
+    for i in range(k + 1, size):
+        best = i if abs(x[i * size + k]) > abs(x[best * size + k]) else best
+    return best
+
+
 def _invert(x: Pointer, inverse: Pointer, size: int) -> None:
     """Gauss and Jordan's elimination with partial pivoting, which uses `x` up."""
     _set_identity(inverse, size)
     for k in range(size):
-        best = k
-        for i in range(k + 1, size):
-            best = i if abs(x[i * size + k]) > abs(x[best * size + k]) else best
+        best = _pivot_row(x, size, k)
         if best != k:
             _rotate(x + k * size, x + best * size, size, 0.0, 1.0)
             _rotate(inverse + k * size, inverse + best * size, size, 0.0, 1.0)
@@ -128,3 +133,33 @@ def square_roots(batch: Doubles, size: int, work: Doubles) -> int:
         if not _square_root(batch + matrix * size * size, work, size):
             return 0
     return 1
+
+
+def factor(batch: Doubles, size: int, orders: Words) -> None:
+    """Replaces each matrix by both of its LU factors, with partial pivoting, and gives the orders of their rows."""
+    for matrix in range(len(batch)):
+        x, order = batch + matrix * size * size, orders + matrix * size
+        for k in range(size):
+            order[k] = k
+        for k in range(size):
+            best = _pivot_row(x, size, k)
+            order[k], order[best] = order[best], order[k]
+            for j in range(size):
+                x[k * size + j], x[best * size + j] = x[best * size + j], x[k * size + j]
+            for i in range(k + 1, size):
+                x[i * size + k] /= x[k * size + k]
+                for j in range(k + 1, size):
+                    x[i * size + j] -= x[i * size + k] * x[k * size + j]
+
+
+def substitute(batch: Doubles, size: int, all_sides: Doubles, columns: int, lower: bool) -> None:
+    """Replaces the right-hand sides of each triangular matrix by the solutions."""
+    for matrix in range(len(batch)):
+        x, sides = batch + matrix * size * size, all_sides + matrix * size * columns
+        for step in range(size):
+            i = step if lower else size - 1 - step
+            for j in range(columns):
+                total = sides[i * columns + j]
+                for k in range(0 if lower else i + 1, i if lower else size):
+                    total -= x[i * size + k] * sides[k * columns + j]
+                sides[i * columns + j] = total / x[i * size + i]

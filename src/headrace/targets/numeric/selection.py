@@ -1,13 +1,6 @@
-"""Choosing boxes, shuffling, and fitting or comparing sequences."""
+"""Choosing boxes, and fitting or comparing sequences."""
 
 from headrace.targets.text.language import Doubles, Floats, Pointer, Words, exp, real, single
-
-
-def shuffle(rows: Words, words: Words) -> None:
-    """Fisher and Yates's swaps, with one random word for each."""
-    for at in range(len(rows) - 1):
-        other = at + words[at] % (len(rows) - at)
-        rows[at], rows[other] = rows[other], rows[at]
 
 
 def _shared_length(a: Pointer, b: Pointer) -> float:
@@ -43,6 +36,18 @@ def _sink(heap: Pointer, size: int, at: int, scores: Pointer) -> None:
     heap[at] = item
 
 
+def heapify(heap: Pointer, size: int, scores: Pointer) -> None:
+    for at in range(size // 2):
+        _sink(heap, size, size // 2 - 1 - at, scores)
+
+
+def pop(heap: Pointer, size: int, scores: Pointer) -> int:
+    """Takes out the item of the highest score, and of equal ones the lowest."""
+    best, heap[0] = heap[0], heap[size - 1]
+    _sink(heap, size - 1, 0, scores)
+    return best
+
+
 def suppress(boxes: Floats, scores: Floats, settings: Doubles, heap: Words, seen: Words, chosen: Words) -> int:
     """Fills `chosen` with the best boxes and gives their number. `seen` starts as zeros.
 
@@ -54,8 +59,7 @@ def suppress(boxes: Floats, scores: Floats, settings: Doubles, heap: Words, seen
     for box in range(len(scores)):
         heap[size] = box
         size += scores[box] > lowest
-    for at in range(size // 2):
-        _sink(heap, size, size // 2 - 1 - at, scores)
+    heapify(heap, size, scores)
     while size and count < len(chosen):
         box = heap[0]
         before, stays = scores[box], True
@@ -94,6 +98,26 @@ def fit_decreasing(rows: Doubles, length: int, segments: Words, starts: Words, s
             mean = sums[segment] / real(starts[segment + 1] - starts[segment])
             for at in range(starts[segment], starts[segment + 1]):
                 values[at], segments[row * length + at] = mean, segment
+
+
+def split_ordered(indices: Words, sizes: Words, rank: int, splits: Words) -> int:
+    """Finds where each row starts among sparse entries. Gives 0 if one is outside the shape or out of order.
+
+    `sizes` holds their shape, then one with at least as many rows. `splits` starts as zeros.
+    """
+    last_row = last_column = 0
+    for entry in range(len(indices)):
+        index, row = indices + entry * rank, 0
+        for axis in range(rank):
+            if not 0 <= index[axis] < sizes[axis]:
+                return 0
+            row = row * sizes[rank + axis] + index[axis] if axis < rank - 1 else row
+        if row < last_row or (row == last_row and index[rank - 1] < last_column):
+            return 0
+        last_row, last_column, splits[row + 1] = row, index[rank - 1], entry + 1
+    for row in range(1, len(splits)):
+        splits[row] = max(splits[row], splits[row - 1])
+    return 1
 
 
 def count_edits(a: Words, a_splits: Words, b: Words, b_splits: Words, costs: Words, edits: Words) -> None:
