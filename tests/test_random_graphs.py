@@ -1,11 +1,14 @@
 """Seeded random graphs must give the same results compiled as eagerly."""
 
+import os
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from op_checks import compiled
 
 SIZES = [1, 2, 3, 4, 6, 7, 16, 17, 33]
+SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPH_SEEDS", "0:60").split(":")))
 
 
 class Grower:
@@ -85,6 +88,42 @@ class Grower:
         )
         return tf.nn.avg_pool1d(y, self.choose([1, 3]), self.choose([1, 2]), "SAME")
 
+    def short_reduce(self, x):
+        """Over few cells, which is unrolled, and over windows that share them."""
+        axis, size = self.axis(x), self.choose([2, 3, 5])
+        frames = tf.signal.frame(x, size, self.choose([1, 1, 2]), pad_end=True, pad_value=0.25, axis=axis)
+        return self.choose([tf.reduce_sum, tf.reduce_mean, tf.reduce_logsumexp, tf.reduce_prod])(
+            tf.tanh(frames), axis + 1
+        )
+
+    def pool(self, x):
+        if x.ndim != 3:
+            return x
+        size, stride = self.choose([2, 3, 4]), self.choose([1, 1, 2])
+        images = self.choose([x[..., None], x[:, :, None], tf.stack([x, tf.sin(x), x * 0.5], -1)])
+        slope = np.arange(np.prod(images.shape[1:])).reshape(images.shape[1:]) * 1.37e-4  # so that no cells tie
+        pooled = self.choose([tf.nn.max_pool2d, tf.nn.avg_pool2d])(images + slope, size, stride, "SAME")
+        return tf.reduce_mean(pooled, self.choose([2, 3]))
+
+    def roll(self, x):
+        return tf.roll(x, tf.shape(x)[0] - int(self.rng.integers(9)), int(self.rng.integers(x.ndim)))
+
+    def factorise(self, x):
+        if x.ndim != 3:
+            return x
+        rows = tf.tanh(x[:, : self.choose([1, 2, 3, 5, 8])])
+        matrix = tf.matmul(rows, rows, transpose_b=True) / x.shape[-1] + np.eye(rows.shape[1])
+        skewed, adjoint = matrix[:, ::-1] + self.weights(*matrix.shape[1:]) * 0.05, self.choose([True, False])
+        return self.choose(
+            [
+                lambda: tf.linalg.solve(skewed, rows, adjoint),
+                lambda: tf.linalg.inv(skewed, adjoint),
+                lambda: tf.linalg.triangular_solve(tf.linalg.cholesky(matrix), rows, adjoint=adjoint),
+                lambda: rows * tf.tanh(tf.linalg.det(skewed))[:, None, None],
+                lambda: rows + tf.linalg.logdet(matrix)[:, None, None],
+            ]
+        )()
+
     def update(self, x):
         before = self.variable.read_value()
         self.variable.assign(
@@ -123,6 +162,10 @@ class Grower:
             self.matmul,
             self.attend,
             self.convolve,
+            self.short_reduce,
+            self.pool,
+            self.roll,
+            self.factorise,
             self.update,
             self.branch,
             self.loop,
@@ -160,13 +203,13 @@ def assert_same(got, want):
         np.testing.assert_allclose(a, b, rtol=1e-8, atol=1e-9, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_compiled_equals_eager(seed):
     inputs = random_inputs(seed, SIZES[seed % len(SIZES)])
     assert_same(compiled(random_function(seed), *inputs), random_function(seed)(*inputs))
 
 
-@pytest.mark.parametrize("seed", range(1000, 1012))
+@pytest.mark.parametrize("seed", [1000 + seed for seed in SEEDS[::5]])
 def test_symbolic_sizes_equal_eager(seed):
     eager = random_function(seed)
     traced = tf.function(
@@ -177,3 +220,52 @@ def test_symbolic_sizes_equal_eager(seed):
     for rows in (2, 3, 5, 37, 8, 130):
         inputs = random_inputs(seed, rows)
         assert_same(traced(*inputs), eager(*inputs))
+
+
+def complex_function(seed):
+    """Well-conditioned steps over complex64 numbers of about unit size."""
+
+    def function(*inputs):
+        grower = Grower(seed, [], None)
+        choose = grower.choose
+
+        def weights(*shape):
+            return tf.cast(tf.complex(grower.weights(*shape), grower.weights(*shape)), tf.complex64)
+
+        def tame(z):
+            return z / tf.cast(1 + tf.abs(z), z.dtype)
+
+        steps = [
+            lambda z: z * weights(z.shape[-1]) - tf.math.conj(z[:1]),
+            lambda z: weights(z.shape[1], 1) / (2 + tame(z)),
+            lambda z: tf.exp(tame(z)),
+            lambda z: tf.complex(tf.math.imag(z), tf.abs(z + 3j)),
+            lambda z: tame(z @ weights(z.shape[-1], choose(SIZES))),
+            lambda z: tame(tf.matmul(z, z, adjoint_b=True)),
+            lambda z: z - tf.reduce_mean(z, choose([0, 1, 2, [1, 2]]), keepdims=True) * 0.5,
+            lambda z: tame(tf.cumsum(z, choose([0, 1, 2]), reverse=choose([True, False]))),
+            lambda z: tf.where(tf.range(z.shape[-1]) % 2 == 0, z, -z),
+            lambda z: tf.concat([z, tf.square(tame(z))], grower.axis(z))[:, :40, :40],
+            lambda z: tf.while_loop(lambda i, _: i < 2, lambda i, w: (i + 1, tame(w * z + 1j)), (0, z))[1],
+            *(grower.transpose, grower.slice, grower.gather, grower.roll, grower.pad),
+        ]
+        parts = [tf.cast(x, tf.float32) for x in inputs]
+        with tf.GradientTape() as tape:
+            tape.watch(parts)
+            z = tf.complex(*parts)
+            for _ in range(7):
+                z = choose(steps)(z)
+            loss = tf.reduce_sum(tf.math.real(tame(z + 0.5) * (1 + 2j)))
+        return [z, *tape.gradient(loss, parts)]
+
+    return function
+
+
+@pytest.mark.parametrize("seed", SEEDS[::6])
+def test_complex_numbers_equal_eager(seed):
+    specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in random_inputs(seed, 1)]
+    traced = tf.function(complex_function(seed), specs, autograph=False)
+    for rows in (2, 3, 5, 19):
+        inputs = random_inputs(seed, rows)
+        for got, want in zip(traced(*inputs), complex_function(seed)(*inputs), strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-3 * max(1, np.abs(want).max()), strict=True)

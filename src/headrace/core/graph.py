@@ -109,6 +109,8 @@ class Graph:
         self.unavailable: dict[str, Exception] = {}  # why each of these imported nodes could not be added
         self._name_counts: dict[str, int] = {}
         self._by_name: dict[str, Operation] = {}
+        self._named = 0  # how many operations `_by_name` has seen
+        self._users: tuple[int, dict[int, list[Operation]]] = (0, {})  # at that version, by the id of a tensor
         self._collections: dict[Any, list[Any]] = {}
         self._unfeedable: set[Reference] = set()
         self._unfetchable: set[Operation] = set()
@@ -244,6 +246,7 @@ class Graph:
         """Drops the ops, and whatever they keep alive."""
         for part in (self.operations, self.variables, self.captured, self._by_name, self._collections):
             part.clear()
+        self._named, self._users = 0, (0, {})
 
     def num_operations(self) -> int:
         return len(self.operations)
@@ -256,11 +259,23 @@ class Graph:
             raise TypeError(f"An operation's name is a string, not {type(name).__name__}")
         if ":" in name:
             raise ValueError(f"{name!r} names a tensor; an operation's name has no colon")
+        for op in self.operations[self._named :]:
+            self._by_name.setdefault(op.name, op)
+        self._named = len(self.operations)
         if getattr(self._by_name.get(name), "name", None) != name:
             self._by_name = {op.name: op for op in reversed(self.operations)}
         if name not in self._by_name:
             raise self.unavailable.get(name) or KeyError(f"The graph has no operation named {name!r}")
         return self._by_name[name]
+
+    def users_of(self, tensor: SymbolicTensor) -> list[Operation]:
+        if self._users[0] != self.version:  # a gradient may also have given an old op new inputs
+            users: dict[int, list[Operation]] = {}
+            for op in self.operations:
+                for source in set(map(id, op.inputs)):
+                    users.setdefault(source, []).append(op)
+            self._users = self.version, users
+        return list(self._users[1].get(id(tensor), ()))
 
     def get_tensor_by_name(self, name: str) -> SymbolicTensor:
         if not isinstance(name, str):

@@ -265,7 +265,7 @@ class SymbolicTensor(Tensor):
         self._dims = shapes.merge(self._dims, shapes.as_shape(shape))
 
     def consumers(self) -> list["Operation"]:
-        return [op for op in self.graph.operations if any(x is self for x in op.inputs)]
+        return self.graph.users_of(self)
 
     def _refuse(self, use: str, kind: type[Exception], fix: str) -> NoReturn:
         problem = f"The symbolic tensor {self.name} has no value while tracing, so it cannot be {use}"

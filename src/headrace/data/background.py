@@ -8,6 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -118,6 +119,23 @@ def _stop_all() -> None:
         producer.stop()
     for producer in producers:
         producer.join(max(deadline - time.monotonic(), 0))
+
+
+def _on_new_stack(work: Callable[..., Any], *args: Any) -> Any:
+    with ThreadPoolExecutor(1, "headrace-deep") as thread:
+        return thread.submit(work, *args).result()
+
+
+class FreshStack(Reader):
+    """Waits while the stages below run on a thread of their own, and so have Python's recursion limit to themselves."""
+
+    saved = ("inner",)
+
+    def __init__(self, start: Callable[[Tuning], Reader], tuning: Tuning) -> None:
+        self.inner = _on_new_stack(start, tuning)
+
+    def produce(self) -> Run:
+        return _on_new_stack(self.inner.read)
 
 
 class Prefetch(Reader):

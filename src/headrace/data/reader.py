@@ -39,6 +39,7 @@ class Reader:
     saved: tuple[str, ...] = ()  # the attributes that make up its position
     held: Run = None  # what was produced and has not been read, from `at` on
     at = 0
+    _seen_end = False  # by `peek`. Asking for the end twice at every stage would take exponential time.
 
     def produce(self) -> Run:
         """The next run, which may be empty; None at the end and ever after."""
@@ -55,13 +56,14 @@ class Reader:
         """Like `waiting`, but produces until there are some. It is 0 only at the end."""
         if self.held is None:
             self.held = self.read(2**62)
+            self._seen_end = self.held is None
         return self.waiting()
 
     def read(self, limit: int = LONGEST) -> Run:
         """From one to `limit` elements, or None at the end."""
         run, start = self.held, self.at
         if run is None:
-            while not (run := self.produce()):
+            while not (run := None if self._seen_end else self.produce()):
                 if run is None:
                     return None
         if start + limit < len(run):
@@ -73,7 +75,7 @@ class Reader:
     def next(self) -> Element | None:
         run, at = self.held, self.at
         if run is None:
-            while not (run := self.produce()):
+            while not (run := None if self._seen_end else self.produce()):
                 if run is None:
                     return None
         self.held, self.at = (run, at + 1) if at + 1 < len(run) else (None, 0)
@@ -84,6 +86,7 @@ class Source(Handle):
     """A dataset: a way to start a pass over its elements."""
 
     recipe: tuple[Any, ...] = ()  # the op that made it, with its inputs and attributes
+    depth = 0  # how many stages lie below it, along the longest way
     stored: Run = None  # all of the elements, if they are in memory
     epochs: tuple[Any, ...] = ()  # the supplies of seeds for each pass, of this dataset and those it is made from
 

@@ -13,6 +13,8 @@ from headrace.ops.layout import pad_shape
 
 _PADDED = "input: T, paddings: Tpaddings! -> output: T"
 
+_LARGE_ROLL = 1 << 13  # elements
+
 
 def _mirror_shape(x: X, paddings: Any, *, mode: str) -> Shape:
     if mode not in ("REFLECT", "SYMMETRIC"):
@@ -70,6 +72,14 @@ def _fold(x: X, paddings: list[Any], *, mode: str) -> X:
     return x
 
 
+def _rolled_rows(x: X, shift: X) -> X:
+    """Chooses between two slices, which a kernel reads as whole vectors where a gather would go cell by cell."""
+    axis, extent = x.ndim - 1, x.shape[-1]
+    padded = a.pad(x, [0] * axis + [extent], (*x.shape[:-1], 3 * extent))
+    head, rest = (a.take(a.windows(padded, axis, extent), n * extent - shift, axis) for n in (2, 1))
+    return a.select(a.iota(extent) < shift, head, rest)
+
+
 def _roll_shape(x: X, shifts: X, axes: Any) -> Shape:
     need_rank(x, 1, "input", or_more=True)
     if axes is not None:
@@ -93,12 +103,14 @@ def _roll_shape(x: X, shifts: X, axes: Any) -> Shape:
 )
 def _roll(x: X, shifts: X, axes: Any) -> X:
     shifts = a.cast(a.reshape(shifts, (shifts.size,)), a.INT64)
-    for number, axis in enumerate(axes if type(axes) is list else [axes]):
-        axis, extent = int(axis) % x.ndim, x.shape[axis]
-        shift = a.elements(shifts)[number]
+    axes = [int(axis) % x.ndim for axis in (axes if type(axes) is list else [axes])]
+    for number, axis in sorted(enumerate(axes), key=lambda pair: -pair[1]):  # rows first, while they are contiguous
+        extent, shift = x.shape[axis], a.elements(shifts)[number]
         if extent and isinstance(shift, int):
             kept = extent - shift % extent
             x = a.concat([a.narrow(x, axis, kept, extent - kept), a.narrow(x, axis, 0, kept)], axis)
+        elif extent and axis == x.ndim - 1 and x.size >= _LARGE_ROLL:
+            x = _rolled_rows(x, a.pick(shifts, 0, number) % extent)
         elif extent:
             sources = a.iota(extent) - a.pick(shifts, 0, number) % extent
             x = a.take(x, a.select(sources < 0, sources + extent, sources), axis)

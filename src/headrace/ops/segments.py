@@ -8,15 +8,18 @@ import numpy as np
 
 from headrace.compiler import arrays as a
 from headrace.compiler.primitives import COMBINERS, accumulator_type
-from headrace.core import dtypes, shapes
+from headrace.core import context, dtypes, shapes
 from headrace.core.dtypes import INDICES, NUMBERS, REALS, DType
 from headrace.core.errors import Fault
-from headrace.core.registry import raw
+from headrace.core.registry import OPS, raw
 from headrace.core.shapes import Shape
 from headrace.ops.declare import X, dimensions, filled, integer, need_rank, need_shape, no_work, op, shape_of
 from headrace.ops.gather_scatter import scatter_rows, segment_extreme_gradient, segment_product_gradient
+from headrace.runtime import eager
 
 _SHORT_SEGMENT = 256  # rows, which can be summed in their own precision
+_WIDE = 16  # elements in a row
+_NAMES = {"add": "Sum", "mean": "Sum", "multiply": "Prod", "maximum": "Max", "minimum": "Min"}
 _COUNTABLE = INDICES | {dtypes.float32, dtypes.float64}
 
 
@@ -36,6 +39,34 @@ def weighted_sums(data: X, rows: X, splits: X, power: float) -> X:
     return (chooser @ data.reshape(len(data), math.prod(data.shape[1:]))).reshape(len(lengths), *data.shape[1:])
 
 
+def _scattered(name: str, data: X, ids: X, count: int) -> X:
+    """What the kernel of an unsorted segment op gives."""
+    attrs = {"T": dtypes.FROM_NUMPY[data.dtype], "Tindices": dtypes.int64, "Tnumsegments": dtypes.int64}
+    inputs = [data, ids.astype(np.int64), np.array(count, np.int64)]
+    with context.overridden(quiet=context.state.quiet.copy()):  # this body is inside the thread's own
+        return eager.run_compiled(OPS[f"UnsortedSegment{name}"], inputs, attrs)[0]
+
+
+def _wide_segments(combiner: str, data: X, ids: X, count: int) -> X:
+    """Combines whole rows in a kernel, or gives None. Long sums of floats are made from those of short pieces."""
+    lengths = np.diff(np.searchsorted(ids, np.arange(count + 1)))
+    if combiner in ("add", "mean") and data.dtype.kind == "f" and lengths.max() > _SHORT_SEGMENT:
+        begins = np.append(True, ids[1:] != ids[:-1])
+        begins[::_SHORT_SEGMENT] = True
+        pieces = _scattered("Sum", data, begins.cumsum() - 1, begins.sum())
+        out = _scattered("Sum", pieces.astype(np.float64), ids[begins], count)
+    else:
+        out = _scattered(_NAMES[combiner], data, ids, count)
+    if combiner in ("maximum", "minimum"):
+        edge = np.finfo(out.dtype).max * (1 if combiner == "minimum" else -1) if out.dtype.kind == "f" else None
+        out[lengths == 0] = 0
+        if edge is not None and (out == edge).any():  # the kernel starts from there, so it hides infinities
+            return None
+    elif combiner == "mean":
+        out /= np.maximum(lengths, 1).astype(out.dtype).reshape(-1, *[1] * (data.ndim - 1))
+    return out
+
+
 def _sorted_segments(combiner: str, data: X, ids: X) -> X:
     """A segment with no rows holds zero, or one for a product."""
     if not ids.size:
@@ -43,6 +74,11 @@ def _sorted_segments(combiner: str, data: X, ids: X) -> X:
     if ids[0] < 0 or (ids[1:] < ids[:-1]).any():
         raise Fault("segment_ids must be sorted, and not negative", "use an unsorted_segment function")
     shape = dimensions([int(ids[-1]) + 1, *data.shape[1:]]) or ()
+    is_wide = data.size >= max(_WIDE * len(data), eager.LARGE) and data.dtype.kind in (
+        "f" if combiner == "mean" else "fiu"
+    )
+    if is_wide and (out := _wide_segments(combiner, data, ids, shape[0])) is not None:
+        return out
     if combiner in ("add", "mean") and data.dtype.kind == "f" and data.size >= max(4 * len(data), 1 << 13):
         splits = np.searchsorted(ids, np.arange(shape[0] + 1))
         if np.diff(splits).max() <= _SHORT_SEGMENT:

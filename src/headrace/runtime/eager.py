@@ -52,8 +52,12 @@ def _is_large(op_def: OpDef, inputs: Sequence[Any], args: Sequence[Any], options
 def run_op(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_types: Sequence[DType]) -> Sequence[Any]:
     args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
     if _is_large(op_def, inputs, args, options):
-        return _executor(op_def, tuple(attrs.items()), len(inputs), len(out_types))(inputs)
+        return run_compiled(op_def, inputs, attrs, len(out_types))
     return run_checked_body(op_def, args, options, out_types)
+
+
+def run_compiled(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], outputs: int = 1) -> Sequence[Any]:
+    return _executor(op_def, tuple(attrs.items()), len(inputs), outputs)(inputs)
 
 
 class Runner:

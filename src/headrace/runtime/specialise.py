@@ -56,7 +56,7 @@ class Specialiser:
     def __init__(
         self,
         program: Program,
-        observe: Callable[[int, str], Any],
+        observe: Callable[[Any, str], Any],
         constants: set[int],
         fixed: set[int],
         steady: set[int],
@@ -66,6 +66,7 @@ class Specialiser:
         self.params: dict[Value, tuple[int, str]] = {}  # where each comes from: a slot, and what of it
         self.variables: dict[int, TracedVariable] = {}
         self.resizable: set[int] = set()  # slots of the variables that another thread may give a new shape
+        self._variable_slots: list[int] = []
         self._imported: dict[int, Any] = {}
 
     def use(self, value: Any, *, lists: bool = False) -> Any:
@@ -77,6 +78,11 @@ class Specialiser:
         if value.slot not in self._imported:
             self._imported[value.slot] = self._import(value.slot, value.value, lists or self.program.current.depth > 0)
         return self._imported[value.slot]
+
+    def observe_aliases(self) -> None:
+        """Notes that the finished program depends on which of its variables are the same one."""
+        if len(self._variable_slots) > 1 and not self._fixed.issuperset(self._variable_slots):
+            self._observe(tuple(self._variable_slots), "alias")
 
     def constant(self, array: Any) -> Any:
         try:
@@ -100,8 +106,7 @@ class Specialiser:
             shape = tuple([int(extent) for extent in self._observe(slot, "shape")])
             return self.program.constant(np.array(self._observe(slot, "value"), object).reshape(shape), value.dtype)
         if type(value) is VariableStorage and value.array is not None:
-            if slot not in self._fixed:
-                self._observe(slot, "alias")
+            self._variable_slots.append(slot)
             if id(value) not in self.variables:
                 initial = self._param(slot, "state", value.array.dtype)
                 self.variables[id(value)] = TracedVariable(slot, value.contents(), initial)

@@ -22,12 +22,15 @@ from headrace.runtime.variants import OptionalValue, TensorList, optionals
 if TYPE_CHECKING:
     from headrace.runtime.regions import Region
 
-Fact = tuple[int, str]  # a slot, and what is observed of it
+Fact = tuple[Any, str]  # a slot, and what is observed of it; for "alias", several slots
 Launch = Callable[[list[Any]], int]
 _ALIGNED_BYTES = 16384  # smaller outputs are not worth aligning
 
 
-def observed(slots: list[Any], slot: int, what: str) -> tuple[int, ...]:
+def observed(slots: list[Any], slot: Any, what: str) -> tuple[int, ...]:
+    if what == "alias":
+        first: dict[int, int] = {}
+        return tuple([first.setdefault(id(slots[each]), each) for each in slot])
     value = slots[slot]
     if what == "shape":
         return value.shape
@@ -35,8 +38,6 @@ def observed(slots: list[Any], slot: int, what: str) -> tuple[int, ...]:
         return value.array.shape
     if what == "value":
         return tuple(value.ravel().tolist()) if value.size <= 64 else ()
-    if what == "alias":
-        return tuple([other for other, held in enumerate(slots) if held is value])
     found = value.item_shapes()
     return (value.length, *found[0]) if len(found) == 1 else (value.length, -1, len(found))
 
@@ -93,7 +94,7 @@ class Version:
         program = new_program()
         symbols: dict[int, Size] = {}
 
-        def observe(slot: int, what: str) -> tuple[Any, ...]:
+        def observe(slot: Any, what: str) -> tuple[Any, ...]:
             values = observed(slots, slot, what)
             varying = region.varying((slot, what), values)
             for value, varies in zip(values, varying):
@@ -109,6 +110,7 @@ class Version:
             exports = {
                 slot: writer.export(value) for slot, value in made.items() if executor.last_use[slot] >= self.end
             }
+        specialiser.observe_aliases()
         passes.drop_unused(program)
         writer.keep_steady_work(slots)
         self.native = NativeProgram(program)

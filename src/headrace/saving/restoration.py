@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import weakref
 from collections.abc import Iterable
 from typing import Any, Self
@@ -9,7 +10,7 @@ from typing import Any, Self
 from headrace.api.variables import Variable
 from headrace.core import context, errors, shapes
 from headrace.core.tensor import is_variable, wrap
-from headrace.core.trackable import Trackable, identity, wait_for_dependencies, watch_container
+from headrace.core.trackable import Trackable, children_of, identity, wait_for_dependencies, watch_container
 from headrace.formats import bundles, schemas
 from headrace.saving.object_graph import (
     GRAPH_KEY,
@@ -151,7 +152,7 @@ class Restoration:
                 wait_for_dependencies(owner, functools.partial(self._resume, node, missing, owner))
 
     def _resume(self, node: Any, missing: dict[str, int], owner: Any) -> bool:
-        for name, child in self._children(node).items():
+        for name, child in (_new_items(node, missing) if isinstance(node, list) else self._children(node)).items():
             if name in missing:
                 self.match(child, missing.pop(name), owner)
         return not missing
@@ -159,6 +160,12 @@ class Restoration:
     def unused(self) -> list[str]:
         unused = [node for number, node in enumerate(self._saved) if number not in self.restored]
         return [attribute.checkpoint_key for node in unused for attribute in node.attributes]
+
+
+def _new_items(node: list[Any], missing: dict[str, int]) -> dict[str, Any]:
+    """What a growing list now has of its missing dependencies, which are in order, without a look at the rest."""
+    positions = itertools.takewhile(lambda position: position < len(node), map(int, filter(str.isdecimal, missing)))
+    return children_of({position: node[position] for position in positions})
 
 
 def _is_short(container: Any, saved: Any) -> bool:

@@ -1,16 +1,20 @@
 """Declaring ops that make a dataset."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
 from headrace.core.errors import Fault
 from headrace.core.registry import REQUIRED
+from headrace.data.background import FreshStack
 from headrace.data.reader import Source
 from headrace.ops.declare import X, op, scalar_shape
 
 INPUT = "input_dataset: variant"
 HOST: dict[str, Any] = {"host": True, "partial": True}
+MAX_STAGES = 10_000
+_STAGES_ON_A_STACK = 100
 
 
 def dataset_op(name: str, inputs: str) -> Callable[[Any], Any]:
@@ -22,8 +26,13 @@ def dataset_op(name: str, inputs: str) -> Callable[[Any], Any]:
             source.recipe = name, args, attrs
             for arg in args:
                 for item in arg if type(arg) is list else (arg,):
-                    if type(item) is Source and item.epochs:
+                    if type(item) is Source:
+                        source.depth = max(source.depth, item.depth + 1)
                         source.epochs = tuple(dict.fromkeys(source.epochs + item.epochs))
+            if source.depth > MAX_STAGES:
+                raise Fault(f"the pipeline is more than {MAX_STAGES} stages deep", "join many datasets with flat_map")
+            if source.depth and source.depth % _STAGES_ON_A_STACK == 0:
+                source.open = functools.partial(FreshStack, source.open)
             return source
 
         found = inspect.getfullargspec(make)

@@ -21,6 +21,9 @@ _APPLIES = f"{INPUT}, other_arguments: *Targuments"
 _LONGEST_CYCLE = 1 << 20
 
 
+_SHORT_CHAIN = 16
+
+
 def _counted(source: Source, count: Callable[[int], int]) -> int:
     return source.cardinality if source.cardinality < 0 else min(count(source.cardinality), 2**63 - 1)
 
@@ -175,11 +178,28 @@ def _zip(inputs: list[Source]) -> Source:
     return Source(lambda tuning: stages.Zip([source.open(tuning) for source in inputs]), min(counts, default=INFINITE))
 
 
+def _pieces(parts: tuple[Source, ...]) -> list[Source]:
+    """Takes long chains of concatenations apart, or each element would pass through all of the later ones."""
+    pieces, pending = [], list(parts[::-1])
+    while pending:
+        part = pending.pop()
+        if part.depth > _SHORT_CHAIN and part.recipe[0] == "ConcatenateDataset":
+            pending += part.recipe[1][::-1]
+        else:
+            pieces.append(part)
+    return pieces
+
+
 @dataset_op("ConcatenateDataset", f"{INPUT}, another_dataset: variant")
 def _concatenate(*parts: Source) -> Source:
     counts = [source.cardinality for source in parts]
     total = INFINITE if INFINITE in counts else UNKNOWN if UNKNOWN in counts else sum(counts)
-    return Source(lambda tuning: stages.Chain(stages.Range(range(2)), lambda at: parts[at[0]], tuning), total)
+
+    def start(tuning: Tuning) -> Reader:
+        pieces = _pieces(parts)
+        return stages.Chain(stages.Range(range(len(pieces))), lambda at: pieces[at[0]], tuning)
+
+    return Source(start, total)
 
 
 def _batches(source: Source, size: X, drop: X, combine: Any) -> Source:

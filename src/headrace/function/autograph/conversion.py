@@ -80,7 +80,11 @@ def _converted_function(function: types.FunctionType, recursive: bool = True, re
         return function
     versions = _converted_code.setdefault(old, {})  # equal code objects may come from different files
     if old.co_filename not in versions:
-        versions[old.co_filename] = _convert(function)
+        try:
+            versions[old.co_filename] = _convert(function)
+        except RecursionError:
+            LOG.warning("%s is traced unconverted, since its code is nested too deeply", function.__qualname__)
+            return function
     code = versions[old.co_filename]
     if code is None:
         return function
@@ -123,11 +127,10 @@ def _from_source(function: types.FunctionType) -> Any:
         if min([node.lineno, *(decorator.lineno for decorator in getattr(node, "decorator_list", ()))])
         == code.co_firstlineno
     ]
+    wanted = list(_fingerprint(code))
     for node in map(copy.deepcopy, candidates):
         # Lambdas may share a line, and pytest rewrites the asserts in its tests.
-        if "@pytest_ar" in str(list(_fingerprint(code))) or list(_fingerprint(_compile(node, code))) == list(
-            _fingerprint(code)
-        ):
+        if "@pytest_ar" in str(wanted) or list(_fingerprint(_compile(node, code))) == wanted:
             return node
     return None
 

@@ -73,17 +73,17 @@ class Jumps:
         """The rewritten statements, and the flags that they may set."""
         done: list[ast.stmt] = []
         for position, node in enumerate(body):
-            rest = body[position + 1 :]
-            may_move = rest and (self._returns or not isinstance(rest[-1], ast.Return))  # a real return must stay
+            goes_on = position + 1 < len(body)
+            may_move = goes_on and (self._returns or not isinstance(body[-1], ast.Return))  # a real return must stay
             if isinstance(node, ast.If) and may_move and _always_leaves(node.body) != _always_leaves(node.orelse):
-                (node.orelse if _always_leaves(node.body) else node.body).extend(rest)
-                rest = []
+                (node.orelse if _always_leaves(node.body) else node.body).extend(body[position + 1 :])
+                goes_on = False
             statements, flags = self._statement(node)
             done += statements
-            if not rest or (isinstance(node, ast.Return | ast.Break | ast.Continue) and flags):
+            if not goes_on or (isinstance(node, ast.Return | ast.Break | ast.Continue) and flags):
                 return done, flags
             if flags:
-                guarded, later = self._skippable(rest, flags)
+                guarded, later = self._skippable(body[position + 1 :], flags)
                 return done + guarded, flags | later
         return done, set()
 
