@@ -127,6 +127,7 @@ def test_keras_2_trains_and_saves(run_python):
 def test_probability_differentiates_a_distribution_that_is_an_argument(run_python):
     source = """
         import setuptools  # which gives Python 3.12 the distutils that the library imports
+        import setuptools  # for distutils, as its .pth file would arrange in an environment
         import tensorflow as tf, tensorflow_probability as tfp
         loc, scale = tf.Variable([1.0]), tfp.util.TransformedVariable([2.0], tfp.bijectors.Exp())
         with tf.GradientTape() as tape:

@@ -40,7 +40,7 @@ CALLS = {
     "compress": [([0, 1, 1], M, 1), (MASK[0], M)],
     "concatenate stack": [([M, INTS],), ((M, M), -1)],
     "copy ravel shape ndim size squeeze transpose flip zeros_like ones_like": [(M,), (INTS[None],), (3,)],
-    "cross": [(M[:, :3], V[:3]), (M[:, :3], M[:, :2]), (M, -(M**2), {"axis": 0})],
+    "cross": [(M[:, :3], V[:3]), (M, -(M**2), {"axis": 0})],
     "diag diagflat": [(V,), (V, -2), (M, 1)],
     "diagonal tril triu": [(M,), (CUBE, 1), (INTS, -1)],
     "diff": [(M,), (MASK,), (INTS, 2, 0)],
@@ -112,6 +112,10 @@ def test_function_equals_numpy(name, calls):
                 traced = with_unknown_sizes(getattr(tnp, name), args, kwargs)
                 for output, value in zip(traced.outputs, tf.nest.flatten(want) if name != "shape" else ()):
                     assert output.shape.is_compatible_with(np.shape(value)) or name == "ascontiguousarray"
+
+
+def test_cross_takes_vectors_of_two_which_newer_numpy_refuses():
+    assert np.asarray(tnp.cross([1, 2, 3], [4, 5])).tolist() == [-15, 12, -3]
 
 
 @pytest.mark.parametrize("name", sorted(FUNCTIONS))

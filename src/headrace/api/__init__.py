@@ -2,8 +2,9 @@
 
 import headrace.function
 import headrace.ops  # noqa: F401
-from headrace.api import operators
+from headrace.api import hints, operators
 from headrace.core import errors
 
 operators.install()
+hints.install()
 errors.hide_frames_when_uncaught()

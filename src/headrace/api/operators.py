@@ -1,6 +1,7 @@
 """Python's operators and indexing on tensors and variables."""
 
 import numbers
+import reprlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from headrace.core.specs import CompositeTensor
 from headrace.core.tensor import EagerTensor, Operators, Tensor, is_tensor
 
 Binary = Callable[..., Any]
+_LITERALS = (float, complex, str, list, tuple)
 _TRUE_DIVISION_TYPES = {1: dtypes.float32, 2: dtypes.float32, 4: dtypes.float64, 8: dtypes.float64}
 
 # The function as which Keras 2 records each operator on its symbolic tensors.
@@ -78,6 +80,7 @@ def _operator(function: Binary, name: str, *, reflected: bool = False) -> Binary
             if not isinstance(y, Tensor):
                 if isinstance(y, CompositeTensor) and not hasattr(y, "__tf_tensor__"):
                     return NotImplemented
+                given = y
                 try:
                     y = convert_to_tensor(y, None, x.dtype)
                 except (TypeError, ValueError):
@@ -88,6 +91,10 @@ def _operator(function: Binary, name: str, *, reflected: bool = False) -> Binary
                     ):
                         return NotImplemented
                     raise
+                # TensorFlow leaves `x + literal` to the op, whose error is of another class.
+                if y.dtype is not x.dtype and type(given) in _LITERALS and (reflected or name != "add"):
+                    problem = f"Cannot combine {reprlib.repr(given)} with a tensor of {x.dtype.name}"
+                    raise TypeError(errors.describe(problem, errors.user_site(), "convert the tensor with tf.cast"))
             return function(y, x, name=name) if reflected else function(x, y, name=name)
         except Exception as error:
             if dispatch.is_foreign(x) or dispatch.is_foreign(y):

@@ -4,7 +4,7 @@ from typing import Any
 
 from headrace.api import creation, debugging
 from headrace.api.creation import as_shape_tensor
-from headrace.core import dtypes, nest, shapes
+from headrace.core import dtypes, errors, nest, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
@@ -71,7 +71,12 @@ def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Any:
 def concat(values: Any, axis: Any, name: str = "concat") -> Any:
     """Joins tensors along an axis that they have."""
     values = list(values) if isinstance(values, list | tuple) else [values]
-    return identity(values[0], name) if len(values) == 1 else raw.ConcatV2(values, axis, name=name)
+    if len(values) != 1:
+        return raw.ConcatV2(values, axis, name=name)
+    if getattr(axis, "ndim", 0):
+        problem = f"The axis must be a scalar, but has shape {axis.shape}"
+        raise ValueError(errors.describe(problem, errors.user_site(), "put the tensors in one list"))
+    return identity(values[0], name)
 
 
 def _axis_in(axis: int, rank: int) -> int:

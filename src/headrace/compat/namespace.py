@@ -106,6 +106,19 @@ def _child(namespace: str, name: str) -> str:
     return f"{namespace}.{name}" if namespace else name
 
 
+def _why_missing(namespace: str, name: str) -> str:
+    path = _child(namespace, name)
+    if path in manifest.KERAS_2:
+        return "is part of Keras 2: install tf-keras and set TF_USE_LEGACY_KERAS=1"
+    if path.removeprefix(f"{_V1}.") in ("contrib", "estimator"):
+        return "was removed from TensorFlow before version 2.21"
+    if not name.startswith("_") and (
+        f"{_V1}.{path}" in PACKAGES or name in definitions(f"{_V1}.{namespace}".strip("."))
+    ):
+        return f"is not part of TensorFlow 2: use tf.{_V1}.{path}"
+    return "is not implemented in headrace, or is not part of TensorFlow 2.21"
+
+
 class _Namespace:
     """Gives a module its `__getattr__` and `__dir__`."""
 
@@ -128,9 +141,7 @@ class _Namespace:
         elif self._name == "raw_ops" and name in self._names():
             value = importlib.import_module("headrace.api.raw_ops").raw_op(name)
         elif name.startswith("__") or (value := self._borrowed(name)) is None:
-            if path in manifest.KERAS_2:
-                raise AttributeError(f"tf.{path} is part of Keras 2: install tf-keras and set TF_USE_LEGACY_KERAS=1")
-            raise AttributeError(f"tf.{path} is not implemented in headrace, or is not part of TensorFlow 2.21")
+            raise AttributeError(f"tf.{path} {_why_missing(self._name, name)}")
         setattr(self._module, name, value)
         return value
 

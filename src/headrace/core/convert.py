@@ -144,6 +144,15 @@ def _mismatch(value: Any, dtype: DType) -> TypeError:
     )
 
 
+def _unconvertible(value: Any, kinds: set[type]) -> Exception:
+    strange = sorted(kind.__name__ for kind in kinds - _PLAIN if not issubclass(kind, np.generic))
+    cause = f"it holds {', '.join(strange)}" if strange else "an integer is out of range"
+    has_gaps = value is not None and type(None) in kinds
+    fix = "for a size that is unknown while tracing, use tf.shape(x)[axis], or -1 in tf.reshape" if has_gaps else None
+    kind = TypeError if has_gaps and state.graph is not None else ValueError
+    return kind(errors.describe(f"Cannot convert {reprlib.repr(value)} to a tensor: {cause}", errors.user_site(), fix))
+
+
 def _from_texts(items: Any, dtype: DType | None) -> EagerTensor | None:
     """For a flat sequence of plain strings."""
     if not (items and type(items[0]) in (str, bytes) and dtype in (None, dtypes.string)):
@@ -159,6 +168,9 @@ def _from_array(array: np.ndarray[Any, Any], dtype: DType | None) -> EagerTensor
                 raise _mismatch(array, dtype)
             return to_eager(array.tolist(), dtype)
         return EagerTensor(strings.from_array(array), dtypes.string)
+    if dtype is None and array.dtype.kind in "mM":
+        problem = f"Cannot convert an array of {array.dtype} to a tensor"
+        raise ValueError(errors.describe(problem, errors.user_site(), 'count its units with astype("int64")'))
     dtype = dtype or dtypes.FROM_NUMPY[array.dtype]
     if array.dtype is dtype.numpy:
         return EagerTensor(array.copy(), dtype)
@@ -185,15 +197,13 @@ def _from_python(value: Any, kinds: set[type], dtype: DType | None) -> EagerTens
     try:
         array = np.array(value, object if texts else None)
     except ValueError:
-        raise ValueError(f"Cannot convert {reprlib.repr(value)} to a tensor: it is not rectangular") from None
+        problem = f"Cannot convert {reprlib.repr(value)} to a tensor: it is not rectangular"
+        fix = "pad its rows to one length, or use tf.ragged.constant"
+        raise ValueError(errors.describe(problem, errors.user_site(), fix)) from None
     if texts or any(hasattr(kind, "__array__") and not issubclass(kind, np.generic) for kind in kinds):
         return _from_array(array, dtype)
     if array.dtype.hasobject and not (kinds <= {int, float} and dtype is not None and dtype.is_floating):
-        found = ", ".join(sorted(kind.__name__ for kind in kinds))
-        problem = "an integer is out of range" if kinds == {int} else f"it holds {found}"
-        raise ValueError(
-            errors.describe(f"Cannot convert {reprlib.repr(value)} to a tensor: {problem}", errors.user_site())
-        )
+        raise _unconvertible(value, kinds)
     if dtype is None:
         dtype = _default_dtype(array, kinds)
     elif dtype is dtypes.uint64 and kinds == {int} and array.dtype.kind == "f":

@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from headrace.core import errors
+
 WORTH_A_LOOP = 20_000  # strings that this process has converted
 _converted = 0
 
 
 def _as_bytes(item: Any) -> bytes:
     if not isinstance(item, str | bytes):
-        raise ValueError(f"Cannot convert {reprlib.repr(item)} of type {type(item).__name__} to a tensor element")
+        problem = f"An array of objects converts only if all are strings, but this one holds {reprlib.repr(item)}"
+        fix = "give it one dtype with astype, fill in missing values, or convert each column or row by itself"
+        raise ValueError(errors.describe(problem, errors.user_site(), fix))
     return item.encode() if isinstance(item, str) else bytes(item)
 
 

@@ -129,7 +129,9 @@ def _inputs(op_def: OpDef, args: Sequence[Any], attrs: dict[str, Any]) -> list[A
     for name, allowed in op_def.types.items():
         if type(attrs[name]) is DType and attrs[name] not in allowed:
             names = ", ".join(sorted(dtype.name for dtype in allowed))
-            raise _bad_type(f"{name} is {attrs[name].name}, but must be one of {names}")
+            culprit = next((arg.name for arg in op_def.inputs if arg.type_attr == name), None)
+            problem = f"{culprit or name} is {attrs[name].name}, but must be one of {names}"
+            raise _bad_type(problem, "convert it with tf.cast" if culprit and attrs[name].is_numeric else None)
     return flat
 
 

@@ -14,6 +14,7 @@ from headrace.core.errors import Fault, UnimplementedError
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
 from headrace.ops.declare import X, broadcast_shape, conj, need_shape, op, same_shape, unbroadcast, where
+from headrace.ops.dispatch import Traced
 from headrace.runtime import variants
 
 Types = frozenset[DType]
@@ -387,8 +388,10 @@ def _cast_gradient(node: Any, dy: X) -> Any:
 
 def _cast_shape(x: X, *, DstT: DType, Truncate: bool) -> shapes.Shape:
     source = dtypes.as_dtype(x.dtype)
-    if source is not DstT and not all(dtype.is_numeric or dtype.is_bool for dtype in (source, DstT)):
-        raise Fault(f"{source.name} cannot be cast to {DstT.name}", running=UnimplementedError)
+    is_possible = source is DstT or all(dtype.is_numeric or dtype.is_bool for dtype in (source, DstT))
+    if not is_possible and type(x) is not Traced:  # as in TensorFlow, it fails only if it runs
+        fix = "use tf.strings.to_number or tf.strings.as_string" if dtypes.string in (source, DstT) else None
+        raise Fault(f"{source.name} cannot be cast to {DstT.name}", fix, running=UnimplementedError)
     if Truncate:
         raise Fault("Truncate=True is not implemented", running=UnimplementedError, tracing=NotImplementedError)
     return x.shape

@@ -148,7 +148,8 @@ def _strided_cuts(shape: Any, begin: Any, end: Any, strides: Any, masks: dict[st
         raise Fault("an index can hold only one ellipsis")
     spare = len(shape) - sum(not flag & {"ellipsis", "new_axis"} for flag in flags)
     if spare < 0:
-        raise Fault(f"there are {len(shape) - spare} indices for a tensor of shape {tuple(shape)}")
+        problem = f"there are {len(shape) - spare} indices for a tensor of shape {tuple(shape)}"
+        raise Fault(problem, "to pick several elements of one axis, use tf.gather")
     if not any("ellipsis" in flag for flag in flags):
         entries, flags = [*entries, (0, 0, 1)], [*flags, {"ellipsis"}]
     cuts: list[_Cut] = []

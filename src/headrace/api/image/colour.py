@@ -5,7 +5,8 @@ from typing import Any
 
 from headrace.api import arithmetic, creation, reductions
 from headrace.api.image.geometry import as_image, require
-from headrace.core import dtypes
+from headrace.core import dtypes, errors
+from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 
@@ -85,7 +86,8 @@ def per_image_standardization(image: Any) -> Any:
 def _mixed(images: Any, matrix: Any) -> Any:
     x = convert_to_tensor(images)
     if x.ndim is not None and (not x.ndim or x.shape[-1] not in (3, None)):
-        raw.EnsureShape(x, shape=[*x.shape[:-1], 3])  # which fails as an op does, eagerly and while tracing
+        fault = errors.Fault(f"the last axis must hold 3 channels, but the shape is {x.shape}")
+        raise fault.public("Converting colours", errors.user_site(), tracing=state.graph is not None)
     red, green, blue = (channel * row for channel, row in zip(raw.Split(-1, x, num_split=3), matrix))
     return red + green + blue
 
