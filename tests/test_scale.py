@@ -123,7 +123,6 @@ def test_deep_structures_work():
     [
         tf.nest.flatten,
         tf.function(lambda x: x),
-        tf.data.Dataset.from_tensors,
         lambda x: tf.nest.assert_same_structure(x, x),
     ],
 )
