@@ -100,5 +100,5 @@ def test_other_dtypes_are_refused(op_name):
     texts = {
         name: tf.nest.map_structure(lambda x: np.full(np.shape(x), b"x", object), arguments[name]) for name in typed
     }
-    with pytest.raises(tf.errors.InvalidArgumentError, match="x is string"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="is string, but must be"):
         getattr(tf.raw_ops, op_name)(**arguments | texts)
