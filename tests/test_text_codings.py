@@ -1,6 +1,7 @@
 """Native loops over numbers, CSV, encodings and RE2, on random input, against plain Python."""
 
 import base64
+import contextlib
 import io
 import re
 import struct
@@ -9,6 +10,8 @@ import zlib
 import numpy as np
 import pytest
 import tensorflow as tf
+from google.protobuf import unknown_fields
+from google.protobuf.message import DecodeError
 from PIL import Image
 
 from headrace.core import strings
@@ -219,3 +222,60 @@ def test_serialized_tensors_are_what_protobuf_writes(dtype):
         assert proto.SerializeToString() == data and proto.tensor_content == x.numpy().tobytes()
         np.testing.assert_array_equal(tf.io.parse_tensor(data, dtype), x)
         assert outcome(tf.io.parse_tensor, data[:-1], dtype) is None
+
+
+@pytest.mark.parametrize("width", [1, 2, 4, 5])
+def test_bmp(width):
+    pixels, file = np.random.default_rng(0).integers(0, 256, (3, width, 3), np.uint8), io.BytesIO()
+    Image.fromarray(pixels).save(file, "BMP")
+    np.testing.assert_array_equal(tf.io.decode_bmp(file.getvalue()), pixels)
+    assert outcome(tf.io.decode_bmp, file.getvalue()[:-4]) is None
+
+
+@pytest.mark.parametrize("pad", [0, 1, 2, -1])
+def test_ngrams(pad):
+    rows, widths = [[b"w%d" % at for at in range(n)] for n in (0, 1, 2, 7, 0, 3)], [1, 3, 6]
+    options = {"pad_values": ("<", ">>"), "padding_width": pad if pad > 0 else None} if pad else {}
+    for chosen in widths, widths[2:]:
+        expected = []
+        for row in rows:
+            pads = [width - 1 if pad < 0 else min(pad, width - 1) for width in chosen]
+            padded = [[b"<"] * count + row + [b">>"] * count for count in pads]
+            grams = [b"-".join(x[at : at + n]) for x, n in zip(padded, chosen) for at in range(len(x) - n + 1)]
+            expected.append(grams or [b"-".join(padded[0])] * bool(row))
+        found = tf.strings.ngrams(tf.ragged.constant(rows), chosen, "-", preserve_short_sequences=True, **options)
+        assert listed(found) == expected
+
+
+FIELDS = {"double_val": "float64", "float_val": "float32", "int_val": "int32", "uint64_val": "uint64"}
+FIELDS |= {"bool_val": "bool", "string_val": "string", "version_number": "int32"}
+
+
+def test_proto_fields_agree_with_protobuf():
+    lists = [[0.1, -2], [], [-1, 2**31 - 1, 0], [2**64 - 1], [True, False], [b"", b"\xff" * 200]]
+    data = schemas.TensorProto(**dict(zip(FIELDS, [*lists, -5]))).SerializeToString()
+    form = "tensorflow.TensorProto", list(FIELDS), list(map(tf.as_dtype, FIELDS.values()))
+    sizes, values = tf.io.decode_proto([data, b""], *form)
+    assert listed(tf.io.encode_proto(sizes, values, list(FIELDS), form[0])) == [data, b""]
+    pieces = [
+        data,
+        data[:9],
+        b"\x2a\x04abcd",
+        b"\x2d",
+        b"\x38",
+        b"\x18",
+        b"\x42",
+        b"\x02",
+        b"\xff",
+        b"\xfb\x07",
+        b"\xfc\x07",
+    ]
+    for text in texts(pieces, 1500, 5):
+        found = None
+        with contextlib.suppress(tf.errors.DataLossError):
+            found = tf.io.decode_proto(text, *form)
+        with contextlib.suppress(DecodeError):
+            message = schemas.TensorProto.FromString(text)
+            assert found or unknown_fields.UnknownFieldSet(message)  # which holds a field of the wrong wire type
+            for name, size, row in zip(list(FIELDS)[:-1], *found) if found else ():
+                assert repr(listed(row[:size])) == repr(list(getattr(message, name)))

@@ -12,31 +12,45 @@ from headrace.core.errors import Fault
 from headrace.formats import schemas, tensors
 from headrace.formats.sorted_tables import read_varint, varint
 
+_WORTH_A_VIEW = 4096  # items
 _DTYPE_AND_SHAPE, _CONTENT = b"\x08\x12", b"\x22"  # the tags of a TensorProto's fields
 
 
 @functools.lru_cache(1024)
-def _head(dtype: dtypes.DType, shape: tuple[int, ...]) -> bytes:
+def _head(dtype: Any, shape: tuple[int, ...]) -> bytes:
     """All that comes before an array's own bytes."""
-    described = schemas.TensorProto(dtype=dtype.as_datatype_enum, tensor_shape=tensors.shape_to_proto(shape))
-    size = math.prod(shape) * dtype.numpy.itemsize
+    described = schemas.TensorProto(
+        dtype=dtypes.as_dtype(dtype).as_datatype_enum, tensor_shape=tensors.shape_to_proto(shape)
+    )
+    size = math.prod(shape) * dtype.itemsize
     return described.SerializeToString() + (_CONTENT + varint(size) if size else b"")
 
 
 def serialize_array(array: Any) -> bytes:
     if array.dtype.hasobject:
         return tensors.array_to_proto(array).SerializeToString()
-    return b"".join([_head(dtypes.as_dtype(array.dtype), array.shape), array.ravel().view(np.uint8)])
+    content = array.tobytes() if array.size < _WORTH_A_VIEW else array.ravel().view(np.uint8)
+    return b"".join([_head(array.dtype, array.shape), content])
 
 
 @functools.lru_cache(1024)
 def _described(start: bytes) -> tuple[bytes, Any, tuple[int, ...], int] | None:
     """For a dtype and a shape of numbers as `_head` starts with them: the head, those two, and the whole length."""
-    proto = schemas.TensorProto.FromString(start)
-    dtype, shape = dtypes.as_dtype(proto.dtype), tuple([dim.size for dim in proto.tensor_shape.dim])
-    if not (dtype.is_floating or dtype.is_integer) or min(shape, default=1) < 1 or math.prod(shape) > 2**40:
+    from google.protobuf.message import DecodeError
+
+    try:
+        proto = schemas.TensorProto.FromString(start)
+        dtype, shape = dtypes.as_dtype(proto.dtype), tuple([dim.size for dim in proto.tensor_shape.dim])
+    except (DecodeError, TypeError, ValueError):
         return None
-    head = _head(dtype, shape)
+    if (
+        not (dtype.is_floating or dtype.is_integer)
+        or min(shape, default=1) < 1
+        or math.prod(shape) > 2**40
+        or len(shape) > 32
+    ):
+        return None
+    head = _head(dtype.numpy, shape)
     return head, dtype.numpy, shape, len(head) + math.prod(shape) * dtype.numpy.itemsize
 
 
@@ -64,11 +78,11 @@ def _packed_strings(content: bytes, dims: Any) -> Any:
 
 
 def parse_array(data: bytes) -> Any:
+    if (array := _as_written(data)) is not None:
+        return array
     from google.protobuf.message import DecodeError
 
     try:
-        if (array := _as_written(data)) is not None:
-            return array
         proto = schemas.TensorProto.FromString(data)
         if proto.dtype == dtypes.string.as_datatype_enum and proto.tensor_content:
             return _packed_strings(proto.tensor_content, tensors.shape_from_proto(proto.tensor_shape))

@@ -204,6 +204,23 @@ def filtered_png(data: bytes, channels: int) -> tuple[Array, int] | None:
     return (np.frombuffer(rows, np.uint8).reshape(height, -1), stored) if len(rows) == size else None
 
 
+def _usual_bmp(data: bytes, channels: int) -> Array | None:
+    """For the commonest kind, which is rows of blue, green and red from the bottom up."""
+    if len(data) < 54 or channels not in (0, 3):
+        return None
+    start, header, width, height, _, bits, compression = struct.unpack_from("<IIiiHHI", data, 10)
+    pitch = (3 * width + 3) // 4 * 4
+    if (start, header, bits, compression) != (54, 40, 24, 0) or min(width, height) < 1:
+        return None
+    if start + height * pitch > min(len(data), MOST_VALUES):
+        return None
+    stored = np.ndarray((1, height, width, 3), np.uint8, data, start, (0, pitch, 3, 1))[:, ::-1]
+    pixels = np.empty(stored.shape, np.uint8)
+    for channel in range(3):
+        pixels[..., channel] = stored[..., 2 - channel]
+    return pixels
+
+
 def _frames(image: Any, channels: int, first_only: bool) -> Array:
     count = 1 if first_only else getattr(image, "n_frames", 1)
     _check_size(image, channels, count)
@@ -264,6 +281,8 @@ def decode(data: bytes, channels: int, *, wide: bool = False, first_only: bool =
     if name == "Jpeg" and (header := _usual_jpeg_header(data)):
         with contextlib.suppress(ValueError):
             return _jpeg(header, data, channels, **jpeg)[None]
+    if name == "Bmp" and (pixels := _usual_bmp(data, channels)) is not None:
+        return pixels
     if name == "Jxl":
         return _jpeg_xl(data, channels)[None]
     with opened(data) as image:

@@ -86,9 +86,10 @@ def _deserialize(serialized: X, *, dtype: DType) -> Any:
     else:
         raise Fault("the variant does not hold sparse tensors")
     rows, batch = [parts[start : start + 3] for start in range(0, len(parts), 3)], serialized.shape[:-1]
-    if len({entries_shape(*row)[1] for row in rows}) != 1:
+    forms = {(a.shape, b.shape, c.shape, a.dtype, b.dtype, c.dtype): (a, b, c) for a, b, c in rows}.values()
+    if len({entries_shape(*row)[1] for row in forms}) != 1:
         raise Fault("there must be at least one sparse tensor, and all must have one rank")
-    if any([part.dtype for part in row] != [np.int64, dtype.numpy, np.int64] for row in rows):
+    if any([part.dtype for part in row] != [np.int64, dtype.numpy, np.int64] for row in forms):
         raise Fault(f"a serialized tensor is not a sparse tensor of {dtype.name}")
     if not batch:
         return rows[0]

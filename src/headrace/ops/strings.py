@@ -47,7 +47,7 @@ def made_by(loop: Any, x: X, *args: Any) -> X:
 
 
 def check_splits(splits: X, total: int) -> None:
-    if splits.ndim != 1 or not splits.size or splits[0] != 0 or splits[-1] != total or (np.diff(splits) < 0).any():
+    if splits.ndim != 1 or not splits.size or splits[0] != 0 or splits[-1] != total or (splits[1:] < splits[:-1]).any():
         raise Fault(f"the row splits must be a vector that rises from 0 to {total}")
 
 
@@ -151,7 +151,7 @@ def _to_number(x: X, *, out_type: DType = dtypes.float32) -> X:
 # Joining
 
 
-def _joined(texts: X, starts: X, counts: Any, separator: str, step: int = 1) -> X:
+def joined_at(texts: X, starts: X, counts: Any, separator: str, step: int = 1) -> X:
     """For each start, that many of the texts joined, which are `step` apart."""
     starts, results = np.ascontiguousarray(starts, np.int64), np.empty(len(starts), object)
     counts = np.ascontiguousarray(counts, np.int64)
@@ -173,7 +173,7 @@ def _join(parts: list[X], *, separator: str = "") -> X:
     texts = np.empty((len(parts), *shape), object)
     for at, part in enumerate(parts):
         texts[at, ...] = part
-    return _joined(texts, np.arange(count), len(parts), separator, count).reshape(shape)
+    return joined_at(texts, np.arange(count), len(parts), separator, count).reshape(shape)
 
 
 def _reduce_join_shape(x: X, axes: Any, *, keep_dims: bool, separator: str) -> Shape:
@@ -190,7 +190,7 @@ def _reduce_join(x: X, axes: Any, *, keep_dims: bool = False, separator: str = "
     axes = axes_of(axes, x.ndim)
     moved = x.transpose([axis for axis in range(x.ndim) if axis not in axes] + axes[::-1])
     width = math.prod([x.shape[axis] for axis in axes])
-    return _joined(moved, np.arange(math.prod(shape)) * width, width, separator).reshape(shape)
+    return joined_at(moved, np.arange(math.prod(shape)) * width, width, separator).reshape(shape)
 
 
 def _segment_join_shape(x: X, ids: X, count: Any, *, separator: str) -> Shape:
@@ -216,7 +216,7 @@ def _segment_join(x: X, ids: X, count: Any, *, separator: str = "") -> X:
     width, counts = math.prod(inner), np.bincount(ids, minlength=count)
     starts = (counts.cumsum() - counts)[:, None] * width + np.arange(width)
     grouped = x.reshape(len(ids), width)[np.argsort(ids.astype(np.min_scalar_type(count)), kind="stable")]
-    return _joined(grouped, starts.ravel(), counts.repeat(width), separator, width).reshape(count, *inner)
+    return joined_at(grouped, starts.ravel(), counts.repeat(width), separator, width).reshape(count, *inner)
 
 
 def _runs(starts: X, counts: X) -> X:
@@ -250,37 +250,21 @@ def _ngrams(
     pad_width: int,
     preserve_short_sequences: bool,
 ) -> Any:
-    join, left, right = as_bytes(separator).join, as_bytes(left_pad), as_bytes(right_pad)
     pads = [width - 1 if pad_width < 0 else min(pad_width, width - 1) for width in ngram_widths]
     if sum(width * pad for width, pad in zip(ngram_widths, pads)) * len(splits) > _MOST_PADDING:
         raise Fault(f"n-grams of widths {list(ngram_widths)} need too much padding", running=ResourceExhaustedError)
-
-    rows = bounds(splits, len(data))
-    lengths = np.diff(splits).astype(np.int64)
+    check_splits(splits, len(data))
+    new_splits = np.zeros(len(splits), np.int64)
     if not len(data):
-        return data, np.zeros_like(splits)
-    counts = np.maximum(
-        lengths + np.array([2 * pad - width + 1 for width, pad in zip(ngram_widths, pads)], int)[:, None], 0
+        return data, new_splits
+    form = (
+        np.array(ngram_widths, np.int64),
+        np.array(pads, np.int64),
+        max(pad_width, 0) if preserve_short_sequences else -1,
     )
-    totals = counts.sum(0)
-    short = (totals == 0) & (lengths > 0) & preserve_short_sequences
-    new_splits = np.concatenate([[0], np.cumsum(totals + short)])
-    found, places = np.empty(new_splits[-1], object), new_splits[:-1].copy()
-    if short.any():
-        words = items(data)
-        for place, (start, end) in zip(places[short], itertools.compress(rows, short)):
-            found[place] = join([left] * pad_width + words[start:end] + [right] * pad_width)
-    for width, pad, count in zip(ngram_widths, pads, counts):
-        padded, starts = data, splits[:-1]
-        if pad:
-            starts = starts + 2 * pad * np.arange(len(lengths))
-            padded = np.full(len(data) + 2 * pad * len(lengths), None)
-            padded[_runs(starts + pad, lengths)] = data
-            for begins, text in (starts, left), (starts + pad + lengths, right):
-                padded[begins[:, None] + np.arange(pad)] = np.array(text, object)
-        firsts = _runs(starts, count)
-        found[_runs(places, count)] = padded[firsts] if width == 1 else _joined(padded, firsts, width, separator)
-        places += count
+    given = data.ravel(), splits.astype(np.int64), *form, *map(as_bytes, (separator, left_pad, right_pad)), new_splits
+    found = np.empty(text_loops.strings.ngrams(*given, _NOTHING), object)
+    text_loops.strings.ngrams(*given, found)
     return found, new_splits
 
 

@@ -78,6 +78,7 @@ class _Loops:
 
 hashes, records, strings = _Loops("text.hashes"), _Loops("text.records"), _Loops("text.strings")
 encodings, numerals, pixels = _Loops("text.encodings"), _Loops("text.numerals"), _Loops("text.pixels")
+messages = _Loops("text.messages")
 matrices, selection = _Loops("numeric.matrices"), _Loops("numeric.selection")
 alignments, sampling = _Loops("numeric.alignments"), _Loops("numeric.sampling")
 

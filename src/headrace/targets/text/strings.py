@@ -193,6 +193,58 @@ def join(texts: Words, starts: Words, counts: Words, step: int, separator: Text,
             target = copy(copy(target, separator, (at > 0) * len(separator)), text, size)
 
 
+def _ngram(words: Pointer, count: int, first: int, width: int, separator: Text, left: Text, right: Text) -> int:
+    """Joins `width` words from `first` on, with pads for those before the `count` that there are, and after them."""
+    if width == 1 and 0 <= first < count and words[first]:
+        return shared(words[first])
+    made, total = 0, 0
+    for writing in range(2):
+        target = u8(made + BYTES_START)
+        for at in range(first, first + width):
+            text, size = (
+                (left + 0, len(left)) if at < 0 else text_at(words, at) if at < count else (right + 0, len(right))
+            )
+            if writing:
+                target = copy(copy(target, separator, (at > first) * len(separator)), text, size)
+            total += size + (at > first) * len(separator)
+        if not writing:
+            made = new_text(0, total)
+            if not made:
+                break
+    return made
+
+
+def ngrams(
+    words: Words,
+    splits: Words,
+    widths: Words,
+    pads: Words,
+    short_pad: int,
+    separator: Text,
+    left: Text,
+    right: Text,
+    new_splits: Words,
+    results: Words,
+) -> int:
+    """Counts the n-grams, and keeps them if there is room. A row too short for any is joined whole, with
+    `short_pad` pads at each end, unless that is negative.
+    """
+    total = 0
+    for row in range(len(splits) - 1):
+        start, count, before = words + splits[row], splits[row + 1] - splits[row], total
+        for kind in range(len(widths)):
+            made = max(count + 2 * pads[kind] - widths[kind] + 1, 0)
+            for at in range(min(made, len(results) - total)):
+                results[total + at] = _ngram(start, count, at - pads[kind], widths[kind], separator, left, right)
+            total += made
+        if total == before and count and short_pad >= 0:
+            if total < len(results):
+                results[total] = _ngram(start, count, -short_pad, count + 2 * short_pad, separator, left, right)
+            total += 1
+        new_splits[row + 1] = total
+    return total
+
+
 def full_match(texts: Words, moves: Halves, flags: Bytes, results: Bytes) -> int:
     """Gives 1, 0, or 2 where the automaton is unsure. Returns whether it ever was."""
     unsure = 0
