@@ -75,7 +75,10 @@ def int64(value: Any) -> Any:
 def as_element(value: Any) -> Any:
     """Tuples and dicts are structure, and a list is one tensor."""
     if isinstance(value, tuple | Mapping) or (nest.is_nested(value) and not isinstance(value, Sequence)):
-        return nest.with_children(value, [as_element(child) for child in nest.children(value) or ()])
+        try:
+            return nest.with_children(value, list(map(as_element, nest.children(value) or ())))
+        except RecursionError:
+            raise nest.too_deep() from None
     return value if value is None or isinstance(value, CompositeTensor) else convert_to_tensor(value)
 
 

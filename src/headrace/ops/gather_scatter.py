@@ -1,8 +1,11 @@
 """Reading and writing at indices."""
 
+import contextlib
 import functools
 import math
 from typing import Any
+
+import numpy as np
 
 from headrace.compiler import arrays as a
 from headrace.compiler.primitives import identity_of
@@ -114,6 +117,10 @@ def gather_nd_shape(params: X, indices: X, *, bad_indices_policy: str = "") -> S
 def _as_rows(x: X, indices: X, policy: str) -> tuple[X, X]:
     """`x` with its indexed axes merged, and the checked row for each tuple of `indices`; -1 for one that is ignored."""
     depth = int(indices.shape[-1])
+    merged = a.reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:]))
+    if depth and indices.ndim == 2 and not a.compiling():
+        with contextlib.suppress(ValueError):  # an index is out of range
+            return merged, np.ravel_multi_index(tuple(indices.T), x.shape[:depth])
     rows = a.full(indices.shape[:-1], 0, a.INT64)
     for axis in range(depth):
         coordinate = a.cast(a.pick(indices, indices.ndim - 1, axis), a.INT64)
@@ -123,7 +130,7 @@ def _as_rows(x: X, indices: X, policy: str) -> tuple[X, X]:
         else:
             a.require_in_range(coordinate, x.shape[axis], f"along axis {axis}, index")
         rows = moved
-    return a.reshape(x, (math.prod(x.shape[:depth]), *x.shape[depth:])), rows
+    return merged, rows
 
 
 def _blank(x: X) -> Any:

@@ -76,6 +76,11 @@ def _crossed(indices: list[X], values: list[X], shapes: list[X], dense: list[X])
     if len(counts) > 1 or not 0 <= min(counts) <= MOST_ELEMENTS:
         raise Fault(f"the inputs must have one number of rows, not {sorted(counts)}")
     count, columns = counts.pop(), []
+    if count and all(len(at) == count for at in indices) and all(x.shape[1] == 1 for x in dense):
+        rows = np.arange(count)
+        if all((at[:, 0] == rows).all() for at in indices):  # one value in each row, as most features have
+            chosen = [(x.reshape(-1), rows) for x in (*values, *dense)]
+            return np.column_stack([rows, np.zeros_like(rows)]), chosen, np.array([count, 1])
     for at, found in zip(indices, values):
         check_inside(at[:, :1], [count])
         columns.append((found[np.argsort(at[:, 0], kind="stable")], np.bincount(at[:, 0], minlength=count)))

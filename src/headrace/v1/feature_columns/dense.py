@@ -92,7 +92,8 @@ class BucketizedColumn(DenseColumn, CategoricalColumn):
         buckets = raw.Reshape(transformation_cache.get(self, state_manager), [-1, width])
         ids = raw.Reshape(buckets + raw.Range(0, width, 1) * (len(self.boundaries) + 1), [-1])
         shape = raw.Shape(buckets, out_type=dtypes.int64)
-        return self.IdWeightPair(SparseTensor(raw.Where(raw.Fill(shape, True)), ids, shape), None)
+        cells = raw.Range(0, raw.Size(ids, out_type=dtypes.int64), 1)
+        return self.IdWeightPair(SparseTensor(raw.Pack([cells // width, cells % width], axis=1), ids, shape), None)
 
 
 class _OfIds(DenseColumn, SequenceDenseColumn):
