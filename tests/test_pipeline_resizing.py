@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from headrace.data import background, runs, slabs
 from headrace.data.resizing import resized
 from headrace.ops.resizing import _bilinear
 
@@ -72,3 +73,25 @@ def test_a_missing_or_damaged_file_fails_at_its_own_element(tmp_path):
             next(found)
         with pytest.raises(tf.errors.NotFoundError, match="none"):
             next(found)
+
+
+@pytest.mark.parametrize("threads", [False, True])
+@pytest.mark.parametrize("damaged", [None, 6])
+def test_batches_are_made_in_place(threads, damaged, monkeypatch):
+    monkeypatch.setattr(background, "WORTH_A_THREAD", 0 if threads else 9)
+    whole = []
+    monkeypatch.setattr(runs, "as_one", lambda column: whole.append(slabs.as_one(column)) or whole[-1])
+    images = np.random.default_rng(0).integers(0, 256, (22, 5, 7, 3), np.uint8)
+    files = [b"bad" if at == damaged else tf.io.encode_png(image).numpy() for at, image in enumerate(images)]
+
+    def load(data):
+        image = tf.io.decode_png(data, 3)
+        return tf.image.resize(image, [60, 60]), tf.image.resize(image[::-1], [60, 60])
+
+    batches = tf.data.Dataset.from_tensor_slices(files).map(load, -1).batch(4).ignore_errors()
+    found = [np.concatenate(parts) for parts in zip(*list(batches))]
+    kept = images if damaged is None else np.delete(images, [4, 5, 6], 0)  # a failure takes its batch so far
+    for actual, given in zip(found, (kept, kept[:, ::-1]), strict=True):
+        expected = _bilinear(given, [60, 60], align_corners=False, half_pixel_centers=True)
+        np.testing.assert_array_equal(actual, expected)
+    assert sum(slab is not None for slab in whole) == (10 if damaged is None else 2)

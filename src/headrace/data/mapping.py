@@ -12,6 +12,7 @@ from headrace.data.background import Depth, Stopwatch
 from headrace.data.reader import Reader, Tuning, outcome
 from headrace.data.resizing import pipeline_executor
 from headrace.data.runs import Element, Run, select
+from headrace.data.slabs import Slabs
 from headrace.data.vectorise import forms_of, vectorised
 from headrace.ops.random import new_stream
 from headrace.runtime import threads
@@ -38,6 +39,7 @@ class Map(Reader):
 
     saved = ("inner", "pending", "singly")
     _pool: Any = None
+    _slabs: Slabs | None = None
     _chosen: Any = None, None  # the input's current run, and the function for the whole of it
 
     def __init__(
@@ -63,6 +65,13 @@ class Map(Reader):
             (lambda element: [element] if call(element)[0] else []) if filters else (lambda element: [call(element)])
         )
 
+    def expect_batches(self, size: int) -> None:
+        if not self._filters and any(op.type == "ResizeBilinear" for op in self._function.operations):
+            self._slabs = Slabs(size)
+
+    def _next_call(self) -> Callable[[Element], Run]:
+        return self._apply if self._slabs is None else self._slabs.placed(self._apply)
+
     def _in_bulk(self) -> Run:
         if self.inner.peek() < _WORTH_VECTORISING:
             return None
@@ -86,7 +95,7 @@ class Map(Reader):
         depth = self._depth()
         while len(self.pending) < depth and (element := outcome(self.inner.next)) is not None:
             failed = isinstance(element, Exception)
-            self.pending.append(element if failed else self._pool.submit(outcome, self._apply, element))
+            self.pending.append(element if failed else self._pool.submit(outcome, self._next_call(), element))
 
     def _wait_for_several(self) -> None:
         """Waking for each element would take a core, and the GIL, from the workers too often."""
@@ -114,8 +123,8 @@ class Map(Reader):
         if (element := self.inner.next()) is None:
             return None
         if self._workers == 1:
-            return self._apply(element)
-        run = self._watch.timed(self._apply, element)
+            return self._next_call()(element)
+        run = self._watch.timed(self._next_call(), element)
         if self._watch.slow:
             self._depth.note(run)
         return run

@@ -48,6 +48,9 @@ class Reader:
     def settle(self) -> None:
         """Finishes work in the background, so that the position holds still."""
 
+    def expect_batches(self, size: int) -> None:
+        """Learns that its elements will be stacked, so many at a time."""
+
     def waiting(self) -> int:
         """How many elements can be read without producing more."""
         return 0 if self.held is None else len(self.held) - self.at

@@ -15,6 +15,7 @@ from headrace.core import dtypes
 from headrace.core.errors import Fault, user_site
 from headrace.core.graph import Subgraph
 from headrace.core.registry import OPS, OpDef
+from headrace.data.slabs import empty_result
 from headrace.ops import text_loops
 from headrace.runtime import profiling
 from headrace.runtime.executor import Executor, executor_for
@@ -29,13 +30,15 @@ def _kernel(channels: int) -> int:
     return text_loops.compiled(f"row_kernel {channels}", lambda name: (row_kernel(name, channels), []))[0]
 
 
-def resized(images: Any, size: Any, *, align_corners: bool, half_pixel_centers: bool, scale: float = 1) -> Any:
-    """ResizeBilinear of uint8, times `scale`."""
+def resized(
+    images: Any, size: Any, *, align_corners: bool, half_pixel_centers: bool, scale: float = 1, key: Any = None
+) -> Any:
+    """ResizeBilinear of uint8, times `scale`. A `key` stands for one of a function's results."""
     count, height, width, channels = images.shape
     if min(height, width) < 2 or size[1] < GROUP or not 0 < channels <= MOST_CHANNELS or width >= 1 << 24:
         attrs = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
         return OPS["ResizeBilinear"].body(images, size, **attrs) * np.float32(scale)
-    images, results = np.ascontiguousarray(images), np.empty((count, *size, channels), np.float32)
+    images, results = np.ascontiguousarray(images), empty_result(key, (count, *size, channels))
     last = images.ravel()[-(2 * width * channels + SPARE) :]
     tail = np.zeros(len(last) + SPARE, np.uint8)
     tail[: len(last)] = last
@@ -50,7 +53,7 @@ def resized(images: Any, size: Any, *, align_corners: bool, half_pixel_centers: 
 @functools.cache
 def _host_op() -> OpDef:
     usual = OPS["ResizeBilinear"]
-    return dataclasses.replace(usual, body=resized, keywords=(*usual.keywords, "scale"), host=True, widen=False)
+    return dataclasses.replace(usual, body=resized, keywords=(*usual.keywords, "scale", "key"), host=True, widen=False)
 
 
 def _usual(op_def: OpDef, attrs: dict[str, Any], x: Any = None, given: Any = None) -> Any:
@@ -68,17 +71,9 @@ def _usual(op_def: OpDef, attrs: dict[str, Any], x: Any = None, given: Any = Non
         return x[None] if given.tolist() == 0 else None
     if name == "Squeeze":
         return x[0] if x.ndim == 4 and len(x) == 1 and tuple(attrs["axis"]) == (0,) else None
-    if (
-        x.ndim == 4
-        and x.size
-        and given.shape == (2,)
-        and min(size := given.tolist()) > 0
-        and not attrs["align_corners"]
-    ):
-        return resized(
-            x, size, align_corners=False, half_pixel_centers=attrs["half_pixel_centers"], scale=attrs["scale"]
-        )
-    return None
+    size = given.tolist() if given.shape == (2,) else [0]
+    is_plain = x.ndim == 4 and x.size and min(size) > 0 and not attrs["align_corners"]
+    return resized(x, size, **op_def.options(attrs)) if is_plain else None
 
 
 @dataclasses.dataclass
@@ -134,13 +129,12 @@ def _resize_bytes(executor: Executor, position: int, conversion: list[int], scal
             code[at] = code[at]._replace(attrs=code[at].attrs | as_bytes)
         else:
             code[at] = code[at]._replace(op_def=OPS["Identity"], attrs=as_bytes, inputs=code[at].inputs[:1])
-    code[position] = code[position]._replace(
-        op_def=_host_op(), attrs=code[position].attrs | as_bytes | {"scale": scale}
-    )
     start, stop = position, position + 1
     while start and code[start - 1].op_def.name in {"Const", "ExpandDims", "Identity", *_LOADERS}:
         start -= 1
     stop += stop < len(code) and code[stop].op_def.name == "Squeeze"
+    more = {"scale": scale, "key": object() if code[stop - 1].outputs[0] in executor.outputs else None}
+    code[position] = code[position]._replace(op_def=_host_op(), attrs=code[position].attrs | as_bytes | more)
     steps: Any = {at: _OnHost(executor, range(at, stop)) for at in range(start, position + 1)}
     executor.regions.update(steps)
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import Fault
+from headrace.data.slabs import as_one
 
 Element = Sequence[Any]  # the arrays of one element, flat
 Run = Any  # Rows, or a list of elements
@@ -105,7 +106,7 @@ def stack(column: Sequence[Any]) -> Any:
         problem = f"elements of shapes {found[0]} and {found[1]} cannot be in one batch"
         raise Fault(problem, "resize them, or use padded_batch or ragged_batch")
     if not column[0].dtype.hasobject:
-        return np.array(column, column[0].dtype)
+        return np.array(column, column[0].dtype) if (whole := as_one(column)) is None else whole
     return np.stack(column) if found[0] else strings([x.item() for x in column])
 
 

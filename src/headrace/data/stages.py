@@ -174,6 +174,8 @@ class Batch(Reader):
     def __init__(self, inner: Reader, sizes: Sequence[int], drop: bool, combine: Function | None = None) -> None:
         self.inner, self._sizes, self._drop, self._combine, self.turn = inner, sizes, drop, combine, 0
         self._last: Run = None
+        if combine is None and len(sizes) == 1 and sizes[0]:
+            inner.expect_batches(sizes[0])
 
     def _many(self, size: int) -> Run:
         """Several batches at once, where the rows for them are waiting."""
