@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 
 _MAX_LAUNCHES = 2048
 _MAX_VERSIONS = 128
+_SERIES = 3  # versions that differ in one size only, as for a growing sequence, after which patience is not worth it
+
+
+def _differs_by_one_size(seen: dict[Fact, tuple[int, ...]], slots: list[Any]) -> bool:
+    pairs = [(before, observed(slots, *fact)) for fact, before in seen.items() if fact[1] == "shape"]
+    changes = {(a, b) for before, now in pairs for a, b in zip(before, now) if a != b}
+    return len(changes) == 1 and all(len(before) == len(now) for before, now in pairs)
 
 
 class Region:
@@ -24,6 +31,7 @@ class Region:
         self.versions: list[Version] = []
         self._facts: dict[Fact, None] = {}
         self._history: list[dict[Fact, tuple[int, ...]]] = []
+        self._series: list[dict[Fact, tuple[int, ...]]] = []  # the history that the newest call goes on from
         self._table: tuple[Callable[[list[Any]], Any], dict[Any, Launch]] = (lambda slots: (), {})
 
     def run(self, slots: list[Any]) -> int:
@@ -52,6 +60,7 @@ class Region:
         return launch
 
     def _compile(self, slots: list[Any]) -> Version:
+        self._series = [seen for seen in self._history if _differs_by_one_size(seen, slots)]
         while True:
             try:
                 version = Version(self, slots)
@@ -77,6 +86,8 @@ class Region:
 
     def varying(self, fact: Fact, values: tuple[int, ...]) -> list[bool]:
         """Which of these numbers have changed between calls, once there have been enough versions."""
-        earlier = [seen[fact] for seen in self._history if fact in seen and len(seen[fact]) == len(values)]
-        enough = len(earlier) >= self.executor.patience and fact[1] != "alias"
+        in_series = len(self._history) < self.executor.patience and len(self._series) >= _SERIES
+        history, patience = (self._series, _SERIES) if in_series else (self._history, self.executor.patience)
+        earlier = [seen[fact] for seen in history if fact in seen and len(seen[fact]) == len(values)]
+        enough = len(earlier) >= patience and fact[1] != "alias"
         return [enough and value >= 2 and any(seen[i] != value for seen in earlier) for i, value in enumerate(values)]

@@ -216,7 +216,7 @@ def _expand(program: Program, a: Value, b: Value, batch: int, summed: int, machi
     if (
         (dtype.kind != "f" and dtype != arrays.INT32)
         or depth < 3
-        or (columns < 4 and (depth >= 8 or rows == 1))
+        or (columns < (2 if rows >= 8 else 4) and (depth >= 8 or rows == 1))
         or rows * depth * hint(columns) <= 64
     ):
         return _as_reduction(*_widened(program, a, b, dtype), batch, summed)
