@@ -12,6 +12,7 @@ PROGRAMS = {
     "graphs.c": None,
     "sessions.c": None,
     "corners.c": None,
+    "building.c": None,
     "eager.cc": None,
     "tracing.c": None,
     "custom_ops.c": SOURCES / "op_library.c",

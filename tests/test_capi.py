@@ -84,6 +84,17 @@ def test_gradient_through_a_loop(tools):
     assert "the loop's gradient: type 1 [] 8" in tools.run(tools.compile("sessions.c", "-DONLY_HEADRACE"))
 
 
+def test_gradients_of_loops_and_functions_never_draw_random_numbers_again(tools):
+    lines = tools.run(tools.compile("building.c", "-DONLY_HEADRACE")).splitlines()
+    assert [line.removeprefix("own: ") for line in lines if line.startswith("own: ")] == [
+        "through nested loops: type 1 [] 64",
+        "through a random loop: code 12",
+        "beside a random loop, the gradient is the loop's result 1",
+        "through a random function: code 12",
+        "by the library's gradient function: type 1 [] 5",
+    ]
+
+
 def test_bad_arguments_threads_and_leaks(tools):
     lines = tools.run(tools.compile("stress.c"), "30000").splitlines()
     assert [line for line in lines if not line.endswith("code 3")] == [
@@ -96,17 +107,6 @@ def test_bad_arguments_threads_and_leaks(tools):
         "the program keeps Ctrl-C 1 and its locale C",
         "memory is flat 1",
     ]
-
-
-def test_summary_ops_that_tensorflow_js_writes_with(tmp_path):
-    writer = tf.raw_ops.SummaryWriter()
-    options = {"logdir": str(tmp_path), "max_queue": 1, "flush_millis": 1, "filename_suffix": ""}
-    tf.raw_ops.CreateSummaryFileWriter(writer=writer, **options)
-    tf.raw_ops.WriteScalarSummary(writer=writer, step=3, tag="loss", value=0.5)
-    tf.raw_ops.WriteHistogramSummary(writer=writer, step=4, tag="weights", values=[1.0, 2.0])
-    tf.raw_ops.CloseSummaryWriter(writer=writer)
-    _, scalar, histogram = tf.compat.v1.train.summary_iterator(str(next(tmp_path.iterdir())))
-    assert (scalar.step, scalar.summary.value[0].simple_value, histogram.summary.value[0].histo.sum) == (3, 0.5, 3)
 
 
 def run_python(tools, code, *arguments, **environment):

@@ -68,10 +68,10 @@ def _adopt(graph: Graph, trace: Any, results: list[Any], known: dict[Output, Any
         node.input[:] = [text for text in node.input if not text.startswith("^")]
     mapped, keys = {_key_in_file(x): output for output, x in known.items()}, list(map(_key_in_file, results))
 
-    def before(name: Any) -> list[Any]:
+    def before(name: str) -> list[str]:
         return [key[0] for key in map(merging.key_of, written[name].input) if key not in mapped]
 
-    needed: Any = reachable([name for name, _ in keys], before)
+    needed = reachable([name for name, _ in keys], before)
     _check_repeatable([op for op in trace.operations if op.name in needed])
     kept = schemas.GraphDef(node=[x for x in graph_def.node if x.name in needed], library=graph_def.library)
     kept.versions.CopyFrom(graph.versions)

@@ -4,7 +4,7 @@ import contextlib
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from headrace.capi import op_defs
 from headrace.capi.attributes import serialized
@@ -19,6 +19,7 @@ from headrace.formats.tensors import dtype_from_enum, shape_from_proto
 from headrace.saving import importing
 from headrace.saving.importing import attr
 
+T = TypeVar("T")
 Output = tuple["Node", int]
 _LARGEST_SHAPE = 1024  # elements in a constant that a shape may depend on
 _HANDS_ON = re.compile(
@@ -72,7 +73,7 @@ def type_of(output: Output) -> int:
     return types[index]
 
 
-def reachable(start: Iterable[Node], step: Callable[[Node], Iterable[Node]]) -> set[Node]:
+def reachable(start: Iterable[T], step: Callable[[T], Iterable[T]]) -> set[T]:
     found, pending = set(), list(start)
     while pending:
         if (node := pending.pop()) not in found:

@@ -80,6 +80,8 @@ def _new_names(graph: Graph, definitions: Any, options: Options) -> dict[str, st
     names = {node.name: prefix + node.name for node in definitions}
     if invalid := [name for name in names.values() if options.checked and not _NAME.fullmatch(name)]:
         raise ValueError(f"'{invalid[0]}' is not a valid name for a node")
+    if prefix.startswith("_") and options.checked:
+        raise ValueError(f"A prefix cannot start with an underscore, as '{prefix}' does")
     if options.uniquify_names:
         clashing = [name for name in names if names[name] in taken]
         taken.update(names.values())

@@ -38,14 +38,16 @@ def describe(node: Any) -> dict[str, Any] | None:
     for identifier, (predicate, (newest, *_)) in _registered.items():
         if predicate(node):
             version = {"producer": newest.version, "min_consumer": newest.min_consumer_version}
-            return {"identifier": identifier, "version": version}
+            return {"identifier": identifier, "version": version | {"bad_consumers": newest.bad_consumers}}
     return None
 
 
 def registration_of(proto: Any) -> VersionedTypeRegistration | None:
     """The newest registration that can read a SavedUserObject."""
     for each in _registered.get(proto.identifier, (None, ()))[1]:
-        if proto.version.producer >= each.min_producer_version and each.version >= proto.version.min_consumer:
+        version = proto.version
+        is_reader = each.version >= version.min_consumer and each.version not in version.bad_consumers
+        if is_reader and version.producer >= each.min_producer_version:
             return each
     return None
 

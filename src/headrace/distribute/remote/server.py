@@ -42,7 +42,8 @@ class Service:
         """`address` is this server's, as the caller knows it."""
         self._last_heard[caller] = now = time.monotonic()
         for other, heard in self._last_heard.copy().items():
-            if now - heard > self._lease and self._last_heard.pop(other, None):
+            if now - heard > self._lease:
+                self._last_heard.pop(other, None)
                 self._drop(_owner("caller", other))
         try:
             released, verb, *args = wire.decode(message, reference=functools.partial(self._resolved, address))
