@@ -328,3 +328,23 @@ def test_layers_take_activations_and_initializers_by_name():
     layer = v1.layers.Dense(1, "relu", kernel_initializer="ones")
     assert layer([[1.0, 2.0], [-5.0, 1.0]]).numpy().tolist() == [[3], [0]]
     assert [x.shape for x in layer.trainable_variables] == [(2, 1), (1,)]
+
+
+def test_replicas_share_the_variables_of_their_scopes():
+    def model():
+        with tf.compat.v1.variable_scope(None, "layer"):
+            first = tf.compat.v1.get_variable("a", initializer=2.0)
+            total = tf.distribute.get_replica_context().all_reduce("SUM", first * 1)
+            return total * tf.compat.v1.get_variable("b", initializer=3.0)
+
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "GPU:0"])
+    with tf.Graph().as_default(), strategy.scope():
+        with tf.compat.v1.variable_scope("model"):
+            results = strategy.experimental_local_results(strategy.run(model))
+        with tf.compat.v1.Session(config=tf.compat.v1.ConfigProto(allow_soft_placement=True)) as session:
+            session.run(tf.compat.v1.global_variables_initializer())
+            assert session.run(results) == (12, 12)
+        assert [x.name for x in tf.compat.v1.global_variables() if "replica" not in x.name] == [
+            "model/layer/a:0",
+            "model/layer/b:0",
+        ]

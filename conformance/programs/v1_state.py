@@ -1,6 +1,7 @@
 """What belongs to a session or a file, and not to the graph: tables, slots, and gradients that a library names."""
 
 import tempfile
+import threading
 
 import numpy as np
 import tensorflow.compat.v1 as tf
@@ -167,3 +168,15 @@ def program_v1_summary_ops_that_tensorflow_js_writes_with():
         tf.raw_ops.CloseSummaryWriter(writer=writer)
         _, scalar, histogram = tf.train.summary_iterator(tf.io.gfile.glob(f"{folder}/*")[0])
         return scalar.step, scalar.summary.value[0].simple_value, histogram.summary.value[0].histo.sum
+
+
+def program_v1_each_thread_has_its_own_variable_scope():
+    def make():
+        with graph.as_default():
+            tf.get_variable("there", [])
+
+    with tf.Graph().as_default() as graph, tf.variable_scope("outer"):
+        (thread := threading.Thread(target=make)).start()
+        thread.join()
+        tf.get_variable("here", [])
+        return [variable.name for variable in tf.global_variables()]

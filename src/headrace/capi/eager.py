@@ -20,7 +20,8 @@ from headrace.core.registry import OPS, raw
 from headrace.core.tensor import EagerTensor
 from headrace.formats import schemas
 from headrace.formats.tensors import dtype_from_enum
-from headrace.saving import importing
+from headrace.saving import importing, node_defs
+from headrace.saving.library import Library
 from headrace.v1.placement import size_thread_pool
 
 SILENT = 2  # the default TFE_ContextDevicePlacementPolicy
@@ -199,9 +200,9 @@ class Op:
         return run_on_device, types
 
 
-def apply(library: importing.Library, definition: Any, count: int, inputs: Sequence[Any]) -> list[Any]:
+def apply(library: Library, definition: Any, count: int, inputs: Sequence[Any]) -> list[Any]:
     """Applies a node to tensors, eagerly or in the graph that is being traced."""
-    scope = running.PlacedScope(library, [definition], dict(zip(map(importing.port, definition.input), inputs)))
+    scope = running.PlacedScope(library, [definition], dict(zip(map(node_defs.port, definition.input), inputs)))
     scope.apply(definition)
     return [convert_to_tensor(scope.values[definition.name, str(index)]) for index in range(count)]
 

@@ -16,8 +16,9 @@ from headrace.core.registry import OPS
 from headrace.formats import schemas
 from headrace.formats.graphs import VERSIONS
 from headrace.formats.tensors import dtype_from_enum, shape_from_proto
-from headrace.saving import importing
-from headrace.saving.importing import attr
+from headrace.saving import importing, node_defs
+from headrace.saving.library import Library
+from headrace.saving.node_defs import attr
 
 T = TypeVar("T")
 Output = tuple["Node", int]
@@ -60,7 +61,7 @@ def name_of(output: Output) -> str:
     return f"{output[0].name}:{output[1]}" if output[1] else output[0].name
 
 
-def port_of(output: Output) -> importing.Port:
+def port_of(output: Output) -> node_defs.Port:
     return output[0].name, str(output[1])
 
 
@@ -88,9 +89,9 @@ def new_trace(name: str) -> FuncGraph:
         return FuncGraph(name)
 
 
-def library_of(functions: dict[str, Any]) -> importing.Library:
+def library_of(functions: dict[str, Any]) -> Library:
     """The importer's view of functions, which follows changes to the dictionary."""
-    library = importing.Library(schemas.GraphDef())
+    library = Library(schemas.GraphDef())
     library.functions, library.starts_unset = functions, True
     return library
 

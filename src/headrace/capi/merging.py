@@ -10,7 +10,7 @@ from headrace.capi.graph import Graph, Node, Output, add_function, type_of, uniq
 from headrace.capi.memory import let_go_of
 from headrace.formats import schemas
 from headrace.formats.graphs import VERSIONS
-from headrace.saving import importing
+from headrace.saving import importing, node_defs
 
 Key = tuple[str, int]  # a node's name in the GraphDef, and its output or CONTROL
 CONTROL = -1
@@ -43,7 +43,7 @@ class Results:
 
 
 def key_of(text: str) -> Key:
-    name, output = importing.port(text)
+    name, output = node_defs.port(text)
     return (name, CONTROL) if output == "^" else (name, int(output)) if output.isdigit() else (text, 0)
 
 
@@ -103,7 +103,7 @@ def _renamed(original: Any, names: dict[str, str], options: Options, producer: i
             raise ValueError(f"'{original.name}' is to share a device with '{other}', which the GraphDef lacks")
     if (
         original.op == "Placeholder"
-        and producer <= importing.LAST_WITH_AMBIGUOUS_SCALARS
+        and producer <= node_defs.LAST_WITH_AMBIGUOUS_SCALARS
         and "shape" in definition.attr
     ):
         definition.attr["shape"].shape.unknown_rank = not definition.attr["shape"].shape.dim

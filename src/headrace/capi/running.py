@@ -19,7 +19,7 @@ from headrace.formats.tensors import dtype_from_enum
 from headrace.function.concrete import TracedFunction
 from headrace.ops.dispatch import values_of
 from headrace.runtime.executor import executor_for
-from headrace.saving import importing
+from headrace.saving import importing, node_defs
 from headrace.saving.dataflow import GraphScope
 from headrace.v1.placement import size_thread_pool
 
@@ -37,7 +37,7 @@ class PlacedScope(GraphScope):
             super().apply(function_defs.instantiated(self.library.functions, node))
 
     def _apply_once(self, node: Any) -> None:
-        key, resources = importing.attr(node, "shared_name") or node.name, self.library.resources
+        key, resources = node_defs.attr(node, "shared_name") or node.name, self.library.resources
         if key not in resources:
             with context.eager_mode():
                 importing.Scope.apply(scope := importing.Scope(self.library, [node], {}), node)

@@ -32,6 +32,7 @@ class _Turn(threading.Thread):
     def __init__(self, place: Place, call: Callable[[], Any], shared: dict[Any, list[Any]]) -> None:
         super().__init__(name=f"replica {place.replica}", daemon=True)
         self.place, self._call, self._shared = place, call, shared
+        self.caller = threading.current_thread()  # whose variable scope it starts in
         self._made: collections.Counter[Any] = collections.Counter()
         self._state = {name: getattr(state, name) for name in _INHERITED}
         self._summaries = dict(vars(writers._defaults))

@@ -26,7 +26,9 @@ from headrace.saving.flow_analysis import (
     data_inputs,
     unversioned,
 )
-from headrace.saving.importing import Library, Port, Scope, port
+from headrace.saving.importing import Scope
+from headrace.saving.library import Library
+from headrace.saving.node_defs import Port, port
 from headrace.saving.tensor_arrays import LIST_OPS, Lists
 
 DATAFLOW_OPS = FORWARDING - {"Identity"} | LIST_OPS | {TRIGGER}

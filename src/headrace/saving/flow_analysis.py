@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Container, Mapping
 from typing import Any
 
-from headrace.saving.importing import Port, attr, port
+from headrace.saving.node_defs import Port, attr, port
 
 SWITCHES, MERGES, ENTERS, EXITS, NEXT_ITERATIONS = (
     (name, f"Ref{name}") for name in ("Switch", "Merge", "Enter", "Exit", "NextIteration")

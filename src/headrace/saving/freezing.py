@@ -14,7 +14,7 @@ from headrace.formats.graphs import BRANCHES, LOOPS
 from headrace.formats.tensors import array_to_proto
 from headrace.saving.flow_analysis import FORWARDING
 from headrace.saving.graph_defs import start_import
-from headrace.saving.importing import CALLS, VARIABLES, attr, function_attributes, port
+from headrace.saving.node_defs import CALLS, VARIABLES, attr, function_attributes, port
 from headrace.v1.wrapping import WrappedFunction, new_graph
 
 Frozen = dict[tuple[str, int], int]  # for each tensor that was a variable's handle and is now its value, the dtype

@@ -17,7 +17,8 @@ from headrace.formats import files, schemas
 from headrace.saving.dataflow import GraphScope
 from headrace.saving.flow_analysis import MERGES
 from headrace.saving.functions import LoadedConcreteFunction
-from headrace.saving.importing import VARIABLES, Library, Port, attr, port
+from headrace.saving.library import Library
+from headrace.saving.node_defs import VARIABLES, Port, attr, port
 from headrace.v1.graphs import get_default_graph
 
 UNBOUND = "$unbound_inputs_"  # before the names of inputs from outside the scope that was exported

@@ -17,20 +17,26 @@ from headrace.autodiff.backprop import zero_gradient
 from headrace.core import context, dtypes, errors, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
-from headrace.core.graph import FuncGraph, Subgraph, session_graph
+from headrace.core.graph import session_graph
 from headrace.core.registry import OPS, OpDef, raw
 from headrace.core.shapes import TensorShape
 from headrace.core.tensor import EagerTensor, SymbolicTensor, is_variable, wrap
 from headrace.formats import attributes, callbacks, datasets, schemas
 from headrace.formats.graphs import BRANCHES, LOOPS, output_names
-from headrace.formats.tensors import dtype_from_enum, shape_from_proto
 from headrace.function.branches import add_branching_op, trace_branches
 from headrace.function.loops import trace_loop
 from headrace.function.replay import Replay
 from headrace.ops import has_op
-from headrace.ops.declare import filled
+from headrace.saving.library import Library
+from headrace.saving.node_defs import (
+    CALLS,
+    LAST_WITH_AMBIGUOUS_SCALARS,
+    VARIABLES,
+    Port,
+    attr,
+    port,
+)
 
-Port = tuple[str, str]  # a node's name, and one of its outputs: "0", "output:0", or "^" for a control input
 # Attributes that change no result, so that a record may lack them.
 _HINTS = frozenset(
     """container shared_name use_node_name_sharing debug_name allowed_devices use_locking use_cudnn_on_gpu
@@ -38,11 +44,8 @@ _HINTS = frozenset(
     deterministic is_files legacy_autotune parallel_copy replicate_on_split slack_period use_default_device
     use_unbounded_threadpool""".split()
 )
-VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
-LAST_WITH_AMBIGUOUS_SCALARS = 21  # up to this producer, a placeholder of unknown shape was written as a scalar
-CALLS = ("PartitionedCall", "StatefulPartitionedCall")
-_CALLERS = frozenset({*CALLS, *BRANCHES, *LOOPS})
-_DEEPEST_CALL, _MOST_NODES = 64, 2_000_000
+
+
 _TABLES = ("HashTableV2", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
 
 
@@ -59,23 +62,6 @@ def distrusting_recorded_shapes() -> Iterator[None]:
         _trust_shapes.reset(token)
 
 
-def port(text: str) -> Port:
-    if text.startswith("^"):
-        return text[1:], "^"
-    node, _, output = text.partition(":")
-    return node, output or "0"
-
-
-def attr(node: Any, name: str, default: Any = None) -> Any:
-    return attributes.decode(node.attr[name]) if name in node.attr else default
-
-
-def function_attributes(node: Any) -> list[Any]:
-    """The NameAttrList messages of a node."""
-    values = node.attr.values()
-    return [value.func for value in values if value.HasField("func")] + [f for value in values for f in value.list.func]
-
-
 def unset_variable(dtype: Any, dims: shapes.Shape, **options: Any) -> Any:
     """A variable that has no value yet, so that a shape in a file allocates nothing."""
     with context.overridden(graph=None, tapes=(), name_scope=""):
@@ -85,89 +71,6 @@ def unset_variable(dtype: Any, dims: shapes.Shape, **options: Any) -> Any:
         variable._dims = copy._dims = copy.handle._value.declared = dims
         copy.handle._value.write(None)
     return variable
-
-
-def _held_by(arg: Any) -> Any:
-    return next(((dtype_from_enum(each.dtype), shape_from_proto(each.shape)) for each in arg.handle_data), None)
-
-
-class Library:
-    """The functions of a file, and the variables and tables that its nodes have made."""
-
-    def __init__(self, graph_def: Any) -> None:
-        self.functions = {function.signature.name: function for function in graph_def.library.function}
-        self.resources: dict[Any, Any] = {}
-        self.starts_unset = False  # whether variables may be without a value outside a session too
-        self._sizes: dict[str, int] = {}
-        self.producer = graph_def.versions.producer
-        self.gradients = {
-            each.registered_op_type: each.gradient_func for each in graph_def.library.registered_gradients
-        }
-        self.gradient_functions = {each.function_name: each.gradient_func for each in graph_def.library.gradient}
-        # Runs a custom gradient's function, given its name, the forward call's scope and the incoming gradients.
-        self.call_gradient: Callable[[str, Scope, list[Any]], Any] | None = None
-        self.refused: frozenset[str] = frozenset()
-
-    def call(self, name: str, args: Sequence[Any]) -> list[Any]:
-        """Inlines a function, and gives its results. Another function of the library may be its gradient."""
-        results, count = self._inlined(name, args), len(self.functions[name].signature.output_arg)
-        if name not in self.gradient_functions:
-            return results
-
-        def gradient(applied: Any, *incoming: Any) -> list[Any]:
-            given = [*applied.inputs[count:], *filled(incoming[:count], applied.outputs[:count])]
-            return [None] * count + self.call(self.gradient_functions[name], list(map(convert_to_tensor, given)))
-
-        return list(raw.IdentityN([*results, *args], _gradient=gradient)[:count])
-
-    def _inlined(self, name: str, args: Sequence[Any]) -> list[Any]:
-        from headrace.saving.dataflow import GraphScope
-
-        function = self.functions[name]
-        signature = function.signature
-        feeds = {(arg.name, "0"): value for arg, value in zip(signature.input_arg, args, strict=True)}
-        self._inlined_size(name)
-        scope = GraphScope(self, function.node_def, feeds, name)
-        scope.run([(node.name, "^") for node in scope.outer_nodes()])
-        return scope.run([port(function.ret[arg.name]) for arg in signature.output_arg])
-
-    def _inlined_size(self, name: str, depth: int = 0) -> int:
-        """How many nodes a call comes to. A few small functions could otherwise ask for any number."""
-        if name not in self._sizes:
-            if depth > _DEEPEST_CALL:
-                raise NotImplementedError(f"{name} calls itself, or its calls nest more than {_DEEPEST_CALL} deep")
-            nodes = self.functions[name].node_def
-            called = [node.op for node in nodes if node.op in self.functions]
-            called += [f.name for node in nodes if node.op in _CALLERS for f in function_attributes(node)]
-            size = len(nodes) + sum(self._inlined_size(other, depth + 1) for other in called)
-            if size > _MOST_NODES:
-                raise NotImplementedError(f"{name} comes to more than {_MOST_NODES} nodes once its calls are inlined")
-            self._sizes[name] = size
-        return self._sizes[name]
-
-    def subgraph(self, name: str) -> Subgraph:
-        function, graph = self.functions[name], FuncGraph(name)
-        args = function.signature.input_arg
-        known = attr(function, "_input_shapes") or [None] * len(args)
-        params = [
-            graph.placeholder(dtype_from_enum(arg.type), dims, None, _held_by(arg)) for arg, dims in zip(args, known)
-        ]
-        with graph.as_default():
-            return Subgraph(graph, params, [graph.capture(y) for y in self.call(name, params)])
-
-    def unchanged(self, name: str) -> list[bool]:
-        """Which of its arguments a loop's body only hands on."""
-        function = self.functions[name]
-        copies = {node.name: node.input[0] for node in function.node_def if node.op == "Identity"}
-        found = []
-        for before, after in zip(function.signature.input_arg, function.signature.output_arg, strict=True):
-            source = port(function.ret[after.name])[0]
-            for _ in copies:
-                if source not in copies:
-                    break
-                source = port(copies[source])[0]
-            found.append(source == before.name or before.type == int(dtypes.resource))
-        return found
 
 
 class Scope:

@@ -25,7 +25,9 @@ from headrace.saving.functions import (
     _UserObject,
 )
 from headrace.saving.graph_defs import GraphFile
-from headrace.saving.importing import Library, Scope, attr, port, unset_variable
+from headrace.saving.importing import Scope, unset_variable
+from headrace.saving.library import Library
+from headrace.saving.node_defs import attr, port
 from headrace.saving.object_graph import OWN_TENSORS, TABLE
 from headrace.saving.options import LoadOptions
 from headrace.saving.restoration import restore_state, saved_nodes

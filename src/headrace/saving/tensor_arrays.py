@@ -15,7 +15,7 @@ from headrace.function.loops import while_loop
 from headrace.ops.declare import rank_of, shape_of
 from headrace.ops.lists import encoded
 from headrace.saving.flow_analysis import Flow, ListKey, data_inputs, unversioned
-from headrace.saving.importing import attr
+from headrace.saving.node_defs import attr
 
 _UNWRITTEN = ("TensorListReserve", "ZerosLike")
 

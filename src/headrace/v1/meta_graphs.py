@@ -13,7 +13,7 @@ from headrace.formats import files, schemas
 from headrace.formats.graphs import snapshot_name, table_fillers
 from headrace.saving import model_files
 from headrace.saving.graph_defs import UNBOUND, Import, start_import, write_message
-from headrace.saving.importing import port
+from headrace.saving.node_defs import port
 from headrace.v1.graphs import GraphKeys, get_default_graph
 
 _VARIABLE_KEYS = frozenset(

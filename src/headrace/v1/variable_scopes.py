@@ -3,10 +3,13 @@
 import collections
 import contextlib
 import copy
+import dataclasses
 import enum
 import functools
 import inspect
 import re
+import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -135,15 +138,34 @@ class VariableScope:
         return f"{self.name}/{name}" if self.name else name
 
 
+@dataclasses.dataclass
+class _Position:
+    """A thread's current scope, and the scopes that have been opened in that."""
+
+    scope: VariableScope
+    opened: collections.Counter[str]
+
+
 class _Store:
-    """A graph's named variables, its current scope, and the scopes that have been opened in that."""
+    """A graph's named variables."""
 
     def __init__(self) -> None:
         self.variables: dict[str, Any] = {}
         self.keeps = False  # whether variables are shared although ops run eagerly
         self.replacement: Any = None
-        self.scope = VariableScope(False)
-        self.opened: collections.Counter[str] = collections.Counter()
+        self._positions = weakref.WeakKeyDictionary[threading.Thread, _Position]()
+
+    def position(self, thread: Any = None) -> _Position:
+        """A replica starts where its caller is. Those after the first find the variables that the first has made."""
+        thread = thread or threading.current_thread()
+        if thread not in self._positions:
+            start = _Position(VariableScope(False), collections.Counter())
+            if hasattr(thread, "caller") and hasattr(thread, "place"):
+                outer = self.position(thread.caller)
+                start = _Position(copy.copy(outer.scope), outer.opened.copy())
+                start.scope.reuse = start.scope.reuse or bool(thread.place.replica)
+            self._positions[thread] = start
+        return self._positions[thread]
 
 
 def _store() -> _Store:
@@ -162,12 +184,12 @@ def sharing() -> bool:
 
 def get_variable_scope() -> VariableScope:
     """The current variable scope."""
-    return _store().scope
+    return _store().position().scope
 
 
-def _unused(store: _Store, prefix: str) -> str:
+def _unused(here: _Position, prefix: str) -> str:
     name, number = prefix, 0
-    while store.opened[store.scope._child(name)]:
+    while here.opened[here.scope._child(name)]:
         number += 1
         name = f"{prefix}_{number}"
     return name
@@ -219,29 +241,29 @@ def variable_scope(
 
 @contextlib.contextmanager
 def _opened(name_or_scope: Any, default_name: Any, auxiliary_name_scope: bool, given: Any) -> Iterator[VariableScope]:
-    store = _store()
-    outer, opened = store.scope, store.opened.copy()
+    here = _store().position()
+    outer, opened = here.scope, here.opened.copy()
     again = isinstance(name_or_scope, VariableScope)
     if isinstance(name_or_scope, VariableScope):
         scope, last = copy.copy(name_or_scope), name_or_scope.name.rpartition("/")[2]
     else:
-        last = _unused(store, str(default_name)) if name_or_scope is None else name_or_scope
+        last = _unused(here, str(default_name)) if name_or_scope is None else name_or_scope
         scope = copy.copy(outer)
         scope.name = outer._child(last)
     if "custom_getter" in given and scope.custom_getter:
         given = given | {"custom_getter": functools.partial(_chained, given["custom_getter"], scope.custom_getter)}
     vars(scope).update(given)
-    store.opened[scope.name] += 1
+    here.opened[scope.name] += 1
     with graphs.name_scope(last) if last and auxiliary_name_scope else contextlib.nullcontext():
         if not again:
             scope.original_name_scope = state.name_scope
-        store.scope = scope
+        here.scope = scope
         try:
             yield scope
         finally:
-            store.scope = outer
-            inner = [name for name in store.opened if name.startswith(scope.name + "/")]
-            store.opened = opened if again else store.opened - collections.Counter({n: store.opened[n] for n in inner})
+            here.scope = outer
+            inner = [name for name in here.opened if name.startswith(scope.name + "/")]
+            here.opened = opened if again else here.opened - collections.Counter({n: here.opened[n] for n in inner})
 
 
 def _chained(inner: Any, outer: Any, getter: Any, *args: Any, **kwargs: Any) -> Any:
