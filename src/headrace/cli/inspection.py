@@ -12,7 +12,8 @@ from headrace.formats import bundles, files, schemas
 from headrace.formats.tensors import dtype_from_enum, shape_from_proto
 from headrace.lite import codec
 from headrace.saving import checkpoint_state, model_files
-from headrace.saving.importing import function_attributes, implements, port
+from headrace.saving.importing import implements
+from headrace.saving.node_defs import function_attributes, port
 
 
 def _variables(prefix: str) -> None:

@@ -49,7 +49,8 @@ def flex_options(node: Any) -> bytes:
 
 def flex(inputs: Sequence[X], options: bytes) -> list[X]:
     """Applies the TensorFlow op that the options describe."""
-    from headrace.saving.importing import Library, Scope
+    from headrace.saving.importing import Scope
+    from headrace.saving.library import Library
 
     node = schemas.NodeDef.FromString(bytes(_root(options).AsVector[1].AsStringBytes))
     if _REACHES_OUT.search(node.op):
