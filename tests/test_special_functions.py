@@ -74,3 +74,13 @@ def test_compiled_polygamma(order, dtype):
     x = np.where(abs(REAL) < 80, REAL, POSITIVE).astype(dtype)
     got = tf.function(lambda x: tf.math.polygamma(tf.constant(order, dtype), x))(x).numpy()
     assert_within(24, got, special.polygamma(order, x.astype(float)))
+
+
+@pytest.mark.parametrize("rows", [70, 81, 93, 600])  # the later sizes are symbols, and the last takes threads
+def test_large_eager_calls(rows):
+    x = RNG.uniform(0.1, 5, (rows, 64))
+    np.testing.assert_allclose(tf.math.bessel_i0e(x), special.i0e(x), 1e-14)
+    np.testing.assert_allclose(tf.math.zeta(x[0] + 1, x), special.zeta(x[0] + 1, x), 1e-13)
+    np.testing.assert_allclose(tf.math.polygamma(np.float64(2), x), special.polygamma(2, x), 1e-13)
+    np.testing.assert_allclose(tf.math.igamma(x[:, :1], x), special.gammainc(x[:, :1], x), 1e-14)
+    np.testing.assert_allclose(tf.math.special.fresnel_cos(x), special.fresnel(x)[1], 1e-14)

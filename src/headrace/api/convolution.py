@@ -375,9 +375,8 @@ def _fractional(kind: str) -> Callable[..., Any]:
         if len(ratios) != 4 or (ratios[0], ratios[3]) != (1, 1):
             raise ValueError(f"pooling_ratio must be 1 for the batch and the channels, not {pooling_ratio}")
         seeds = dict(zip(("seed", "seed2"), random.get_seed(seed)), deterministic=True) if seed else {}
-        return raw_op(f"Fractional{kind}Pool")(
-            value=value, pooling_ratio=ratios, pseudo_random=pseudo_random, overlapping=overlapping, name=name, **seeds
-        )
+        options = {"pooling_ratio": tuple(ratios), "pseudo_random": pseudo_random, "overlapping": overlapping}
+        return raw_op(f"Fractional{kind}Pool")(value=value, name=name, **options, **seeds)
 
     fractional.__name__ = fractional.__qualname__ = f"fractional_{kind.lower()}_pool"
     fractional.__doc__ = "Pools over a random grid that shrinks the image by any ratio. Also gives the grid's lines."

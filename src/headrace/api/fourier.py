@@ -149,7 +149,7 @@ def _quarter_turn(size: Any, dtype: Any, direction: int) -> Any:
 
 
 def _cosine_transform(x: Any, kind: int, orthonormal: bool) -> Any:
-    """Each is part of the Fourier transform of a signal of twice the length."""
+    """Each comes from one Fourier transform: of the reordered signal for type 2 (Makhoul, 1980), else a longer one."""
     size = extent(x, -1)
     if kind == 1:
         return arithmetic.real(rfft(shaping.concat([x, x[..., -2:0:-1]], -1)))
@@ -159,7 +159,9 @@ def _cosine_transform(x: Any, kind: int, orthonormal: bool) -> Any:
         return y * raw.Rsqrt(doubled) if orthonormal else y
     first = as_type(raw.Equal(creation.range(size), 0), x.dtype)
     if kind == 2:
-        y = 2 * arithmetic.real(rfft(x, [2 * size])[..., :-1] * _quarter_turn(size, x.dtype, -1))
+        reordered = shaping.concat([x[..., ::2], x[..., 1::2][..., ::-1]], -1)
+        half = rfft(reordered, [size]) * (2 * _quarter_turn(size, x.dtype, -1)[: size // 2 + 1])
+        y = shaping.concat([arithmetic.real(half), -arithmetic.imag(half)[..., 1 : (size + 1) // 2][..., ::-1]], -1)
         return y * raw.Rsqrt(doubled * (1 + first)) if orthonormal else y
     x *= raw.Sqrt(doubled * (1 + first)) if orthonormal else doubled
     return irfft(as_type(x, complex_type(x.dtype)) * _quarter_turn(size, x.dtype, 1), [2 * size])[..., :size]

@@ -29,8 +29,11 @@ def raw_op(op_name: str, positional: bool = False) -> Callable[..., Any]:
     )
     several = collections.namedtuple(op_name, [arg.name for arg in op_def.outputs]) if len(op_def.outputs) > 1 else None
 
+    required, allowed = frozenset(signature.parameters).difference(defaults), frozenset(signature.parameters)
+
     def function(*args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
+        is_complete = not args and required <= kwargs.keys() <= allowed  # binding costs as much as a small op
+        given = kwargs if is_complete else signature.bind(*args, **kwargs).arguments
         lengths = {
             arg.count_attr or arg.type_attr: len(given[arg.name]) if arg.count_attr else given[arg.name]
             for arg in op_def.inputs

@@ -215,7 +215,7 @@ def _draw(x: X, boxes: X, colors: X) -> X:
 
 def _random_words(key: X, counter: X) -> Iterator[int]:
     while True:
-        yield from a.philox(key, counter, 8).ravel().tolist()
+        yield from random.random_words(key, counter, 32, False).tolist()
         counter = counter + np.array([8, 0], np.uint64)
 
 
@@ -242,6 +242,17 @@ def _random_crop(words: Iterator[int], rows: int, columns: int, aspects: X, area
     return [next(words) % room if room else 0 for room in (rows - height, columns - width)] + [height, width]
 
 
+def _covers_one(crop: Sequence[int], objects: list[list[int]], coverage: np.float32) -> bool:
+    top, left, height, width = crop
+    for first_row, first_column, end_row, end_column in objects:
+        area = (end_row - first_row) * (end_column - first_column)
+        rows = min(end_row, top + height) - max(first_row, top)
+        columns = min(end_column, left + width) - max(first_column, left)
+        if area >= 1 and np.float32(max(rows, 0) * max(columns, 0) / area) >= coverage:
+            return True
+    return False
+
+
 def _sample_crop(key: X, counter: X, size: X, boxes: X, coverage: X, **attrs: Any) -> Any:
     rows, columns = size[:2].tolist()
     if min(rows, columns) <= 0 or not coverage >= 0 or not ((boxes >= 0) & (boxes <= 1)).all():
@@ -250,21 +261,13 @@ def _sample_crop(key: X, counter: X, size: X, boxes: X, coverage: X, **attrs: An
         raise Fault("there are no bounding boxes", "pass one, or use_image_if_no_bounding_boxes=True")
     frame = np.array([rows, columns] * 2, np.float32)
     objects = (boxes.reshape(-1, 4) * frame if boxes.size else frame[None] * [0, 0, 1, 1]).astype(np.int64)
-    object_areas = (objects[:, 2:] - objects[:, :2]).prod(1)
-    words, ranges = (
-        _random_words(key, counter),
-        np.array([attrs["aspect_ratio_range"], attrs["area_range"]], np.float32),
-    )
-    corners = np.array([0, 0, rows, columns])
-    for _ in range(attrs["max_attempts"]):
-        if crop := _random_crop(words, rows, columns, *ranges):
-            tried = np.cumsum(np.reshape(crop, (2, 2)), 0).ravel()
-            shared = (np.minimum(objects[:, 2:], tried[2:]) - np.maximum(objects[:, :2], tried[:2])).clip(0).prod(1)
-            if ((object_areas >= 1) & ((shared / object_areas).astype(np.float32) >= coverage)).any():
-                corners = tried
-                break
-    begin, extent = np.append(corners[:2], 0), np.append(corners[2:] - corners[:2], -1)
-    return begin, extent, (corners / frame).reshape(1, 1, 4)
+    words = _random_words(key, counter)
+    ranges = np.array([attrs["aspect_ratio_range"], attrs["area_range"]], np.float32)
+    attempts = (_random_crop(words, rows, columns, *ranges) for _ in range(attrs["max_attempts"]))
+    covering = (crop for crop in attempts if crop and _covers_one(crop, objects.tolist(), coverage[()]))
+    top, left, height, width = next(covering, (0, 0, rows, columns))
+    corners = np.array([[[top, left, top + height, left + width]]])
+    return np.array([top, left, 0]), np.array([height, width, -1]), corners / frame
 
 
 def _sample_shape(size: X, boxes: X, coverage: X, *_: X, **attrs: Any) -> Any:

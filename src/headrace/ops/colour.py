@@ -10,6 +10,7 @@ from headrace.core.shapes import Shape
 from headrace.ops.declare import X, need_rank, op, where
 
 _OPTIONS: dict[str, Any] = {"T": FLOATS, "widen": True, "partial": True}
+_EACH_PIXEL = _OPTIONS | {"exact": True}
 
 
 def _channels(x: X) -> list[X]:
@@ -71,17 +72,17 @@ def _hsv_gradient(node: Any, dy: X) -> Any:
     return (dy[..., :1] * dhue + dy[..., 1:2] * dsaturation + dy[..., 2:] * largest,)
 
 
-@op("RGBToHSV", "images: T -> output: T", _colour_shape, _hsv_gradient, **_OPTIONS)
+@op("RGBToHSV", "images: T -> output: T", _colour_shape, _hsv_gradient, **_EACH_PIXEL)
 def _rgb_to_hsv(x: X) -> X:
     return a.concat(_to_hsv(x), x.ndim - 1)
 
 
-@op("HSVToRGB", "images: T -> output: T", _colour_shape, **_OPTIONS)
+@op("HSVToRGB", "images: T -> output: T", _colour_shape, **_EACH_PIXEL)
 def _hsv_to_rgb(x: X) -> X:
     return _to_rgb(*_channels(x))
 
 
-@op("AdjustHue", "images: T, delta: float32 -> output: T", _colour_shape, **_OPTIONS)
+@op("AdjustHue", "images: T, delta: float32 -> output: T", _colour_shape, **_EACH_PIXEL)
 def _adjust_hue(x: X, delta: X) -> X:
     """Keeps each pixel's largest and smallest value, so that it also holds for negative ones."""
     (hue, _, value), (red, green, blue) = _to_hsv(x), _channels(x)
@@ -90,7 +91,7 @@ def _adjust_hue(x: X, delta: X) -> X:
     return a.select(purity < 1, least + (value - least) * purity, value)
 
 
-@op("AdjustSaturation", "images: T, scale: float32 -> output: T", _colour_shape, **_OPTIONS)
+@op("AdjustSaturation", "images: T, scale: float32 -> output: T", _colour_shape, **_EACH_PIXEL)
 def _adjust_saturation(x: X, scale: X) -> X:
     hue, saturation, value = _to_hsv(x)
     return _to_rgb(hue, a.minimum(a.maximum(saturation * a.cast(scale, x.dtype), 0), 1), value)

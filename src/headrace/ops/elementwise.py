@@ -392,13 +392,17 @@ def _cast_shape(x: X, *, DstT: DType, Truncate: bool) -> shapes.Shape:
     if not is_possible and type(x) is not Traced:  # as in TensorFlow, it fails only if it runs
         fix = "use tf.strings.to_number or tf.strings.as_string" if dtypes.string in (source, DstT) else None
         raise Fault(f"{source.name} cannot be cast to {DstT.name}", fix, running=UnimplementedError)
-    if Truncate:
-        raise Fault("Truncate=True is not implemented", running=UnimplementedError, tracing=NotImplementedError)
+    if Truncate and source.is_complex and source is not DstT:
+        raise Fault("complex numbers cannot be truncated", running=UnimplementedError, tracing=NotImplementedError)
     return x.shape
 
 
 @op("Cast", "x: SrcT -> y: DstT", _cast_shape, _cast_gradient, partial=True, exact=True)
 def _cast(x: X, *, DstT: DType, Truncate: bool = False) -> X:
+    if Truncate and x.dtype.kind == "f" and DstT.real_dtype in FLOATS and DstT.real_dtype.size < x.dtype.itemsize:
+        dropped = np.finfo(x.dtype).nmant - {"float32": 23, "float16": 10, "bfloat16": 7}[DstT.real_dtype.name]
+        bits = a.bitcast(x, np.dtype(f"i{x.dtype.itemsize}"))
+        x = a.select(a.equal(x, x), a.bitcast(bits & -(1 << dropped), x.dtype), x)
     return a.cast(x, DstT.numpy)
 
 

@@ -8,16 +8,20 @@ import numpy as np
 
 from headrace.compiler import arrays as a
 from headrace.core import dtypes
-from headrace.core.dtypes import DType
 from headrace.core.errors import Fault, UnimplementedError
 from headrace.core.registry import REQUIRED, raw
 from headrace.core.storage import VariableStorage
 from headrace.ops import random
 from headrace.ops.declare import X, dimensions, integers, need_rank, need_shape, op, shape_of
-from headrace.ops.kernels import compiled_when_large
+from headrace.ops.kernels import kernel_when_hot
 
 _TYPES = dtypes.INDICES | {dtypes.float32, dtypes.float64}
 _LINES = "row_pooling_sequence: int64, col_pooling_sequence: int64"
+
+
+@functools.lru_cache(256)
+def _pooled_sizes(shape: Any, ratios: Any) -> Any:
+    return tuple([size and math.floor(np.float32(size) / np.float32(ratio)) for size, ratio in zip(shape, ratios)])
 
 
 def _pooled_shape(x: X, _: X, *, pooling_ratio: Any, **attrs: Any) -> Any:
@@ -26,10 +30,10 @@ def _pooled_shape(x: X, _: X, *, pooling_ratio: Any, **attrs: Any) -> Any:
         raise Fault(f"pooling_ratio must be four numbers of 1 or more, not {list(pooling_ratio)}")
     if (pooling_ratio[0], pooling_ratio[3]) != (1, 1):
         raise Fault("the batch and the channels cannot be pooled", running=UnimplementedError)
-    sizes = [size and math.floor(np.float32(size) / np.float32(r)) for size, r in zip(x.shape, pooling_ratio)]
+    sizes = _pooled_sizes(x.shape, pooling_ratio)
     if 0 in sizes[1:3]:
         raise Fault(f"pooling_ratio {list(pooling_ratio)} leaves nothing of shape {x.shape}")
-    return tuple(sizes), *[(size and size + 1,) for size in sizes[1:3]]
+    return sizes, *[(size and size + 1,) for size in sizes[1:3]]
 
 
 def _grid_lines(extent: int, count: int, stream: X, pseudo_random: bool) -> X:
@@ -38,10 +42,9 @@ def _grid_lines(extent: int, count: int, stream: X, pseudo_random: bool) -> X:
     if not wide_cells:
         return np.arange(count + 1) * narrow
     if not pseudo_random:
-        lines = np.zeros(count + 1, np.int64)
-        wide = random.shuffled(*random.reserve(stream, math.ceil(count / 4)), np.arange(count) < wide_cells)
-        (wide + narrow).cumsum(out=lines[1:])
-        return lines
+        widths = np.array([0] + [narrow + 1] * wide_cells + [narrow] * (count - wide_cells))
+        random.shuffle_integers(*random.reserve(stream, math.ceil(count / 4)), widths[1:])
+        return np.add.accumulate(widths)
     ratio = extent / count
     limit = min((narrow + 2) / ratio - 1, (extent + 1 - narrow) / ratio - (count - 1))
     offset = random.uniform(*random.reserve(stream, 1), (), dtypes.float64) * limit
@@ -69,29 +72,30 @@ def _gathered(x: X, places: X) -> X:
     return x.reshape(x.shape[0], x.shape[1] * x.shape[2], x.shape[3]).take(places, 1)
 
 
-@compiled_when_large
-def _pooled(x: X, *bounds: X, sizes: tuple[int, int], largest: bool, dtype: DType) -> X:
-    """`bounds` are the starts and ends of the rows of cells, then of their columns. No cell is larger than `sizes`."""
+@kernel_when_hot
+def _pooled(x: X, *grid: X, sizes: tuple[int, int], largest: bool, overlapping: bool) -> X:
+    """Pools the rows of the grid, then its columns. No cell is larger than `sizes`."""
     counts = []
-    for axis, size, starts, ends in zip((1, 2), sizes, bounds[::2], bounds[1::2]):
+    for axis, size, lines in zip((1, 2), sizes, grid):
+        starts, ends = (a.narrow(lines, 0, first, lines.size - 1) for first in (0, 1))
+        ends = a.minimum(ends + int(overlapping), x.shape[axis])
         counts.append(a.reshape(ends - starts, (starts.size,) + (1,) * (3 - axis)))
         whole, x = x, a.take(x, starts, axis)
         for step in range(1, size):
             part = a.take(whole, a.minimum(starts + step, ends - 1), axis)
             x = a.maximum(x, part) if largest else x + a.select(counts[-1] > step, part, 0)
-    exact = x.dtype if dtype.is_floating else a.FLOAT64
+    exact = x.dtype if x.dtype.kind == "f" else a.FLOAT64
     return x if largest else a.cast(x, exact) / a.cast(counts[0] * counts[1], exact)
 
 
 def _pool(largest: bool, x: X, stream: X, **attrs: Any) -> Any:
     if attrs["deterministic"]:  # the op's own stream never moves on
         stream = VariableStorage(dtypes.uint64, (3,), stream.read())
-    counts = _pooled_shape(x, stream, **attrs)[0][1:3]
+    counts = _pooled_sizes(x.shape, attrs["pooling_ratio"])[1:3]
     lines = [_grid_lines(*sizes, stream, attrs["pseudo_random"]) for sizes in zip(x.shape[1:], counts)]
-    rows, columns = (np.minimum(x_lines[1:] + attrs["overlapping"], size) for x_lines, size in zip(lines, x.shape[1:]))
-    sizes = tuple([-(-size // count) + attrs["overlapping"] for size, count in zip(x.shape[1:], counts)])
-    dtype = dtypes.as_dtype(x.dtype)
-    return _pooled(x, lines[0][:-1], rows, lines[1][:-1], columns, sizes=sizes, largest=largest, dtype=dtype), *lines
+    options = {"largest": largest, "overlapping": bool(attrs["overlapping"])}
+    sizes = tuple([-(-size // count) + options["overlapping"] for size, count in zip(x.shape[1:], counts)])
+    return _pooled(x, *lines, sizes=sizes, **options), *lines
 
 
 def _gradient(largest: bool, node: Any, dy: X, *_: X) -> Any:

@@ -71,6 +71,7 @@ _DILATION_ATTRS = {"strides": REQUIRED, "rates": REQUIRED, "padding": REQUIRED}
     lambda x, kernel, **attrs: _result_shape(x, _dilation_axes(x, kernel, attrs)),
     _dilation_gradient,
     attrs=_DILATION_ATTRS,
+    exact=True,
     **_OPTIONS,
 )
 def _dilation(x: X, kernel: X, **attrs: Any) -> X:
@@ -125,6 +126,7 @@ def _routed_by(name: str, node: Any, gradient: X, positions: X) -> X:
     lambda node, dy, _: (_routed_by("MaxPoolGradWithArgmax", node, dy, node.outputs[1]),),
     attrs=_POOL_ATTRS | {"Targmax": dtypes.int64},
     Targmax=INDICES,
+    exact=True,
     **_OPTIONS,
 )
 def _max_pool_with_argmax(x: X, **attrs: Any) -> Any:

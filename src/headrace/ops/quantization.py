@@ -11,7 +11,7 @@ from headrace.core.dtypes import FLOATS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS, REQUIRED, raw
 from headrace.ops.declare import X, integer, need_rank, need_shape, op
-from headrace.ops.kernels import compiled_when_large
+from headrace.ops.kernels import kernel_when_large
 
 _QUANTIZED = frozenset(dtype for dtype in dtypes.ALL if dtype.is_quantized)
 
@@ -207,14 +207,16 @@ def _quantized_shape(x: X, low: X, high: X, *, mode: str, axis: int, **attrs: An
     return _ranged_shape(x, low, high, axis)
 
 
-@compiled_when_large
+@kernel_when_large
 def _steps(x: X, low: X, high: X, per_unit: X, *, mode: str, to_even: bool, limits: Any, dtype: DType) -> X:
     if mode == "MIN_FIRST":
         steps = _round_away(x * per_unit) - _round_away(low * per_unit) + limits[0]
     elif mode == "SCALED":
         steps = (a.round_even if to_even else _round_away)(_clipped(x, low, high) * per_unit)
-    else:
+    elif limits[0]:
         steps = _round_away((_clipped(x, low, high) - low) * per_unit + limits[0])
+    else:
+        steps = (_clipped(x, low, high) - low) * per_unit + 0.5  # which the cast rounds down
     exact = a.cast(steps, a.FLOAT64) if dtype is dtypes.int32 else steps
     return a.cast(a.cast(_clipped(exact, *limits), a.INT32), dtype.numpy)
 
@@ -244,12 +246,13 @@ def _stored(x: X, low: X, high: X, dtype: Any, mode: str, per_unit: X = None, *,
     partial=True,
 )
 def _quantize(x: X, low: X, high: X, **attrs: Any) -> Any:
-    if (low > high).any():
+    dtype, axis, low, high = attrs["T"].numpy, attrs["axis"], low[()], high[()]  # scalars are quicker than arrays
+    larger, smaller = (max, min) if axis == -1 else (np.maximum, np.minimum)
+    if np.count_nonzero(low > high):
         raise Fault("min_range must not exceed max_range")
-    dtype, axis = attrs["T"].numpy, attrs["axis"]
-    narrowest = np.maximum(np.maximum(abs(low), abs(high)), 1) * attrs["ensure_minimum_range"]
-    low = np.minimum(low, 0)
-    high = np.maximum(np.maximum(high, low + narrowest), 0)
+    narrowest = larger(larger(abs(low), abs(high)), np.float32(1)) * attrs["ensure_minimum_range"]
+    low = smaller(low, np.float32(0))
+    high = larger(larger(high, low + narrowest), np.float32(0))
     if attrs["mode"] != "SCALED":
         mode = "MIN_COMBINED" if attrs["T"] is dtypes.quint8 else attrs["mode"]  # as TensorFlow does for this dtype
         return _stored(x, _along(low, x, axis), _along(high, x, axis), dtype, mode), low, high
@@ -259,7 +262,7 @@ def _quantize(x: X, low: X, high: X, **attrs: Any) -> Any:
     return _stored(x, start, end, dtype, "SCALED", per_unit, to_even=attrs["round_mode"] == "HALF_TO_EVEN"), low, high
 
 
-@compiled_when_large
+@kernel_when_large
 def _from_steps(steps: X, step: X, start: X, *, first: float, dtype: DType) -> X:
     return (a.cast(steps, a.FLOAT64) - first) * a.cast(step, a.FLOAT64) + a.cast(start, a.FLOAT64)
 

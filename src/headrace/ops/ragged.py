@@ -24,7 +24,7 @@ def splits_of(lengths: X) -> X:
 
 def offsets_in(splits: X) -> X:
     """Each value's position within its row."""
-    return np.arange(splits[-1]) - np.repeat(splits[:-1], np.diff(splits))
+    return np.arange(splits[-1]) - splits[:-1].repeat(splits[1:] - splits[:-1])
 
 
 def _range_shape(*bounds: X, Tsplits: DType) -> Any:
@@ -178,8 +178,10 @@ def _to_sparse_shape(nested: list[X], values: X) -> Any:
 )
 def _to_sparse(nested: list[X], values: X) -> Any:
     check_splits(nested, len(values))
-    rows, *inner = np.indices(values.shape).reshape(values.ndim, values.size)
-    columns = [*(column[rows] for column in _coordinates(nested)), *inner]
+    columns = _coordinates(nested)
+    if values.ndim > 1:
+        rows, *inner = np.indices(values.shape).reshape(values.ndim, values.size)
+        columns = [*(column[rows] for column in columns), *inner]
     return np.column_stack(columns), values.reshape(-1), np.array(_bounds(nested, values))
 
 

@@ -19,7 +19,7 @@ from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor
 from headrace.ops import text_loops
 from headrace.ops.declare import X, dimensions, need_rank, need_shape, op, same_shape, scalar_shape
-from headrace.ops.kernels import compiled_when_large
+from headrace.ops.kernels import kernel_when_large
 
 _PHILOX, _THREEFRY, _AUTOMATIC = 1, 2, 3
 _SEED_KEY = 0x02461E29_3EC8F720  # the key under which a stateless seed is scrambled
@@ -103,7 +103,7 @@ def _normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
     return a.reshape(a.narrow(a.reshape(values, (2 * pairs,)), 0, 0, count), shape)
 
 
-@compiled_when_large
+@kernel_when_large
 def _normal_pairs(words: X, *, dtype: DType) -> X:
     return _box_muller(_unit_interval(words, dtype))
 
@@ -147,13 +147,18 @@ def uniform_integers(key: X, counter: X, shape: Any, low: X, high: X) -> X:
     return low + a.bitcast(a.mod(bits, a.bitcast(high - low, bits.dtype)), low.dtype)
 
 
+def shuffle_integers(key: X, counter: X, x: X) -> None:
+    """Shuffles a contiguous vector of int64 in place."""
+    text_loops.sampling.shuffle(x, random_words(key, counter, len(x), False))
+
+
 def shuffled(key: X, counter: X, x: X) -> X:
     """The result of a Fisher-Yates shuffle."""
     count = len(x) if x.ndim else 0
     if count < 2:
         return x
     rows = np.arange(count)
-    text_loops.sampling.shuffle(rows, random_words(key, counter, count, False))
+    shuffle_integers(key, counter, rows)
     return x.take(rows, 0)
 
 

@@ -17,6 +17,8 @@ from headrace.core.shapes import normalize_axis
 from headrace.ops import ranking
 from headrace.ops.declare import X, integer, need_rank, need_shape, op, shape_of
 
+_FEW_TO_SEARCH = 1 << 11
+
 
 @op(
     "Where",
@@ -27,8 +29,10 @@ from headrace.ops.declare import X, integer, need_rank, need_shape, op, shape_of
     partial=True,
 )
 def _where(condition: X) -> X:
-    if condition.ndim < 2:
+    if not condition.ndim:
         return np.argwhere(condition)
+    if condition.ndim == 1 or condition.size < _FEW_TO_SEARCH:
+        return np.array(condition.nonzero()).T
     places = np.flatnonzero(condition)  # which is far quicker than a search along several axes
     found = np.empty((len(places), condition.ndim), np.int64)
     for axis in range(condition.ndim - 1, 0, -1):

@@ -1,20 +1,21 @@
 """Grouping elements by an integer: sorted segments, counts, partitions and stitches."""
 
 import functools
-import math
 from typing import Any
 
 import numpy as np
 
 from headrace.compiler import arrays as a
 from headrace.compiler.primitives import COMBINERS, accumulator_type
-from headrace.core import context, dtypes, shapes
+from headrace.core import dtypes, shapes
 from headrace.core.dtypes import INDICES, NUMBERS, REALS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS, raw
 from headrace.core.shapes import Shape
+from headrace.ops import text_loops
 from headrace.ops.declare import X, dimensions, filled, integer, need_rank, need_shape, no_work, op, shape_of
 from headrace.ops.gather_scatter import scatter_rows, segment_extreme_gradient, segment_product_gradient
+from headrace.ops.kernels import run_kernel
 from headrace.runtime import eager
 
 _SHORT_SEGMENT = 256  # rows, which can be summed in their own precision
@@ -29,22 +30,11 @@ def _sorted_shape(data: X, ids: X) -> Shape:
     return (None, *data.shape[1:])
 
 
-def weighted_sums(data: X, rows: X, splits: X, power: float) -> X:
-    """The sum of each run of `rows` of the data, divided by a power of its length."""
-    import scipy.sparse
-
-    lengths = np.diff(splits)
-    weights = (np.maximum(lengths, 1) ** -float(power)).astype(data.dtype).repeat(lengths)
-    chooser = scipy.sparse.csr_array((weights, rows, splits), shape=(len(lengths), len(data)))
-    return (chooser @ data.reshape(len(data), math.prod(data.shape[1:]))).reshape(len(lengths), *data.shape[1:])
-
-
 def _scattered(name: str, data: X, ids: X, count: int) -> X:
     """What the kernel of an unsorted segment op gives."""
     attrs = {"T": dtypes.FROM_NUMPY[data.dtype], "Tindices": dtypes.int64, "Tnumsegments": dtypes.int64}
     inputs = [data, ids.astype(np.int64), np.array(count, np.int64)]
-    with context.overridden(quiet=context.state.quiet.copy()):  # this body is inside the thread's own
-        return eager.run_compiled(OPS[f"UnsortedSegment{name}"], inputs, attrs)[0]
+    return run_kernel(OPS[f"UnsortedSegment{name}"], inputs, attrs)
 
 
 def _wide_segments(combiner: str, data: X, ids: X, count: int) -> X:
@@ -79,10 +69,10 @@ def _sorted_segments(combiner: str, data: X, ids: X) -> X:
     )
     if is_wide and (out := _wide_segments(combiner, data, ids, shape[0])) is not None:
         return out
-    if combiner in ("add", "mean") and data.dtype.kind == "f" and data.size >= max(4 * len(data), 1 << 13):
-        splits = np.searchsorted(ids, np.arange(shape[0] + 1))
-        if np.diff(splits).max() <= _SHORT_SEGMENT:
-            return weighted_sums(data, np.arange(len(ids)), splits, combiner == "mean")
+    if combiner in ("add", "mean") and data.dtype.kind == "f":
+        sums, rows = np.zeros(shape), data.astype(np.float64, "C")
+        text_loops.selection.sum_runs(rows, ids.astype(np.int64), data.size // ids.size, combiner == "mean", sums)
+        return sums
     starts = np.append(True, ids[1:] != ids[:-1]).nonzero()[0]
     out = np.full(shape, combiner == "multiply", data.dtype)
     if combiner != "mean":

@@ -12,10 +12,11 @@ from headrace.ops import text_loops
 from headrace.ops.declare import X, dimensions, need_rank, op
 from headrace.ops.hashing import fingerprints
 from headrace.ops.ragged import MOST_ELEMENTS, offsets_in, splits_of
-from headrace.ops.sparse import check_inside, check_ordered, entries_shape, places_in, row_major_order, runs
+from headrace.ops.sparse import check_inside, check_ordered, entries_shape, row_major_order
 
 MEMBERS = frozenset(getattr(dtypes, name) for name in "int8 int16 int32 int64 uint8 uint16 string".split())
 _CROSSED = "output_indices: int64, output_values: {}, output_shape: int64"
+_KEPT = {"a-b": 0b0010, "b-a": 0b0100, "intersection": 0b1000, "union": 0b1110}  # see `choose_members`
 _MULTIPLIER = np.uint64(0xC6A4A7935BD1E995)
 
 
@@ -42,20 +43,21 @@ def _set_operation(
     if (a_shape[:-1] != b_shape[:-1]).any():
         raise Fault(f"the shapes {a_shape.tolist()} and {b_shape.tolist()} may differ only in the last axis")
     for indices, shape in ((a_at, a_shape), (b_at, b_shape)):
-        check_inside(indices, shape)
-        if validate_indices:
-            check_ordered(indices)
-    members, codes = np.unique(np.concatenate([a, b]), return_inverse=True)
-    pairs = np.column_stack([np.concatenate([a_at, b_at])[:, :-1], codes])
-    order, starts = runs(pairs)
-    in_a, in_b = np.minimum.reduceat(order, starts) < len(a), np.maximum.reduceat(order, starts) >= len(a)
-    choices = {"a-b": in_a & ~in_b, "b-a": in_b & ~in_a, "intersection": in_a & in_b, "union": in_a | in_b}
-    if set_operation not in choices:
-        raise Fault(f"set_operation must be one of {', '.join(choices)}, not {set_operation!r}")
-    pairs = pairs.take(order[starts[choices[set_operation]]], 0)
-    sizes = np.diff(runs(pairs[:, :-1])[1], append=len(pairs))
-    indices = np.column_stack([pairs[:, :-1], offsets_in(splits_of(sizes))])
-    return indices, members[pairs[:, -1]], np.append(a_shape[:-1], sizes.max(initial=0))
+        if not text_loops.entries.are_ordered(indices, shape):
+            check_inside(indices, shape)
+            if validate_indices:
+                check_ordered(indices)
+    if set_operation not in _KEPT:
+        raise Fault(f"set_operation must be one of {', '.join(_KEPT)}, not {set_operation!r}")
+    values, groups = np.concatenate([a, b]), np.concatenate([a_at, b_at])
+    groups[:, -1] = (
+        np.unique(values, return_inverse=True)[1] if values.dtype.hasobject or values.min(initial=0) < 0 else values
+    )
+    order, indices = row_major_order(groups), np.empty_like(groups)
+    count = text_loops.entries.choose_members(groups, groups.shape[1], order, len(a), _KEPT[set_operation], indices)
+    shape = a_shape.copy()
+    shape[-1] = indices[:count, -1].max(initial=-1) + 1
+    return indices[:count], values[order[:count]], shape
 
 
 def _cross_shape(indices: list[X], values: list[X], shapes: list[X], dense: list[X], *_: X, **__: Any) -> Any:
@@ -162,11 +164,11 @@ def _distance_shape(*parts: Any, normalize: bool) -> Any:
 
 def _sequences(indices: X, codes: X, shape: Any, batch: Any) -> tuple[X, X]:
     """The codes in order, and where each row of the batch starts among them."""
-    splits, sizes = np.zeros(math.prod(batch) + 1, np.int64), np.array([shape, [*batch, 1]], np.int64)
-    if not text_loops.selection.split_ordered(indices, sizes, len(shape), splits):
+    if not text_loops.entries.are_ordered(indices, np.array(shape, np.int64)):
         check_inside(indices, shape)
-        splits = splits_of(np.bincount(places_in(indices[:, :-1], batch), minlength=math.prod(batch)))
         codes = codes[row_major_order(indices)]
+    splits = np.zeros(math.prod(batch) + 1, np.int64)
+    text_loops.entries.split_rows(indices, np.array(batch, np.int64), splits)
     return codes.astype(np.int64, copy=False), splits
 
 

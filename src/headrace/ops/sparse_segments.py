@@ -1,5 +1,6 @@
 """Sums over chosen rows by segment, and counts by row of ragged and sparse tensors."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,17 @@ from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.ops.declare import X, dimensions, integer, need_rank, need_shape, op, rank_of, shape_of, size_along
 from headrace.ops.ragged import MOST_ELEMENTS, check_splits
-from headrace.ops.segments import weighted_sums
 from headrace.ops.sparse import check_inside, entries_shape
+
+
+def _weighted_sums(data: X, rows: X, splits: X, power: float) -> X:
+    """The sum of each run of `rows` of the data, divided by a power of its length."""
+    import scipy.sparse
+
+    lengths = np.diff(splits)
+    weights = (np.maximum(lengths, 1) ** -float(power)).astype(data.dtype).repeat(lengths)
+    chooser = scipy.sparse.csr_array((weights, rows, splits), shape=(len(lengths), len(data)))
+    return (chooser @ data.reshape(len(data), math.prod(data.shape[1:]))).reshape(len(lengths), *data.shape[1:])
 
 
 def _segments_shape(data: X, indices: X, ids: X, count: Any = None, **_: Any) -> Any:
@@ -40,7 +50,7 @@ def _declare_segment_op(kind: str, power: float) -> None:
             raise Fault("segment_ids must not decrease, and must fit int32")
         check_inside(ids[:, None], [count])
         check_inside(indices[:, None], data.shape[:1])
-        return weighted_sums(data, indices, np.searchsorted(ids, np.arange(count + 1)), power)
+        return _weighted_sums(data, indices, np.searchsorted(ids, np.arange(count + 1)), power)
 
     def gradient(node: Any, dy: X) -> Any:
         data, indices, ids, *rest = node.inputs

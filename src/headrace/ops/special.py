@@ -13,9 +13,12 @@ from headrace.core.registry import raw
 from headrace.ops import special_forms as forms
 from headrace.ops.declare import X, dimensions, integer, op, unbroadcast, where
 from headrace.ops.elementwise import Function, binary, unary
-from headrace.ops.special_forms import is_pole, scipy
+from headrace.ops.host_math import scipy
+from headrace.ops.kernels import kernel_when_large
+from headrace.ops.special_forms import is_pole
 
 _WIDE_FLOATS = FLOATS - dtypes.HALVES
+_WORTH_COMPILING = 1 << 12  # elements
 _COMPILED: dict[str, Function] = {
     **{"Lgamma": forms.lgamma, "Digamma": forms.digamma, "Erfinv": forms.erfinv, "Ndtri": forms.ndtri},
     "Dawsn": forms.dawsn,
@@ -33,6 +36,8 @@ _COMPILED: dict[str, Function] = {
 def _function(name: str, body: str | Function, slope: Function) -> None:
     """`body` may name a function of SciPy's. `slope` takes `x` and `y`."""
     body = functools.partial(scipy, body) if isinstance(body, str) else body
+    if name in _COMPILED:
+        body = kernel_when_large(_COMPILED[name], body, _WORTH_COMPILING)
     unary(name, FLOATS, body, lambda dy, x, y: dy * slope(x, y), host=True, unrolled=_COMPILED.get(name))
 
 
@@ -123,11 +128,12 @@ def _polygamma(order: X, x: X) -> X:
     return np.where((order < 0) | (order != np.floor(order)), np.nan, np.where(order == 0, _digamma(x), higher))
 
 
-def _zeta(power: X, start: X) -> X:
+def _scipy_zeta(power: X, start: X) -> X:
     """At a pole, an odd power has no limit."""
     return np.where(is_pole(start) & ~(power <= 1) & (power % 2 != 0), np.nan, scipy("zeta", power, start))
 
 
+_zeta = kernel_when_large(forms.zeta, _scipy_zeta, _WORTH_COMPILING)
 _OF_A_AND_X = "a: T, x: T -> z: T"
 _incomplete_gamma("Igamma", _lower_gamma, 1)
 _incomplete_gamma("Igammac", _upper_gamma, -1)

@@ -3,7 +3,6 @@
 A function whose name starts with `_smooth` gives such a rest on NumPy, for `fitted`.
 """
 
-import importlib
 import math
 from typing import Any
 
@@ -13,13 +12,10 @@ from headrace.compiler import arrays as a
 from headrace.compiler.ir import NotCompilable
 from headrace.ops.declare import X
 from headrace.ops.fitting import fitted
+from headrace.ops.host_math import scipy
 
 _STIRLING_FROM = 8
 _HIGHEST_ORDER = 8  # of a derivative of digamma that is compiled
-
-
-def scipy(name: str, *args: Any) -> X:
-    return getattr(importlib.import_module("scipy.special"), name)(*args)
 
 
 def is_pole(x: X) -> X:

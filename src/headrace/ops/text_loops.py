@@ -80,7 +80,7 @@ hashes, records, strings = _Loops("text.hashes"), _Loops("text.records"), _Loops
 encodings, numerals, pixels = _Loops("text.encodings"), _Loops("text.numerals"), _Loops("text.pixels")
 messages = _Loops("text.messages")
 matrices, selection = _Loops("numeric.matrices"), _Loops("numeric.selection")
-alignments, sampling = _Loops("numeric.alignments"), _Loops("numeric.sampling")
+alignments, entries, sampling = _Loops("numeric.alignments"), _Loops("numeric.entries"), _Loops("numeric.sampling")
 
 
 def table_of(keys: Any) -> Any:

@@ -92,12 +92,14 @@ for _name, _operation in {"AssignAddVariableOp": a.add, "AssignSubVariableOp": a
 
 def _gather_shape(variable: X, indices: X, *, dtype: DType, batch_dims: int, validate_indices: bool) -> shapes.Shape:
     held = _held(variable, dtype)
-    if batch_dims:
-        raise Fault("batch_dims is not implemented for variables", "gather from its value", tracing=NotImplementedError)
-    return None if held.shape is None or indices.shape is None else gather_scatter.gather_shape(held, indices)
+    if held.shape is None or indices.shape is None:
+        return None
+    return gather_scatter.gather_shape(held, indices, batch_dims, batch_dims=batch_dims)
 
 
 def _gather_gradient(node: Any, dy: X) -> Any:
+    if node.attrs["batch_dims"]:
+        raise NotImplementedError("ResourceGather has no gradient with batch_dims; use tf.gather")
     return (gather_scatter.rows_gradient(dy, node.inputs[1], variable_shape(node.inputs[0])),)
 
 
@@ -111,7 +113,7 @@ def _gather_gradient(node: Any, dy: X) -> Any:
     **_READS,
 )
 def _gather(variable: X, indices: X, *, dtype: DType, batch_dims: int = 0, validate_indices: bool = True) -> X:
-    return gather_scatter.gather(variable.read(), indices)
+    return gather_scatter.gather(variable.read(), indices, batch_dims, batch_dims=batch_dims)
 
 
 def _scatter_shape(variable: X, indices: X, updates: X) -> None:

@@ -242,6 +242,7 @@ for _version, _fill in ("V2", ""), ("V3", "fill_value: float32"):
         dtype=REALS,
         partial=True,
         widen=True,
+        exact=True,
     )(_transform)
 
 

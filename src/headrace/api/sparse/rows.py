@@ -23,7 +23,8 @@ def _parts(x: Any) -> list[Any]:
         x = as_sparse(x)
         return [x.indices, x.values, x.dense_shape]
     x = convert_to_tensor(x)
-    return [raw.Where(creation.ones_like(x, dtypes.bool)), raw.Reshape(x, [-1]), creation.shape(x, dtypes.int64)]
+    shape = raw.Shape(x, out_type=dtypes.int64)
+    return [raw.Where(raw.Fill(shape, True)), raw.Reshape(x, [-1]), shape]
 
 
 def set_operation(a: Any, b: Any, kind: str, validate_indices: bool) -> SparseTensor:

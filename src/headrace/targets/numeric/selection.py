@@ -1,4 +1,4 @@
-"""Choosing boxes, and fitting or comparing sequences."""
+"""Choosing boxes, and summing, fitting or comparing sequences."""
 
 from headrace.targets.text.language import Doubles, Floats, Pointer, Words, exp, real, single
 
@@ -81,6 +81,19 @@ def suppress(boxes: Floats, scores: Floats, settings: Doubles, heap: Words, seen
     return count
 
 
+def sum_runs(rows: Doubles, ids: Words, width: int, mean: bool, sums: Doubles) -> None:
+    """Adds each row to the row of `sums` that its id names. Equal ids are neighbours."""
+    count = 0
+    for row in range(len(ids)):
+        total, count = sums + ids[row] * width, count + 1
+        for at in range(width):
+            total[at] += rows[row * width + at]
+        if row + 1 == len(ids) or ids[row + 1] != ids[row]:
+            for at in range(width if mean else 0):
+                total[at] /= real(count)
+            count = 0
+
+
 def fit_decreasing(rows: Doubles, length: int, segments: Words, starts: Words, sums: Doubles) -> None:
     """Pools adjacent violators in each row, in place. `starts` and `sums` have room for a row and one more."""
     for row in range(len(rows)):
@@ -98,26 +111,6 @@ def fit_decreasing(rows: Doubles, length: int, segments: Words, starts: Words, s
             mean = sums[segment] / real(starts[segment + 1] - starts[segment])
             for at in range(starts[segment], starts[segment + 1]):
                 values[at], segments[row * length + at] = mean, segment
-
-
-def split_ordered(indices: Words, sizes: Words, rank: int, splits: Words) -> int:
-    """Finds where each row starts among sparse entries. Gives 0 if one is outside the shape or out of order.
-
-    `sizes` holds their shape, then one with at least as many rows. `splits` starts as zeros.
-    """
-    last_row = last_column = 0
-    for entry in range(len(indices)):
-        index, row = indices + entry * rank, 0
-        for axis in range(rank):
-            if not 0 <= index[axis] < sizes[axis]:
-                return 0
-            row = row * sizes[rank + axis] + index[axis] if axis < rank - 1 else row
-        if row < last_row or (row == last_row and index[rank - 1] < last_column):
-            return 0
-        last_row, last_column, splits[row + 1] = row, index[rank - 1], entry + 1
-    for row in range(1, len(splits)):
-        splits[row] = max(splits[row], splits[row - 1])
-    return 1
 
 
 def count_edits(a: Words, a_splits: Words, b: Words, b_splits: Words, costs: Words, edits: Words) -> None:
