@@ -1,31 +1,39 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+PROJECT ?= --editable .
+BIN := $(VENV)/bin
 
-.PHONY: demo test soak lint
+.PHONY: demo test test-wheel soak lint
 
-demo: .venv/ready
+demo: $(VENV)/ready
 	$(BIN)/python examples/digits.py
 
-test: .venv/ready .venv/libraries
+test: $(VENV)/ready $(VENV)/libraries
 	$(BIN)/pytest -q -n auto
 
-soak: .venv/ready
+# The same tests on the built wheel, in a new environment with the newest dependencies.
+test-wheel:
+	rm -rf dist
+	$(PYTHON) -m pip wheel -q --no-deps --wheel-dir dist .
+	$(MAKE) test VENV=dist/venv PROJECT=$$(echo dist/*.whl)
+
+soak: $(VENV)/ready
 	$(BIN)/python tests/soak.py --empty-cache
 	$(BIN)/python tests/soak.py
 
-lint: .venv/ready
+lint: $(VENV)/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/ready: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -q -e ".[dev,demo]"
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q $(PROJECT)"[dev,demo]"
 	touch $@
 
 # Apart from the environment, since Keras 3 behaves differently beside tf-keras.
-.venv/libraries: .venv/ready
+$(VENV)/libraries: $(VENV)/ready
 	$(BIN)/python -m pip install -q --no-deps --upgrade --target $@ "tf-keras==2.21.*" "tensorflow-probability==0.25.*" \
 		attrs certifi charset-normalizer cloudpickle decorator dm-tree gast idna opt_einsum requests setuptools six \
 		urllib3 wrapt

@@ -1,6 +1,7 @@
 """Mistakes that newcomers make: each raises TensorFlow's class of error, and says what to do."""
 
 import operator
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 INTEGERS = tf.constant([1, 2])
 Invalid = tf.errors.InvalidArgumentError
+RESOLVERS = tf.distribute.cluster_resolver
 
 
 def traced(function, *args):
@@ -61,3 +63,16 @@ def test_programs_that_ask_for_a_gpu_find_none():
     assert tf.config.list_physical_devices("GPU") == []
     assert not tf.test.is_built_with_cuda()
     assert tf.test.gpu_device_name() == ""
+
+
+@pytest.mark.parametrize(
+    ("library", "use", "advice"),
+    [
+        ("kubernetes.client", lambda: RESOLVERS.KubernetesClusterResolver(), "pip install kubernetes"),
+        ("googleapiclient.discovery", lambda: RESOLVERS.GCEClusterResolver("p", "z", "g", 1), "google-api-python"),
+    ],
+)
+def test_a_missing_client_is_named(library, use, advice, monkeypatch):
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(ImportError, match=advice):
+        use()

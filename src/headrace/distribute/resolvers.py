@@ -2,6 +2,7 @@
 
 import abc
 import enum
+import importlib
 import itertools
 import json
 import os
@@ -16,6 +17,13 @@ _MOST_HOSTS = 1 << 20
 
 def _url(address: str, rpc_layer: str | None) -> str:
     return f"{rpc_layer}://{address}" if rpc_layer and address else address
+
+
+def _client_library(module: str, package: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise ImportError(f"This cluster resolver needs the platform's client: pip install {package}") from None
 
 
 class ClusterResolver(abc.ABC):
@@ -257,8 +265,7 @@ class GCEClusterResolver(_ByTask):
         service: Any = None,
     ) -> None:
         if service is None:
-            from googleapiclient import discovery
-
+            discovery = _client_library("googleapiclient.discovery", "google-api-python-client")
             service = discovery.build("compute", "v1", credentials=None if credentials == "default" else credentials)
         self._service, self._where, self._group = service, {"project": project, "zone": zone}, instance_group
         self._port, self.task_type, self.task_id, self.rpc_layer = port, task_type, task_id, rpc_layer
@@ -296,8 +303,7 @@ class KubernetesClusterResolver(_ByTask):
     ) -> None:
         is_inside = KubernetesExecutableLocation(executable_location) is KubernetesExecutableLocation.WITHIN_CLUSTER
         if override_client is None:
-            from kubernetes import client, config
-
+            client, config = (_client_library(f"kubernetes.{name}", "kubernetes") for name in ("client", "config"))
             (config.load_incluster_config if is_inside else config.load_kube_config)()
             override_client = client.CoreV1Api()
         self._client, self._port, self.rpc_layer = override_client, tf_server_port, rpc_layer
