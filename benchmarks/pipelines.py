@@ -20,7 +20,7 @@ import numpy as np
 from run import Side, common
 
 SCRIPT = Path(__file__).resolve()
-COUNT, IMAGES, PASSES = 20_000, 200, 4
+COUNT, IMAGES, PASSES = 20_000, 200, 3
 BARS = {
     **{"map_shuffle_batch": 10, "parse_then_batch": 3, "batch_then_parse": 3, "csv": 2},
     **{"tokenise_then_batch": 2, "batch_then_tokenise": 2, "jpeg": 1.2, "generator": 3},
@@ -200,7 +200,7 @@ def main(names):
     sides = [Side(python, [SCRIPT, "--serve", *names]) for python in (sys.executable, common.reference_python())]
     print(f"{'':20}{'headrace':>10}{'reference':>10}{'ratio':>8}{'by CPU':>8}{'bar':>6}")
     for name in sides[0].ask(None)["names"]:
-        turns = [[side.ask(name) for side in sides] for _ in range(PASSES * (3 if names else 1))]
+        turns = [[side.ask(name) for side in sides] for _ in range(PASSES * (4 if names else 1))]
         (wall, cpu, sums), (their_wall, their_cpu, their_sums) = map(best, zip(*turns))
         note = "" if np.allclose(sums, their_sums, rtol=1e-3) else "  the results differ"
         ratios = f"{their_wall / wall:8.1f}{their_cpu / cpu:8.1f}{BARS.get(name, ''):6}"
