@@ -7,16 +7,18 @@ from typing import Any
 from headrace.api import creation
 from headrace.api.collecting import collector_for, row_of, row_spec, with_rows
 from headrace.api.tensor_array import TensorArray
-from headrace.core import nest
+from headrace.core import dtypes, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
+from headrace.core.graph import FuncGraph
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from headrace.function.autograph.conversion import converted
+from headrace.function.concrete import TracedFunction
 from headrace.function.loops import while_loop
 from headrace.function.tracing import as_graph_value, tensors_in, with_tensors
-from headrace.function.vectorize import vectorize
+from headrace.function.vectorize import NotDense, vectorize
 
 
 def _batches(elems: Any) -> list[Any]:
@@ -103,7 +105,9 @@ def map_fn(
 def vectorized_map(fn: Callable[..., Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True) -> Any:
     """Like map_fn, but runs each of `fn`'s ops once on all the rows. A single row is broadcast."""
     fn = converted(fn) if state.graph is None else _user_function(fn)
-    batches = [convert_to_tensor(x) for x in _batches(elems)]
+    batches = _batches(elems)
+    if any(isinstance(x, CompositeTensor) for x in batches):
+        return _map_composites(fn, elems)
     lengths = [x.shape[0] if x.shape[0] is not None else creation.shape(x)[0] for x in batches]
     if fixed := {length for length in lengths if isinstance(length, int)} - {1}:
         count = fixed.pop()
@@ -115,7 +119,21 @@ def vectorized_map(fn: Callable[..., Any], elems: Any, fallback_to_while_loop: b
         x if length is count else raw.BroadcastTo(x, raw.ConcatV2([[count], creation.shape(x)[1:]], 0))
         for x, length in zip(batches, lengths)
     ]
-    return vectorize(lambda *rows: fn(nest.pack_sequence_as(elems, rows)), batches, count, loops=fallback_to_while_loop)
+    try:
+        return vectorize(
+            lambda *rows: fn(nest.pack_sequence_as(elems, rows)), batches, count, loops=fallback_to_while_loop
+        )
+    except NotDense:
+        return _map_composites(fn, nest.pack_sequence_as(elems, batches))
+
+
+def _map_composites(fn: Callable[..., Any], elems: Any) -> Any:
+    """map_fn, with the output signature that tracing `fn` on a row gives."""
+    with FuncGraph("loop_body").as_default() as graph:
+        index = graph.placeholder(dtypes.int32, ())
+        traced = TracedFunction(graph, [index], fn(_rows(elems)[1](index)))
+    indices = raw.Range(0, _count(_batches(elems)), 1)
+    return map_fn(lambda index: traced.call([index]), indices, fn_output_signature=traced.output_specs)
 
 
 def _fold(

@@ -10,11 +10,12 @@ from headrace.core.context import state
 from headrace.core.graph import Operation
 from headrace.core.registry import raw
 from headrace.core.settings import settings
+from headrace.function.tracing import scope_for
 from headrace.runtime import threads
 
 
 class name_scope:
-    """Puts a prefix before the names of the ops and variables made within it."""
+    """Prefixes the names of the ops and variables made within it. In a graph, one that is taken gets a number."""
 
     __module__ = "tensorflow.python.framework.ops"
 
@@ -30,8 +31,8 @@ class name_scope:
 
     def __enter__(self) -> str:
         self._outer.append(state.name_scope)
-        absolute = not self.name or self.name.endswith("/")
-        state.name_scope = self.name if absolute else f"{state.name_scope}{self.name}/"
+        is_absolute = not self.name or self.name.endswith("/")
+        state.name_scope = self.name if is_absolute else scope_for(self.name)
         return state.name_scope
 
     def __exit__(self, *exception: object) -> None:

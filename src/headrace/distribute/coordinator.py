@@ -262,7 +262,7 @@ class ClusterCoordinator:
             args, kwargs = fn._parameters.bind(args, kwargs)
             args = args if fn.input_signature is None else fn._fit_signature(args)
             with self._strategy.scope():
-                step = _Step(fn.get_concrete_function(*args, **kwargs), Arguments(args, kwargs))
+                step = _Step(fn.get_concrete_function(*args, **kwargs), Arguments(args, kwargs, fn._closed_over))
         self._queue.put(step)
         return step.result
 

@@ -1,7 +1,7 @@
 """Splits a call's arguments into what a trace depends on and the tensors that it is run with."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -38,39 +38,39 @@ class _ObjectKey:
         return a is not None and (a is b or (self._compares and type(a) is type(b) and bool(a == b)))
 
 
-def _is_passed_by_handle(value: Any) -> bool:
+def _is_passed_by_handle(value: Any, closed_over: Container[int]) -> bool:
     """A variable is, unless it wraps another and says how it is traced, as Keras 2's for mixed precision do."""
     if not getattr(type(value), "_with_handle", None) or hasattr(type(value), "__tf_tracing_type__"):
         return False
-    return "_is_closed_over" not in vars(value)
+    return id(value.handle) not in closed_over
 
 
 class ClosedOver(Exception):
-    """A function reached a variable both as an argument and directly. It must be traced with the variable itself."""
+    """A function reached these handles both as arguments and directly."""
 
 
-def refuse_aliases(variables: list[Any], graph: Graph) -> None:
-    """Raises ClosedOver for such variables, after which they are passed as themselves."""
-    aliased = [variable for variable in variables if id(variable.handle) in graph.captured]
-    for variable in aliased:
-        vars(variable)["_is_closed_over"] = True
-    if aliased:
-        raise ClosedOver
+def aliased_handles(variables: list[Any], graph: Graph) -> dict[int, Any]:
+    """The handles, by id, of those variables that the graph captures too. It would take each for two variables."""
+    return {id(variable.handle): variable.handle for variable in variables if id(variable.handle) in graph.captured}
 
 
 def _parts_with_variables(value: Any) -> Any:
     """The components of a composite tensor, such as a distribution, if there is a tf.Variable among them."""
-    if isinstance(value, CompositeTensor) and any(map(_is_passed_by_handle, tensors_in(value))):
+    if isinstance(value, CompositeTensor) and any(_is_passed_by_handle(x, ()) for x in tensors_in(value)):
         return value._type_spec._to_components(value)
     return None
 
 
 class Arguments:
-    """`key` has the structure and the Python values. `forms` and `tensors` have the rest, in order."""
+    """`key` has the structure and the Python values. `forms` and `tensors` have the rest, in order.
 
-    __slots__ = ("_positions", "forms", "key", "tensors", "variables")
+    A variable whose handle's id is in `closed_over` counts as a Python value.
+    """
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    __slots__ = ("_positions", "closed_over", "forms", "key", "tensors", "variables")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], closed_over: Container[int] = ()) -> None:
+        self.closed_over = closed_over
         self.forms: list[Form] = []
         self.tensors: list[Any] = []
         self.variables: list[Any] = []
@@ -104,7 +104,7 @@ class Arguments:
             self.forms.append(value._type_spec)
             self.tensors += tensors_in(value)
             return type(self.forms[-1])
-        if _is_passed_by_handle(value):
+        if _is_passed_by_handle(value, self.closed_over):
             return self._variable(value)
         if hasattr(kind, "__tf_tracing_type__"):
             return value.__tf_tracing_type__(None)
@@ -136,16 +136,16 @@ def common(a: Form, b: Form) -> Form | None:
 class Placeholders:
     """Makes arguments again with a placeholder for each tensor, visiting them in the order that Arguments does."""
 
-    def __init__(self, graph: Graph, forms: list[Form]) -> None:
+    def __init__(self, graph: Graph, forms: list[Form], closed_over: Container[int]) -> None:
         self.params: list[SymbolicTensor] = []
-        self._graph = graph
+        self._graph, self._closed_over = graph, closed_over
         self._forms: Iterator[Form] = iter(forms)
         self._variables: dict[int, Any] = {}
 
     def substitute(self, value: Any, name: str) -> Any:
         if (parts := _parts_with_variables(value)) is not None:
             return value._type_spec._from_components(self.substitute(parts, name))
-        if _is_passed_by_handle(value):
+        if _is_passed_by_handle(value, self._closed_over):
             if id(value.handle) not in self._variables:
                 next(self._forms)
                 self.params.append(self._graph.placeholder_like(value.handle, name))

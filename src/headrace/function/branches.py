@@ -7,7 +7,7 @@ from typing import Any
 from headrace.autodiff.backprop import is_differentiable, zero_gradient
 from headrace.compiler import arrays
 from headrace.compiler.ir import NotCompilable
-from headrace.core import dtypes, errors, nest, shapes
+from headrace.core import context, dtypes, errors, nest, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import FuncGraph, Graph, Operation, Subgraph, subgraphs
@@ -17,7 +17,7 @@ from headrace.core.static_values import constant_value
 from headrace.core.tensor import SymbolicTensor, is_tensor
 from headrace.function.backward import BackwardGraph, gradients_of
 from headrace.function.replay import truth
-from headrace.function.tracing import as_graph_value, shared_captures, tensors_in, with_tensors
+from headrace.function.tracing import as_graph_value, scope_for, shared_captures, tensors_in, tracing_into, with_tensors
 from headrace.ops.declare import X, op
 from headrace.ops.dispatch import Traced
 from headrace.runtime.executor import executor_for
@@ -64,11 +64,8 @@ def add_branching_op(choice: X, graphs: Sequence[Graph], outputs: Sequence[Seque
     branches = [Subgraph(*parts) for parts in zip(graphs, stand_ins, inside)]
     prefix = "" if any(branch.stateful for branch in branches) else "Stateless"
     attrs = _with_branches({"branches": ()} if is_case else {}, branches)
-    return list(
-        getattr(raw, prefix + ("Case" if is_case else "If"))(
-            choice, captures, name="case" if is_case else "cond", **attrs
-        )
-    )
+    name = getattr(graphs[0], "scope", "case" if is_case else "cond")
+    return list(getattr(raw, prefix + ("Case" if is_case else "If"))(choice, captures, name=name, **attrs))
 
 
 def _gradient(node: Any, *incoming: X) -> list[Any]:
@@ -128,10 +125,10 @@ for _name, _choice, _body in [("If", "cond: Tcond", _run_if), ("Case", "branch_i
 
 def trace_branches(functions: Sequence[Callable[[], Any]], name: str) -> tuple[list[Graph], list[Any]]:
     graphs: list[Graph] = []
-    results = []
+    results, scope = [], scope_for(name)
     for number, function in enumerate(functions):
         graphs.append(FuncGraph(f"{name}_{number}"))
-        with graphs[-1].as_default():
+        with tracing_into(graphs[-1], scope):
             results.append(function())
     return graphs, results
 
@@ -218,7 +215,8 @@ def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: s
     _check_callable(**{f"branch {index}": function for index, function in enumerate(functions)})
     if state.graph is None:
         return functions[int(branch_index) if 0 <= int(branch_index) < len(functions) else -1]()
-    return join_branches(convert_to_tensor(branch_index), *trace_branches(functions, name), is_case=True)
+    with context.overridden(name_scope=scope_for(name or "switch_case")):
+        return join_branches(convert_to_tensor(branch_index), *trace_branches(functions, "indexed_case"), is_case=True)
 
 
 def case(

@@ -18,7 +18,7 @@ from headrace.core.tensor import SymbolicTensor, Tensor
 from headrace.function.backward import BackwardGraph, gradients_of
 from headrace.function.branches import as_condition
 from headrace.function.replay import Replay, truth
-from headrace.function.tracing import as_graph_value, shared_captures, tensors_in, with_tensors
+from headrace.function.tracing import as_graph_value, scope_for, shared_captures, tensors_in, tracing_into, with_tensors
 from headrace.ops.declare import X, op
 from headrace.ops.dispatch import Traced
 from headrace.ops.lists import encoded
@@ -47,7 +47,7 @@ def _add_loop(
     condition = Subgraph(graphs[0], params[0] + seen_by_condition, holds)
     body = Subgraph(graphs[1], params[1] + seen_by_body, following + seen_by_body)
     loop = raw.While if condition.stateful or body.stateful else raw.StatelessWhile
-    return loop(first + captures, cond=condition, body=body, name="while")[: len(first)]
+    return loop(first + captures, cond=condition, body=body, name=getattr(graphs[1], "scope", "while"))[: len(first)]
 
 
 def _differentiated(body: Subgraph, needed: Sequence[bool], incoming: Sequence[X]) -> list[int]:
@@ -227,21 +227,22 @@ def trace_loop(
     invariants: Sequence[Any],
     limit: Any = None,
     names: Sequence[str] | None = None,
+    name: str | None = None,
 ) -> list[Any]:
     """Adds a loop over a flat list of tensors and composite tensors. `body` maps such a list to another."""
     values = [_loop_value(value) for value in values]
     kept = [shape for value, invariant in zip(values, invariants) for shape in _invariant_shapes(value, invariant)]
     first = [convert_to_tensor(0), *tensors_in(values)]
-    graphs = FuncGraph("while_cond"), FuncGraph("while_body")
+    graphs, scope = (FuncGraph("while_cond"), FuncGraph("while_body")), scope_for(name or "while")
     params = [
         [graph.placeholder(x.dtype, shape, None, x._contents) for x, shape in zip(first, [(), *kept])]
         for graph in graphs
     ]
-    with graphs[0].as_default():
+    with tracing_into(graphs[0], scope):
         holds = as_condition(condition(with_tensors(values, params[0][1:])))
         if limit is not None:
             holds = raw.LogicalAnd(raw.Cast(params[0][0], DstT=limit.dtype) < limit, holds)
-    with graphs[1].as_default():
+    with tracing_into(graphs[1], scope):
         before = with_tensors(values, params[1][1:])
         after = [as_graph_value(y) if y is None else _like(y, x) for x, y in zip(before, body(before), strict=True)]
         for position, (x, y) in enumerate(zip(before, after)):
@@ -296,7 +297,9 @@ def while_loop(
         invariants = (
             [None] * len(values) if shape_invariants is None else nest.flatten_up_to(loop_vars, shape_invariants)
         )
-        values = trace_loop(lambda flat: cond(*nest.pack_sequence_as(outline, flat)), step, values, invariants, limit)
+        values = trace_loop(
+            lambda flat: cond(*nest.pack_sequence_as(outline, flat)), step, values, invariants, limit, name=name
+        )
     if not back_prop:
         values = with_tensors(values, [raw.StopGradient(x) for x in tensors_in(values)])
     return nest.pack_sequence_as(loop_vars, values)

@@ -96,9 +96,10 @@ class ConcreteFunction(TracedFunction, TypedCallable):
         self, function: "Function", args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]
     ) -> None:
         self._parameters, self._key, self.forms = function._parameters, call.key, forms
+        self._closed_over = call.closed_over
         self._given_names = [leaf.name for leaf in nest.flatten((args, kwargs)) if isinstance(leaf, TensorSpec)]
         graph = Graph(self._parameters.name, state.graph)
-        placeholders = Placeholders(graph, forms)
+        placeholders = Placeholders(graph, forms, call.closed_over)
         with graph.as_default(), context.overridden(autograph=function._autograph):
             args = tuple([placeholders.substitute(arg, self._parameters.name_of(i)) for i, arg in enumerate(args)])
             kwargs = {name: placeholders.substitute(kwargs[name], name) for name in sorted(kwargs)}
@@ -111,7 +112,8 @@ class ConcreteFunction(TracedFunction, TypedCallable):
             finally:
                 for param in placeholders.params:
                     del param.op.attrs["_first_value"]
-                arguments.refuse_aliases(call.variables, graph)
+                if aliased := arguments.aliased_handles(call.variables, graph):
+                    raise arguments.ClosedOver(aliased)
             if leaves != list(map(id, nest.flatten((args, kwargs)))):
                 problem = f"{graph.name}() changes a list or dict that it is given, which the caller would not see"
                 raise ValueError(errors.describe(problem, errors.user_site(), "change a copy, and return that"))
@@ -149,7 +151,8 @@ class ConcreteFunction(TracedFunction, TypedCallable):
                 problem = f"{self.name}() was traced for {specs[name].dtype.name} {name}, not {value.dtype.name}"
                 raise errors.InvalidArgumentError(None, None, errors.describe(problem, errors.user_site()))
         values = {name: _fitted(spec, given[name], name) if name in given else spec for name, spec in specs.items()}
-        call = Arguments(tuple([values[name] for name in names]), {name: values[name] for name in traced_kwargs})
+        keywords = {name: values[name] for name in traced_kwargs}
+        call = Arguments(tuple([values[name] for name in names]), keywords, self._closed_over)
         if call.key != self._key:
             raise TypeError(f"{self.name}() was traced for other Python values: {self.structured_input_signature}")
         return call
@@ -235,6 +238,7 @@ class Function(TypedCallable):
         self.name = name or getattr(python_function, "__name__", "function")
         self._traces: dict[Any, list[ConcreteFunction]] = {}
         self._chosen: dict[Any, ConcreteFunction] = {}
+        self._closed_over: dict[int, Any] = {}  # replaced, never changed: each trace keeps the one of its time
         self._methods: dict[int, Function] = {}
         self._lock = locks.renewed(threading.RLock())
         self._trace_count = self._call_count = 0
@@ -277,10 +281,12 @@ class Function(TypedCallable):
             args, kwargs = self._parameters.bind(args, kwargs)
             if self.input_signature is not None:
                 args = self._fit_signature(args)
-            call = Arguments(args, kwargs)
+            call = Arguments(args, kwargs, self._closed_over)
             self._call_count += 1
             concrete = self._chosen.get((call.key, state.distribution, state.placement, *call.forms))
-            return (concrete or self._choose_for_call(args, kwargs, call)).call_with(call)
+            if concrete is None or (call.variables and arguments.aliased_handles(call.variables, concrete.graph)):
+                concrete = self._choose_for_call(args, kwargs, call)
+            return concrete.call_with(call)
         except Exception as error:
             errors.hide_frames(error)
             raise
@@ -309,9 +315,13 @@ class Function(TypedCallable):
         """The most specific trace that serves a call, made if there is none."""
         with self._lock:
             traces, forms = self._traces.get((call.key, state.distribution, state.placement), []), call.forms
+            for trace in traces if call.variables else ():
+                if aliased := arguments.aliased_handles(call.variables, trace.graph):
+                    return self._choose(args, kwargs, self._closing_over(aliased, args, kwargs, call), exactly=exactly)
+            given = args
             if self.input_signature is not None:
                 args = (*self.input_signature, *args[len(self.input_signature) :])
-                forms = Arguments(args, kwargs).forms
+                forms = Arguments(args, kwargs, call.closed_over).forms
             serving = [
                 trace
                 for trace in traces
@@ -323,10 +333,10 @@ class Function(TypedCallable):
                     forms = forms if any(form is None for form in wider) else wider
                 try:
                     serving = [context.unwinding(self._trace, args, kwargs, call, forms)]
-                except arguments.ClosedOver:
+                except arguments.ClosedOver as found:
                     self._trace_count -= 1
-                    Arguments.__init__(call, args, kwargs)  # the caller runs the trace with this very object
-                    return self._choose(args, kwargs, call, exactly=exactly)
+                    call = self._closing_over(found.args[0], given, kwargs, call)
+                    return self._choose(given, kwargs, call, exactly=exactly)
                 if any(type(x) is SymbolicTensor for x in serving[0].captured_inputs):
                     return serving[0]  # it closes over a graph that is being traced, and serves only there
                 self._remember(call, serving[0])
@@ -335,6 +345,12 @@ class Function(TypedCallable):
                 self._chosen.clear()
             self._chosen[(call.key, state.distribution, state.placement, *call.forms)] = chosen
             return chosen
+
+    def _closing_over(self, handles: dict[int, Any], args: Any, kwargs: Any, call: Arguments) -> Arguments:
+        """From now on these variables are passed as themselves. `call` changes in place, since the caller runs it."""
+        self._closed_over = self._closed_over | handles
+        Arguments.__init__(call, args, kwargs, self._closed_over)
+        return call
 
     def _remember(self, call: Arguments, trace: ConcreteFunction) -> None:
         trace.graph.outer = None
@@ -369,7 +385,7 @@ class Function(TypedCallable):
         args, kwargs = self._parameters.bind(args, kwargs)
         if self.input_signature is not None:
             args = self._fit_signature(args)
-        return self._choose(args, kwargs, Arguments(args, kwargs), exactly=True)
+        return self._choose(args, kwargs, Arguments(args, kwargs, self._closed_over), exactly=True)
 
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         if self.input_signature is not None:
@@ -403,7 +419,9 @@ class Function(TypedCallable):
         from headrace.function.compiler_ir import compiler_ir
 
         trace = self.get_concrete_function(*args, **kwargs)
-        given = Arguments(*self._parameters.bind(args, kwargs)).tensors if self.input_signature is None else []
+        given = (
+            [] if self.input_signature else Arguments(*self._parameters.bind(args, kwargs), self._closed_over).tensors
+        )
         inputs = [x if type(x) is EagerTensor else param for x, param in zip(given, trace.inputs)]
         count = len(trace.inputs) - len(trace.captured_inputs)
         return compiler_ir(trace.subgraph, [*inputs, *trace.inputs[len(inputs) : count], *trace.captured_inputs])

@@ -1,14 +1,29 @@
 """What tracing a function, a branch or a loop body has in common."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from headrace.autodiff.tape import variable_accessed
-from headrace.core import nest
+from headrace.core import context, nest
+from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import Graph, Operation
 from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from headrace.core.tensor import SymbolicTensor, Tensor
+
+
+def scope_for(name: str) -> str:
+    """A new name scope within the current one. In a graph, a name that is taken gets a number."""
+    return (state.name_scope + name if state.graph is None else state.graph.unique_name(name)) + "/"
+
+
+@contextlib.contextmanager
+def tracing_into(graph: Graph, scope: str) -> Iterator[None]:
+    """Traces a branch or a part of a loop, whose ops are named under `scope`, as its own op will be."""
+    vars(graph)["scope"] = scope
+    with graph.as_default(), context.overridden(name_scope=scope):
+        yield
 
 
 def as_graph_value(value: Any) -> Any:

@@ -258,6 +258,10 @@ def _run_batched(
     return mapped_rows(lambda index: replay(function, _items(values, flags, index)), count)
 
 
+class NotDense(NotImplementedError):
+    """The function returns a composite tensor, whose parts do not simply stack."""
+
+
 def vectorize(function: Callable[..., Any], batches: Sequence[Any], count: Any, *, loops: bool = True) -> Any:
     """Stacks `function(*items)` over the rows of `batches`. With `loops`, an op that has no rule gets a loop."""
 
@@ -266,7 +270,7 @@ def vectorize(function: Callable[..., Any], batches: Sequence[Any], count: Any, 
 
     traced = _traced(dense, [(x.dtype, x._dims and x._dims[1:]) for x in batches])
     if any(isinstance(leaf, CompositeTensor) for leaf in nest.flatten(traced.structured_outputs)):
-        raise NotImplementedError("A vectorized function must return dense tensors; use tf.map_fn")
+        raise NotDense("A vectorized function must return dense tensors")
     for variable in traced.graph.variables.values():
         variable_accessed(variable)
     flags = [True] * len(batches) + [False] * len(traced.captured_inputs)

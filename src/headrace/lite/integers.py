@@ -100,7 +100,7 @@ def _byte_products(x: X, weights: X, axes: Sequence[Axis], fill: int) -> X:
     """
     (down, across), (height, width, depth, outputs) = axes, weights.shape
     terms, is_depthwise = height * width * depth, depth == 1 and x.shape[3] > 1
-    if terms <= (_EXACT_IN_FLOAT32 if is_depthwise else 4):
+    if is_depthwise and terms <= _EXACT_IN_FLOAT32:
         return _contracted(a.cast(patches(x, axes, fill), a.FLOAT32), a.cast(weights, a.FLOAT32))
     if depth % 4 == 0 or width == 1 or across.dilation > 1 or x.shape[3] != depth:
         return _contracted(patches(x, axes, fill), weights)

@@ -85,6 +85,7 @@ class _ObjectLoader:
             raise ValueError(f"the function {min(missing)} is missing")
         made = [existing.get(number) or self._revived(proto) for number, proto in enumerate(self._saved.nodes)]
         self.objects = [node for node, _ in made]
+        self._add_slots()
         for (node, setter), proto in zip(made, self._saved.nodes):
             children = {child.local_name: self.objects[child.node_id] for child in proto.children}
             for name, child in children.items() if setter else ():
@@ -95,6 +96,15 @@ class _ObjectLoader:
             for name, pair in proto.saveable_objects.items():
                 if isinstance(node, AutoTrackable):
                     _give_state(node, name, self.objects[pair.save_function], self.objects[pair.restore_function])
+
+    def _add_slots(self) -> None:
+        """An optimizer that was revived makes its own slots, such as Adam's moments, which then get the values."""
+        for optimizer, proto in zip(self.objects, self._saved.nodes):
+            for slot in proto.slot_variables if hasattr(optimizer, "add_slot") else ():
+                variable, blank = self.objects[slot.original_variable_node_id], self.objects[slot.slot_variable_node_id]
+                self.objects[slot.slot_variable_node_id] = optimizer.add_slot(
+                    variable, slot.slot_name, shape=blank.shape
+                )
 
     def _revived(self, proto: Any) -> tuple[Any, Any]:
         if registration := revived_types.registration_of(proto.user_object):

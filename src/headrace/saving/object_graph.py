@@ -59,7 +59,7 @@ class ObjectGraph:
     def __init__(self, root: Any, children: Children = children_of) -> None:
         self.nodes, self.paths = [root], [""]
         self.edges: list[dict[str, int]] = []
-        self._slots: dict[int, list[dict[str, Any]]] = {}
+        self.slots: dict[int, list[dict[str, Any]]] = {}
         numbers, depths = {identity(root): 0}, [0]
         for node, path, depth in zip(self.nodes, self.paths, depths):
             if depth > MAX_DEPTH:
@@ -80,7 +80,7 @@ class ObjectGraph:
                 for number, variable in variables:
                     if (slot := slot_of(optimizer, variable, name)) is not None:
                         ids = {"original_variable_node_id": number, "slot_variable_node_id": len(self.nodes)}
-                        self._slots.setdefault(owner, []).append({"slot_name": name, **ids})
+                        self.slots.setdefault(owner, []).append({"slot_name": name, **ids})
                         self.paths.append(f"{self.paths[number]}/.OPTIMIZER_SLOT/{self.paths[owner]}/{_escaped(name)}")
                         self.nodes.append(slot)
                         self.edges.append({})
@@ -89,12 +89,12 @@ class ObjectGraph:
         return [{"node_id": child, "local_name": name} for name, child in self.edges[number].items()]
 
     def reference_paths(self) -> list[tuple[TrackableReference, ...]]:
-        """For each object, the dependencies that lead to it from the root."""
+        """For each object, the dependencies that lead to it from the root. None leads to a slot."""
         paths: dict[int, tuple[TrackableReference, ...]] = {0: ()}
         for number, edges in enumerate(self.edges):
             for name, child in edges.items():
                 paths.setdefault(child, (*paths[number], TrackableReference(name, self.nodes[child])))
-        return [paths[number] for number in range(len(self.nodes))]
+        return [paths.get(number, ()) for number in range(len(self.nodes))]
 
     def key(self, number: int, name: str) -> str:
         return f"{self.paths[number]}/.ATTRIBUTES/{_escaped(name)}"
@@ -119,7 +119,7 @@ class ObjectGraph:
             full_name = node._shared_name if is_variable(node) else ""
             graph.nodes.add(
                 children=self.references(number),
-                slot_variables=self._slots.get(number, ()),
+                slot_variables=self.slots.get(number, ()),
                 attributes=[
                     {"name": _escaped(name), "full_name": full_name, "checkpoint_key": key}
                     for name, key in attributes.items()

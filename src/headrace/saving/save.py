@@ -116,6 +116,7 @@ class _Exporter:
                 node._list_all_concrete_functions()  # tracing may make variables, so it comes first
         self._signatures = signature_map(root, signatures, self._children_of(root))
         self.objects = ObjectGraph(root, self._children)
+        self.objects.add_slots()
         self._library = graphs.Library(meta_graph.graph_def, strict=True)
         if options.experimental_custom_gradients:
             self._library.completions.append(
@@ -128,7 +129,8 @@ class _Exporter:
         self._names: dict[Any, str] = {}
         for number, node in enumerate(self.objects.nodes):
             children = [each for each in self.objects.references(number) if each["local_name"] not in (_SAVE, _RESTORE)]
-            self._describe_value(number, node, self._saved.nodes.add(children=children))
+            proto = self._saved.nodes.add(children=children, slot_variables=self.objects.slots.get(number, ()))
+            self._describe_value(number, node, proto)
         for number, node in enumerate(self.objects.nodes):
             self._describe_code(number, node, self._saved.nodes[number])
 

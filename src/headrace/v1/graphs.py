@@ -130,8 +130,6 @@ class name_scope:
         homes = [x.graph for x in nest.flatten(self._values) if type(x) is SymbolicTensor]
         if homes and not homes[0].building_function and homes[0] is not session_graph():
             block.enter_context(homes[0].as_default())
-        if name and not name.endswith("/") and state.graph is not None:
-            name = state.graph.unique_name(name) + "/"
         return block.enter_context(scopes.name_scope(name))
 
     def __exit__(self, *exception: object) -> None:
