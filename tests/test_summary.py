@@ -51,7 +51,7 @@ def test_a_compiled_loop_records_only_when_asked(tmp_path):
                 tf.summary.scalar("square", step * step, step)
 
     train()
-    assert logged(tmp_path) == {("train/square", step): step * step for step in (0, 2, 4)}
+    assert logged(tmp_path) == {("while/train/square", step): step * step for step in (0, 2, 4)}
 
 
 def test_graphs_and_traces(tmp_path):
@@ -63,7 +63,8 @@ def test_graphs_and_traces(tmp_path):
         tf.summary.trace_export("calls", 0)
     (graph_def,) = [event.graph_def for event in events_in(tmp_path) if event.graph_def]
     assert "Sin" in [node.op for node in v1.GraphDef.FromString(graph_def).node]
-    assert logged(tmp_path)["calls", 0].item().endswith(graph_def)
+    traced = logged(tmp_path)["calls", 0].item()[-len(graph_def) :]
+    assert v1.GraphDef.FromString(traced) == v1.GraphDef.FromString(graph_def)
 
 
 def test_the_keras_callback_logs_the_history(tmp_path):

@@ -100,7 +100,7 @@ class _ObjectLoader:
     def _add_slots(self) -> None:
         """An optimizer that was revived makes its own slots, such as Adam's moments, which then get the values."""
         for optimizer, proto in zip(self.objects, self._saved.nodes):
-            for slot in proto.slot_variables if hasattr(optimizer, "add_slot") else ():
+            for slot in proto.slot_variables if hasattr(type(optimizer), "add_slot") else ():
                 variable, blank = self.objects[slot.original_variable_node_id], self.objects[slot.slot_variable_node_id]
                 self.objects[slot.slot_variable_node_id] = optimizer.add_slot(
                     variable, slot.slot_name, shape=blank.shape
