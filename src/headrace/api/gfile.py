@@ -71,6 +71,7 @@ class GFile:
         self._reading(lambda file: file.seek(position if offset is None else offset, whence))
 
     def seekable(self) -> bool:
+        """Whether `seek` can be used."""
         return True
 
     def tell(self) -> int:
@@ -86,11 +87,13 @@ class GFile:
         return files.stat(self.name).length
 
     def flush(self) -> None:
+        """Passes on what has been written so far."""
         if self._writer is not None:
             with files.reported(self.name):
                 self._writer.flush()
 
     def close(self) -> None:
+        """Finishes any writing, and releases the file."""
         opened, self._reader, self._writer = (self._reader, self._writer), None, None
         with files.reported(self.name):
             for file in filter(None, opened):

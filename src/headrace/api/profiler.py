@@ -93,6 +93,7 @@ class Trace:
         self._name, self._metadata = name, kwargs
 
     def set_metadata(self, **kwargs: Any) -> None:
+        """Adds details to the event."""
         self._metadata |= kwargs
 
     def __enter__(self) -> "Trace":

@@ -117,6 +117,7 @@ class TensorArray(CompositeTensor):
         return result
 
     def identity(self) -> "TensorArray":
+        """An array with the same items."""
         return self._with(lambda: self._flow, None)
 
     def size(self, name: str | None = None) -> Any:
@@ -131,11 +132,13 @@ class TensorArray(CompositeTensor):
         return index
 
     def read(self, index: Any, name: str | None = None) -> Any:
+        """The item at `index`."""
         return raw.TensorListGetItem(
             self._flow, self._index(index), encoded(self._element_dims), element_dtype=self.dtype, name=name
         )
 
     def write(self, index: Any, value: Any, name: str | None = None) -> "TensorArray":
+        """The array with `value` at `index`. Use the result from here on."""
         value, index, grows = (
             convert_to_tensor(value, dtype_hint=self.dtype),
             self._index(index, grows=self.dynamic_size),
@@ -217,6 +220,7 @@ class TensorArraySpec(TypeSpec):
 
     @staticmethod
     def from_value(value: TensorArray) -> "TensorArraySpec":
+        """The spec of a TensorArray."""
         if not isinstance(value, TensorArray):
             raise TypeError(f"from_value takes a TensorArray, not {type(value).__name__}")
         return value._type_spec

@@ -171,6 +171,7 @@ class TestCase(absltest.TestCase):
             os.close(original)
 
     def assertAllClose(self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: Any = None) -> None:
+        """Fails unless two arrays, or structures of them, agree within the tolerances."""
         for x, y, path in _paired(_plain(a), _plain(b)):
             np.testing.assert_allclose(x, y, rtol, atol, err_msg=f"{path} {msg or ''}")
 
@@ -188,6 +189,7 @@ class TestCase(absltest.TestCase):
         bfloat16_atol: float = 1e-2,
         msg: Any = None,
     ) -> None:
+        """assertAllClose, with tolerances that suit the dtype."""
         single = float_rtol, float_atol
         by_type = {
             "float32": single,
@@ -200,14 +202,17 @@ class TestCase(absltest.TestCase):
         self.assertAllClose(a, b, rtol, atol, msg)
 
     def assertNotAllClose(self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: Any = None) -> None:
+        """Fails if assertAllClose would pass."""
         with self.assertRaises(AssertionError, msg=f"The values are all close. {msg or ''}"):
             self.assertAllClose(a, b, rtol, atol)
 
     def assertAllEqual(self, a: Any, b: Any, msg: Any = None) -> None:
+        """Fails unless two arrays have the same shape and values."""
         for x, y, path in _paired(_plain(a), _plain(b)):
             np.testing.assert_array_equal(_comparable(x), _comparable(y), f"{path} {msg or ''}")
 
     def assertNotAllEqual(self, a: Any, b: Any, msg: Any = None) -> None:
+        """Fails if assertAllEqual would pass."""
         with self.assertRaises(AssertionError, msg=f"The values are all equal. {msg or ''}"):
             self.assertAllEqual(a, b)
 
@@ -215,15 +220,19 @@ class TestCase(absltest.TestCase):
         self.assertAllEqual(dict(a), dict(b), msg)
 
     def assertAllGreater(self, a: Any, comparison_target: Any) -> None:
+        """Fails unless every element is above the target."""
         self.assertGreater(_array(a).min(), _array(comparison_target))
 
     def assertAllGreaterEqual(self, a: Any, comparison_target: Any) -> None:
+        """Fails unless every element is at least the target."""
         self.assertGreaterEqual(_array(a).min(), _array(comparison_target))
 
     def assertAllLess(self, a: Any, comparison_target: Any) -> None:
+        """Fails unless every element is below the target."""
         self.assertLess(_array(a).max(), _array(comparison_target))
 
     def assertAllLessEqual(self, a: Any, comparison_target: Any) -> None:
+        """Fails unless every element is at most the target."""
         self.assertLessEqual(_array(a).max(), _array(comparison_target))
 
     def assertAllInRange(
@@ -234,28 +243,36 @@ class TestCase(absltest.TestCase):
         open_lower_bound: bool = False,
         open_upper_bound: bool = False,
     ) -> None:
+        """Fails unless every element lies between the bounds."""
         (self.assertAllGreater if open_lower_bound else self.assertAllGreaterEqual)(target, lower_bound)
         (self.assertAllLess if open_upper_bound else self.assertAllLessEqual)(target, upper_bound)
 
     def assertAllInSet(self, target: Any, expected_set: Any) -> None:
+        """Fails unless every element is in the set."""
         self.assertEmpty(np.setdiff1d(_array(target), _array(list(expected_set))), "Some values are outside the set")
 
     def assertNear(self, f1: Any, f2: Any, err: float, msg: Any = None) -> None:
+        """Fails unless two numbers are within `err` of each other."""
         self.assertTrue(f1 == f2 or math.fabs(f1 - f2) <= err, f"{f1} is not within {err} of {f2}. {msg or ''}")
 
     def assertArrayNear(self, farray1: Any, farray2: Any, err: float, msg: Any = None) -> None:
+        """assertNear for each pair of numbers in two lists."""
         self.assertAllClose(farray1, farray2, 0, err, msg)
 
     def assertNDArrayNear(self, ndarray1: Any, ndarray2: Any, err: float, msg: Any = None) -> None:
+        """Fails unless the norm of the difference is below `err`."""
         self.assertLess(np.linalg.norm(_array(ndarray1) - _array(ndarray2)), err, msg)
 
     def assertShapeEqual(self, input_a: Any, input_b: Any, msg: Any = None) -> None:
+        """Fails unless the two have the same shape."""
         self.assertEqual(tuple(input_a.shape), tuple(input_b.shape), msg)
 
     def assertDTypeEqual(self, target: Any, expected_dtype: Any) -> None:
+        """Fails unless the values have this dtype."""
         self.assertEqual(dtypes.as_dtype(np.asarray(_plain(target)).dtype), expected_dtype)
 
     def assertDeviceEqual(self, device1: Any, device2: Any, msg: Any = None) -> None:
+        """Fails unless two names mean the same device."""
         first, second = (x if isinstance(x, DeviceSpec) else DeviceSpec.from_string(x) for x in (device1, device2))
         self.assertEqual(first.to_string(), second.to_string(), msg)
 
@@ -271,6 +288,7 @@ class TestCase(absltest.TestCase):
         msg: Any = None,
         relative_tolerance: float | None = None,
     ) -> None:
+        """Fails unless a message equals the expected one, which may be text."""
         from google.protobuf import text_format
 
         if relative_tolerance is not None:
@@ -283,6 +301,7 @@ class TestCase(absltest.TestCase):
     def assertProtoEqualsVersion(
         self, expected: Any, actual: Any, producer: int = GRAPH_DEF_VERSION, min_consumer: int = 0, msg: Any = None
     ) -> None:
+        """assertProtoEquals for a GraphDef with these versions."""
         self.assertProtoEquals(
             f"versions {{ producer: {producer} min_consumer: {min_consumer} }} {expected}", actual, msg
         )
@@ -296,9 +315,11 @@ class TestCase(absltest.TestCase):
         self.assertTrue(fits, f"The error does not fit {expected!r}: {error}")
 
     def assertRaisesOpError(self, expected_err_re_or_predicate: Any) -> Any:
+        """Fails unless the block raises an OpError that matches."""
         return self.assertRaisesWithPredicateMatch(errors.OpError, expected_err_re_or_predicate)
 
     def assertRaisesIncompatibleShapesError(self, exception_type: Any = errors.InvalidArgumentError) -> Any:
+        """Fails unless the block raises an error about shapes that do not fit."""
         return self.assertRaisesWithPredicateMatch(exception_type, "do not (broadcast|match)")
 
     assertRaisesRegexp = absltest.TestCase.assertRaisesRegex

@@ -71,14 +71,17 @@ class Coordinator:
                 self._stop.set()
 
     def clear_stop(self) -> None:
+        """Withdraws the request to stop."""
         with self._lock:
             self.joined, self._error = False, None
             self._stop.clear()
 
     def should_stop(self) -> bool:
+        """Whether a stop has been requested."""
         return self._stop.is_set()
 
     def wait_for_stop(self, timeout: float | None = None) -> bool:
+        """Waits for a request to stop, and says whether one came in time."""
         return self._stop.wait(timeout)
 
     @contextlib.contextmanager
@@ -90,10 +93,12 @@ class Coordinator:
             self.request_stop(error)
 
     def register_thread(self, thread: threading.Thread) -> None:
+        """Adds a thread for `join` to wait for."""
         with self._lock:
             self._threads.add(thread)
 
     def raise_requested_exception(self) -> None:
+        """Raises the exception that was given to `request_stop`, if any."""
         if self._error is not None:
             raise self._error
 

@@ -211,6 +211,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         return self.assign(raw.SelectV2(inside, raw.StridedSliceGrad(shape, *bounds, part, **masks), whole))
 
     def set_shape(self, shape: Any) -> None:
+        """Adds what `shape` knows to the static shape."""
         self._dims = self.shape.merge_with(shape)._dims
 
     def assign(self, value: Any, use_locking: bool = False, name: str | None = None, read_value: bool = True) -> Any:

@@ -77,9 +77,11 @@ class ForwardAccumulator:
         """Only the primals are followed."""
 
     def watches(self, tensor: Any) -> bool:
+        """Whether the tensor has a tangent here."""
         return id(tensor) in self._tangents or self._traced.watches(tensor)
 
     def record(self, gradient: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], attrs: Any) -> None:
+        """Carries the tangents of an op's inputs to its outputs."""
         if state.graph is not None:
             self._traced.record(gradient, inputs, outputs, attrs)
         elif sources := list({id(x): x for x in inputs if id(x) in self._tangents}.values()):

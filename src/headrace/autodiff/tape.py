@@ -95,14 +95,17 @@ class GradientTape:
                 self._variables[id(source)] = item
 
     def saw_variable(self, variable: Any) -> None:
+        """Notes that a variable was used while recording."""
         if self._watch_accessed_variables:
             handle = variable.handle
             self._watched[id(handle)], self._variables[id(handle)] = handle, variable
 
     def watched_variables(self) -> tuple[Any, ...]:
+        """The variables that the tape watches."""
         return tuple(sorted(self._variables.values(), key=lambda variable: getattr(variable, "_serial", 0)))
 
     def watches(self, tensor: Any) -> bool:
+        """Whether the tensor is watched, or was computed from one that is."""
         if id(twin_of(tensor)) in self._watched:
             return True
         # Differentiating a loop or a branch gives it more outputs, after it was recorded.
@@ -111,6 +114,7 @@ class GradientTape:
         )
 
     def record(self, gradient: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], attrs: Any) -> None:
+        """Notes an op, with the function that gives its gradient."""
         watched = self._watched
         for x in inputs:  # this runs for every op, and a plain loop is the quickest test
             if id(x) in watched:

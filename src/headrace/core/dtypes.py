@@ -73,25 +73,31 @@ class DType(LiteralType):
         return 0, (1 if self.is_floating else self.max)
 
     def is_compatible_with(self, other: Any) -> builtins.bool:
+        """Whether `other` names the same type."""
         return self is as_dtype(other)
 
     def is_subtype_of(self, other: Any) -> builtins.bool:
+        """Whether `other` is the same type."""
         return self == other
 
     def most_specific_common_supertype(self, types: Any) -> "DType | None":
+        """This type if all the others are the same, else None."""
         return self if all(self == other for other in types) else None
 
     @classmethod
     def experimental_type_proto(cls) -> Any:
+        """The class of the message that holds a dtype."""
         from headrace.formats import schemas
 
         return schemas.SerializedDType
 
     @classmethod
     def experimental_from_proto(cls, proto: Any) -> "DType":
+        """The dtype that a message holds."""
         return as_dtype(proto.datatype)
 
     def experimental_as_proto(self) -> Any:
+        """The dtype as a message."""
         return self.experimental_type_proto()(datatype=self.as_datatype_enum)
 
     def __eq__(self, other: object) -> builtins.bool:

@@ -49,6 +49,7 @@ class Operation:
         return self.op_def.effects or any(body.has_effects for body in subgraphs(self.attrs))
 
     def add_output(self, dtype: DType, dims: Shape, contents: Contents | None = None) -> SymbolicTensor:
+        """Gives the op one more result."""
         output = SymbolicTensor(self, len(self.outputs), dtype, dims)
         output._contents = contents
         self.outputs.append(output)
@@ -63,6 +64,7 @@ class Operation:
         return plain(attrs[name])
 
     def values(self) -> tuple[SymbolicTensor, ...]:
+        """The op's results."""
         return tuple(self.outputs)
 
     @property
@@ -77,6 +79,7 @@ class Operation:
         return [traceback.FrameSummary(*self.site, "")] if self.site else []
 
     def colocation_groups(self) -> list[bytes]:
+        """The names of the groups of ops that share its device."""
         return [f"loc:@{name}".encode() for name in self.colocated_with or [self.name]]
 
     def experimental_set_type(self, type_proto: Any) -> None:
@@ -166,13 +169,16 @@ class Graph:
     def placeholder(
         self, dtype: DType, dims: Shape, name: str | None = None, contents: Contents | None = None
     ) -> SymbolicTensor:
+        """Adds an input."""
         op = self.add(OPS["Placeholder"], (), {"dtype": dtype, "shape": dims}, name)
         return op.add_output(dtype, dims, contents)
 
     def placeholder_like(self, tensor: Tensor, name: str | None = None) -> SymbolicTensor:
+        """Adds an input of a tensor's type and shape."""
         return self.placeholder(tensor.dtype, tensor._dims, name, tensor._contents)
 
     def constant(self, value: EagerTensor, name: str | None = None) -> SymbolicTensor:
+        """Adds a constant."""
         op = self.add(OPS["Const"], (), {"value": value._value, "dtype": value.dtype}, name)
         return op.add_output(value.dtype, value._dims)
 
@@ -213,6 +219,7 @@ class Graph:
     def as_graph_def(
         self, from_version: int | None = None, add_shapes: bool = False, use_pybind11_proto: bool = False
     ) -> Any:
+        """The graph as a GraphDef."""
         from headrace.formats.graphs import graph_def_of
 
         return graph_def_of(self, add_shapes)
@@ -236,6 +243,7 @@ class Graph:
         self.finalized = False
 
     def get(self) -> "Graph":
+        """The graph itself."""
         return self
 
     def new_operations(self) -> list[Operation]:
@@ -249,12 +257,15 @@ class Graph:
         self._named, self._users = 0, (0, {})
 
     def num_operations(self) -> int:
+        """How many ops the graph has."""
         return len(self.operations)
 
     def get_operations(self) -> list[Operation]:
+        """The ops, in the order in which they were added."""
         return list(self.operations)
 
     def get_operation_by_name(self, name: str) -> Operation:
+        """The op with this name. Raises KeyError if there is none."""
         if not isinstance(name, str):
             raise TypeError(f"An operation's name is a string, not {type(name).__name__}")
         if ":" in name:
@@ -269,6 +280,7 @@ class Graph:
         return self._by_name[name]
 
     def users_of(self, tensor: SymbolicTensor) -> list[Operation]:
+        """The ops that take this tensor."""
         if self._users[0] != self.version:  # a gradient may also have given an old op new inputs
             users: dict[int, list[Operation]] = {}
             for op in self.operations:
@@ -278,6 +290,7 @@ class Graph:
         return list(self._users[1].get(id(tensor), ()))
 
     def get_tensor_by_name(self, name: str) -> SymbolicTensor:
+        """The tensor with a name such as 'dense/Relu:0'."""
         if not isinstance(name, str):
             raise TypeError(f"A tensor's name is a string, not {type(name).__name__}")
         op_name, _, index = name.rpartition(":")
@@ -305,15 +318,19 @@ class Graph:
         return obj
 
     def prevent_feeding(self, tensor: Any) -> None:
+        """Forbids sessions to feed a tensor."""
         self._unfeedable.add(Reference(tensor))
 
     def is_feedable(self, tensor: Any) -> bool:
+        """Whether a session may feed the tensor."""
         return Reference(tensor) not in self._unfeedable
 
     def prevent_fetching(self, op: Operation) -> None:
+        """Forbids sessions to fetch an op's results."""
         self._unfetchable.add(op)
 
     def is_fetchable(self, tensor_or_op: Any) -> bool:
+        """Whether a session may fetch the tensor or op."""
         return getattr(tensor_or_op, "op", tensor_or_op) not in self._unfetchable
 
     @property
@@ -321,25 +338,31 @@ class Graph:
         return list(self._collections)
 
     def get_all_collection_keys(self) -> list[str]:
+        """The names of the collections."""
         return [key for key in self._collections if isinstance(key, str)]
 
     def get_collection_ref(self, name: Any) -> list[Any]:
+        """A collection's own list, which may be changed."""
         return self._collections.setdefault(name, [])
 
     def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
+        """A copy of a collection; with `scope`, only the items whose names begin with that pattern."""
         items = self._collections.get(name, ())
         return [x for x in items if scope is None or (hasattr(x, "name") and re.match(scope, x.name))]
 
     def add_to_collection(self, name: Any, value: Any) -> None:
+        """Appends to a collection."""
         if self.finalized:
             raise RuntimeError("The graph is finalized, so its collections cannot change")
         self.get_collection_ref(name).append(value)
 
     def add_to_collections(self, names: Any, value: Any) -> None:
+        """Appends once to each of several collections."""
         for name in [names] if isinstance(names, str) else dict.fromkeys(names):
             self.add_to_collection(name, value)
 
     def clear_collection(self, name: Any) -> None:
+        """Removes a collection."""
         self._collections.pop(name, None)
 
 

@@ -43,6 +43,7 @@ class IndexedSlices(CompositeTensor, TensorLike):
         return TensorShape(None if self.dense_shape is None else static_argument(convert_to_tensor(self.dense_shape)))
 
     def with_values(self, values: Any) -> "IndexedSlices":
+        """The same rows with other values."""
         return IndexedSlices(values, self.indices, self.dense_shape)
 
     @property

@@ -180,29 +180,37 @@ class TensorShape(LiteralType):
         return None if self._dims is None else [Dimension(dim) for dim in self._dims]
 
     def as_list(self) -> list[Any]:
+        """The sizes, with None for those unknown. The rank must be known."""
         return list(self._ranked())
 
     def num_elements(self) -> int | None:
+        """The product of the sizes, or None if one is unknown."""
         return product(self._dims)
 
     def is_fully_defined(self) -> bool:
+        """Whether the rank and every size are known."""
         return is_known(self._dims)
 
     def is_compatible_with(self, other: Any) -> bool:
+        """Whether some tensor could have both shapes."""
         return compatible(self._dims, as_shape(other))
 
     def is_subtype_of(self, other: Any) -> bool:
+        """Whether every tensor of this shape also fits `other`."""
         return isinstance(other, TensorShape) and covers(other._dims, self._dims)
 
     def most_specific_compatible_shape(self, other: Any) -> "TensorShape":
+        """The shape with only what both agree on."""
         return self._of(common(self._dims, as_shape(other)))
 
     def most_specific_common_supertype(self, others: Any) -> "TensorShape | None":
+        """The shape with only what all agree on."""
         if not all(isinstance(other, TensorShape) for other in others):
             return None
         return functools.reduce(TensorShape.most_specific_compatible_shape, others, self)
 
     def as_proto(self) -> Any:
+        """The shape as a TensorShapeProto."""
         from headrace.formats.tensors import shape_to_proto
 
         return shape_to_proto(self._dims)
@@ -211,49 +219,60 @@ class TensorShape(LiteralType):
 
     @classmethod
     def experimental_type_proto(cls) -> Any:
+        """The class of the message that holds a shape."""
         return type(cls(None).as_proto())
 
     @classmethod
     def experimental_from_proto(cls, proto: Any) -> "TensorShape":
+        """The shape that a message holds."""
         return cls(proto)
 
     def merge_with(self, other: Any) -> "TensorShape":
+        """The shape with all that either knows. Raises ValueError if they disagree."""
         self.assert_is_compatible_with(other)
         return self._of(merge(self._dims, as_shape(other)))
 
     def concatenate(self, other: Any) -> "TensorShape":
+        """These sizes followed by those of `other`."""
         tail = as_shape(other)
         return self._of(None if self._dims is None or tail is None else self._dims + tail)
 
     def with_rank(self, rank: int | None) -> "TensorShape":
+        """The shape, known to have this rank. Raises ValueError if it has another."""
         if rank is None:
             return self
         self.assert_has_rank(rank)
         return self.merge_with((None,) * rank)
 
     def with_rank_at_least(self, rank: int) -> "TensorShape":
+        """The shape itself. Raises ValueError if its rank is lower."""
         if self._dims is not None and len(self._dims) < rank:
             raise ValueError(f"Shape {self} must have rank at least {rank}")
         return self
 
     def with_rank_at_most(self, rank: int) -> "TensorShape":
+        """The shape itself. Raises ValueError if its rank is higher."""
         if self._dims is not None and len(self._dims) > rank:
             raise ValueError(f"Shape {self} must have rank at most {rank}")
         return self
 
     def assert_has_rank(self, rank: int) -> None:
+        """Raises ValueError if the rank is known to be another."""
         if self.rank not in (None, rank):
             raise ValueError(f"Shape {self} must have rank {rank}")
 
     def assert_same_rank(self, other: Any) -> None:
+        """Raises ValueError if the two ranks are known to differ."""
         if differ(self.rank, TensorShape(other).rank):
             raise ValueError(f"Shapes {self} and {other} must have the same rank")
 
     def assert_is_compatible_with(self, other: Any) -> None:
+        """Raises ValueError if no tensor could have both shapes."""
         if not self.is_compatible_with(other):
             raise ValueError(f"Shapes {self} and {TensorShape(other)} are incompatible")
 
     def assert_is_fully_defined(self) -> None:
+        """Raises ValueError if the rank or a size is unknown."""
         if not self.is_fully_defined():
             raise ValueError(f"Shape {self} is not fully defined")
 

@@ -55,9 +55,11 @@ class TypeSpec:
 
     @classmethod
     def experimental_from_proto(cls, proto: Any) -> Any:
+        """The spec that a message holds."""
         return _structures().spec_from_proto(proto)
 
     def experimental_as_proto(self) -> Any:
+        """The spec as a message."""
         return _structures().spec_to_proto(self)
 
     def flatten(self) -> list[Any]:
@@ -92,6 +94,7 @@ class TypeSpec:
         return type(other) is type(self) and _compatible(self._serialize(), other._serialize())
 
     def is_subtype_of(self, other: Any) -> bool:
+        """Whether every value of this type also fits `other`."""
         return isinstance(other, TypeSpec) and other.most_specific_common_supertype([self]) == other
 
     def most_specific_common_supertype(self, others: Sequence[Any]) -> Any:
@@ -104,6 +107,7 @@ class TypeSpec:
         return self._deserialize(parts)
 
     def most_specific_compatible_type(self, other: Any) -> Any:
+        """The narrowest spec that covers both."""
         common = self.most_specific_common_supertype([other])
         if common is None:
             raise ValueError(f"No type covers both {self} and {other}")
@@ -232,12 +236,14 @@ class TensorSpec(BatchableTypeSpec):
 
     @classmethod
     def from_tensor(cls, tensor: Any, name: str | None = None) -> "TensorSpec":
+        """The spec of a tensor."""
         if not isinstance(tensor, Tensor):
             raise ValueError(f"from_tensor takes a tf.Tensor, not {type(tensor).__name__}")
         return cls(tensor.shape, tensor.dtype, name or (tensor.op.name if hasattr(tensor, "op") else None))
 
     @classmethod
     def from_spec(cls, spec: Any, name: str | None = None) -> "TensorSpec":
+        """A spec with another's shape and dtype."""
         return cls(spec.shape, spec.dtype, name or spec.name)
 
     @property

@@ -68,9 +68,11 @@ class Operators:
         return TensorShape._of(self._dims)
 
     def get_shape(self) -> TensorShape:
+        """The static shape, as `shape` gives it."""
         return self.shape
 
     def ref(self) -> Reference:
+        """A hashable stand-in, for use in sets and as a key."""
         return Reference(self)
 
     experimental_ref = ref

@@ -261,6 +261,7 @@ class TrackableView:
 
     @classmethod
     def children(cls, obj: Any, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
+        """An object's dependencies, by name."""
         return children_of(obj, save_type, **kwargs)
 
     def descendants(self) -> list[Any]:

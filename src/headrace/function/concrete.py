@@ -51,6 +51,7 @@ class TracedFunction:
         self._splits: dict[tuple[bool, ...], _Split] = {}
 
     def call(self, tensors: Sequence[Any], captures: Sequence[Any] | None = None) -> Any:
+        """Runs on a flat list of tensors, or adds the ops to the graph that is being traced."""
         inputs = [*tensors, *(self.captured_inputs if captures is None else captures)]
         if state.graph is None and not state.tapes:
             return self._pack(_run(self.subgraph, inputs))

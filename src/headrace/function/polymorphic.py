@@ -158,6 +158,7 @@ class ConcreteFunction(TracedFunction, TypedCallable):
         return call
 
     def call_with(self, call: Arguments) -> Any:
+        """Runs on arguments that have been checked."""
         for variable in call.variables:
             variable_accessed(variable)
         return self.call(call.tensors)
@@ -195,6 +196,7 @@ class ConcreteFunction(TracedFunction, TypedCallable):
         return AtomicFunction(self)
 
     def pretty_printed_signature(self, verbose: bool = True) -> str:
+        """The parameters and results as text."""
         return repr(self.function_type) if verbose else str(self.function_type)
 
     def __str__(self) -> str:
@@ -405,9 +407,11 @@ class Function(TypedCallable):
         return {f"trace_{n}": trace for n, trace in enumerate(self._list_all_concrete_functions())}
 
     def experimental_get_tracing_count(self) -> int:
+        """How often the function has been traced."""
         return self._trace_count
 
     def pretty_printed_concrete_signatures(self, verbose: bool = True) -> str:
+        """The signature of every trace as text."""
         return "\n\n".join(trace.pretty_printed_signature(verbose) for trace in self._list_all_concrete_functions())
 
     @property

@@ -93,6 +93,7 @@ class FunctionType(inspect.Signature):
     def of_trace(
         cls, kinds: Mapping[str, Any], specs: Mapping[str, Any], outputs: Any, captures: Any
     ) -> "FunctionType":
+        """The type of one trace."""
         parameters = [inspect.Parameter(name, kinds[name], annotation=_Annotation(specs[name])) for name in specs]
         found = cls(parameters, return_annotation=_Annotation(outputs))
         found.captures = {id(x): TensorSpec(x.shape, x.dtype) for x in captures}

@@ -204,6 +204,7 @@ class CheckpointView:
             raise ValueError(f"The checkpoint {save_path} is name-based and has no object graph") from None
 
     def children(self, node_id: int) -> dict[str, int]:
+        """The numbers of a saved object's dependencies, by name."""
         return {child.local_name: child.node_id for child in self._nodes[node_id].children}
 
     def descendants(self) -> list[int]:

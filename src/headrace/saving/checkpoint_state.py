@@ -222,4 +222,5 @@ class CheckpointManager:
         return self.latest_checkpoint
 
     def sync(self) -> None:
+        """Waits for saves, which have all finished when they return."""
         self.checkpoint.sync()
