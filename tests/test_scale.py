@@ -1,9 +1,11 @@
 """Large graphs take work in proportion to their size, and deep structures work or are refused at once."""
 
 import functools
+import gc
 import itertools
 import runpy
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -171,6 +173,23 @@ def test_variable_arguments_may_be_swapped_and_repeated():
 
     x, y = tf.Variable(0.0), tf.Variable(10.0)
     assert [float(bump(*pair)) for pair in [(x, y), (y, x), (x, x), (x, y)]] == [10, 1, 2, 11]
+
+
+def test_a_trace_goes_with_the_object_that_it_was_made_for():
+    def model(value):
+        (made := tf.Module()).scale = tf.Variable(value)
+        return made
+
+    scaled, first = tf.function(lambda x, model: x * model.scale), model(2.0)
+    assert [scaled(tf.ones([n]), first)[0] for n in (1, 2, 1)] == [2, 2, 2]
+    assert scaled.experimental_get_tracing_count() == 2
+    references = [weakref.ref(first), weakref.ref(first.scale)]
+    concrete = scaled.get_concrete_function(tf.ones([1]), model(3.0))
+    del first
+    gc.collect()
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]
+    assert concrete(tf.ones([1])) == 3
 
 
 @pytest.mark.parametrize("segments", [2, 70])

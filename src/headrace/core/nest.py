@@ -12,7 +12,7 @@ from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 _LEAF, _SEQUENCE, _MAPPING, _ATTRS, _CUSTOM, _COMPOSITE, _SPEC = range(7)
 
 
-@functools.cache
+@functools.lru_cache(1024)  # bounded, since programs may make classes without end
 def _kind_of_type(cls: type) -> int:
     if hasattr(cls, "__tf_flatten__") and hasattr(cls, "__tf_unflatten__"):
         return _CUSTOM

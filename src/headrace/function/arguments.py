@@ -38,6 +38,15 @@ class _ObjectKey:
         return a is not None and (a is b or (self._compares and type(a) is type(b) and bool(a == b)))
 
 
+def weak_parts(key: Any) -> dict[int, Any]:
+    """The weak references in a call's key, by the id of their object."""
+    return {
+        id(part.get()): part.get
+        for part in nest.flatten(key)
+        if type(part) is _ObjectKey and type(part.get) is weakref.ref
+    }
+
+
 def _is_passed_by_handle(value: Any, closed_over: Container[int]) -> bool:
     """A variable is, unless it wraps another and says how it is traced, as Keras 2's for mixed precision do."""
     if not getattr(type(value), "_with_handle", None) or hasattr(type(value), "__tf_tracing_type__"):

@@ -103,7 +103,9 @@ class ConcreteFunction(TracedFunction, TypedCallable):
         with graph.as_default(), context.overridden(autograph=function._autograph):
             args = tuple([placeholders.substitute(arg, self._parameters.name_of(i)) for i, arg in enumerate(args)])
             kwargs = {name: placeholders.substitute(kwargs[name], name) for name in sorted(kwargs)}
-            self.structured_input_signature = nest.map_structure(_described, (args, kwargs))
+            weak = arguments.weak_parts(call.key)
+            self._signature = nest.map_structure(lambda x: weak.get(id(x)) or _described(x), (args, kwargs))
+            self.weak_arguments = list(weak.values())
             for param, value in zip(placeholders.params, call.tensors):
                 param.op.attrs["_first_value"] = value  # for variables that take their first value from it
             leaves = list(map(id, nest.flatten((args, kwargs))))
@@ -119,13 +121,21 @@ class ConcreteFunction(TracedFunction, TypedCallable):
                 raise ValueError(errors.describe(problem, errors.user_site(), "change a copy, and return that"))
             result = with_tensors(result, [raw.Identity(y) for y in tensors_in(result)])
         super().__init__(graph, placeholders.params, result)
-        vars(graph).update(
-            inputs=self.inputs,
-            outputs=self.outputs,
-            structured_outputs=self.structured_outputs,
-            structured_input_signature=self.structured_input_signature,
-        )
+        vars(graph).update(inputs=self.inputs, outputs=self.outputs, structured_outputs=self.structured_outputs)
         self.name = graph.name
+
+    @functools.cached_property
+    def structured_input_signature(self) -> Any:
+        """Until this is asked for, the trace does not keep the Python objects among its arguments alive."""
+        weak = set(map(id, self.weak_arguments))
+        signature = nest.map_structure(lambda x: x() if id(x) in weak else x, self._signature)
+        vars(self.graph)["structured_input_signature"] = signature
+        return signature
+
+    def handed_out(self) -> "ConcreteFunction":
+        """Itself, now holding its arguments, since a caller may leave them out."""
+        _ = self.structured_input_signature
+        return self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.call_with(self.checked_arguments(args, kwargs))
@@ -356,8 +366,17 @@ class Function(TypedCallable):
 
     def _remember(self, call: Arguments, trace: ConcreteFunction) -> None:
         trace.graph.outer = None
-        self._traces.setdefault((call.key, state.distribution, state.placement), []).append(trace)
-        self._chosen.clear()
+        key, traces, chosen = (call.key, state.distribution, state.placement), self._traces, self._chosen
+        traces.setdefault(key, []).append(trace)
+        chosen.clear()
+
+        def forget(_: Any) -> None:
+            traces.pop(key, None)
+            chosen.clear()
+
+        vars(trace)["_watches"] = [
+            weakref.ref(argument(), forget) for argument in trace.weak_arguments if argument() is not None
+        ]
 
     def _trace(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]
@@ -387,12 +406,12 @@ class Function(TypedCallable):
         args, kwargs = self._parameters.bind(args, kwargs)
         if self.input_signature is not None:
             args = self._fit_signature(args)
-        return self._choose(args, kwargs, Arguments(args, kwargs, self._closed_over), exactly=True)
+        return self._choose(args, kwargs, Arguments(args, kwargs, self._closed_over), exactly=True).handed_out()
 
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         if self.input_signature is not None:
             self.get_concrete_function()
-        found = [trace for traces in self._traces.values() for trace in traces]
+        found = [trace.handed_out() for traces in list(self._traces.values()) for trace in traces]
         if state.distribution is not context.SAVING:
             return found
         return list({(trace._key, *trace.forms): self._undistributed(trace) for trace in found}.values())
