@@ -49,7 +49,7 @@ def _alive(references: set[weakref.ref[Any]]) -> list[Any]:
 
 def _others_are_importing() -> bool:
     """Most of headrace is imported on first use, and a child would wait for such an import for ever."""
-    modules = list(getattr(importlib._bootstrap, "_module_locks", {}).values())  # type: ignore[attr-defined]
+    modules = list(getattr(importlib._bootstrap, "_module_locks", {}).values())
     return any(getattr(module(), "owner", None) not in (None, threading.get_ident()) for module in modules)
 
 
