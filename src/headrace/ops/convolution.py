@@ -15,6 +15,8 @@ from headrace.ops import winograd
 from headrace.ops.declare import X, dimensions, integers, need_shape, op, shape_of
 from headrace.ops.windows import Axis, Layout, framed, patches, sum_patches
 
+_STORED_COPIES = 8  # more copies of a channel fill a vector by themselves
+
 
 class _Geometry(NamedTuple):
     """A checked convolution. Its filter is [cell..., channels of a group, groups * outputs of a group]."""
@@ -84,9 +86,12 @@ def _depthwise_filter(g: _Geometry, kernel: X) -> X:
     return a.transpose(a.reshape(kernel, (*g.cells, g.groups, g.outputs // g.groups)), [n, n + 1, *range(n)])
 
 
-def _depthwise_result(g: _Geometry, y: X) -> X:
-    """[batch, window..., channel, multiplier, 1...]"""
-    return a.reshape(y, (*y.shape[:-1], g.groups, g.outputs // g.groups, *[1] * len(g.axes)))
+def _for_each_output(g: _Geometry, x: X) -> X:
+    """`x` with each channel once for each of its outputs, so that vectors run over all outputs."""
+    copies, column = g.outputs // g.groups, a.expand(x, x.ndim)
+    if type(copies) is int and 1 < copies <= _STORED_COPIES:
+        return a.reshape(a.concat([column] * copies, x.ndim), (*x.shape[:-1], g.outputs))
+    return a.reshape(a.broadcast(column, (*x.shape, copies)), (*x.shape[:-1], g.outputs))
 
 
 def _forward(g: _Geometry, x: X, kernel: X) -> X:
@@ -105,8 +110,8 @@ def _forward(g: _Geometry, x: X, kernel: X) -> X:
 def _by_filter(g: _Geometry, x: X, dy: X) -> X:
     n, x, dy = len(g.axes), g.layout.inward(x), g.layout.inward(dy)
     if g.is_depthwise:
-        total = a.reduce(a.expand(patches(x, g.axes), n + 2) * _depthwise_result(g, dy), "add", range(n + 1))
-        return a.transpose(total, [*range(2, n + 2), 0, 1])
+        windows = a.move_axis(patches(_for_each_output(g, x), g.axes), n + 1, -1)
+        return a.reduce(windows * a.reshape(dy, (*dy.shape[:-1], *[1] * n, g.outputs)), "add", range(n + 1))
     windows = a.transpose(g.grouped_patches(x, g.axes), [0, *range(n + 2, 2 * n + 3), *range(1, n + 2)])
     return _merge_groups(a.contract(windows, g.by_group(dy), 1, n + 1))
 
@@ -114,8 +119,10 @@ def _by_filter(g: _Geometry, x: X, dy: X) -> X:
 def _by_input(g: _Geometry, kernel: X, dy: X) -> X:
     n, dy = len(g.axes), g.layout.inward(dy)
     if g.is_depthwise:
-        terms = a.reduce(_depthwise_result(g, dy) * _depthwise_filter(g, kernel), "add", [n + 2], cells=True)
-        return g.layout.outward(sum_patches(terms, g.axes))
+        kernel = a.move_axis(a.reshape(kernel, (*g.cells, g.outputs)), -1, 0)
+        spread = sum_patches(a.reshape(dy, (*dy.shape, *[1] * n)) * kernel, g.axes)
+        spread = a.reshape(spread, (*spread.shape[:-1], g.groups, g.outputs // g.groups))
+        return g.layout.outward(a.reduce(spread, "add", [n + 2], cells=True))
     kernel = a.reshape(kernel, (*g.cells, g.depth, g.outputs))
     if any(axis.stride > 1 and axis.dilation > 1 for axis in g.axes):
         terms = a.contract(g.by_group(dy), a.move_axis(g.by_group(kernel), -1, 1), 1)
