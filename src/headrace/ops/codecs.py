@@ -12,8 +12,8 @@ from headrace.core.errors import Fault
 from headrace.core.shapes import Shape
 from headrace.formats import images
 from headrace.ops import text_loops
-from headrace.ops.declare import X, integers, need_rank, op
-from headrace.ops.strings import HOST, as_bytes, collect, need_choice
+from headrace.ops.declare import X, integers, need_choice, need_rank, op
+from headrace.ops.strings import HOST, as_bytes, collect
 
 _DEPTHS = frozenset({dtypes.uint8, dtypes.uint16})
 _FULL_SCALE = 1 << 15

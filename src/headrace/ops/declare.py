@@ -94,6 +94,11 @@ def need_shape(x: X, expected: Shape, name: str) -> Shape:
     return shapes.merge(x.shape, expected)
 
 
+def need_choice(value: Any, name: str, *choices: Any) -> None:
+    if value not in choices:
+        raise Fault(f"{name} must be one of {', '.join(map(repr, choices))}; not {value!r}")
+
+
 def integers(value: Any, name: str, length: int | None = None) -> list[Any]:
     """A static input that must be a vector."""
     if type(value) is not list or any(type(item) is list for item in value) or length not in (None, len(value)):

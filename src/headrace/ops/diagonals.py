@@ -8,7 +8,7 @@ from headrace.core import dtypes, shapes
 from headrace.core.errors import FailedPreconditionError, Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
-from headrace.ops.declare import X, conj, dimensions, integer, need_rank, need_shape, op, zeros_like
+from headrace.ops.declare import X, conj, dimensions, integer, need_choice, need_rank, need_shape, op, zeros_like
 from headrace.ops.matrices import extent, least, pad_tail, zero_of
 
 _ALIGNMENTS = ("LEFT_LEFT", "LEFT_RIGHT", "RIGHT_LEFT", "RIGHT_RIGHT")
@@ -52,8 +52,7 @@ def _band(k: Any, align: str) -> Band:
     ends = k if type(k) is list else [k]
     if len(ends) not in (1, 2) or type(ends[0]) is list or ends[0] > ends[-1]:
         raise Fault(f"k must be one number, or a pair from low to high, but is {k}")
-    if align not in _ALIGNMENTS:
-        raise Fault(f"align must be one of {', '.join(_ALIGNMENTS)}, not {align!r}")
+    need_choice(align, "align", *_ALIGNMENTS)
     return Band(int(ends[0]), int(ends[-1]), align)
 
 

@@ -354,7 +354,7 @@ def _clip_gradient(node: Any, dy: X) -> Any:
     exact=True,
     widen=True,
 )
-def _clip(x: X, low: X, high: X) -> X:
+def clipped(x: X, low: X, high: X) -> X:
     return a.maximum(a.minimum(x, high), low)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from headrace.core.errors import Fault
 from headrace.core.shapes import Shape
 from headrace.ops import text_loops
-from headrace.ops.declare import X, need_rank, op
-from headrace.ops.strings import HOST, need_choice
+from headrace.ops.declare import X, need_choice, need_rank, op
+from headrace.ops.strings import HOST
 
 
 def _hashed(loop: Any, texts: Any, buckets: int = 0, *key: int) -> X:

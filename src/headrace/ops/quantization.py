@@ -10,7 +10,8 @@ from headrace.core import dtypes
 from headrace.core.dtypes import FLOATS, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS, REQUIRED, raw
-from headrace.ops.declare import X, integer, need_rank, need_shape, op
+from headrace.ops.declare import X, integer, need_choice, need_rank, need_shape, op
+from headrace.ops.elementwise import clipped
 from headrace.ops.kernels import kernel_when_large
 
 _QUANTIZED = frozenset(dtype for dtype in dtypes.ALL if dtype.is_quantized)
@@ -18,10 +19,6 @@ _QUANTIZED = frozenset(dtype for dtype in dtypes.ALL if dtype.is_quantized)
 
 def _round_away(x: X) -> X:
     return a.select(x < 0, -a.floor(0.5 - x), a.floor(x + 0.5))
-
-
-def _clipped(x: X, low: X, high: X) -> X:
-    return a.maximum(a.minimum(x, high), low)
 
 
 def _ranged_shape(x: X, low: X, high: X, axis: int) -> Any:
@@ -58,7 +55,7 @@ def _nudged(ends: Any, attrs: dict[str, Any]) -> tuple[X, X, X, X]:
     low, high = ends or [a.constant(attrs[end], a.FLOAT32) for end in ("min", "max")]
     first, last = float(attrs["narrow_range"]), 2.0 ** attrs["num_bits"] - 1
     step = (high - low) / (last - first)
-    zero = _round_away(_clipped(first - low / step, first, last))
+    zero = _round_away(clipped(first - low / step, first, last))
     return (
         (first - zero) * step,
         (last - zero) * step,
@@ -69,7 +66,7 @@ def _nudged(ends: Any, attrs: dict[str, Any]) -> tuple[X, X, X, X]:
 
 def _fake(x: X, *ends: X, **attrs: Any) -> X:
     low, high, (step, per_unit), empty = _nudged(ends, attrs)
-    above = _clipped(x, low, high) - low
+    above = clipped(x, low, high) - low
     divides = ends and not low.ndim  # TensorFlow's forms differ in this, which settles their ties
     steps = a.floor((above / step if divides else above * per_unit) - a.floor(0.5 - low * per_unit) + 0.5)
     return a.select(empty, a.constant(0, a.FLOAT32), steps * step)
@@ -131,8 +128,7 @@ def _symmetric(low: X, high: X, first: float, last: float) -> tuple[X, X, X]:
 def _round_trip_shape(x: X, low: X, high: X, **attrs: Any) -> Any:
     if not 0 < attrs["num_bits"] < 63 - attrs["signed_input"]:
         raise Fault(f"num_bits {attrs['num_bits']} is out of range")
-    if attrs["round_mode"] not in ("HALF_TO_EVEN", "HALF_UP"):
-        raise Fault(f"round_mode must be 'HALF_TO_EVEN' or 'HALF_UP', not {attrs['round_mode']!r}")
+    need_choice(attrs["round_mode"], "round_mode", "HALF_TO_EVEN", "HALF_UP")
     return _ranged_shape(x, low, high, attrs["axis"])
 
 
@@ -144,7 +140,7 @@ def _round_trip(x: X, low: X, high: X, **attrs: Any) -> X:
         low, high = (a.reduce(x, way, [n for n in range(x.ndim) if n != axis]) for way in ("minimum", "maximum"))
     first, last = (attrs["narrow_range"] - levels / 2, levels / 2 - 1) if attrs["signed_input"] else (0.0, levels - 1)
     per_unit, low, high = _symmetric(_along(low, x, axis), _along(high, x, axis), first, last)
-    steps = (_clipped(x, low, high) if attrs["range_given"] else x) * per_unit
+    steps = (clipped(x, low, high) if attrs["range_given"] else x) * per_unit
     return (a.round_even(steps) if attrs["round_mode"] == "HALF_TO_EVEN" else a.floor(steps + 0.5)) / per_unit
 
 
@@ -199,8 +195,7 @@ def _limits(dtype: Any) -> tuple[float, float]:
 
 
 def _quantized_shape(x: X, low: X, high: X, *, mode: str, axis: int, **attrs: Any) -> Any:
-    if mode not in ("MIN_COMBINED", "MIN_FIRST", "SCALED"):
-        raise Fault(f"mode must be 'MIN_COMBINED', 'MIN_FIRST' or 'SCALED', not {mode!r}")
+    need_choice(mode, "mode", "MIN_COMBINED", "MIN_FIRST", "SCALED")
     rounding = attrs.get("round_mode", "HALF_AWAY_FROM_ZERO")
     if rounding != "HALF_AWAY_FROM_ZERO" and (rounding, mode) != ("HALF_TO_EVEN", "SCALED"):
         raise Fault(f"mode {mode} cannot round {rounding}")
@@ -212,13 +207,13 @@ def _steps(x: X, low: X, high: X, per_unit: X, *, mode: str, to_even: bool, limi
     if mode == "MIN_FIRST":
         steps = _round_away(x * per_unit) - _round_away(low * per_unit) + limits[0]
     elif mode == "SCALED":
-        steps = (a.round_even if to_even else _round_away)(_clipped(x, low, high) * per_unit)
+        steps = (a.round_even if to_even else _round_away)(clipped(x, low, high) * per_unit)
     elif limits[0]:
-        steps = _round_away((_clipped(x, low, high) - low) * per_unit + limits[0])
+        steps = _round_away((clipped(x, low, high) - low) * per_unit + limits[0])
     else:
-        steps = (_clipped(x, low, high) - low) * per_unit + 0.5  # which the cast rounds down
+        steps = (clipped(x, low, high) - low) * per_unit + 0.5  # which the cast rounds down
     exact = a.cast(steps, a.FLOAT64) if dtype is dtypes.int32 else steps
-    return a.cast(a.cast(_clipped(exact, *limits), a.INT32), dtype.numpy)
+    return a.cast(a.cast(clipped(exact, *limits), a.INT32), dtype.numpy)
 
 
 def _stored(x: X, low: X, high: X, dtype: Any, mode: str, per_unit: X = None, *, to_even: bool = False) -> X:

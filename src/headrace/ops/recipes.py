@@ -15,6 +15,7 @@ from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.dtypes import DType
 from headrace.core.registry import Arg, OpDef
+from headrace.core.shapes import TensorShape
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor
 from headrace.runtime import eager
@@ -30,7 +31,7 @@ _ONLY_INTS = frozenset({int})
 
 
 def _literal(value: Any, depth: int = 0) -> Any:
-    """A key for a number or a short list of them, or None."""
+    """A key for a number, a short list of them or a shape, or None."""
     kind = type(value)
     if kind is list or kind is tuple:
         if len(value) > _MAX_LITERAL:
@@ -39,6 +40,8 @@ def _literal(value: Any, depth: int = 0) -> Any:
             return tuple(value)
         items = tuple([_literal(item, depth + 1) for item in value]) if depth < 2 else (None,)
         return None if None in items else items
+    if kind is TensorShape:
+        return ("shape", value._dims)
     if kind is np.ndarray and not value.ndim and value.dtype.kind in "biuf":
         return value.dtype.char.encode() + value.tobytes()
     return value if kind is int else value.hex() if kind is float else str(value) if kind is bool else None

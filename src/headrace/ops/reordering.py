@@ -7,7 +7,7 @@ from headrace.core.dtypes import INDICES, NUMBERS
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape, is_known, normalize_axis
-from headrace.ops.declare import X, integers, need_rank, need_shape, no_work, op
+from headrace.ops.declare import X, integers, need_choice, need_rank, need_shape, no_work, op
 from headrace.ops.dispatch import Traced
 from headrace.ops.layout import pad_shape
 
@@ -17,8 +17,7 @@ _LARGE_ROLL = 1 << 13  # elements
 
 
 def _mirror_shape(x: X, paddings: Any, *, mode: str) -> Shape:
-    if mode not in ("REFLECT", "SYMMETRIC"):
-        raise Fault(f"mode must be 'REFLECT' or 'SYMMETRIC', not {mode!r}")
+    need_choice(mode, "mode", "REFLECT", "SYMMETRIC")
     shape = pad_shape(x, paddings)
     for extent, pair in zip(x.shape, paddings):
         if is_known((extent, *pair)) and max(pair) > max(extent - (mode == "REFLECT"), 0):

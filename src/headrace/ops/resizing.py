@@ -13,7 +13,7 @@ from headrace.core.dtypes import FLOATS, REALS
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
-from headrace.ops.declare import X, dimensions, integers, need_rank, need_shape, op, shape_of
+from headrace.ops.declare import X, dimensions, integers, need_choice, need_rank, need_shape, op, shape_of
 
 _CUBIC_STEPS = 1024  # bicubic positions are rounded to this fraction of a pixel
 _UNROLLED_TAPS = 4
@@ -313,8 +313,7 @@ def _scaled(
 def _scaled_shape(x: X, target: Any, scale: X, shift: X, *, rule: Any = resized_shape, **attrs: Any) -> Shape:
     need_shape(scale, (2,), "scale")
     need_shape(shift, (2,), "translation")
-    if attrs["kernel_type"].lower() not in _KERNELS:
-        raise Fault(f"kernel_type must be one of {', '.join(_KERNELS)}; not {attrs['kernel_type']!r}")
+    need_choice(attrs["kernel_type"].lower(), "kernel_type", *_KERNELS)
     return rule(x, target)
 
 

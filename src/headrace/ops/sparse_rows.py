@@ -9,7 +9,7 @@ from headrace.core import dtypes
 from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
 from headrace.ops import text_loops
-from headrace.ops.declare import X, dimensions, need_rank, op
+from headrace.ops.declare import X, dimensions, need_choice, need_rank, op
 from headrace.ops.hashing import fingerprints
 from headrace.ops.ragged import MOST_ELEMENTS, offsets_in, splits_of
 from headrace.ops.sparse import check_inside, check_ordered, entries_shape, row_major_order
@@ -47,8 +47,7 @@ def _set_operation(
             check_inside(indices, shape)
             if validate_indices:
                 check_ordered(indices)
-    if set_operation not in _KEPT:
-        raise Fault(f"set_operation must be one of {', '.join(_KEPT)}, not {set_operation!r}")
+    need_choice(set_operation, "set_operation", *_KEPT)
     values, groups = np.concatenate([a, b]), np.concatenate([a_at, b_at])
     groups[:, -1] = (
         np.unique(values, return_inverse=True)[1] if values.dtype.hasobject or values.min(initial=0) < 0 else values

@@ -19,17 +19,21 @@ from headrace.ops.special_forms import is_pole
 
 _WIDE_FLOATS = FLOATS - dtypes.HALVES
 _WORTH_COMPILING = 1 << 12  # elements
+_BESSEL_FORMS: dict[str, Function] = {
+    "BesselI{}": forms.bessel_i,
+    "BesselI{}e": forms.bessel_ie,
+    "BesselJ{}": forms.bessel_j,
+    "BesselY{}": forms.bessel_y,
+    "BesselK{}": forms.bessel_k,
+    "BesselK{}e": functools.partial(forms.bessel_k, scaled=True),
+}
 _COMPILED: dict[str, Function] = {
-    **{"Lgamma": forms.lgamma, "Digamma": forms.digamma, "Erfinv": forms.erfinv, "Ndtri": forms.ndtri},
+    "Lgamma": forms.lgamma,
+    "Digamma": forms.digamma,
+    "Erfinv": forms.erfinv,
+    "Ndtri": forms.ndtri,
     "Dawsn": forms.dawsn,
-    **{
-        f"Bessel{name.format(order)}": functools.partial(form, order)
-        for order in (0, 1)
-        for name, form in {
-            **{"I{}": forms.bessel_i, "I{}e": forms.bessel_ie, "J{}": forms.bessel_j, "Y{}": forms.bessel_y},
-            **{"K{}": forms.bessel_k, "K{}e": functools.partial(forms.bessel_k, scaled=True)},
-        }.items()
-    },
+    **{name.format(order): functools.partial(form, order) for name, form in _BESSEL_FORMS.items() for order in (0, 1)},
 }
 
 

@@ -15,7 +15,17 @@ from headrace.core.dtypes import INDICES, DType
 from headrace.core.errors import Fault, ResourceExhaustedError
 from headrace.core.shapes import Shape
 from headrace.ops import text_loops
-from headrace.ops.declare import X, axes_of, broadcast_shape, dimensions, integer, need_rank, op, same_shape
+from headrace.ops.declare import (
+    X,
+    axes_of,
+    broadcast_shape,
+    dimensions,
+    integer,
+    need_choice,
+    need_rank,
+    op,
+    same_shape,
+)
 from headrace.targets.text.numerals import INTEGER, REAL
 
 HOST: dict[str, Any] = {"host": True, "partial": True}
@@ -55,11 +65,6 @@ def bounds(splits: X, total: int) -> Iterable[tuple[int, int]]:
     """Each row's start and end."""
     check_splits(splits, total)
     return itertools.pairwise(splits.tolist())
-
-
-def need_choice(value: Any, name: str, *choices: Any) -> None:
-    if value not in choices:
-        raise Fault(f"{name} must be one of {', '.join(map(repr, choices))}; not {value!r}")
 
 
 def as_bytes(attribute: str) -> bytes:

@@ -10,9 +10,9 @@ from headrace.core import dtypes
 from headrace.core.dtypes import INDICES, DType
 from headrace.core.errors import Fault
 from headrace.ops import text_loops
-from headrace.ops.declare import X, need_rank, op, same_shape
+from headrace.ops.declare import X, need_choice, need_rank, op, same_shape
 from headrace.ops.patterns import regex
-from headrace.ops.strings import HOST, bounds, check_splits, collect, each, items, need_choice, shown
+from headrace.ops.strings import HOST, bounds, check_splits, collect, each, items, shown
 
 _LAST_POINT, _REPLACEMENT = 0x10FFFF, 0xFFFD
 _DAMAGE = 0xD800  # no decoded text holds a surrogate, so this plus a count stands for that many bad bytes

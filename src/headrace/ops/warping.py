@@ -12,9 +12,8 @@ from headrace.core.dtypes import FLOATS, REALS, DType
 from headrace.core.errors import Fault, OutOfRangeError
 from headrace.core.registry import REQUIRED, raw
 from headrace.core.shapes import Shape, product
-from headrace.ops.declare import X, dimensions, integers, need_rank, need_shape, op, shape_of
+from headrace.ops.declare import X, dimensions, integers, need_choice, need_rank, need_shape, op, shape_of
 from headrace.ops.resizing import as_float, blend, clamped, resized_shape, round_half_away
-from headrace.ops.strings import need_choice
 from headrace.ops.windows import Layout, patches
 
 

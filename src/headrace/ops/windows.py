@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from headrace.compiler import arrays as a
 from headrace.core.errors import Fault, UnimplementedError
 from headrace.core.shapes import Dims
-from headrace.ops.declare import X
+from headrace.ops.declare import X, need_choice
 
 
 class Axis(NamedTuple):
@@ -34,8 +34,7 @@ class Layout(NamedTuple):
     @staticmethod
     def of(data_format: str, spatial: int) -> "Layout":
         axes = "DHW"[-spatial:]
-        if data_format not in (f"N{axes}C", f"NC{axes}"):
-            raise Fault(f"data_format must be 'N{axes}C' or 'NC{axes}', not {data_format!r}")
+        need_choice(data_format, "data_format", f"N{axes}C", f"NC{axes}")
         return Layout(spatial, data_format[1] == "C")
 
     def last(self, items: Sequence[Any]) -> Dims:
@@ -62,8 +61,7 @@ class Layout(NamedTuple):
     def axes(
         self, shape: Dims, sizes: Dims, strides: Dims, padding: str, explicit: Dims = (), dilations: Dims | None = None
     ) -> list[Axis]:
-        if padding not in ("SAME", "VALID", "EXPLICIT"):
-            raise Fault(f"padding must be 'SAME', 'VALID' or 'EXPLICIT', not {padding!r}")
+        need_choice(padding, "padding", "SAME", "VALID", "EXPLICIT")
         if len(explicit) != 2 * len(shape) * (padding == "EXPLICIT") or min(explicit, default=0) < 0:
             raise Fault(f"explicit_paddings {list(explicit)} do not fit the padding {padding!r}")
         pads = self.last(list(zip(explicit[::2], explicit[1::2])) or [(0, 0)] * len(shape))
