@@ -16,11 +16,9 @@ from headrace.capi import declare
 from headrace.core import dtypes, errors
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle
+from headrace.v1.error_codes import ERROR_CLASSES
 
 _attached: list[str] = []  # the path of the shell that is in this process
-_CLASSES: dict[int, Any] = {
-    kind.error_code: kind for kind in errors.OpError.__subclasses__() if kind.__module__ == errors.__name__
-}
 _ERRNO_NAMES = {
     errors.INVALID_ARGUMENT: "EINVAL ENAMETOOLONG E2BIG EDOM EFAULT EILSEQ ENOTTY ESPIPE",
     errors.DEADLINE_EXCEEDED: "ETIMEDOUT",
@@ -46,7 +44,7 @@ _CODES: list[tuple[Any, int]] = [
 
 def failure(code: int, message: str) -> errors.OpError:
     """The exception that becomes this status."""
-    return _CLASSES.get(code, errors.UnknownError)(None, None, message)
+    return ERROR_CLASSES.get(code, errors.UnknownError)(None, None, message)
 
 
 def status_of(error: BaseException) -> tuple[int, bytes]:

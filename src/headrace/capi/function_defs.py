@@ -47,7 +47,8 @@ def from_graph(
 ) -> Any:
     """The function that `nodes` compute from `inputs`. None stands for every node that is not an input."""
     for output in (*inputs, *outputs):
-        if type_of(output) > op_defs.REFERENCE or graph.own(output[0]) is None:
+        graph.own(output[0])
+        if type_of(output) > op_defs.REFERENCE:
             raise ValueError(f"{name_of(output)} is a reference, which a function can neither take nor return")
     if len(set(inputs)) < len(inputs):
         raise ValueError("A tensor appears more than once among the function's inputs")

@@ -69,9 +69,10 @@ def compiled(forms: Sequence[tuple[Any, ...]], body: Callable[[list[Any]], Seque
     execute, captured = executor_for(function.subgraph), values_of(function.captured_inputs)
     if not function.subgraph.has_effects:
         return lambda values: execute([*values, *captured])
-    held = [value for value in captured if type(value) is VariableStorage]
-    assigning = [op for op in function.subgraph.operations if op.type == "AssignVariableOp" or op.op_def.traced]
-    held = held if any(op.has_effects for op in assigning) and params else []
+    may_keep_a_feed = params and any(
+        op.has_effects and (op.type == "AssignVariableOp" or op.op_def.traced) for op in function.subgraph.operations
+    )
+    held = [value for value in captured if type(value) is VariableStorage] if may_keep_a_feed else []
 
     def run(values: Sequence[Any]) -> list[Any]:
         outputs = execute([*values, *captured])

@@ -268,9 +268,8 @@ class GraphScope(Scope):
             inner = turn(values)
             Scope.record(inner, condition, ["output:0"], [True])
             results = dict(zip(first, inner.run([flow.loop_ends(merge)[1] for merge in frame.merges])))
-            following = [convert_to_tensor(results[merge.name]) for merge in carried] + list(
-                map(inner._lists.get, keys)
-            )
+            following = [convert_to_tensor(results[merge.name]) for merge in carried]
+            following += map(inner._lists.get, keys)
             if not all(shapes.covers(dims, y._dims) for dims, y in zip(kept, following)):
                 kept[:] = [shapes.common(dims, y._dims) for dims, y in zip(kept, following)]
                 raise _ShapesChanged

@@ -149,9 +149,8 @@ class _Freezer:
                 del node.attr[name]
             node.attr[type_attr].type = given[0]
             if node.op == "GatherV2":
-                _make_constant(
-                    axis := nodes.add(name=f"{node.name}/axis"), np.array(attr(node, "batch_dims", 0), np.int32)
-                )
+                axis = nodes.add(name=f"{node.name}/axis")
+                _make_constant(axis, np.array(attr(node, "batch_dims", 0), np.int32))
                 if not suffix:
                     axis.input.append(f"^{port(node.input[1])[0]}")  # which puts it in the same loop
                 node.input.insert(2, axis.name + suffix)
@@ -188,9 +187,8 @@ class _Freezer:
         function.ret.update({key: renamed.get(text, text) for key, text in function.ret.items()})
         for node in function.node_def:
             node.input[:] = [renamed.get(text, text) for text in node.input]
-        sources = [(arg, arg.name) for arg in signature.input_arg] + [
-            (a, function.ret[a.name]) for a in signature.output_arg
-        ]
+        sources = [(arg, arg.name) for arg in signature.input_arg]
+        sources += [(arg, function.ret[arg.name]) for arg in signature.output_arg]
         for arg, text in sources:
             if _key(text) in frozen:
                 arg.CopyFrom(type(arg)(name=arg.name, type=frozen[_key(text)]))

@@ -107,9 +107,8 @@ class Import(GraphScope):
             op = self._named_op(node, outputs[:1] if node.op in MERGES else outputs)
             self._awaited[node.name] = [] if node.op in VARIABLES else [op]
             if node.op not in VARIABLES:
-                outputs = [old if is_variable(old) else new for old, new in zip(outputs, op.outputs)] + [
-                    *outputs[len(op.outputs) :]
-                ]
+                named = [old if is_variable(old) else new for old, new in zip(outputs, op.outputs)]
+                outputs = [*named, *outputs[len(named) :]]
         super().record(node, names, outputs)
 
     def _named_op(self, node: Any, outputs: Sequence[Any]) -> Operation:
@@ -127,7 +126,12 @@ class Import(GraphScope):
             last.control_inputs += [op for op in effects if op is not last]
         else:
             with control_dependencies(effects):
-                raw.NoOp() if not outputs else raw.IdentityN(outputs) if outputs[1:] else raw.Identity(outputs[0])
+                if not outputs:
+                    raw.NoOp()
+                elif len(outputs) == 1:
+                    raw.Identity(outputs[0])
+                else:
+                    raw.IdentityN(outputs)
             last = self.graph.operations[-1]
         last.name, self._start = name, len(self.graph.operations)
         return last

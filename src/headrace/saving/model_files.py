@@ -54,8 +54,10 @@ def read_message(path: Any, message: Any) -> Any:
 
     with bundles.parsing(path := os.fsdecode(path)):
         contents = files.read(path)
-        is_text = path.endswith("txt") or _TEXT_START.match(contents)
-        text_format.Parse(contents.decode("utf-8-sig"), message) if is_text else message.ParseFromString(contents)
+        if path.endswith("txt") or _TEXT_START.match(contents):
+            text_format.Parse(contents.decode("utf-8-sig"), message)
+        else:
+            message.ParseFromString(contents)
     return message
 
 

@@ -1,4 +1,4 @@
-"""Options of saving and loading. There is one device, so those about devices change nothing."""
+"""Options of saving and loading. Those about devices change nothing: the calling process reads and writes."""
 
 import dataclasses
 import enum

@@ -196,10 +196,8 @@ def quantize_saved_model(
         raise FileExistsError(f"{folder} is not empty; pass overwrite_output_directory=True to replace it")
     if options.HasField("freeze_all_variables") and not options.freeze_all_variables:
         raise NotImplementedError("A quantised model has constants for its variables; leave freeze_all_variables on")
-    model, keys = (
-        load(saved_model_path, list(options.tags) or None),
-        list(options.signature_keys) or ["serving_default"],
-    )
+    model = load(saved_model_path, list(options.tags) or None)
+    keys = list(options.signature_keys) or ["serving_default"]
     if missing := sorted(set(keys) - set(model.signatures)):
         raise ValueError(f"The model has the signatures {sorted(model.signatures)}, and not {missing}")
     samples, signatures = _samples(representative_dataset, options, keys), {}

@@ -4,10 +4,14 @@ from typing import Any
 
 from headrace.core import errors
 
+ERROR_CLASSES: dict[int, Any] = {
+    kind.error_code: kind for kind in errors.OpError.__subclasses__() if kind.__module__ == errors.__name__
+}
+
 
 def exception_type_from_error_code(error_code: int) -> type:
     """The class of the errors with this code."""
-    return {kind.error_code: kind for kind in errors.OpError.__subclasses__()[::-1]}[error_code]
+    return ERROR_CLASSES[error_code]
 
 
 def error_code_from_exception_type(cls: Any) -> int:

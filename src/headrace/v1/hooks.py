@@ -9,6 +9,7 @@ import numpy as np
 
 from headrace.api.logs import get_logger
 from headrace.api.summary.file_writer import FileWriterCache
+from headrace.core import nest
 from headrace.formats import files, schemas
 from headrace.runtime import profiling
 from headrace.saving.graph_defs import write_graph
@@ -322,8 +323,8 @@ class SummarySaverHook(_WritingHook):
     def before_run(self, run_context: SessionRunContext) -> SessionRunArgs:
         self._due = self._next_step is None or self._timer.should_trigger_for_step(self._next_step)
         wanted = self._scaffold.summary_op if self._summary_op is None else self._summary_op
-        wanted = [] if wanted is None or not self._due else wanted if isinstance(wanted, list) else [wanted]
-        return SessionRunArgs([self._global_step_tensor, *wanted])
+        summaries = nest.flatten(wanted) if self._due and wanted is not None else []
+        return SessionRunArgs([self._global_step_tensor, *summaries])
 
     def after_run(self, run_context: SessionRunContext, run_values: SessionRunValues) -> None:
         if self._summary_writer is None:

@@ -61,11 +61,8 @@ class DynamicLossScale(LossScale):
     def __init__(
         self, initial_loss_scale: float = 2**15, increment_period: int = 2000, multiplier: float = 2.0
     ) -> None:
-        self._first, self._period, self._multiplier = (
-            float(initial_loss_scale),
-            int(increment_period),
-            float(multiplier),
-        )
+        self._first, self._period = float(initial_loss_scale), int(increment_period)
+        self._multiplier = float(multiplier)
         self._scale = Variable(self._first, False, name="current_loss_scale")
         self._good_steps = Variable(0, False, name="good_steps", dtype=dtypes.int64)
         self._track_trackable(self._scale, "current_loss_scale")

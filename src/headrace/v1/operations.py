@@ -37,10 +37,8 @@ def constant(value: Any, dtype: Any = None, shape: Any = None, name: str = "Cons
     """tf.constant. Where the values are too few for the shape, the last one is repeated."""
     if shape is not None:
         with context.eager_mode():
-            given, wanted = (
-                creation.constant(value, dtype),
-                TensorShape(np.atleast_1d(shape) if type(shape) is int else shape),
-            )
+            given = creation.constant(value, dtype)
+            wanted = TensorShape([shape] if type(shape) is int else shape)
         if verify_shape and given.shape != wanted:
             raise TypeError(f"The value has the shape {given.shape}, not {wanted}")
         missing = (wanted.num_elements() or 0) - given._value.size

@@ -13,7 +13,8 @@ from headrace.core.registry import raw
 from headrace.v1.metrics import outcomes, paired, streamed, weighted
 
 _TINY, _CURVE_TINY = 1e-7, 1e-6
-_CASES = TP, FN, TN, FP = "true_positives", "false_negatives", "true_negatives", "false_positives"
+TP, FN, TN, FP = "true_positives", "false_negatives", "true_negatives", "false_positives"
+_CASES = TP, FN, TN, FP
 Pair = tuple[Any, Any]
 
 

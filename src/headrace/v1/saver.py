@@ -145,9 +145,8 @@ class Saver:
 
     @staticmethod
     def from_proto(saver_def: Any, import_scope: str | None = None) -> "Saver":
-        return Saver(
-            saver_def=meta_graphs.renamed_saver(saver_def, functools.partial(meta_graphs.within, import_scope))
-        )
+        rename = functools.partial(meta_graphs.within, import_scope)
+        return Saver(saver_def=meta_graphs.renamed_saver(saver_def, rename))
 
     @property
     def last_checkpoints(self) -> list[str]:
@@ -294,5 +293,6 @@ def remove_checkpoint(
     """Deletes a checkpoint's files."""
     prefix = os.fsdecode(checkpoint_prefix)
     bundles.remove(prefix)
-    for path in filter(files.exists, [f"{prefix}.{meta_graph_suffix}", *[prefix] * (checkpoint_format_version != _V2)]):
+    single_file = [] if checkpoint_format_version == _V2 else [prefix]
+    for path in filter(files.exists, [f"{prefix}.{meta_graph_suffix}", *single_file]):
         files.remove(path)

@@ -194,10 +194,8 @@ class _PartialRun:
 
     def step(self, fetches: Sequence[Any], feed_dict: dict[Any, Any]) -> list[Any]:
         graph = self._session.graph
-        fetches, fed = (
-            list(map(graph.as_graph_element, fetches)),
-            {_feed_key(graph, x): feed_dict[x] for x in feed_dict},
-        )
+        fetches = list(map(graph.as_graph_element, fetches))
+        fed = {_feed_key(graph, key): value for key, value in feed_dict.items()}
         for given, allowed, verb in ((fed, self._feeds, "fed"), (fetches, self._fetches, "fetched")):
             for x in set(given) - allowed:
                 problem = f"{x.name} was not named in partial_run_setup, or has been {verb} already"
@@ -367,7 +365,8 @@ class Session:
         try:
             yield self
         finally:
-            del _defaults.sessions[~_defaults.sessions[::-1].index(self)]
+            sessions = _defaults.sessions
+            del sessions[max(place for place, session in enumerate(sessions) if session is self)]
 
     def __enter__(self) -> "Session":
         self._blocks.append(contextlib.ExitStack())

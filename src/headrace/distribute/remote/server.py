@@ -182,11 +182,8 @@ def listen(address: str, answer: Callable[[bytes, str, str], bytes]) -> tuple[An
 def _server_def(given: Any, job: str | None, index: int | None, protocol: str | None, config: Any) -> Any:
     if isinstance(given, schemas.ServerDef):
         made = schemas.ServerDef.FromString(given.SerializeToString())
-        job, index, protocol = (
-            job or made.job_name,
-            made.task_index if index is None else index,
-            protocol or made.protocol,
-        )
+        job, protocol = job or made.job_name, protocol or made.protocol
+        index = made.task_index if index is None else index
     else:
         spec = ClusterSpec(given)
         made = schemas.ServerDef(cluster=spec.as_cluster_def())
