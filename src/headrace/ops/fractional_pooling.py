@@ -55,7 +55,7 @@ def _cells(shape: Any, rows: X, columns: X, overlapping: bool) -> tuple[X, X]:
     """Each grid cell's positions in the flat image, and which of them count, as [row, column, position]."""
     places, counted = [], []
     for lines, extent in zip((rows, columns), shape[1:3]):
-        if len(lines) < 2 or lines[0] < 0 or lines[-1] > extent or (np.diff(lines) < 1).any():
+        if len(lines) < 2 or lines[0] < 0 or lines[-1] > extent or (lines[1:] <= lines[:-1]).any():
             raise Fault(f"a pooling sequence must rise within [0, {extent}], but is {lines}")
         ends = np.minimum(lines[1:] + overlapping, extent)[:, None]
         along = lines[:-1, None] + np.arange((ends - lines[:-1, None]).max())
