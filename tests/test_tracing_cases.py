@@ -118,3 +118,31 @@ def test_a_saved_model_keeps_the_slots_of_keras_2(run_python):
         print(loaded.optimizer.get_slot(loaded.variables[0], "momentum").numpy().item())
     """
     assert run_python(source, PYTHONPATH=str(LIBRARIES), TF_USE_LEGACY_KERAS="1").stdout.split() == ["-2.0"]
+
+
+class Counter:
+    key = "a"
+
+    def private(self, x):
+        self.__n = __m = 1
+        if x > 0:
+            self.__n, __m = 2, 3
+        return self.__n, __m
+
+    def keys(self, x):
+        items, table, first = [1, 2, 3], {(0, 1): 1, "a": 1}, 0
+        if x > 0:
+            items[-1], items[first + 1], table[0, 1] = 5, x, 7
+        for _ in range(x):
+            table[self.key] += 1
+        return *items, table[0, 1], table["a"]
+
+    def parsed(self, x):
+        return int(tf.strings.as_string(x)), float(tf.constant("1.5"))
+
+
+@pytest.mark.parametrize("method", ["private", "keys", "parsed"])
+@pytest.mark.parametrize("x", [0, 4])
+def test_converted_code_agrees_with_python(method, x):
+    function = getattr(Counter(), method)
+    np.testing.assert_array_equal(tf.function(function)(tf.constant(x)), function(tf.constant(x)))

@@ -10,6 +10,7 @@ from headrace.compat.namespace import claim
 from headrace.core import errors, nest, shapes
 from headrace.core.specs import TensorSpec
 from headrace.formats import files
+from headrace.function.concrete import output_names
 from headrace.function.polymorphic import function
 from headrace.saving import load, model_files
 from headrace.standalone.library import compile_function
@@ -32,6 +33,8 @@ def _keras_function(path: str) -> Any:
 def _traced(path: str, signature: str | None) -> tuple[Any, Any]:
     """The function to compile, and what keeps its variables alive."""
     if path.endswith((".keras", ".h5", ".hdf5")):
+        if signature:
+            raise ValueError(f"{path} is a Keras model, which has no signatures; leave out --signature")
         return _keras_function(path), None
     if path.endswith(".tflite"):
         from headrace.lite.reading import concrete_function
@@ -73,12 +76,6 @@ def _inputs(traced: Any, given: list[str], batch: int) -> list[Port]:
     return ports
 
 
-def _output_names(traced: Any) -> list[str]:
-    if isinstance(traced.structured_outputs, dict) and len(traced.structured_outputs) == len(traced.outputs):
-        return sorted(traced.structured_outputs)
-    return [f"output_{position}" for position in range(len(traced.outputs))]
-
-
 def compile_model(options: argparse.Namespace) -> None:
     try:
         name = options.name or re.sub(r"\W|^(?=\d)", "_", Path(options.model).resolve().stem, flags=re.ASCII)
@@ -87,12 +84,12 @@ def compile_model(options: argparse.Namespace) -> None:
         target = machine.named(options.target, options.cpu)
         traced, _model = _traced(options.model, options.signature)
         inputs = _inputs(traced, options.shape, options.batch)
-        code, header = compile_function(traced, inputs, _output_names(traced), name, target)
+        code, header = compile_function(traced, inputs, output_names(traced), name, target)
         files.makedirs(options.output)
         paths = [files.join(options.output, name + suffix) for suffix in (".o", ".h")]
         with files.replacing(paths[0]) as object_file, files.replacing(paths[1]) as header_file:
             object_file.write(code)
             header_file.write(header.encode())
-    except (errors.OpError, ValueError, RuntimeError, OSError) as error:
+    except (errors.OpError, ValueError, TypeError, RuntimeError, OSError) as error:
         sys.exit(f"headrace compile: {error}")
     print(f"{paths[0]} ({len(code):,} bytes, for {target.triple} {target.cpu})\n{paths[1]}")

@@ -5,6 +5,7 @@ import ast
 import io
 import re
 import sys
+import zipfile
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,10 @@ def _assignments(text: str) -> list[list[str]]:
 def _from_file(source: str) -> Any:
     """The array in FILE.npy or FILE.npz[NAME]."""
     named = re.fullmatch(r"(.+)\[([^\]]+)\]", source)
-    found = np.load(io.BytesIO(files.read(named[1] if named else source)))
+    try:
+        found = np.load(io.BytesIO(files.read(named[1] if named else source)))
+    except (EOFError, MemoryError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{source} cannot be read as NumPy's .npy or .npz: {error}") from None
     if isinstance(found, np.ndarray):
         return found
     if not (named[2] in found if named else len(found) == 1):
@@ -80,30 +84,56 @@ def _from_file(source: str) -> Any:
     return found[named[2] if named else found.files[0]]
 
 
-def _example(features: dict[str, list[Any]]) -> bytes:
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        raise ValueError(f"{text[:60]!r} is not a Python literal; put other arrays in a file for --inputs") from None
+
+
+def _examples(listed: Any) -> list[bytes]:
+    if not isinstance(listed, list) or not all(isinstance(features, dict) for features in listed):
+        raise ValueError("--input_examples takes a list of dicts for each key")
+    return list(map(_example, listed))
+
+
+def _example(features: dict[str, Any]) -> bytes:
     example = schemas.Example()
     for name, values in features.items():
+        if not isinstance(values, list) or not all(isinstance(value, (str, *_FEATURE_LISTS)) for value in values):
+            raise ValueError(f"The feature {name!r} must be a list of numbers or strings, not {values!r}")
         values = [value.encode() if isinstance(value, str) else value for value in values]
-        getattr(example.features.feature[name], _FEATURE_LISTS[type(values[0])]).value.extend(values)
+        feature = example.features.feature[name]
+        if kind := next((kind for kind in _FEATURE_LISTS if any(isinstance(value, kind) for value in values)), None):
+            getattr(feature, _FEATURE_LISTS[kind]).value.extend(values)
     return example.SerializeToString()
+
+
+def _array(key: str, value: Any, dtype: Any) -> Any:
+    with np.errstate(invalid="ignore"):
+        array = np.asarray(value, dtype.numpy)
+    if dtype.is_integer and not np.array_equal(array, value):
+        raise ValueError(f"The input {key!r} is of type {dtype.name}, which cannot hold the values given")
+    return array
 
 
 def _run(options: argparse.Namespace) -> None:
     signature = _chosen(model_files.read_meta_graphs(options.dir), options)
     given = {key: _from_file(source) for key, source in _assignments(options.inputs)}
-    given |= {key: ast.literal_eval(text) for key, text in _assignments(options.input_exprs)}
-    given |= {key: list(map(_example, ast.literal_eval(text))) for key, text in _assignments(options.input_examples)}
+    given |= {key: _literal(text) for key, text in _assignments(options.input_exprs)}
+    given |= {key: _examples(_literal(text)) for key, text in _assignments(options.input_examples)}
     if given.keys() != signature.inputs.keys():
         raise ValueError(f"The signature takes {sorted(signature.inputs)}, but was given {sorted(given)}")
-    arrays = {key: np.asarray(given[key], dtype_from_enum(info.dtype).numpy) for key, info in signature.inputs.items()}
+    arrays = {key: _array(key, given[key], dtype_from_enum(info.dtype)) for key, info in signature.inputs.items()}
+    saved = signature.outputs if options.outdir else ()
+    paths = {key: files.join(options.outdir, f"{key.replace('/', '_')}.npy") for key in saved}
+    if not options.overwrite and (taken := sorted(filter(files.exists, paths.values()))):
+        raise ValueError(f"{taken[0]} exists; pass --overwrite to replace it")
     results = load.load(options.dir, options.tag_set.split(",")).signatures[options.signature_def](**arrays)
     for key, value in sorted(results.items()):
         print(f"Result for output key {key}:\n{value.numpy()}")
-        if options.outdir:
-            path = files.join(options.outdir, f"{key.replace('/', '_')}.npy")
-            if files.exists(path) and not options.overwrite:
-                raise ValueError(f"{path} exists; pass --overwrite to replace it")
-            with files.replacing(path) as file:
+        if key in paths:
+            with files.replacing(paths[key]) as file:
                 np.save(file, value.numpy())
 
 
@@ -124,5 +154,5 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     try:
         (_show if options.command == "show" else _run)(options)
-    except (errors.OpError, OSError, ValueError, TypeError, RuntimeError, SyntaxError) as error:
+    except (errors.OpError, OSError, ValueError, TypeError, RuntimeError, OverflowError) as error:
         sys.exit(f"headrace saved-model: {error}")

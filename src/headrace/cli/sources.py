@@ -14,9 +14,13 @@ MAX_NOTEBOOK_BYTES = 512 << 20  # its outputs may hold pictures
 _SKIPPED_FOLDERS = {"__pycache__", "node_modules", "site-packages"}
 _PYTHON_MAGICS = "time|timeit|capture|prun|debug|python3?|writefile|file"
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)")
-_PYTHON_LINE_MAGIC = re.compile(r"(\s*(?:[\w.,\s]+=\s*)?)%(?:time|timeit|prun)\s+(?:-[nrp]\s*\d+\s+|-[a-z]+\s+)*(\S.*)")
+_PYTHON_LINE_MAGIC = re.compile(
+    r"(\s*+(?:[\w.,\s]++=\s*)?)%(?:time|timeit|prun)\s+(?:-[nrp]\s*\d+\s+|-[a-z]+\s+)*(\S.*)"
+)
 _HELP = re.compile(r"(\s*)\?{0,2}([\w.]+)\?{0,2}\s*")
-_ESCAPE = re.compile(r"(\s*(?:[\w.,\s]+=\s*)?)(?:[!%?]|(?:pip|conda|cd|ls|cat|mkdir|rm|cp|mv|run|env)\s)|(\s*).*\?\s*$")
+_ESCAPE = re.compile(
+    r"(\s*+(?:[\w.,\s]++=\s*)?)(?:[!%?]|(?:pip|conda|cd|ls|cat|mkdir|rm|cp|mv|run|env)\s)|(\s*+).*\?\s*$"
+)
 
 
 class Unreadable(Exception):

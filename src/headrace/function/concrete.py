@@ -94,6 +94,13 @@ class TracedFunction:
         return outputs
 
 
+def output_names(traced: TracedFunction) -> list[str]:
+    """A name for each output: its key or field in the result, or else its number."""
+    result = traced.structured_outputs
+    names = sorted(map(str, result)) if isinstance(result, dict) else list(getattr(result, "_fields", ()))
+    return names if len(names) == len(traced.outputs) else [f"output_{at}" for at in range(len(traced.outputs))]
+
+
 class _Split:
     """A function that also returns what its gradient needs, and that gradient."""
 

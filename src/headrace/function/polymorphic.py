@@ -12,7 +12,6 @@ from typing import Any
 from headrace.autodiff.tape import variable_accessed
 from headrace.core import context, errors, locks, nest
 from headrace.core.context import state
-from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import Graph
 from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
@@ -21,9 +20,10 @@ from headrace.core.tensor import EagerTensor, SymbolicTensor, is_tensor
 from headrace.function import arguments
 from headrace.function.arguments import Arguments, Form, Placeholders
 from headrace.function.concrete import TracedFunction
+from headrace.function.parameters import Parameters, fitted
 from headrace.function.retracing import RetraceWatch
 from headrace.function.signatures import AtomicFunction, FunctionType, TypedCallable
-from headrace.function.tracing import as_graph_value, spec_of, tensors_in, with_tensors
+from headrace.function.tracing import as_graph_value, tensors_in, with_tensors
 
 _MAX_REMEMBERED_CALLS = 4096
 _run_eagerly = False
@@ -38,53 +38,6 @@ def run_functions_eagerly(run_eagerly: bool) -> None:
 def functions_run_eagerly() -> bool:
     """Whether `run_functions_eagerly` is on."""
     return _run_eagerly
-
-
-class _Parameters:
-    """Puts calls of one Python function into one form: positional where possible, with defaults filled in."""
-
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self.name = name
-        try:
-            self.signature = inspect.signature(function)
-        except ValueError:
-            self.signature = inspect.signature(lambda *args, **kwargs: None)
-        found = self.signature.parameters.values()
-        self.positional = [p.name for p in found if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-        self._has_keyword_only = any(p.kind is p.KEYWORD_ONLY for p in found)
-
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        if not kwargs and len(args) >= len(self.positional) and not self._has_keyword_only:
-            return args, kwargs
-        try:
-            bound = self.signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(errors.describe(f"{self.name}(): {error}", errors.user_site())) from None
-        bound.apply_defaults()
-        return bound.args, bound.kwargs
-
-    def name_of(self, position: int) -> str:
-        return self.positional[position] if position < len(self.positional) else f"args_{position}"
-
-
-def _fitted(specs: Any, value: Any, name: str) -> Any:
-    """`value` converted to the structure and types of `specs`, whose other leaves it must equal."""
-
-    def fit(spec: Any, item: Any) -> Any:
-        if not isinstance(spec, TypeSpec):
-            return item
-        if isinstance(spec, TensorSpec) and not isinstance(item, TypeSpec | CompositeTensor):
-            item = convert_to_tensor(item, dtype_hint=spec.dtype)
-        if not spec.is_compatible_with(item):
-            raise TypeError(f"it must fit {spec}, but is {item if isinstance(item, TypeSpec) else spec_of(item)}")
-        return item
-
-    try:
-        return nest.pack_sequence_as(specs, list(map(fit, nest.flatten(specs), nest.flatten_up_to(specs, value))))
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            errors.describe(f"The argument {name} does not match the signature: {error}", errors.user_site())
-        ) from None
 
 
 class ConcreteFunction(TracedFunction, TypedCallable):
@@ -160,7 +113,7 @@ class ConcreteFunction(TracedFunction, TypedCallable):
             if type(value) is EagerTensor and isinstance(specs[name], TensorSpec) and value.dtype != specs[name].dtype:
                 problem = f"{self.name}() was traced for {specs[name].dtype.name} {name}, not {value.dtype.name}"
                 raise errors.InvalidArgumentError(None, None, errors.describe(problem, errors.user_site()))
-        values = {name: _fitted(spec, given[name], name) if name in given else spec for name, spec in specs.items()}
+        values = {name: fitted(spec, given[name], name) if name in given else spec for name, spec in specs.items()}
         keywords = {name: values[name] for name in traced_kwargs}
         call = Arguments(tuple([values[name] for name in names]), keywords, self._closed_over)
         if call.key != self._key:
@@ -258,8 +211,8 @@ class Function(TypedCallable):
         self._watch = RetraceWatch()
 
     @functools.cached_property
-    def _parameters(self) -> _Parameters:
-        return _Parameters(self.python_function, self.name)
+    def _parameters(self) -> Parameters:
+        return Parameters(self.python_function, self.name)
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -317,7 +270,7 @@ class Function(TypedCallable):
         if any(map(is_tensor, nest.flatten(args[len(specs) :]))):
             raise TypeError(f"{self.name}() got tensors beyond the {len(specs)} arguments of its input_signature")
         return (
-            *[_fitted(spec, arg, self._parameters.name_of(i)) for i, (spec, arg) in enumerate(zip(specs, args))],
+            *[fitted(spec, arg, self._parameters.name_of(i)) for i, (spec, arg) in enumerate(zip(specs, args))],
             *args[len(specs) :],
         )
 

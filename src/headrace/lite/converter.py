@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from headrace.core import context, dtypes, nest
 from headrace.core.specs import TensorSpec
+from headrace.function.concrete import output_names
 from headrace.function.polymorphic import ConcreteFunction, Function, function
 from headrace.lite import calibration, codec, fusing, quantizing, schema
 from headrace.lite.lowering import Lowering, Unconverted
@@ -88,15 +89,6 @@ class Entry(NamedTuple):
     call: int = 0  # the number of its node in a SavedModel's graph, which the outputs are named after
 
 
-def _output_names(traced: Any) -> list[str]:
-    result = traced.structured_outputs
-    if isinstance(result, dict) and len(result) == len(traced.outputs):
-        return sorted(map(str, result))
-    if len(fields := getattr(result, "_fields", ())) == len(traced.outputs):
-        return list(fields)
-    return [f"output_{at}" for at in range(len(traced.outputs))]
-
-
 def _name(subgraph: Subgraph, entry: Entry, index: int) -> Signature:
     """Names the subgraph's inputs and outputs, and gives its signature."""
     names = entry.inputs or [x.name for x in subgraph.inputs]
@@ -107,7 +99,7 @@ def _name(subgraph: Subgraph, entry: Entry, index: int) -> Signature:
         y.name = f"{call}{f'_{entry.call}' * (entry.call > 0)}:{at}" if entry.key else f"Identity{f'_{at}' * (at > 0)}"
         y.name = entry.outputs[at] if entry.outputs else y.name
     inputs, outputs = (
-        {name: at for at, name in enumerate(side)} for side in (names, entry.keys or _output_names(entry.function))
+        {name: at for at, name in enumerate(side)} for side in (names, entry.keys or output_names(entry.function))
     )
     return Signature(index, inputs, outputs)
 

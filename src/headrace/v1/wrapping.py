@@ -13,7 +13,8 @@ from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from headrace.core.tensor import SymbolicTensor
 from headrace.function.arguments import Arguments
 from headrace.function.concrete import TracedFunction
-from headrace.function.polymorphic import ConcreteFunction, _fitted, _Parameters
+from headrace.function.parameters import Parameters, fitted
+from headrace.function.polymorphic import ConcreteFunction
 from headrace.function.replay import Replay
 from headrace.function.tracing import placeholder_for, spec_of, tensors_in, with_tensors
 from headrace.v1.graphs import GraphKeys
@@ -40,7 +41,7 @@ class WrappedFunction(ConcreteFunction):
             TensorSpec.from_tensor(x) if type(x) is SymbolicTensor else nest.map_structure(spec_of, x) for x in params
         ]
         self.name, self.structured_input_signature = graph.name, (tuple(specs), {})
-        self._parameters, self._given_names = _Parameters(lambda *args: None, graph.name), []
+        self._parameters, self._given_names = Parameters(lambda *args: None, graph.name), []
         vars(graph).update(inputs=self.inputs, outputs=self.outputs, structured_outputs=self.structured_outputs)
 
     def checked_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
@@ -49,7 +50,7 @@ class WrappedFunction(ConcreteFunction):
         if len(args) > len(specs) or kwargs.keys() != set(names[len(args) :]):
             raise TypeError(f"{self.name}() takes {', '.join(names)}, but got {len(args)} arguments and {list(kwargs)}")
         values = [*args, *(kwargs[name] for name in names[len(args) :])]
-        return Arguments(tuple(map(_fitted, specs, values, names)), {})
+        return Arguments(tuple(map(fitted, specs, values, names)), {})
 
     def prune(self, feeds: Any, fetches: Any, name: str | None = None, input_signature: Any = None) -> Any:
         """A function from the tensors in `feeds` to those in `fetches`, which may be given by name."""

@@ -64,8 +64,15 @@ def binds(node: ast.AST) -> bool:
 
 def _is_path(node: ast.AST) -> bool:
     if isinstance(node, ast.Subscript):
-        return isinstance(node.slice, ast.Constant | ast.Name) and _is_path(node.value)
+        return _is_key(node.slice) and _is_path(node.value)
     return _is_path(node.value) if isinstance(node, ast.Attribute) else isinstance(node, ast.Name)
+
+
+def _is_key(node: ast.AST) -> bool:
+    """Whether it is made of constants and paths alone, as `-1`, `i + 1` and `(row, self.column)` are."""
+    if isinstance(node, ast.Tuple | ast.UnaryOp | ast.BinOp):
+        return all(_is_key(part) for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
+    return isinstance(node, ast.Constant) or _is_path(node)
 
 
 def written_members(nodes: Sequence[ast.AST]) -> list[ast.Attribute | ast.Subscript]:
@@ -75,7 +82,30 @@ def written_members(nodes: Sequence[ast.AST]) -> list[ast.Attribute | ast.Subscr
         if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store):
             if _is_path(node) and not reads([node]) & changed:
                 found[ast.unparse(node)] = node
-    return list(found.values())
+    return [node for node in found.values() if found.keys().isdisjoint(_parts_of_keys(node))]
+
+
+def _parts_of_keys(path: ast.AST) -> set[str]:
+    keys = [node.slice for node in ast.walk(path) if isinstance(node, ast.Subscript)]
+    return {ast.unparse(part) for key in keys for part in ast.walk(key) if isinstance(part, ast.expr)}
+
+
+def mangle(function: ast.AST, owner: str) -> None:
+    """Spells out the private names in a method of `owner`, since converted code also looks them up as text."""
+
+    def spelt(name: str) -> str:
+        return f"_{owner}{name}" if name.startswith("__") and not name.endswith("__") else name
+
+    pending = [function] if (owner := owner.lstrip("_")) else []
+    while pending:
+        match node := pending.pop():
+            case ast.Name():
+                node.id = spelt(node.id)
+            case ast.Attribute():
+                node.attr = spelt(node.attr)
+            case ast.Global() | ast.Nonlocal():
+                node.names = list(map(spelt, node.names))
+        pending += () if isinstance(node, ast.ClassDef) else ast.iter_child_nodes(node)
 
 
 def read_by_closures(body: Sequence[ast.stmt]) -> set[str]:

@@ -53,7 +53,8 @@ def converted(function: Any, *, recursive: bool = True, requested: bool = False)
         inner = converted(function.__func__, recursive=recursive, requested=requested)
         return function if inner is function.__func__ else types.MethodType(inner, function.__self__)
     if kind is functools.partial:
-        return functools.partial(converted(function.func), *function.args, **function.keywords)
+        inner = converted(function.func, recursive=recursive, requested=requested)
+        return functools.partial(inner, *function.args, **function.keywords)
     if hasattr(kind, "_with_function"):
         return function._with_function(functools.partial(converted, requested=requested))
     call = (
@@ -61,7 +62,7 @@ def converted(function: Any, *, recursive: bool = True, requested: bool = False)
         if isinstance(function, type)
         else next((vars(cls)["__call__"] for cls in kind.__mro__ if "__call__" in vars(cls)), None)
     )
-    if type(call) is types.FunctionType and (inner := _converted_function(call)) is not call:
+    if type(call) is types.FunctionType and (inner := _converted_function(call, recursive)) is not call:
         return types.MethodType(inner, function)
     return function
 
@@ -153,14 +154,19 @@ def _fingerprint(code: types.CodeType) -> Iterator[Any]:
             )
 
 
-def _compile(node: Any, old: types.CodeType) -> types.CodeType:
-    """Compiles a definition inside a function that binds its free names, and its class if it has one."""
-    owners = old.co_qualname.split(".")[:-1]
+def _class_of(code: types.CodeType) -> str:
+    """The name of the innermost class around a function, or else "_", which mangles no name."""
+    owners = code.co_qualname.split(".")[:-1]
     classes = [
         name for name, following in zip(owners, [*owners[1:], ""]) if name.isidentifier() and following != "<locals>"
     ]
+    return classes[-1] if classes else "_"
+
+
+def _compile(node: Any, old: types.CodeType) -> types.CodeType:
+    """Compiles a definition inside a function that binds its free names, and its class if it has one."""
     free = ", ".join(["ag__", *(name for name in old.co_freevars if name != "__class__")])
-    owner = classes[-1] if classes else "_"  # which mangles no name
+    owner = _class_of(old)
     declaration = "pass" if owner in old.co_freevars else f"global {owner}"  # the method may name its class
     module: Any = ast.parse(f"def factory({free}):\n {declaration}\n class {owner}: pass")
     node = copy.copy(node)
@@ -180,12 +186,14 @@ def _compile(node: Any, old: types.CodeType) -> types.CodeType:
 
 
 def _convert(function: types.FunctionType) -> types.CodeType | None:
+    from headrace.function.autograph.analysis import mangle
     from headrace.function.autograph.rewrite import rewritten
 
     node = _definition(function)
     if node is None:
         LOG.info("%s is traced unconverted, since its source is missing or has changed", function.__qualname__)
         return None
+    mangle(node, _class_of(function.__code__))
     node = rewritten(node)
     LOG.info("Converted %s", function.__qualname__)
     if LOG.isEnabledFor(logging.DEBUG):

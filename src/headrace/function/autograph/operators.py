@@ -319,6 +319,10 @@ def _range(*bounds: Any) -> Any:
     return raw.Range(start, raw.SelectV2(step > 0, raw.Maximum(start, limit), raw.Minimum(start, limit)), step)
 
 
+def _number(dtype: dtypes.DType, x: Any) -> Any:
+    return raw.StringToNumber(x, out_type=dtype) if x.dtype is dtypes.string else raw.Cast(x, DstT=dtype)
+
+
 def _extreme(pair: Block, whole: Block, *values: Any) -> Any:
     return whole(values[0], 0) if len(values) == 1 else functools.reduce(pair, values)
 
@@ -326,8 +330,8 @@ def _extreme(pair: Block, whole: Block, *values: Any) -> Any:
 _ON_TENSORS: dict[Any, Block] = {
     builtins.len: _length,
     builtins.range: _range,
-    builtins.int: lambda x: raw.Cast(x, DstT=dtypes.int32),
-    builtins.float: lambda x: raw.Cast(x, DstT=dtypes.float32),
+    builtins.int: functools.partial(_number, dtypes.int32),
+    builtins.float: functools.partial(_number, dtypes.float32),
     builtins.max: functools.partial(_extreme, raw.Maximum, raw.Max),
     builtins.min: functools.partial(_extreme, raw.Minimum, raw.Min),
 }
