@@ -4,7 +4,7 @@ from typing import Any
 
 from headrace.api import creation
 from headrace.api.reductions import reduce_all
-from headrace.core import dtypes, nest
+from headrace.core import context, dtypes, nest
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.trackable import Trackable
@@ -130,8 +130,11 @@ class MixedPrecisionLossScaleOptimizer(Optimizer):
         if finite is True:
             return self._optimizer.apply_gradients(pairs, global_step, name)
 
+        outer_scope = context.state.name_scope
+
         def step() -> Any:
-            self._optimizer.apply_gradients(pairs, global_step, name)
+            with context.overridden(name_scope=outer_scope):  # the optimizer's variables are not named after the branch
+                self._optimizer.apply_gradients(pairs, global_step, name)
             return creation.constant(True)
 
         return after([adapted, cond(finite, step, lambda: creation.constant(False))])
