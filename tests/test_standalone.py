@@ -167,7 +167,7 @@ def test_names_from_a_model_stay_data(run_compiled, tmp_path):
 def test_one_error_lists_every_op_that_cannot_be_compiled(compile_model, tmp_path):
     def function(x):
         with tf.name_scope("spectrum"):
-            x = tf.linalg.inv(x)
+            x = tf.linalg.sqrtm(x)
         with tf.name_scope("counter"):
             function.state.assign_add(1.0)
         return tf.boolean_mask(x, x > 0)
@@ -175,7 +175,7 @@ def test_one_error_lists_every_op_that_cannot_be_compiled(compile_model, tmp_pat
     function.state = tf.Variable(0.0)
     with pytest.raises(SystemExit) as refusal:
         compile_model(saved(function, tmp_path / "model", tf.TensorSpec([3, 3])))
-    for part in ("MatrixInverse in .*spectrum", "AssignAddVariableOp in .*counter.*changes a variable", "Where in"):
+    for part in ("MatrixSquareRoot in .*spectrum", "AssignAddVariableOp in .*counter.*changes a variable", "Where in"):
         refusal.match(part)
     assert not (tmp_path / "out").exists()
 
