@@ -10,7 +10,7 @@ from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.ops import text_loops
 from headrace.ops.activations import shifted_exponentials
-from headrace.ops.declare import X, need_rank, need_shape, op
+from headrace.ops.declare import X, dimensions, need_rank, need_shape, op
 
 _TYPES = frozenset({dtypes.float32, dtypes.float64})
 
@@ -137,6 +137,7 @@ def _likeliest_prefixes(emitted: X, width: int, wanted: int) -> tuple[X, X]:
     """The best labellings of one sequence, in rows that start with as many -1 as they need; and their scores."""
     frames, classes = emitted.shape
     width = min(width, (frames + 1) * classes ** min(frames, 64))  # there are no more prefixes
+    dimensions([width, frames + classes], "the beam over frames and classes")
     tree, heap = np.empty((width * frames + 1, 5), np.int64), np.empty(width * classes, np.int64)
     work = tree, heap, np.empty(width * classes), np.empty(2 * width, np.int64), np.empty(4 * width)
     paths, totals = np.full((wanted, frames), -1), np.empty(wanted)
