@@ -109,3 +109,26 @@ def test_a_short_soak(monkeypatch):
     command = [sys.executable, Path(__file__).with_name("soak.py"), "--seconds=3"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr[-4000:]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+def test_a_child_traces_although_another_thread_was_reading_a_signature(run_python):
+    run_python("""
+        import os, signal, threading, tensorflow as tf
+        inside = threading.Event()
+
+        class Slow:
+            __name__, __call__ = "slow", lambda self: None
+
+            @property
+            def __signature__(self):
+                inside.set()
+                threading.Event().wait()
+
+        threading.Thread(target=tf.function(Slow()), daemon=True).start()
+        inside.wait()
+        if not (child := os.fork()):
+            signal.alarm(30)
+            os._exit(int(tf.function(lambda x: x - 1)(1)))
+        assert os.waitpid(child, 0)[1] == 0
+    """)

@@ -1,7 +1,9 @@
 """Keeps locks usable after Ctrl-C, and in a forked child, where the threads that held them are gone."""
 
+import functools
 import importlib
 import os
+import sys
 import threading
 import time
 import weakref
@@ -70,9 +72,17 @@ def _release() -> None:
         _forking.held.pop().release()
 
 
+def _property_locks() -> list[Any]:
+    """In Python 3.11 each cached property has one lock for all instances."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("headrace.")]
+    classes = {item for module in modules for item in vars(module).values() if issubclass(type(item), type)}
+    members = [member for cls in classes for member in vars(cls).values()]
+    return [member.lock for member in members if type(member) is functools.cached_property and hasattr(member, "lock")]
+
+
 def _in_child() -> None:
     _forking.held = []
-    for lock in _alive(_awaited) + _alive(_renewed):
+    for lock in _alive(_awaited) + _alive(_renewed) + _property_locks():
         if not (hasattr(lock, "_is_owned") and lock._is_owned()):
             lock._at_fork_reinit()
 
