@@ -13,6 +13,7 @@ from headrace.compiler.sizes import exact_quotient, hint, same
 
 _MAX_DEPTH = 40  # of an expression inside one kernel
 _MAX_OPERATIONS = 320  # in one kernel
+_MAX_GUARDED_CELLS = 25  # in larger windows, testing each cell costs more than a padded copy
 _TINY = 64  # unrelated work on this many elements shares a kernel
 _REPEATING = (p.BROADCAST, p.WINDOWS, p.TAKE)
 
@@ -24,7 +25,7 @@ class _Demand:
     paths: set[Any] = field(default_factory=set)
     in_memory: bool = False  # it is read more than once, or by something that cannot compute it
     depth: int = 0
-    folded: bool = False  # it would be written out once for each cell of a window
+    copies: int = 1  # how often it would be written out: once for each cell of a window
 
 
 def stored_values(top: Block) -> set[Value]:
@@ -41,12 +42,13 @@ def stored_values(top: Block) -> set[Value]:
         for node in reversed(block.nodes):
             kind = node.primitive.kind
             demand = demands.get(node.out, _Demand()) if node.outs else _Demand()
-            costly = demand.in_memory or (demand.folded and kind is Kind.FOLD) or len(demand.paths) > 1
+            costly = demand.in_memory or (demand.copies > 1 and kind is Kind.FOLD) or len(demand.paths) > 1
             if (
                 kind in (Kind.KERNEL, Kind.CONTROL)
                 or _is_table(node)
                 or (costly and (kind in (Kind.ELEMENTWISE, Kind.FOLD) or _takes_many(node)))
                 or demand.depth > _MAX_DEPTH
+                or (node.primitive is p.PAD and demand.copies > _MAX_GUARDED_CELLS)
             ):
                 stored.update(node.outs)
             force(node.args[position] for position in overwritten_operands(node))
@@ -75,7 +77,8 @@ def _pass_on(demand: _Demand, node: Node, position: int, operand: _Demand) -> No
     primitive = node.primitive
     moves = primitive in (p.CONCAT, p.FOLD) or (primitive.kind is Kind.VIEW and primitive is not p.RESHAPE)
     operand.paths.update(hash((path, node, position)) if moves else path for path in list(demand.paths)[:2])
-    operand.folded |= demand.folded or primitive is p.FOLD
+    cells = hint(node.args[0].size) // hint(node.out.size) if primitive is p.FOLD else 1
+    operand.copies = max(operand.copies, demand.copies * cells)
     operand.depth = max(operand.depth, demand.depth + 1)
     repeats = primitive in _REPEATING and hint(node.out.size) > hint(node.args[position].size)
     operand.in_memory |= (

@@ -145,12 +145,14 @@ def erf(x: Vector) -> Vector:
     size = abs(x)
     near = size * _polynomial(size * size, _fit(_erf_over_x, 0.0, 1.0, 6 if x.dtype == FLOAT32 else 11))
     if x.dtype == FLOAT32:
-        tail = _erfc_of_size(size)
-    else:  # beyond 6, erf is 1
-        far = BASIC["minimum"](size, size.like(6.0))
+        return (size < 1).select(near, x.like(1) - _erfc_of_size(size)).intrinsic("copysign", x)
+
+    def beyond_one() -> Vector:
+        far = BASIC["minimum"](size, size.like(6.0))  # from where erf is 1
         t = far.like(2) / (far + 2)
-        tail = _polynomial(t - 0.45, _fit(_scaled_erfc, 0.25, 2 / 3, 14, 0.45)) * t * exp(-far * far)
-    return (size < 1).select(near, x.like(1) - tail).intrinsic("copysign", x)
+        return x.like(1) - _polynomial(t - 0.45, _fit(_scaled_erfc, 0.25, 2 / 3, 14, 0.45)) * t * exp(-far * far)
+
+    return _unless_any(~(size < 1), near, beyond_one).intrinsic("copysign", x)
 
 
 def _sine(x: Vector, name: str) -> Vector:
