@@ -4,6 +4,7 @@ import operator
 import sys
 
 import numpy as np
+import PIL.Image
 import pytest
 import tensorflow as tf
 
@@ -76,3 +77,8 @@ def test_a_missing_client_is_named(library, use, advice, monkeypatch):
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(ImportError, match=advice):
         use()
+
+
+def test_a_pillow_image_keeps_its_dtype():
+    image = tf.convert_to_tensor(PIL.Image.new("RGB", (1, 1), (1, 2, 255)))
+    assert (image.dtype, image.numpy().tolist()) == (tf.uint8, [[[1, 2, 255]]])

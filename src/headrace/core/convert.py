@@ -127,7 +127,7 @@ def to_eager(value: Any, dtype: DType | None = None) -> EagerTensor:
     if isinstance(value, list | tuple | range):
         tensor = _from_texts(value, dtype)
         return _from_python(value, _leaf_types(value), dtype) if tensor is None else tensor
-    if hasattr(kind, "__array__") or isinstance(value, memoryview):
+    if hasattr(kind, "__array__") or hasattr(kind, "__array_interface__") or isinstance(value, memoryview):
         return _from_array(np.asarray(value), dtype)
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return to_eager(list(value), dtype)
