@@ -82,3 +82,8 @@ def test_a_missing_client_is_named(library, use, advice, monkeypatch):
 def test_a_pillow_image_keeps_its_dtype():
     image = tf.convert_to_tensor(PIL.Image.new("RGB", (1, 1), (1, 2, 255)))
     assert (image.dtype, image.numpy().tolist()) == (tf.uint8, [[[1, 2, 255]]])
+
+
+def test_a_scalars_repr_shows_pythons_number():
+    assert repr(tf.constant(0.8)) == "<tf.Tensor: shape=(), dtype=float32, numpy=0.800000011920929>"
+    assert str(tf.constant(0.8)) == "tf.Tensor(0.8, shape=(), dtype=float32)"

@@ -224,7 +224,7 @@ class EagerTensor(Tensor):
         if isinstance(self._value, Handle):
             return f"<{type(self._value).__name__}>"
         value = self._array()[()]
-        text = str(value) if isinstance(value, np.generic) else show(value)
+        text = show(value.item() if show is repr and isinstance(value, np.generic) else value)
         return "\n" + text if "\n" in text else text
 
     def __str__(self) -> str:
