@@ -202,6 +202,12 @@ def test_complex_arithmetic_is_one_native_call():
     np.testing.assert_allclose(got, want, atol=1e-4 * abs(want).max())
 
 
+def test_padding_beside_a_short_row_is_zero():
+    x, y = RNG.standard_normal((6, 1, 4)), RNG.standard_normal((6, 1, 5))
+    got = compiled(lambda x, y: y < tf.pad(x, [[0, 0], [1, 2], [0, 1]]), x, y)
+    np.testing.assert_array_equal(got, y < np.pad(x, [[0, 0], [1, 2], [0, 1]]))
+
+
 def test_a_loop_that_sums_products_has_the_right_gradient():
     xs, w = normal(9, 5, 7), normal(7, 7) * 0.3
 

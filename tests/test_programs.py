@@ -49,7 +49,8 @@ def test_every_op_has_samples_or_is_in_a_program(tmp_path, monkeypatch):
             program()
     finally:
         dispatch.OBSERVERS.pop()
-    assert OPS.keys() - SAMPLERS.keys() - used == set()
+    public = {name for name in OPS if not name.startswith("_Lite")}  # those are tested through .tflite files
+    assert public - SAMPLERS.keys() - used == set()
 
 
 def is_one_native_call(function, *args):

@@ -69,7 +69,7 @@ class _Contraction:
         self.row = Loop(volume(self.rows))
         position = (*at[:batch], *unflatten(Index.of(self.row), a.shape[batch:-summed]), Index.of(self.column))
         self.epilogue = Nest([self.row, self.column], lower_members(task, position, stored, needed))
-        self.code = Emitter(self.tile.lanes, self.column)
+        self.code = Emitter(machine, self.tile.lanes, self.column)
 
         # Where a tile lies within the innermost row loop, its rows are constant steps from the first.
         stride = self.left_start.stride(self.rows[-1]) if self.rows else 0

@@ -13,6 +13,7 @@ from headrace.compiler.sizes import Size, ceil_divide, hint, same
 from headrace.targets.cpu import vectors
 from headrace.targets.cpu.code import Code, Operand
 from headrace.targets.cpu.kernel import NAME, PLAIN_ADDRESSES, Kernel
+from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.vector_math import TRANSCENDENTAL
 from headrace.targets.cpu.vectors import Vector, mangled, memory_type
 
@@ -53,9 +54,10 @@ Span = tuple[Loop, Operand, Operand]  # a loop to open, with its start and stop
 
 
 class Emitter(Code):
-    def __init__(self, lanes: int = 1, vector_loop: Loop | None = None) -> None:
+    def __init__(self, machine: Machine, lanes: int = 1, vector_loop: Loop | None = None) -> None:
         super().__init__()
         self.lanes, self.vector_loop = lanes, vector_loop
+        self._hides_masks = machine.is_x86 and not machine.cheap_masks
         self.counters: dict[Loop, Operand] = {}
         self.mask: Vector | None = None  # the lanes of the vector loop that are in range
         self.has_plain_addresses = True
@@ -209,6 +211,9 @@ class Emitter(Code):
             self.call("void", function, (kind, name), target, enabled)
 
     def _masked(self, plain: str, spread: str, scalar: str, pointer: Any, mask: Vector | None) -> tuple[str, Any, Any]:
+        if mask is not None and self._hides_masks and scalar not in ("i8", "i16"):
+            # With AVX2, LLVM 22 can turn the part of a mask that it knows to be false into a plain load.
+            mask |= vectors.splat(self, self.compare("slt", "%begin", 0), BOOL, self.lanes)
         enabled = (f"<{self.lanes} x i1>", "splat (i1 true)" if mask is None else mask.name)
         if isinstance(pointer, str):
             return f"llvm.masked.{plain}.{mangled(self.lanes, scalar)}.p0", ("ptr", pointer), enabled

@@ -58,7 +58,7 @@ class _Scheduler:
             and (exact_quotient(self.vector.extent, 2 * self.lanes) is not None or self._is_long(self.vector))
         ):
             self.lanes *= 2  # more sums side by side, and whole pairs of cache lines
-        self.code = Emitter(self.lanes, self.vector)
+        self.code = Emitter(machine, self.lanes, self.vector)
         self.kept = self._vector_last([loop for loop in nest.loops if self.serial or loop not in nest.reduced])
         self.reduced = self._vector_last([loop for loop in nest.loops if loop not in self.kept])
         self.results: dict[int, tuple[Any, Index]] = {}  # where partial totals go, by id of the store

@@ -15,7 +15,7 @@ _INTERLEAVED = 4  # independent vectors in flight, which hides the latency of a 
 
 
 def philox_kernel(node: Node, machine: Machine) -> Kernel:
-    code, pairs, blocks = Emitter(machine.lanes), machine.lanes // 2, machine.lanes // 4
+    code, pairs, blocks = Emitter(machine, machine.lanes), machine.lanes // 2, machine.lanes // 4
 
     def word(operand: int, index: int) -> Vector:
         return vectors.splat(code, code.word(code.argument(behind_reshapes(node.args[operand])), index), UINT64, pairs)
