@@ -104,9 +104,10 @@ def test_a_variable_may_be_resized_while_another_thread_uses_it():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks, and reads /proc")
-def test_a_short_soak(monkeypatch):
+def test_each_job_of_the_soak(monkeypatch):
+    """Without the threads and signals of `make soak`, whose timing no seed fixes."""
     monkeypatch.delenv("HEADRACE_DEBUG")
-    command = [sys.executable, Path(__file__).with_name("soak.py"), "--seconds=3"]
+    command = [sys.executable, Path(__file__).with_name("soak.py"), "--seconds=0", "--threads=1"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr[-4000:]
 
@@ -132,3 +133,22 @@ def test_a_child_traces_although_another_thread_was_reading_a_signature(run_pyth
             os._exit(int(tf.function(lambda x: x - 1)(1)))
         assert os.waitpid(child, 0)[1] == 0
     """)
+
+
+def test_an_interrupted_removal_closes_no_descriptor_twice(tmp_path):
+    """The second time, the number may stand for another thread's file."""
+    folder, remove, strikes = tmp_path / "old", tf.io.gfile.rmtree, []
+    for moment in range(300):
+        (folder / "variables").mkdir(parents=True, exist_ok=True)
+        (folder / "variables" / "data").touch()
+        strikes.append(interrupted(lambda: remove(folder), moment))  # a second close would raise another error
+    assert strikes[0] and not strikes[-1] and not folder.exists()
+
+
+def test_removal_follows_no_link(tmp_path):
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept" / "data").touch()
+    (tmp_path / "old" / "inner").mkdir(parents=True)
+    (tmp_path / "old" / "inner" / "link").symlink_to(tmp_path / "kept")
+    tf.io.gfile.rmtree(tmp_path / "old")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["data", "kept"]

@@ -257,7 +257,16 @@ def rmtree(path: Any) -> None:
         if system:
             system.rm(name, recursive=True)
         else:
-            (shutil.rmtree if os.path.isdir(name) and not os.path.islink(name) else os.remove)(name)
+            _remove_local(name)
+
+
+def _remove_local(name: str) -> None:
+    # Not shutil.rmtree: Ctrl-C can make that close a descriptor twice, and with it another thread's file.
+    if os.path.islink(name) or not os.path.isdir(name):
+        return os.remove(name)
+    for entry in os.listdir(name):
+        _remove_local(os.path.join(name, entry))
+    os.rmdir(name)
 
 
 def _need_vacant(path: Any, overwrite: bool) -> None:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from headrace.core import errors
 from headrace.formats import bundles, files, schemas
 
 SAVED_MODEL_FILENAME_PB, SAVED_MODEL_FILENAME_PBTXT = "saved_model.pb", "saved_model.pbtxt"
@@ -123,4 +124,5 @@ def replacing_folder(export_dir: Any) -> Iterator[str]:
             files.rename(staged, folder)
             files.rmtree(f"{staged}.old")
     finally:
-        shutil.rmtree(staged, ignore_errors=True)
+        with contextlib.suppress(errors.OpError):
+            files.rmtree(staged)
