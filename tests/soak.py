@@ -116,7 +116,6 @@ def main():
     parser.add_argument("--empty-cache", action="store_true", help="compile every kernel afresh")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*fork.*", DeprecationWarning)
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the threads of NumPy's own products hang if another thread forks
     sys.setswitchinterval(0.0005)
     with tempfile.TemporaryDirectory() as folder:
         if options.empty_cache:

@@ -152,3 +152,32 @@ def test_removal_follows_no_link(tmp_path):
     (tmp_path / "old" / "inner" / "link").symlink_to(tmp_path / "kept")
     tf.io.gfile.rmtree(tmp_path / "old")
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["data", "kept"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.parametrize("name, call", [("matmul", "tf.matmul(z, z)"), ("linalg.inv", "tf.linalg.inv(z)")])
+def test_a_fork_waits_for_blas_and_lapack(run_python, name, call):
+    """The call ends only once the fork has begun, and the fork's patience with other locks is over at once."""
+    run_python(f"""
+        import os, signal, threading, numpy as np, tensorflow as tf
+        from headrace.core import locks
+        z = tf.eye(3, batch_shape=[2], dtype="complex64")
+        {call}
+        inside, given_up, ended = threading.Event(), threading.Event(), threading.Event()
+        plain, release = np.{name}, locks._release
+
+        def slow(*args):
+            inside.set()
+            given_up.wait()
+            ended.set()
+            return plain(*args)
+
+        np.{name}, locks._PATIENCE_SECONDS = slow, 0.01
+        locks._release = lambda: (release(), given_up.set())
+        threading.Thread(target=lambda: {call}, daemon=True).start()
+        inside.wait()
+        if not (child := os.fork()):
+            signal.alarm(120)
+            os._exit(0 if ended.is_set() and np.array_equal({call}, z) else 1)
+        assert os.waitpid(child, 0)[1] == 0
+    """)

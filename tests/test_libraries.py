@@ -136,3 +136,38 @@ def test_probability_differentiates_a_distribution_that_is_an_argument(run_pytho
     """
     found = list(map(float, run_python(source, PYTHONPATH=str(LIBRARIES)).stdout.split()))
     assert found == pytest.approx([-0.125 - np.log(2 * np.sqrt(2 * np.pi)), -0.25, -0.75])
+
+
+@needs_libraries
+def test_keras_2_makes_a_layer_of_a_raw_op(run_python):
+    source = """
+        import numpy as np, tensorflow as tf
+        inputs = tf.keras.Input((2,))
+        tf.keras.Model(inputs, tf.raw_ops.AddN(inputs=[tf.raw_ops.Relu(features=inputs), inputs])).save("m.h5")
+        model = tf.keras.models.load_model("m.h5")
+        assert model(np.float32([[-1, 2]])).numpy().tolist() == [[-1, 4]]
+        assert model.layers[1].name == "tf.raw_ops.Relu"
+    """
+    run_python(source, PYTHONPATH=str(LIBRARIES), TF_USE_LEGACY_KERAS="1")
+
+
+def test_an_attribution_library_replaces_a_gradient_for_a_while():
+    from tensorflow.python.framework import ops
+    from tensorflow.python.keras import backend, layers
+
+    assert backend.get_graph().get_operations() is not None and layers.Dense is tf.keras.layers.Dense
+
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.nn.relu(x) * [1.0, 2.0, -3.0]
+        return tape.gradient(y, x)
+
+    x, entry = tf.constant([-1.0, 1.0, 1.0]), ops._gradient_registry._registry["Relu"]
+    own = entry["type"]
+    entry["type"] = lambda op, dy: tf.maximum(own(op, dy), 0) + op.inputs[0]
+    try:
+        assert slope(x).numpy().tolist() == tf.function(slope)(x).numpy().tolist() == [-1, 3, 1]
+    finally:
+        entry["type"] = own
+    assert slope(x).numpy().tolist() == [0, 2, -3]

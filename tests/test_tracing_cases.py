@@ -146,3 +146,71 @@ class Counter:
 def test_converted_code_agrees_with_python(method, x):
     function = getattr(Counter(), method)
     np.testing.assert_array_equal(tf.function(function)(tf.constant(x)), function(tf.constant(x)))
+
+
+def test_a_concrete_function_takes_any_pattern_of_equal_variables():
+    other, v = tf.Variable(2.0), tf.Variable(3.0)
+
+    @tf.function
+    def slope(x, y, scale=1):
+        with tf.GradientTape() as tape:
+            z = x * y * v * scale
+        return tape.gradient(z, x)
+
+    third = tf.Variable(5.0)
+    for traced_for in [(other, third), (other, other), (v, other), (v, v)]:
+        trace = slope.get_concrete_function(*traced_for)
+        for call in (trace, tf.function(lambda x, y: trace(x, y))):  # noqa: B023
+            found = [float(call(*pair)) for pair in [(other, third), (other, other), (v, other), (v, v)]]
+            assert found == [15, 12, 12, 27]
+        for args in [(v, v, 2), (v, tf.Variable([1.0]))]:
+            with pytest.raises(TypeError):
+                trace(*args)
+
+
+@pytest.mark.parametrize(
+    "call, scope",
+    [
+        (lambda note, x: tf.map_fn(note, x), "map/while"),
+        (lambda note, x: tf.map_fn(note, x, name="rows"), "rows/while"),
+        (lambda note, x: tf.scan(note, x, 0.0), "scan/while"),
+        (lambda note, x: tf.foldr(note, x, 0.0), "foldr/while"),
+        (lambda note, x: tf.case([(x[0] > 0, lambda: note(x))], lambda: x), "case/cond"),
+    ],
+)
+def test_functional_ops_open_a_name_scope_in_a_graph(call, scope):
+    seen = []
+
+    def note(x, *_):
+        seen.append(tf.get_current_name_scope())
+        return x
+
+    call(note, tf.ones([1]))
+    tf.function(lambda x: call(note, x))(tf.ones([1]))
+    assert seen == ["", scope]
+
+
+@pytest.mark.parametrize(
+    "value, eager, traced",
+    [
+        ([np.array(1), np.array(2)], "int32", "int32"),
+        ([np.array(2**40), 1], "int64", "int64"),
+        ([np.uint8(1)], "int32", "uint8"),
+        ([np.ones(2, "uint8")] * 2, "int32", "uint8"),
+        ([np.float64(1), 2.0], "float64", "float32"),
+        ([2.0, np.float64(1)], "float32", "float32"),
+        ([np.ones(1, "float32"), np.ones(1)], "float32", "float64"),
+        ([np.float16(1), 2.0], "float16", "float32"),
+        ([np.complex64(1)], "complex128", "complex64"),
+    ],
+)
+def test_the_dtype_of_a_list_of_numpy_values(value, eager, traced):
+    for convert, dtype in [(tf.stack, eager), (tf.function(lambda: tf.stack(value)), traced)]:
+        found = convert(value) if convert is tf.stack else convert()
+        assert found.dtype == dtype and np.array_equal(found, value)
+
+
+def test_a_dataset_keeps_the_dtype_of_a_list_of_arrays():
+    assert tf.data.Dataset.from_tensor_slices([np.ones(2, "uint8")] * 2).element_spec.dtype == tf.uint8
+    with pytest.raises(TypeError):
+        tf.constant([np.array([1.5])], tf.int32)

@@ -101,6 +101,11 @@ def add_fallback(function: Function | None, handle: Function) -> None:
     wake()
 
 
+def has_fallbacks() -> bool:
+    """Whether a library has asked for the calls with its own tensors."""
+    return bool(_fallbacks)
+
+
 def is_foreign(value: Any) -> bool:
     """Whether `value` is a library's symbolic tensor, such as Keras 2's."""
     return hasattr(type(value), "is_tensor_like")

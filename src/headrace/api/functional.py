@@ -17,7 +17,7 @@ from headrace.core.specs import CompositeTensor, TensorSpec, TypeSpec
 from headrace.function.autograph.conversion import converted
 from headrace.function.concrete import TracedFunction
 from headrace.function.loops import while_loop
-from headrace.function.tracing import as_graph_value, tensors_in, with_tensors
+from headrace.function.tracing import as_graph_value, graph_scope, tensors_in, with_tensors
 from headrace.function.vectorize import NotDense, vectorize
 
 
@@ -84,8 +84,13 @@ def map_fn(
     fn_output_signature: Any = None,
 ) -> Any:
     """Applies `fn` to each row of `elems`, and stacks the results."""
+    with graph_scope(name or "map"):
+        signature = dtype if fn_output_signature is None else fn_output_signature
+        return _finished(_map(fn, elems, signature, infer_shape), back_prop)
+
+
+def _map(fn: Callable[..., Any], elems: Any, signature: Any, infer_shape: bool) -> Any:
     fn, (count, row) = _user_function(fn), _rows(elems)
-    signature = dtype if fn_output_signature is None else fn_output_signature
     if signature is None:
         signature = nest.pack_sequence_as(elems, list(map(row_spec, _batches(elems))))
     specs = [spec if isinstance(spec, TypeSpec) else TensorSpec(None, spec) for spec in nest.flatten(signature)]
@@ -99,7 +104,7 @@ def map_fn(
 
     stores = _loop(0, count, turn, [collector.empty() for collector in collectors])
     stacks = [collector.stack(store) for collector, store in zip(collectors, stores)]
-    return _finished(nest.pack_sequence_as(signature, stacks), back_prop)
+    return nest.pack_sequence_as(signature, stacks)
 
 
 def vectorized_map(fn: Callable[..., Any], elems: Any, fallback_to_while_loop: bool = True, warn: bool = True) -> Any:
@@ -180,7 +185,8 @@ def scan(
     name: str | None = None,
 ) -> Any:
     """Folds `fn(total, row)` over the rows of `elems`, and stacks every total."""
-    return _finished(_fold(fn, elems, initializer, reverse, bool(infer_shape))[1], back_prop)
+    with graph_scope(name or "scan"):
+        return _finished(_fold(fn, elems, initializer, reverse, bool(infer_shape))[1], back_prop)
 
 
 def _folder(reverse: bool, doc: str) -> Callable[..., Any]:
@@ -193,7 +199,8 @@ def _folder(reverse: bool, doc: str) -> Callable[..., Any]:
         swap_memory: bool = False,
         name: str | None = None,
     ) -> Any:
-        return _finished(_fold(fn, elems, initializer, reverse)[0], back_prop)
+        with graph_scope(name or fold.__name__):
+            return _finished(_fold(fn, elems, initializer, reverse)[0], back_prop)
 
     fold.__name__ = fold.__qualname__ = "foldr" if reverse else "foldl"
     fold.__doc__ = doc

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from headrace.api import dispatch
 from headrace.core.registry import OPS, REQUIRED, Arg, raw
 
 
@@ -32,6 +33,8 @@ def raw_op(op_name: str, positional: bool = False) -> Callable[..., Any]:
     required, allowed = frozenset(signature.parameters).difference(defaults), frozenset(signature.parameters)
 
     def function(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and inputs and dispatch.has_fallbacks():  # a layer of Keras 2 moves the first argument
+            return function(**{inputs[0]: args[0]}, **kwargs)
         is_complete = not args and required <= kwargs.keys() <= allowed  # binding costs as much as a small op
         given = kwargs if is_complete else signature.bind(*args, **kwargs).arguments
         lengths = {

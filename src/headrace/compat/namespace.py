@@ -58,7 +58,7 @@ def _without_aliases(namespace: str) -> Definitions:
 def _linked(path: str) -> str | None:
     """The full name of the module that a path stands for, if it goes through a link."""
     for link, target in LINKS.items():
-        if f"{path}.".startswith(f"{link}."):
+        if f"{path}.".startswith(f"{link}.") and path not in private.BORROWED:
             return f"{ROOT}.{target}".rstrip(".") + path[len(link) :]
     return None
 
@@ -139,7 +139,7 @@ class _Namespace:
         elif name == "__all__":
             value = [found for found in self._names() if not found.startswith("_")]
         elif self._name == "raw_ops" and name in self._names():
-            value = importlib.import_module("headrace.api.raw_ops").raw_op(name)
+            value = _public(importlib.import_module("headrace.api.raw_ops").raw_op(name), ("headrace.api", name), path)
         elif name.startswith("__") or (value := self._borrowed(name)) is None:
             raise AttributeError(f"tf.{path} {_why_missing(self._name, name)}")
         setattr(self._module, name, value)

@@ -9,6 +9,7 @@ import numpy as np
 from headrace.compiler.indexing import ZERO, Bound, Position, reshape_position
 from headrace.compiler.ir import Dims, Kind, Node, NumpyType, Primitive
 from headrace.compiler.sizes import same
+from headrace.core.locks import this_thread
 
 Array = Any
 Located = tuple[Position, Sequence[Bound]]
@@ -218,11 +219,13 @@ def _contract(a: Array, b: Array, batch: int, summed: int) -> Array:
     if a.dtype == np.int8:  # BLAS is exact on these, and much faster than NumPy's integer loops
         return _contract(a.astype(np.float64), b.astype(np.float64), batch, summed).astype(np.int64).astype(np.int32)
     if summed == 1 and a.ndim == b.ndim == batch + 2:
-        return np.matmul(a, b)
+        with this_thread.blas:
+            return np.matmul(a, b)
     lead, inner = a.shape[:batch], math.prod(a.shape[a.ndim - summed :])
     rows, columns = a.shape[batch : a.ndim - summed], b.shape[batch + summed :]
-    product = np.matmul(a.reshape(*lead, math.prod(rows), inner), b.reshape(*lead, inner, math.prod(columns)))
-    return product.reshape(lead + rows + columns)
+    a, b = a.reshape(*lead, math.prod(rows), inner), b.reshape(*lead, inner, math.prod(columns))
+    with this_thread.blas:
+        return np.matmul(a, b).reshape(lead + rows + columns)
 
 
 PHILOX_MULTIPLIERS, PHILOX_KEY_STEPS, PHILOX_ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10

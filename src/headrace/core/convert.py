@@ -61,6 +61,19 @@ def convert_to_tensor(value: Any, dtype: Any = None, dtype_hint: Any = None, nam
     return tensor
 
 
+def convert_element(value: Any) -> Any:
+    """Like convert_to_tensor, but a list of arrays of one dtype keeps that, as in a dataset."""
+    if type(value) is list and type(_first_leaf(value)) is np.ndarray and _leaf_types(value) == {np.ndarray}:
+        found = _array_types(value)
+        if len(found) == 1 and (only := found.pop()).kind in "biufc":
+            return convert_to_tensor(value, dtypes.FROM_NUMPY[only])
+    return convert_to_tensor(value)
+
+
+def _array_types(arrays: Any) -> set[np.dtype[Any]]:
+    return {arrays.dtype} if type(arrays) is np.ndarray else set().union(*map(_array_types, arrays))
+
+
 def _convert(value: Any, dtype: DType | None, name: str | None) -> Tensor:
     if type(value) not in _PLAIN:
         if _CONVERTERS and (tensor := _registered(value, dtype, name)) is not NotImplemented:
@@ -200,18 +213,19 @@ def _from_python(value: Any, kinds: set[type], dtype: DType | None) -> EagerTens
         problem = f"Cannot convert {reprlib.repr(value)} to a tensor: it is not rectangular"
         fix = "pad its rows to one length, or use tf.ragged.constant"
         raise ValueError(errors.describe(problem, errors.user_site(), fix)) from None
-    if texts or any(hasattr(kind, "__array__") and not issubclass(kind, np.generic) for kind in kinds):
+    has_arrays = any(hasattr(kind, "__array__") and not issubclass(kind, np.generic) for kind in kinds)
+    if texts or (has_arrays and (array.dtype.kind not in "biufc" or _keeps_its_dtype(_first_leaf(value)))):
         return _from_array(array, dtype)
     if array.dtype.hasobject and not (kinds <= {int, float} and dtype is not None and dtype.is_floating):
         raise _unconvertible(value, kinds)
     if dtype is None:
-        dtype = _default_dtype(array, kinds)
+        dtype = _default_dtype(array, value)
     elif dtype is dtypes.uint64 and kinds == {int} and array.dtype.kind == "f":
         array = np.array(value, np.uint64)  # NumPy holds a mix of small and huge integers as floats
     elif array.size and not _fits(array.dtype, dtype):
         raise _mismatch(value, dtype)
     with np.errstate(all="ignore"):
-        return EagerTensor(array.astype(dtype.numpy), dtype)
+        return EagerTensor(array.astype(dtype.numpy, "C", copy=False), dtype)
 
 
 def _fits(found: np.dtype[Any], dtype: DType) -> bool:
@@ -220,14 +234,39 @@ def _fits(found: np.dtype[Any], dtype: DType) -> bool:
     return found.kind in "biu" or dtype.is_complex or (dtype.is_floating and found.kind != "c")
 
 
-def _default_dtype(array: np.ndarray[Any, Any], kinds: set[type]) -> DType:
-    if array.dtype.kind in "iu":
-        low, high = int(array.min()), int(array.max())
+def _first_leaf(value: Any) -> Any:
+    for _ in range(_MAX_RANK):
+        if not (isinstance(value, list | tuple) and value):
+            break
+        value = value[0]
+    return value
+
+
+def _keeps_its_dtype(first: Any) -> bool:
+    """Whether a list that starts so is a stack of tensors, not of numbers. In a graph, one of arrays is."""
+    return isinstance(first, Tensor) or (state.graph is not None and getattr(first, "ndim", 0) > 0)
+
+
+def _default_dtype(array: np.ndarray[Any, Any], value: Any) -> DType:
+    """Eagerly NumPy's numbers count as Python's, except that the first sets the precision of floats.
+
+    In a graph only 64-bit types are narrowed.
+    """
+    kind, is_eager = array.dtype.kind, state.graph is None
+    if not array.size:
+        return dtypes.float32
+    if kind in "iu" and (is_eager or array.dtype == np.int64 or isinstance(_first_leaf(value), int)):
+        low, high = (0, 0) if array.itemsize < 4 else (int(array.min()), int(array.max()))
         if high >= 2**63:
             raise ValueError(f"Cannot convert {high} to a tensor: it is out of range for int64")
         return dtypes.int32 if low >= -(2**31) and high < 2**31 else dtypes.int64
-    if array.dtype == np.float64 and np.float64 not in kinds:
-        if (np.abs(array[np.isfinite(array)]) > 3.4028235677973366e38).any():
-            raise ValueError("Cannot convert to a tensor: a value is out of range for float32; pass dtype=tf.float64")
-        return dtypes.float32
-    return dtypes.FROM_NUMPY[array.dtype]
+    if kind == "c" and is_eager:
+        return dtypes.complex128
+    if kind != "f":
+        return dtypes.FROM_NUMPY[array.dtype]
+    first = getattr(_first_leaf(value), "dtype", None) if is_eager else array.dtype
+    if first is not None and (first == np.float16 or (first == np.float64 and is_eager)):
+        return dtypes.FROM_NUMPY[first]
+    if array.itemsize > 4 and (np.abs(array[np.isfinite(array)]) > 3.4028235677973366e38).any():
+        raise ValueError("Cannot convert to a tensor: a value is out of range for float32; pass dtype=tf.float64")
+    return dtypes.float32

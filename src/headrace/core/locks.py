@@ -13,6 +13,8 @@ from typing import Any
 _PATIENCE_SECONDS = 10  # that a fork waits for other threads, in all
 _renewed: set[weakref.ref[Any]] = set()
 _awaited: set[weakref.ref[Any]] = set()
+_blas: set[weakref.ref[Any]] = set()
+_new_blas_lock = threading.RLock()
 _forking = threading.local()
 
 
@@ -27,6 +29,21 @@ def awaited() -> threading.Lock:
     lock = threading.Lock()
     _awaited.add(weakref.ref(lock, _awaited.discard))
     return lock
+
+
+class _OfThread(threading.local):
+    """`with this_thread.blas` goes around each call of BLAS or LAPACK. A fork waits for it, however long it takes.
+
+    OpenBLAS stops its threads before a fork, and both sides hang if one of them is at work.
+    """
+
+    def __init__(self) -> None:
+        self.blas = threading.RLock()
+        with _new_blas_lock:
+            _blas.add(weakref.ref(self.blas, _blas.discard))
+
+
+this_thread = _OfThread()
 
 
 def uninterrupted(work: Callable[..., Any], *args: Any) -> Any:
@@ -59,12 +76,19 @@ def _before_fork() -> None:
     _forking.held, deadline = [], time.monotonic() + _PATIENCE_SECONDS
     while True:
         for lock in sorted(_alive(_awaited), key=id):
-            if lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
-                _forking.held.append(lock)
-        if not _others_are_importing() or time.monotonic() > deadline:
+            _hold(lock, max(deadline - time.monotonic(), 0))
+        # These come last, since a thread may hold a variable while it waits for its own.
+        is_idle = _hold(_new_blas_lock, _PATIENCE_SECONDS) and all(_hold(x, _PATIENCE_SECONDS) for x in _alive(_blas))
+        if is_idle and (not _others_are_importing() or time.monotonic() > deadline):
             return
         _release()
         time.sleep(0.002)
+
+
+def _hold(lock: Any, seconds: float) -> bool:
+    if is_held := lock.acquire(timeout=seconds):
+        _forking.held.append(lock)
+    return is_held
 
 
 def _release() -> None:
@@ -81,7 +105,7 @@ def _property_locks() -> list[Any]:
 
 
 def _in_child() -> None:
-    _forking.held = []
+    _release()
     for lock in _alive(_awaited) + _alive(_renewed) + _property_locks():
         if not (hasattr(lock, "_is_owned") and lock._is_owned()):
             lock._at_fork_reinit()

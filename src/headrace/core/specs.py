@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace.core import dtypes, shapes
 from headrace.core.context import state
-from headrace.core.convert import convert_to_tensor
+from headrace.core.convert import convert_element, convert_to_tensor
 from headrace.core.shapes import TensorShape
 from headrace.core.tensor import Tensor
 
@@ -308,7 +308,7 @@ def type_spec_from_value(value: Any) -> TypeSpec:
     if isinstance(value, CompositeTensor):
         return value._type_spec
     try:
-        tensor = convert_to_tensor(value)
+        tensor = convert_element(value)
     except (ValueError, TypeError):
         raise TypeError(f"{value!r} of type {type(value).__name__} has no TypeSpec") from None
     return TensorSpec(tensor.shape, tensor.dtype)

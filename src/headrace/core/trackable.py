@@ -262,6 +262,8 @@ class TrackableView:
     @classmethod
     def children(cls, obj: Any, save_type: str = "checkpoint", **kwargs: Any) -> Mapping[str, Any]:
         """An object's dependencies, by name."""
+        for name in list(getattr(obj, "__dict__", ())):
+            watch_container(obj, name)  # so that it is a Trackable, where that can be done unnoticed
         return children_of(obj, save_type, **kwargs)
 
     def descendants(self) -> list[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from headrace.core import context, dtypes, errors, nest
-from headrace.core.convert import convert_to_tensor
+from headrace.core.convert import convert_element, convert_to_tensor
 from headrace.core.graph import FuncGraph, Operation
 from headrace.core.specs import BatchableTypeSpec, CompositeTensor, TensorSpec, TypeSpec
 from headrace.core.tensor import EagerTensor
@@ -79,7 +79,7 @@ def as_element(value: Any) -> Any:
             return nest.with_children(value, list(map(as_element, nest.children(value) or ())))
         except RecursionError:
             raise nest.too_deep() from None
-    return value if value is None or isinstance(value, CompositeTensor) else convert_to_tensor(value)
+    return value if value is None or isinstance(value, CompositeTensor) else convert_element(value)
 
 
 def element_spec_of(element: Any) -> Any:

@@ -130,6 +130,16 @@ class Arguments:
         return "a variable", variable.dtype, variable._dims, variable.trainable
 
 
+class _Kinds(Arguments):
+    def _variable(self, variable: Any) -> Any:
+        return variable.dtype, variable._dims
+
+
+def key_of_kinds(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A call's key, in which all variables of one dtype and shape are alike."""
+    return _Kinds(args, kwargs).key
+
+
 def covers(general: Form, specific: Form) -> bool:
     if type(general) is tuple:
         return general[0] is specific[0] and shapes.covers(general[1], specific[1])

@@ -7,7 +7,7 @@ from typing import Any
 from headrace.autodiff.backprop import is_differentiable, zero_gradient
 from headrace.compiler import arrays
 from headrace.compiler.ir import NotCompilable
-from headrace.core import context, dtypes, errors, nest, shapes
+from headrace.core import dtypes, errors, nest, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import FuncGraph, Graph, Operation, Subgraph, subgraphs
@@ -17,7 +17,15 @@ from headrace.core.static_values import constant_value
 from headrace.core.tensor import SymbolicTensor, is_tensor
 from headrace.function.backward import BackwardGraph, gradients_of
 from headrace.function.replay import truth
-from headrace.function.tracing import as_graph_value, scope_for, shared_captures, tensors_in, tracing_into, with_tensors
+from headrace.function.tracing import (
+    as_graph_value,
+    graph_scope,
+    scope_for,
+    shared_captures,
+    tensors_in,
+    tracing_into,
+    with_tensors,
+)
 from headrace.ops.declare import X, op
 from headrace.ops.dispatch import Traced
 from headrace.runtime.executor import executor_for
@@ -215,7 +223,7 @@ def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: s
     _check_callable(**{f"branch {index}": function for index, function in enumerate(functions)})
     if state.graph is None:
         return functions[int(branch_index) if 0 <= int(branch_index) < len(functions) else -1]()
-    with context.overridden(name_scope=scope_for(name or "switch_case")):
+    with graph_scope(name or "switch_case"):
         return join_branches(convert_to_tensor(branch_index), *trace_branches(functions, "indexed_case"), is_case=True)
 
 
@@ -239,6 +247,7 @@ def case(
     _check_callable(default=default)
     for pred, function in reversed(pairs):
         default = functools.partial(cond, pred, function, default)
-    result = default()
+    with graph_scope(name or "case"):
+        result = default()
     is_single = type(result) in (list, tuple) and len(result) == 1
     return result[0] if is_single and not strict and state.graph is None else result

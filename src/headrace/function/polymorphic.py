@@ -44,12 +44,15 @@ class ConcreteFunction(TracedFunction, TypedCallable):
     """One trace of a tf.function, which takes the same arguments."""
 
     __module__ = "tensorflow.python.eager.polymorphic_function.concrete_function"
+    _function: "Function | None" = None  # kept where a variable is an argument
 
     def __init__(
         self, function: "Function", args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]
     ) -> None:
         self._parameters, self._key, self.forms = function._parameters, call.key, forms
         self._closed_over = call.closed_over
+        if call.variables or call.closed_over:
+            self._function = function
         self._given_names = [leaf.name for leaf in nest.flatten((args, kwargs)) if isinstance(leaf, TensorSpec)]
         graph = Graph(self._parameters.name, state.graph)
         placeholders = Placeholders(graph, forms, call.closed_over)
@@ -91,9 +94,29 @@ class ConcreteFunction(TracedFunction, TypedCallable):
         return self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.call_with(self.checked_arguments(args, kwargs))
+        if self._function is None:
+            return self.call_with(self.checked_arguments(args, kwargs))
+        # A trace holds for one pattern of which variables are the same. Another pattern needs another trace.
+        args, kwargs = self._completed(args, kwargs)
+        call = Arguments(args, kwargs, self._closed_over)
+        if call.key == self._key and not arguments.aliased_handles(call.variables, self.graph):
+            return self.call_with(call)
+        if arguments.key_of_kinds(args, kwargs) != arguments.key_of_kinds(*self.structured_input_signature):
+            raise self._other_values()
+        call = Arguments(args, kwargs, self._function._closed_over)
+        return self._function._choose(args, kwargs, call).call_with(call)
+
+    def _other_values(self) -> TypeError:
+        return TypeError(f"{self.name}() was traced for other Python values: {self.structured_input_signature}")
 
     def checked_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
+        """The arguments of a call that this trace serves."""
+        call = Arguments(*self._completed(args, kwargs), self._closed_over)
+        if call.key != self._key:
+            raise self._other_values()
+        return call
+
+    def _completed(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Python values that the trace is fixed to may be left out."""
         traced_args, traced_kwargs = self.structured_input_signature
         names = [self._parameters.name_of(position) for position in range(len(traced_args))]
@@ -114,11 +137,7 @@ class ConcreteFunction(TracedFunction, TypedCallable):
                 problem = f"{self.name}() was traced for {specs[name].dtype.name} {name}, not {value.dtype.name}"
                 raise errors.InvalidArgumentError(None, None, errors.describe(problem, errors.user_site()))
         values = {name: fitted(spec, given[name], name) if name in given else spec for name, spec in specs.items()}
-        keywords = {name: values[name] for name in traced_kwargs}
-        call = Arguments(tuple([values[name] for name in names]), keywords, self._closed_over)
-        if call.key != self._key:
-            raise TypeError(f"{self.name}() was traced for other Python values: {self.structured_input_signature}")
-        return call
+        return tuple([values[name] for name in names]), {name: values[name] for name in traced_kwargs}
 
     def call_with(self, call: Arguments) -> Any:
         """Runs on arguments that have been checked."""

@@ -18,6 +18,11 @@ def scope_for(name: str) -> str:
     return (state.name_scope + name if state.graph is None else state.graph.unique_name(name)) + "/"
 
 
+def graph_scope(name: str) -> contextlib.AbstractContextManager[Any]:
+    """Opens a name scope, but only in a graph."""
+    return contextlib.nullcontext() if state.graph is None else context.overridden(name_scope=scope_for(name))
+
+
 @contextlib.contextmanager
 def tracing_into(graph: Graph, scope: str) -> Iterator[None]:
     """Traces a branch or a part of a loop, whose ops are named under `scope`, as its own op will be."""

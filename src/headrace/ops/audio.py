@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core.errors import Fault
+from headrace.core.locks import this_thread
 from headrace.core.shapes import Shape
 from headrace.ops.declare import X, dimensions, need_rank, need_shape, op
 
@@ -60,4 +61,5 @@ def _cepstrum(
     places = (mels - low) / (high - low) * (count + 1)
     filters = np.maximum(1 - abs(places[:, None] - np.arange(1, count + 1)), 0) * used[:, None]
     cosines = np.cos(np.outer(np.arange(count) + 0.5, np.arange(dct_coefficient_count)) * np.pi / count)
-    return np.log(np.maximum(np.sqrt(x) @ filters, _LEAST_ENERGY)) @ cosines * np.sqrt(2 / count)
+    with this_thread.blas:
+        return np.log(np.maximum(np.sqrt(x) @ filters, _LEAST_ENERGY)) @ cosines * np.sqrt(2 / count)

@@ -53,7 +53,7 @@ class _OneThread:
                 self._limit.restore_original_limits()
 
 
-_one_thread = _OneThread()
+_one_thread, _any_threads = _OneThread(), contextlib.nullcontext()
 
 
 def lapack_op(
@@ -63,10 +63,9 @@ def lapack_op(
 
     def register(body: Any) -> Any:
         def run(x: X, *others: X, **attrs: Any) -> Any:
+            limit = _one_thread if x.shape[-1] * x.shape[-2] in _TOO_SMALL_FOR_THREADS else _any_threads
             try:
-                if x.shape[-1] * x.shape[-2] not in _TOO_SMALL_FOR_THREADS:
-                    return body(x, *others, **attrs)
-                with _one_thread:
+                with limit, locks.this_thread.blas:
                     return body(x, *others, **attrs)
             except np.linalg.LinAlgError:
                 raise Fault(failure) from None

@@ -12,7 +12,7 @@ from headrace.core import context, dtypes, errors
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.tensor import is_tensor
-from headrace.core.trackable import AutoTrackable, Trackable, children_of, is_function
+from headrace.core.trackable import AutoTrackable, Trackable, TrackableView, children_of, is_function
 from headrace.formats import bundles, files
 from headrace.saving import checkpoint_state
 from headrace.saving.model_files import variables_prefix
@@ -224,7 +224,7 @@ class CheckpointView:
         while queue:
             number, node = queue.popleft()
             if number not in matched:
-                matched[number], live = node, children_of(node)
+                matched[number], live = node, TrackableView.children(node)
                 queue += [(child, live[name]) for name, child in self.children(number).items() if name in live]
         return matched
 

@@ -21,6 +21,8 @@ BORROWED = {
     "python.framework.errors_impl": "errors",
     "python.framework.ops": "compat.v1",
     "python.framework.random_seed": "compat.v1",
+    "python.keras": "keras",
+    "python.keras.backend": "keras.backend",
     "python.lib.io.tf_record": "io",
     "python.ops.array_ops": "compat.v1 compat.v1.linalg",
     "python.ops.check_ops": "compat.v1 compat.v1.debugging",
@@ -154,7 +156,10 @@ NAMES = {
     "python.data.ops.optional_ops": {"data.iterators": "Optional"},
     "python.saved_model.model_utils.mode_keys": {_FRAMEWORK: "KerasModeKeys"},
     "python.ops.variable_scope": {"v1.variable_scopes": "_get_default_variable_store=_store with_variable_store"},
-    "python.eager.backprop": {"autodiff.tape": "GradientTape"},
+    "python.eager.backprop": {"autodiff.tape": "GradientTape", _FRAMEWORK: "record_gradient=nothing_to_do"},
+    "python.eager.execute": {_FRAMEWORK: "record_gradient=nothing_to_do"},
+    "python.keras.backend": {"v1.graphs": "get_graph=get_default_graph"},
+    "python.ops.gradients_util": {"autodiff.symbolic": "AggregationMethod"},
     "python.eager.context": {
         _FRAMEWORK: "ensure_initialized=nothing_to_do get_config get_device_name graph_mode",
         "core.context": "async_wait eager_mode executing_eagerly",
@@ -173,6 +178,7 @@ NAMES = {
     "python.framework.indexed_slices": {"core.indexed_slices": "IndexedSlices"},
     "python.framework.ops": {
         "api.scopes": "name_scope",
+        "autodiff.registration": "_gradient_registry=GRADIENTS",
         _FRAMEWORK: "NullContextmanager convert_to_tensor_or_composite name_from_scope_name uid",
         "core.graph": "Graph Operation",
         "v1.graphs": "name_scope_v1=name_scope",
