@@ -12,8 +12,8 @@ import tensorflow as tf
 from headrace.compat import manifest, namespace
 from headrace.runtime.cache import KernelCache
 from headrace.runtime.cache_fillers import filling
-from headrace.targets.cpu.backend import Backend
-from headrace.targets.cpu.machine import host
+from headrace.targets.llvm.backend import Backend
+from headrace.targets.llvm.machine import host
 
 COMPILES = """
     import tensorflow as tf

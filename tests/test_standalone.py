@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 
 from headrace.cli.main import main
-from headrace.targets.cpu.machine import host
+from headrace.targets.llvm.machine import host
 
 RNG = np.random.default_rng(0)
 ARM = ["--target", "aarch64-linux-gnu"]

@@ -15,7 +15,7 @@ from headrace.function.polymorphic import function
 from headrace.saving import load, model_files
 from headrace.standalone.library import compile_function
 from headrace.standalone.program import Port
-from headrace.targets.cpu import machine
+from headrace.targets.llvm import machine
 
 
 def _keras_function(path: str) -> Any:

@@ -25,7 +25,7 @@ def _run(arguments: list[str]) -> None:
 def _info() -> None:
     from headrace.api import config
     from headrace.runtime import cache, threads
-    from headrace.targets.cpu.machine import host
+    from headrace.targets.llvm.machine import host
 
     machine, kernels = host(), cache.KernelCache(cache.default_folder())
     sizes = [size for _, size, _ in kernels.entries()]

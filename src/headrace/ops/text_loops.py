@@ -41,7 +41,7 @@ def compiled(key: str, write: Callable[[str], tuple[str, list[str]]]) -> tuple[i
     with lock:
         name, *externals = ((key and jit().recall(_version() + key)) or b"").decode().split(" ")
         if not (name and jit().load_cached(name)):
-            from headrace.targets.cpu.kernel import NAME
+            from headrace.targets.llvm.kernel import NAME
 
             text, externals = write(NAME)
             name = jit().load(text)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from headrace.runtime.cache import KernelCache
-from headrace.targets.cpu.machine import Machine
+from headrace.targets.llvm.machine import Machine
 
 Job = tuple[str, str, int]  # the name in the cache, LLVM IR, and the effort to spend
 
@@ -20,7 +20,7 @@ _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as filler
 
 
 def fill() -> None:
-    from headrace.targets.cpu.backend import Backend
+    from headrace.targets.llvm.backend import Backend
 
     cache, machine, options, jobs = pickle.load(sys.stdin.buffer)
     backends = {effort: Backend(machine, effort, **options) for effort in {effort for _, _, effort in jobs}}

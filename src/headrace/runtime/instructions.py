@@ -12,8 +12,8 @@ from headrace.compiler import memory
 from headrace.compiler.sizes import Size
 from headrace.compiler.steps import Buffer, Step
 from headrace.core.storage import ALIGNMENT
-from headrace.targets.cpu.kernel import Kernel
 from headrace.targets.cpu.opcodes import Opcode, SlotKind
+from headrace.targets.llvm.kernel import Kernel
 
 _SHARE_CYCLES = 12_000  # less work than this stays on one thread
 _PIECE_CYCLES = 4_000

@@ -19,11 +19,11 @@ from headrace.core import locks
 from headrace.runtime import debug, threads
 from headrace.runtime.cache import KernelCache, default_folder
 from headrace.runtime.linking import ElfLinker, LlvmLinker
-from headrace.targets.cpu.kernel import NAME, content_name
-from headrace.targets.cpu.machine import Machine, host
+from headrace.targets.llvm.kernel import NAME, content_name
+from headrace.targets.llvm.machine import Machine, host
 
 if TYPE_CHECKING:
-    from headrace.targets.cpu.backend import Backend
+    from headrace.targets.llvm.backend import Backend
 
 # Held while anything is traced for the compiler or compiled.
 lock = threading.RLock()
@@ -50,7 +50,8 @@ def compiling(work: Callable[..., Any], *args: Any) -> Any:
 def _compiler_version() -> str:
     """A digest of the code that makes steps and kernels."""
     package = Path(__file__).parents[1]
-    sources = [path for folder in ("compiler", "targets/cpu") for path in sorted((package / folder).glob("*.py"))]
+    folders = ("compiler", "targets/llvm", "targets/cpu")
+    sources = [path for folder in folders for path in sorted((package / folder).glob("*.py"))]
     return hashlib.sha256(b"".join(map(Path.read_bytes, [*sources, package / "runtime/native.py"]))).hexdigest()
 
 
@@ -132,7 +133,7 @@ class Jit:
         self.cache.save(content_name(self._version + self._salt + name), content)
 
     def _backend(self, effort: int) -> "Backend":
-        from headrace.targets.cpu.backend import Backend
+        from headrace.targets.llvm.backend import Backend
 
         if effort not in self._backends:
             self._backends[effort] = Backend(self.machine, effort, verifying=debug.verifying, **self._linker.options)

@@ -18,9 +18,9 @@ from headrace.runtime import debug, profiling, threads
 from headrace.runtime.instructions import Instructions, number
 from headrace.runtime.jit import jit, lock
 from headrace.runtime.stored_steps import Outline
-from headrace.targets.cpu.kernel import Kernel
 from headrace.targets.cpu.opcodes import DONE
 from headrace.targets.cpu.tiling import program_for
+from headrace.targets.llvm.kernel import Kernel
 
 _SLIGHT_CYCLES = 300
 _BYTE = np.dtype(np.uint8)

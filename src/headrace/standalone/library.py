@@ -10,10 +10,10 @@ from headrace.runtime import debug, jit
 from headrace.runtime.instructions import Instructions
 from headrace.standalone.header import header_text
 from headrace.standalone.program import Port, whole_program
-from headrace.targets.cpu.backend import Backend
-from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.standalone import module_text
 from headrace.targets.cpu.target import steps_for
+from headrace.targets.llvm.backend import Backend
+from headrace.targets.llvm.machine import Machine
 
 _PLANNED_THREADS = 4  # kernels are cut into pieces before the number of threads is known
 

@@ -15,8 +15,8 @@ from headrace.core.storage import VariableStorage
 from headrace.runtime.native import NativeProgram, Plan, new_program
 from headrace.runtime.specialise import Specialiser
 from headrace.runtime.traced import TracedVariable
-from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.tiling import program_for
+from headrace.targets.llvm.machine import Machine
 
 
 class Port(NamedTuple):

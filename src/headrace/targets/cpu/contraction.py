@@ -14,13 +14,13 @@ from headrace.compiler.indexing import ZERO, Index, Loop, flatten, unflatten
 from headrace.compiler.ir import Value
 from headrace.compiler.loops import Nest, lower_members, merge_loops, volume
 from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, same
-from headrace.targets.cpu import vectors
-from headrace.targets.cpu.code import Operand
 from headrace.targets.cpu.emitter import Emitter, Partition, Span, operation_cost
-from headrace.targets.cpu.kernel import Kernel
-from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.tiling import Tile, locate
-from headrace.targets.cpu.vectors import Vector, scalar_type
+from headrace.targets.llvm import vectors
+from headrace.targets.llvm.code import Operand
+from headrace.targets.llvm.kernel import Kernel
+from headrace.targets.llvm.machine import Machine
+from headrace.targets.llvm.vectors import Vector, scalar_type
 
 _STRETCH_BYTES = 32 * 1024  # of a panel, which then stays in the first-level cache
 _BLOCK_BYTES = 64 * 1024  # of sums

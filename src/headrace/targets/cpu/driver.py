@@ -8,10 +8,10 @@ The arena begins with the frame, which has one word for each buffer or size.
 
 from collections.abc import Callable
 
-from headrace.targets.cpu.code import Code, Operand
-from headrace.targets.cpu.kernel import NAME
-from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.opcodes import DONE, Opcode, Pool, SlotKind
+from headrace.targets.llvm.code import Code, Operand
+from headrace.targets.llvm.kernel import NAME
+from headrace.targets.llvm.machine import Machine
 
 _PARAMETERS = "ptr %plan, ptr %arena, ptr %objects, ptr %pool, i64 %start"
 _BUDGET = 50_000_000  # estimated cycles between two looks at signals

@@ -1,23 +1,22 @@
-"""Emits the loop IR's expressions and stores as vector code, inside loops that a schedule opens."""
+"""A CPU's kernel: its arguments, its units of work, and its loads and stores of vectors."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.compiler.arrays import BOOL, INT32, INT64
-from headrace.compiler.indexing import Atom, Bound, Index, Loaded, Loop, Quotient, Remainder
+from headrace.compiler.arrays import BOOL, INT32
+from headrace.compiler.indexing import Bound, Index, Loop
 from headrace.compiler.ir import NumpyType
 from headrace.compiler.loops import Expr, Store, volume
 from headrace.compiler.sizes import Size, ceil_divide, hint, same
-from headrace.targets.cpu import vectors
-from headrace.targets.cpu.code import Code, Operand
-from headrace.targets.cpu.kernel import NAME, PLAIN_ADDRESSES, Kernel
-from headrace.targets.cpu.machine import Machine
-from headrace.targets.cpu.vector_math import TRANSCENDENTAL
-from headrace.targets.cpu.vectors import Vector, mangled, memory_type
-
-OPERATIONS = vectors.BASIC | TRANSCENDENTAL
+from headrace.targets.llvm import vectors
+from headrace.targets.llvm.code import Operand
+from headrace.targets.llvm.expressions import OPERATIONS, ExpressionEmitter
+from headrace.targets.llvm.kernel import NAME, PLAIN_ADDRESSES, Kernel
+from headrace.targets.llvm.machine import Machine
+from headrace.targets.llvm.vector_math import TRANSCENDENTAL
+from headrace.targets.llvm.vectors import Vector, mangled, memory_type
 
 
 @dataclass
@@ -53,12 +52,10 @@ class Partition:
 Span = tuple[Loop, Operand, Operand]  # a loop to open, with its start and stop
 
 
-class Emitter(Code):
+class Emitter(ExpressionEmitter):
     def __init__(self, machine: Machine, lanes: int = 1, vector_loop: Loop | None = None) -> None:
-        super().__init__()
-        self.lanes, self.vector_loop = lanes, vector_loop
+        super().__init__(lanes, vector_loop)
         self._hides_masks = machine.is_x86 and not machine.cheap_masks
-        self.counters: dict[Loop, Operand] = {}
         self.mask: Vector | None = None  # the lanes of the vector loop that are in range
         self.has_plain_addresses = True
         self._arguments: dict[Any, tuple[Any, str]] = {}
@@ -74,24 +71,12 @@ class Emitter(Code):
         return Kernel(text, arguments, units, unit_cost, serial, summary, flops)
 
     def argument(self, item: Any) -> str:
-        """The address of an array, or the value of a symbolic size."""
         key, kind = (item.code, "i64") if type(item) is Size else (item, "ptr")
         if key not in self._arguments:
             entry = self.at_entry(f"getelementptr i64, ptr %slots, i64 {len(self._arguments)}")
             place = self.at_entry(f"getelementptr i64, ptr %frame, i64 {self.at_entry(f'load i64, ptr {entry}')}")
             self._arguments[key] = (item, self.at_entry(f"load {kind}, ptr {place}"))
         return self._arguments[key][1]
-
-    def size(self, size: Any) -> Operand:
-        return self.argument(size) if type(size) is Size else int(size)
-
-    def bind(self, loops: Sequence[Loop], number: Operand) -> None:
-        """Sets the counters of `loops` to those of their `number`th iteration."""
-        for loop in reversed(loops[1:]):
-            extent = self.size(loop.extent)
-            self.counters[loop], number = self.remainder(number, extent), self.divide(number, extent)
-        if loops:
-            self.counters[loops[0]] = number
 
     def enter(self, partition: Partition, piece: Operand) -> list[Span]:
         """Binds the outer loops for one piece, and gives the loops that are left to open."""
@@ -105,91 +90,15 @@ class Emitter(Code):
         self.bind(partition.outer, piece)
         return spans
 
-    # Indices
-
-    def scalar(self, index: Index) -> Operand:
-        """An index in the first lane. Outer loops come first in the sum, so that LLVM can hoist them."""
-        total: Operand = 0
-        for atom, stride in sorted(index.strides.items(), key=lambda term: self._depth(term[0])):
-            total = self.add(total, self.multiply(self._atom(atom), self.size(stride)))
-        return self.add(total, self.size(index.offset))
-
-    def _depth(self, atom: Atom) -> int:
-        opened = list(self.counters)
-        return max([opened.index(loop) for loop in atom.loops if loop in self.counters], default=-1)
-
-    def _atom(self, atom: Atom) -> Operand:
-        if isinstance(atom, Quotient | Remainder):
-            divide = self.divide if isinstance(atom, Quotient) else self.remainder
-            return divide(self.scalar(atom.of), self.size(atom.by))
-        if isinstance(atom, Loaded):
-            return self._clamped(atom, INT64).lane(0)
-        assert isinstance(atom, Loop)
-        return 0 if same(atom.extent, 1) else self.counters[atom]
-
-    def _clamped(self, atom: Loaded, dtype: NumpyType) -> Vector:
-        wide = vectors.cast(self.evaluate(atom.expression), INT64)
-        low = OPERATIONS["maximum"](wide, wide.like(0))
-        return vectors.cast(OPERATIONS["minimum"](low, self._spread(self.size(atom.extent - 1), INT64)), dtype)
-
-    def _spread(self, scalar: Operand, dtype: NumpyType) -> Vector:
-        if dtype == INT32 and not isinstance(scalar, int):
-            scalar = self.pure(f"trunc i64 {scalar} to i32")
-        return vectors.splat(self, scalar, dtype, self.lanes)
-
-    def indices(self, index: Index, dtype: NumpyType | None = None) -> Vector:
-        """An index in every lane; as int32 where that is sure to hold it."""
-        if dtype is None:
-            limits = [limit for part in index.nested() for limit in part.bounds()]
-            dtype = INT32 if all(type(limit) is not Size and abs(limit) < 2**30 for limit in limits) else INT64
-        varying = {atom: stride for atom, stride in index.strides.items() if self.vector_loop in atom.loops}
-        uniform = {
-            atom: stride for atom, stride in index.strides.items() if atom not in varying or atom is self.vector_loop
-        }
-        total = self._spread(self.scalar(Index(uniform, index.offset)), dtype)
-        for atom, stride in varying.items():
-            if isinstance(atom, Quotient | Remainder):
-                term = self.indices(atom.of, dtype)
-                opcode = "udiv" if isinstance(atom, Quotient) else "urem"
-                term = term.binary(self._spread(self.size(atom.by), dtype), "", opcode)
-            else:
-                term = (
-                    self._clamped(atom, dtype)
-                    if isinstance(atom, Loaded)
-                    else vectors.sequence(self, range(self.lanes), dtype)
-                )
-            total = total + (term if same(stride, 1) else term * self._spread(self.size(stride), dtype))
-        return total
-
     def lanes_below(self, count: Operand) -> Vector:
         """The mask of the first `count` lanes."""
         return vectors.sequence(self, range(self.lanes), INT32) < self._spread(self.minimum(count, self.lanes), INT32)
 
-    def _inside(self, bounds: Iterable[Bound], mask: Vector | None = None) -> Vector | None:
-        for index, limit in bounds:
-            if self.vector_loop in index.loops:
-                lanes = self.indices(index)
-                inside = lanes.made(f"icmp ult {lanes}, {self._spread(self.size(limit), lanes.dtype).name}", BOOL)
-            else:
-                inside = vectors.splat(
-                    self, self.compare("ult", self.scalar(index), self.size(limit)), BOOL, self.lanes
-                )
-            mask = inside if mask is None else mask & inside
-        return mask
-
     # Memory
-
-    def address(self, array: Any, index: Index) -> str:
-        return self.offset(self.argument(array), memory_type(array.dtype), self.scalar(index))
 
     def _addresses(self, array: Any, index: Index) -> tuple[str, str]:
         pointers = f"getelementptr {memory_type(array.dtype)}, ptr {self.argument(array)}, {self.indices(index)}"
         return f"<{self.lanes} x ptr>", self.pure(pointers)
-
-    def _loaded(self, name: str, dtype: NumpyType) -> Vector:
-        if dtype == BOOL:
-            name = self.pure(f"icmp ne <{self.lanes} x i8> {name}, zeroinitializer")
-        return Vector(self, name, dtype, self.lanes)
 
     def load_vector(self, pointer: str | tuple[str, str], dtype: NumpyType, mask: Vector | None = None) -> Vector:
         """Loads from one address, or gathers from a typed vector of them. Masked lanes are zero."""
@@ -256,38 +165,6 @@ class Emitter(Code):
         if store.mode == "scatter" and store.combiner:
             value = OPERATIONS[store.combiner](self.load_vector(location, value.dtype, mask), value)
         self.store_vector(location, value, mask)
-
-    # Expressions
-
-    def provide(self, expression: Expr, value: Vector) -> None:
-        self.scopes[-1][expression] = value
-
-    def evaluate(self, expression: Expr) -> Vector:
-        value = self.recall(expression)
-        if value is None:
-            value = self.scopes[-1][expression] = self._emit(expression)
-        return value
-
-    def evaluate_ready(self, expressions: Iterable[Expr]) -> None:
-        """Evaluates here whatever does not depend on a loop that is still to be opened."""
-        for expression in expressions:
-            if all(loop in self.counters or same(loop.extent, 1) for loop in expression.loops):
-                self.evaluate(expression)
-
-    def _emit(self, expression: Expr) -> Any:
-        op, dtype, leaf = expression.op, expression.dtype, expression.leaf
-        if op == "number":
-            return vectors.constant(self, leaf[0], dtype, self.lanes)
-        if op == "index":
-            return vectors.cast(self.indices(leaf[0]), dtype)
-        if op == "load":
-            return self._load(*leaf)
-        if op == "inside":
-            return self._inside(leaf[0])
-        args = [self.evaluate(arg) for arg in expression.args]
-        if op in ("cast", "bitcast"):
-            return vectors.cast(args[0], dtype) if op == "cast" else args[0].bits_as(dtype)
-        return OPERATIONS[op](*args)
 
 
 def is_spaced(dtype: NumpyType, stride: Any) -> bool:

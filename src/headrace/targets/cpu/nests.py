@@ -11,12 +11,13 @@ from headrace.compiler.loops import Expr, Nest, Store, volume
 from headrace.compiler.primitives import accumulator_type, identity_of
 from headrace.compiler.sizes import Size, exact_quotient, hint, same
 from headrace.compiler.sliding import handed_on
-from headrace.targets.cpu import vectors
-from headrace.targets.cpu.code import Operand
-from headrace.targets.cpu.emitter import OPERATIONS, Emitter, Partition, Span, is_spaced, operation_cost
-from headrace.targets.cpu.kernel import Kernel
-from headrace.targets.cpu.machine import Machine
-from headrace.targets.cpu.vectors import Vector, memory_type
+from headrace.targets.cpu.emitter import Emitter, Partition, Span, is_spaced, operation_cost
+from headrace.targets.llvm import vectors
+from headrace.targets.llvm.code import Operand
+from headrace.targets.llvm.expressions import OPERATIONS
+from headrace.targets.llvm.kernel import Kernel
+from headrace.targets.llvm.machine import Machine
+from headrace.targets.llvm.vectors import Vector, memory_type
 
 _UNIT_CYCLES = 2000
 _PART_CYCLES = 12000  # for one part of a reduction that is done in two stages

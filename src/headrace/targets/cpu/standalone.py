@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from headrace.core.storage import ALIGNMENT
-from headrace.targets.cpu.code import Code, Operand
 from headrace.targets.cpu.driver import driver_text
-from headrace.targets.cpu.kernel import NAME, Kernel, content_name
-from headrace.targets.cpu.machine import Machine
 from headrace.targets.cpu.opcodes import DONE, Pool
+from headrace.targets.llvm.code import Code, Operand
+from headrace.targets.llvm.kernel import NAME, Kernel, content_name
+from headrace.targets.llvm.machine import Machine
 
 MAX_THREADS = 64
 POOL_WORDS = Pool.SEATS + 8 * MAX_THREADS + ALIGNMENT // 8

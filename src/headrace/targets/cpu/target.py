@@ -2,39 +2,43 @@
 
 from headrace.compiler import primitives as p
 from headrace.compiler.fusion import Task
-from headrace.compiler.ir import Program
+from headrace.compiler.ir import Node, Program
 from headrace.compiler.loops import lower
 from headrace.compiler.schedule import Schedule
-from headrace.compiler.sizes import Size
-from headrace.compiler.steps import Buffer, Step
+from headrace.compiler.sizes import ceil_divide
+from headrace.compiler.steps import Step
 from headrace.targets.cpu.contraction import contraction_kernel
-from headrace.targets.cpu.kernel import Kernel
-from headrace.targets.cpu.machine import Machine
+from headrace.targets.cpu.emitter import Emitter
 from headrace.targets.cpu.nests import nest_kernels
-from headrace.targets.cpu.philox import philox_kernel
+from headrace.targets.llvm.kernel import Kernel
+from headrace.targets.llvm.machine import Machine
+from headrace.targets.llvm.philox import random_words
+from headrace.targets.llvm.steps import generated_steps
+
+_INTERLEAVED = 4  # independent vectors of Philox in flight, which hides the latency of a round
+
+
+def _philox_kernel(node: Node, machine: Machine) -> Kernel:
+    code, blocks = Emitter(machine, machine.lanes), machine.lanes // 4
+    words_from = random_words(code, node)
+    with code.loop("%begin", "%end") as unit:
+        first = code.multiply(unit.counter, _INTERLEAVED)
+        starts = [code.multiply(code.add(first, n), blocks) for n in range(_INTERLEAVED)]
+        for start, words in zip(starts, words_from(starts)):
+            at = code.multiply(start, 4)
+            mask = code.lanes_below(code.subtract(code.size(node.out.size), at))
+            code.store_vector(code.offset(code.argument(node.out), "i32", at), words, mask)
+    return code.finish(ceil_divide(node.out.shape[0], blocks * _INTERLEAVED), 80, summary=f"philox {node.out.shape}")
 
 
 def _kernels(task: Task, schedule: Schedule, machine: Machine) -> list[Kernel]:
     """The kernels that do a task, in order."""
     if task.primitive is p.TILED_CONTRACT:
         return [contraction_kernel(task, schedule.stored, schedule.needed, machine)]
-    if task.primitive is p.UNSET:
-        return []
     if task.primitive is p.PHILOX:
-        return [philox_kernel(task.head.node, machine)]
+        return [_philox_kernel(task.head.node, machine)]
     return nest_kernels(lower(task, schedule.stored, schedule.needed), machine)
 
 
 def steps_for(program: Program, machine: Machine) -> list[Step]:
-    """`program` has been through `passes.own_boundaries`."""
-    schedule, steps = Schedule(program), []
-    for step in schedule.steps:
-        step.buffers = [buffer.final for buffer in step.buffers]
-        if step.op != "kernel":
-            steps.append(step)
-            continue
-        nodes = [member.node for member in step.detail.members]
-        for kernel in _kernels(step.detail, schedule, machine):
-            kernel.arguments = [x if type(x) is Size else schedule.buffer(x) for x in kernel.arguments]
-            steps.append(Step("kernel", [x for x in kernel.arguments if type(x) is Buffer], kernel, nodes=nodes))
-    return steps
+    return generated_steps(program, lambda task, schedule: _kernels(task, schedule, machine))

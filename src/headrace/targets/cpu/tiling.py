@@ -12,7 +12,7 @@ from headrace.compiler import primitives as p
 from headrace.compiler.indexing import Index, Loop, Position, flatten
 from headrace.compiler.ir import Kind, NumpyType, Program, Value
 from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, same
-from headrace.targets.cpu.machine import Machine
+from headrace.targets.llvm.machine import Machine
 
 _PLAIN_VIEWS = (p.RESHAPE, p.TRANSPOSE, p.BROADCAST, p.SLICE, p.WINDOWS)
 _MAX_POINTERS = 12  # rows of a tile that each need an address register

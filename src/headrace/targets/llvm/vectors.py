@@ -8,7 +8,7 @@ import numpy as np
 
 from headrace.compiler.arrays import BOOL, COMPLEX64, FLOAT32, INT32, INT64, UINT32, is_half
 from headrace.compiler.ir import NumpyType
-from headrace.targets.cpu.code import Code, Operand
+from headrace.targets.llvm.code import Code, Operand
 
 
 def scalar_type(dtype: NumpyType) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from headrace.targets.cpu.kernel import PLAIN_ADDRESSES
-from headrace.targets.cpu.machine import Machine
+from headrace.targets.llvm.kernel import PLAIN_ADDRESSES
+from headrace.targets.llvm.machine import Machine
 
 
 class Backend:

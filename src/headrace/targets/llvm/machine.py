@@ -1,4 +1,4 @@
-"""The CPU that code is generated for."""
+"""The processor that code is generated for."""
 
 import functools
 import os

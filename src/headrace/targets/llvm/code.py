@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 Operand = str | int
+_WIDE_VECTORS = '"min-legal-vector-width"="512" "prefer-vector-width"="512"'
 
 
 @dataclass
@@ -152,6 +153,5 @@ class Code:
         self.do(f"br label %{after}")
         self.label(after)
 
-    def function(self, signature: str) -> str:
-        attributes = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
-        return "\n".join([f"define {signature} {attributes} {{", "entry:", *self.prologue, *self.lines, "}"])
+    def function(self, signature: str, attributes: str = _WIDE_VECTORS) -> str:
+        return "\n".join([f"define {signature} nounwind {attributes} {{", "entry:", *self.prologue, *self.lines, "}"])

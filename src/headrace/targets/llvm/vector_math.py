@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.compiler.arrays import FLOAT32, FLOAT64, INT64
 from headrace.compiler.ir import NumpyType
-from headrace.targets.cpu.vectors import (
+from headrace.targets.llvm.vectors import (
     BASIC,
     Vector,
     cast,
