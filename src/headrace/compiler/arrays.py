@@ -202,15 +202,15 @@ _install_operators()
 # Sources and views
 
 
-def narrow_source(x: Value) -> Value | None:
-    """The same values as bfloat16, if `x` is a view of such values cast to float32."""
+def narrow_source(x: Value, half: str = "bfloat16") -> Value | None:
+    """The same values as a 16-bit type, if `x` is a view of such values cast to float32."""
     node, program = x.node, BUILDING.get()
     if node is None or program is None or x.dtype != FLOAT32:
         return None
     if node.primitive is p.ELEMENTWISE["cast"]:
-        return node.args[0] if node.args[0].dtype.name == "bfloat16" else None
+        return node.args[0] if node.args[0].dtype.name == half else None
     plain = node.primitive.locate is not None and all(uniform_value(fill) == 0 for fill in node.args[1:])
-    source = narrow_source(node.args[0]) if plain else None
+    source = narrow_source(node.args[0], half) if plain else None
     if source is None:
         return None
     fills = [cast(fill, source.dtype) for fill in node.args[1:]]
@@ -438,6 +438,14 @@ def contract(a: Array, b: Array, batch: int = 0, summed: int = 1) -> Array:
     if (program := BUILDING.get()) is not None:
         program.products[product] = (_lift(program, a), _lift(program, b), batch, summed)
     return product
+
+
+def contract_by_reducing(a: Value, b: Value, batch: int, summed: int) -> Value:
+    """`contract` as a sum of elementwise products, which suits those too thin for tiles."""
+    rows, columns = a.shape[batch : a.ndim - summed], b.shape[batch + summed :]
+    left = reshape(a, a.shape + (1,) * len(columns))
+    right = reshape(b, b.shape[:batch] + (1,) * len(rows) + b.shape[batch:])
+    return reduce(left * right, "add", range(a.ndim - summed, a.ndim))
 
 
 def philox(key: Array, counter: Array, blocks: Any) -> Array:

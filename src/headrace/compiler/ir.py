@@ -129,7 +129,10 @@ class Heap:
 class Program:
     """A top-level block under construction, and what surrounds it."""
 
-    def __init__(self, expansions: dict[Primitive, Callable[..., Value]] | None = None) -> None:
+    def __init__(
+        self, expansions: dict[Primitive, Callable[..., Value]] | None = None, *, has_cheap_products: bool = False
+    ) -> None:
+        self.has_cheap_products = has_cheap_products  # beside memory, so that saving some of them gains nothing
         self.top = self.current = Block()
         self.symbols = Symbols()
         self.expansions = expansions or {}  # the target's own forms of primitives

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,10 @@ class Nest:
         outer += [index for store in self.stores for index in (store.index, *(i for i, _ in store.bounds))]
         return [part for index in outer for part in index.nested()]
 
+    def operations(self) -> Any:
+        combined = sum(store.mode in ("reduce", "scan") for store in self.stores)
+        return volume(self.loops) * (sum(bool(expression.args) for expression in self.expressions()) + combined)
+
     def __str__(self) -> str:
         names = {expression: f"v{number}" for number, expression in enumerate(self.expressions())}
         lines = [f"{'reduce' if loop in self.reduced else 'for'} {loop} < {loop.extent}:" for loop in self.loops]
@@ -109,6 +113,29 @@ class Nest:
             f"  {s.mode}{f' {s.combiner}' if s.combiner else ''} [{s.index}] {names[s.value]}" for s in self.stores
         ]
         return "\n".join(lines)
+
+
+@dataclass(eq=False)
+class Scratch:
+    """An array that only a schedule's own kernels use."""
+
+    shape: tuple[Any, ...]
+    dtype: NumpyType
+
+
+def in_two_stages(nest: Nest, part: Loop, kept: Sequence[Loop]) -> tuple[Nest, Nest]:
+    """The nest with its totals going to scratch arrays, one for each step of `part`, and a nest that combines those."""
+    loops = [part, *kept]
+    shape = tuple(loop.extent for loop in loops)
+    index = flatten([Index.of(loop) for loop in loops], shape)
+    first, second = [], []
+    for store in nest.stores:
+        if store.mode == "reduce":
+            scratch = Scratch(shape, p.accumulator_type(store.combiner or "", store.array.dtype))
+            second.append(replace(store, value=Expr("load", scratch.dtype, leaf=(scratch, index, ()))))
+            store = replace(store, array=scratch, index=index)
+        first.append(store)
+    return Nest(nest.loops, first, nest.reduced), Nest(loops, second, {part})
 
 
 class Lowering:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from headrace.compiler import arrays as a
+from headrace.compiler.ir import BUILDING
 from headrace.compiler.sizes import ceil_divide, hint
 from headrace.ops.declare import X
 from headrace.ops.windows import Axis, patches
@@ -21,6 +22,8 @@ _SIGNS = np.array([[1, 1, 1], [1, -1, -1]], np.float32)  # of the three products
 
 def pays(x: X, axes: Sequence[Axis], outputs: Any) -> bool:
     if not a.compiling() or x.dtype != a.FLOAT32 or [(w.size, w.stride, w.dilation) for w in axes] != [(3, 1, 1)] * 2:
+        return False
+    if BUILDING.get().has_cheap_products:  # type: ignore[union-attr]
         return False
     if a.narrow_source(x) is not None:
         return False  # the transforms would rule out the CPU's bfloat16 products

@@ -105,14 +105,13 @@ class Emitter(ExpressionEmitter):
         scalar = memory_type(dtype)
         kind = f"<{self.lanes} x {scalar}>"
         if mask is None and isinstance(pointer, str):
-            return self._loaded(self.define(f"load {kind}, ptr {pointer}, align 1"), dtype)
+            return vectors.from_memory(self, self.define(f"load {kind}, ptr {pointer}, align 1"), dtype, self.lanes)
         function, target, enabled = self._masked("load", "gather", scalar, pointer, mask)
-        return self._loaded(self.call(kind, function, target, enabled, (kind, "zeroinitializer")), dtype)
+        loaded = self.call(kind, function, target, enabled, (kind, "zeroinitializer"))
+        return vectors.from_memory(self, loaded, dtype, self.lanes)
 
     def store_vector(self, pointer: str | tuple[str, str], value: Vector, mask: Vector | None = None) -> None:
-        scalar = memory_type(value.dtype)
-        kind = f"<{self.lanes} x {scalar}>"
-        name = self.pure(f"zext {value} to {kind}") if value.dtype == BOOL else value.name
+        scalar, (kind, name) = memory_type(value.dtype), vectors.for_memory(value)
         if mask is None and isinstance(pointer, str):
             self.do(f"store {kind} {name}, ptr {pointer}, align 1")
         else:

@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
-from headrace.compiler.indexing import Index, Loop, flatten
-from headrace.compiler.ir import NumpyType
-from headrace.compiler.loops import Expr, Nest, Store, volume
+from headrace.compiler.indexing import Loop
+from headrace.compiler.loops import Expr, Nest, Store, in_two_stages, volume
 from headrace.compiler.primitives import accumulator_type, identity_of
 from headrace.compiler.sizes import Size, exact_quotient, hint, same
 from headrace.compiler.sliding import handed_on
@@ -23,14 +20,6 @@ _UNIT_CYCLES = 2000
 _PART_CYCLES = 12000  # for one part of a reduction that is done in two stages
 _MIN_PART_ROWS = 32
 _FEWEST_UNITS = 6
-
-
-@dataclass(eq=False)
-class Scratch:
-    """An array that only a schedule's own kernels use."""
-
-    shape: tuple[Any, ...]
-    dtype: NumpyType
 
 
 def nest_kernels(nest: Nest, machine: Machine) -> list[Kernel]:
@@ -62,7 +51,6 @@ class _Scheduler:
         self.code = Emitter(machine, self.lanes, self.vector)
         self.kept = self._vector_last([loop for loop in nest.loops if self.serial or loop not in nest.reduced])
         self.reduced = self._vector_last([loop for loop in nest.loops if loop not in self.kept])
-        self.results: dict[int, tuple[Any, Index]] = {}  # where partial totals go, by id of the store
         self.sliding, self.carried = self._sliding_loop()
 
     def _sliding_loop(self) -> tuple[Loop | None, dict[Expr, Expr]]:
@@ -138,7 +126,7 @@ class _Scheduler:
         count = units.count * parts.count
         cost = self._cost(self.vector) * hint(volume(self.nest.loops)) / hint(count)
         summary = f"{self.nest}\n  vector loop {self.vector} x {self.lanes}, {count} units"
-        flops = volume(self.nest.loops) * (sum(bool(e.args) for e in self.expressions) + len(self.totals))
+        flops = self.nest.operations()
         return [code.finish(count, cost, serial=self.serial, summary=summary, flops=flops), *follow_ups]
 
     def _parts(self) -> Partition:
@@ -151,17 +139,10 @@ class _Scheduler:
         return Partition.of(self.reduced, rows, {self.vector: self.lanes})
 
     def _second_stage(self, parts: Partition) -> list[Kernel]:
-        self._part = part = Loop(parts.count)
-        loops = [part, *self.kept]
-        shape = tuple(loop.extent for loop in loops)
-        index = flatten([Index.of(loop) for loop in loops], shape)
-        stores = []
-        for store in self.totals:
-            scratch = Scratch(shape, accumulator_type(store.combiner or "", store.array.dtype))
-            self.results[id(store)] = (scratch, index)
-            partial = Expr("load", scratch.dtype, leaf=(scratch, index, ()))
-            stores.append(Store(store.array, store.index, partial, "reduce", store.combiner))
-        return nest_kernels(Nest(loops, stores, {part}), self.machine)
+        self._part = Loop(parts.count)
+        first, second = in_two_stages(self.nest, self._part, self.kept)
+        self.totals = [store for store in first.stores if store.mode == "reduce"]
+        return nest_kernels(second, self.machine)
 
     def _open(self, spans: Sequence[Span], totals: list[Vector], body: Callable[..., list[Vector]]) -> list[Vector]:
         """Emits loops around `body`, which maps the running totals to their next values."""
@@ -258,13 +239,11 @@ class _Scheduler:
 
     def _write_total(self, store: Store, total: Vector) -> None:
         code = self.code
-        array, index = self.results.get(id(store), (store.array, store.index))
+        array, index = store.array, store.index
         if self.vector not in self.reduced:
             code.write(Store(array, index, store.value), vectors.cast(total, array.dtype))
             return
-        while total.lanes > 1:
-            half = total.lanes // 2
-            total = OPERATIONS[store.combiner or ""](total.shuffle(range(half)), total.shuffle(range(half, 2 * half)))
+        total = vectors.folded(total, OPERATIONS[store.combiner or ""])
         place, code.lanes = code.address(array, index), 1
         code.store_vector(place, vectors.cast(total, array.dtype))
         code.lanes = self.lanes

@@ -134,13 +134,6 @@ def _right_operand(program: Program, b: Value, batch: int, tile: Tile, rows: int
     return _stored(program, arrays.move_axis(arrays.reshape(padded, (*b.shape[:-1], count, tile.columns)), -2, batch))
 
 
-def _as_reduction(a: Value, b: Value, batch: int, summed: int) -> Value:
-    rows, columns = a.shape[batch : a.ndim - summed], b.shape[batch + summed :]
-    left = arrays.reshape(a, a.shape + (1,) * len(columns))
-    right = arrays.reshape(b, b.shape[:batch] + (1,) * len(rows) + b.shape[batch:])
-    return arrays.reduce(left * right, "add", range(a.ndim - summed, a.ndim))
-
-
 def _words(x: Value, axis: int) -> Value:
     """Neighbours along an axis of a narrow array, joined in one uint32."""
     width = x.dtype.itemsize
@@ -219,11 +212,11 @@ def _expand(program: Program, a: Value, b: Value, batch: int, summed: int, machi
         or (columns < (2 if rows >= 8 else 4) and (depth >= 8 or rows == 1))
         or rows * depth * hint(columns) <= 64
     ):
-        return _as_reduction(*_widened(program, a, b, dtype), batch, summed)
+        return arrays.contract_by_reducing(*_widened(program, a, b, dtype), batch, summed)
     b = arrays.reshape(b, (*b.shape[: batch + summed], columns))
     loops, index = _offsets(b)
     if rows == 1 and same(index.stride(loops[-2]), 1) and not program.is_steady(b):
-        return arrays.reshape(_as_reduction(*_widened(program, a, b, dtype), batch, summed), shape)
+        return arrays.reshape(arrays.contract_by_reducing(*_widened(program, a, b, dtype), batch, summed), shape)
     tile = choose_tile(row_extents, columns, dtype.itemsize, machine)
     units = hint(math.prod(lead)) * math.ceil(rows / (4 * tile.rows)) * math.ceil(hint(columns) / tile.columns)
     wanted = min(_WANTED_UNITS, depth // 512) if units < _WANTED_UNITS else 1

@@ -96,6 +96,9 @@ class Code:
     def compare(self, predicate: str, a: Operand, b: Operand) -> str:
         return self.pure(f"icmp {predicate} i64 {a}, {b}")
 
+    def both(self, a: str, b: str) -> str:
+        return self.pure(f"and i1 {a}, {b}")
+
     def choose(self, condition: str, a: Operand, b: Operand) -> str:
         return self.pure(f"select i1 {condition}, i64 {a}, i64 {b}")
 

@@ -115,11 +115,6 @@ class ExpressionEmitter(Code, abc.ABC):
     def address(self, array: Any, index: Index) -> str:
         return self.offset(self.argument(array), memory_type(array.dtype), self.scalar(index))
 
-    def _loaded(self, name: str, dtype: NumpyType) -> Vector:
-        if dtype == BOOL:
-            name = self.pure(f"icmp ne <{self.lanes} x i8> {name}, zeroinitializer")
-        return Vector(self, name, dtype, self.lanes)
-
     # Expressions
 
     def provide(self, expression: Expr, value: Vector) -> None:

@@ -1,7 +1,7 @@
 """Vectors in generated code, and the elementwise primitives that are a few instructions each."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -174,6 +174,33 @@ def splat(code: Code, scalar: Operand, dtype: NumpyType, lanes: int) -> Vector:
     first = code.pure(f"insertelement <{lanes} x {kind}> poison, {kind} {scalar}, i64 0")
     spread = f"shufflevector <{lanes} x {kind}> {first}, <{lanes} x {kind}> poison, <{lanes} x i32> zeroinitializer"
     return Vector(code, code.pure(spread), dtype, lanes)
+
+
+def from_memory(code: Code, name: str, dtype: NumpyType, lanes: int) -> Vector:
+    if dtype == BOOL:
+        name = code.pure(f"icmp ne <{lanes} x i8> {name}, zeroinitializer")
+    return Vector(code, name, dtype, lanes)
+
+
+def for_memory(x: Vector) -> tuple[str, str]:
+    """The type and the name of what a store takes."""
+    kind = f"<{x.lanes} x {memory_type(x.dtype)}>"
+    return kind, x.code.pure(f"zext {x} to {kind}") if x.dtype == BOOL else x.name
+
+
+def joined(parts: Sequence[Vector]) -> Vector:
+    """One vector of the lanes of equal ones, whose count is a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    first, second = joined(parts[: len(parts) // 2]), joined(parts[len(parts) // 2 :])
+    return first.shuffle(range(2 * first.lanes), second)
+
+
+def folded(x: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector:
+    """One lane that combines all of them."""
+    while x.lanes > 1:
+        x = combine(x.shuffle(range(x.lanes // 2)), x.shuffle(range(x.lanes // 2, x.lanes)))
+    return x
 
 
 def cast(x: Vector, dtype: NumpyType) -> Vector:
