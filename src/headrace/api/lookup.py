@@ -178,7 +178,7 @@ class _HashTable(LookupInterface):
 
     def _find(self, keys: Any, default: Any, name: str | None) -> Any:
         values = raw.LookupTableFindV2(self.resource_handle, keys, default, name=name)
-        if keys.ndim is not None:
+        if state.graph is not None and keys.ndim is not None:
             values.set_shape(keys.shape[: keys.ndim - self._key_rank].concatenate(self._default_value.shape))
         return values
 

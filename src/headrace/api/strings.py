@@ -89,6 +89,8 @@ def format(template: str, inputs: Any, placeholder: str = "{}", summarize: int =
     inputs = [inputs] if is_tensor(inputs) else list(inputs)
     if template.count(placeholder) != len(inputs):
         raise ValueError(f"The template has {template.count(placeholder)} placeholders for {len(inputs)} inputs")
+    if not any(isinstance(x, RaggedTensor) for x in inputs):
+        return raw.StringFormat(inputs, template=template, placeholder=placeholder, summarize=summarize, name=name)
     first, *rest = template.split(placeholder)
     parts = [[summary(x, summarize), text] for x, text in zip(inputs, rest)]
     return raw.StringJoin([first, *[part for pair in parts for part in pair]], name=name)

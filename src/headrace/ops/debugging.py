@@ -1,5 +1,7 @@
 """Assertions, printing, and calls back into Python."""
 
+import functools
+import math
 import sys
 from typing import Any
 
@@ -12,32 +14,51 @@ from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.ops.declare import X, need_rank, no_shape, op, same_shape, scalar_shape
 
-
-def _element(value: Any, quoted: bool) -> str:
-    if isinstance(value, bytes):
-        text = value.decode(errors="backslashreplace")
-        return f'"{text}"' if quoted else text
-    if isinstance(value, np.bool_):
-        return str(int(value))
-    if isinstance(value, np.complexfloating):
-        return f"({value.real:g},{value.imag:g})"
-    if isinstance(value, np.integer):
-        return str(value)
-    short = f"{float(value):.{15 if value.dtype == np.float64 else 6}g}"
-    return (
-        short
-        if value.dtype.type(short) == value or value != value
-        else f"{float(value):.{17 if value.dtype == np.float64 else 9}g}"
-    )
+_MOST_REMEMBERED = 1 << 12  # items of a tensor whose layout is kept
 
 
-def summarise(x: X, edge: int, depth: int = 0, *, quoted: bool = False) -> str:
+def _float_texts(values: X) -> list[str]:
+    """With few digits where those give the same number again."""
+    few, many = ("%.15g", "%.17g") if values.dtype == np.float64 else ("%.6g", "%.9g")
+    numbers = values.tolist()
+    texts = (f"{few} " * len(numbers) % tuple(numbers)).split()
+    again = np.array(list(map(float, texts))).astype(values.dtype).tolist()
+    return [text if number == same else many % number for text, number, same in zip(texts, numbers, again)]
+
+
+def _texts(values: X, quoted: bool) -> list[str]:
+    if values.dtype.hasobject:
+        texts = [text.decode(errors="backslashreplace") for text in values.tolist()]
+        return [f'"{text}"' for text in texts] if quoted else texts
+    if values.dtype.kind == "c":
+        return [f"({z.real:g},{z.imag:g})" for z in values.tolist()]
+    values = values[values.dtype.names[0]] if values.dtype.names else values  # quantized
+    return list(map("{:d}".format, values.tolist())) if values.dtype.kind in "biu" else _float_texts(values)
+
+
+def _layout(shape: tuple[int, ...], edge: int) -> tuple[str, X]:
+    """A template with a field for each item that is shown, and their places in the flat tensor."""
+    template, places = "%s", np.zeros((), np.int64)
+    for axis in reversed(range(len(shape))):
+        size, inner = shape[axis], len(shape) - axis - 1
+        is_cut = 0 <= 2 * edge < size
+        rows = [*[template] * edge, "...", *[template] * edge] if is_cut else [template] * size
+        template = "[" + ("\n" * inner + " " * (axis + 1) if inner else " ").join(rows) + "]"
+        shown = np.r_[:edge, size - edge : size] if is_cut else np.arange(size)
+        places = np.add.outer(shown * math.prod(shape[axis + 1 :]), places)
+    return template, places.ravel()
+
+
+_remembered_layout = functools.lru_cache(64)(_layout)
+
+
+def summarise(x: X, edge: int, *, quoted: bool = False) -> str:
     """A tensor as tf.print shows it, with `edge` entries at each end of an axis, or all if that is negative."""
-    if not isinstance(x, np.ndarray) or not x.ndim:
-        return _element(x[()] if isinstance(x, np.ndarray) else x, quoted or depth > 0)
-    shown = [*x[:edge], ..., *x[len(x) - edge :]] if 0 <= 2 * edge < len(x) else x
-    separator = " " if x.ndim == 1 else "\n" * (x.ndim - 1) + " " * (depth + 1)
-    return f"[{separator.join('...' if item is ... else summarise(item, edge, depth + 1) for item in shown)}]"
+    if not isinstance(x, np.ndarray):
+        return f"<{type(x).__name__}>"
+    is_short = x.size <= _MOST_REMEMBERED or (edge >= 0 and (2 * edge) ** x.ndim <= _MOST_REMEMBERED)
+    template, places = (_remembered_layout if is_short else _layout)(x.shape, edge)
+    return template % tuple(_texts(x.take(places), quoted or x.ndim > 0))
 
 
 def _failure(data: list[X], summarize: int) -> Fault:

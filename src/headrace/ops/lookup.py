@@ -2,142 +2,111 @@
 
 import codecs
 import functools
-import itertools
+import marshal
 import math
 import os
 import weakref
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes
+from headrace.core import dtypes, locks
 from headrace.core.dtypes import DType
 from headrace.core.errors import FailedPreconditionError, Fault, OutOfRangeError
 from headrace.core.shapes import as_shape
 from headrace.core.tensor import Handle
 from headrace.formats import files
-from headrace.ops import text_loops
 from headrace.ops.declare import X, need_rank, need_shape, no_shape, op, scalar_shape
 from headrace.ops.hashing import murmur_hashes
-from headrace.ops.strings import HOST, as_bytes, collect, items, parse_numbers, shown
+from headrace.ops.strings import HOST, as_bytes, collect, parse_numbers, shown
+from headrace.ops.table_entries import Entries, entries_of
 
 LINE_NUMBER, WHOLE_LINE = -1, -2
 _READS: dict[str, Any] = HOST | {"stateful": True}
 _WRITES: dict[str, Any] = _READS | {"effects": True}
 _MOST_BUCKETS = 1 << 30
-
-
-class _Index:
-    """Finds the values of keys that do not change, which are strings or integers, in native loops."""
-
-    _rows: X = None  # where the keys are small integers, each one's row, or -1
-
-    def __init__(self, keys: X, values: X) -> None:
-        self._values = values.flatten()
-        if keys.dtype.kind == "i" and keys.min() >= 0 and keys.max() < 16 * keys.size + 1024:
-            self._rows = np.full(int(keys.max()) + 3, -1)  # with a miss at each end
-            self._rows[keys.ravel() + np.int64(1)] = np.arange(keys.size)
-        else:
-            listed = keys.ravel().astype(object if keys.dtype.hasobject else np.int64)
-            self._hashed = listed, text_loops.table_of(listed)
-
-    def find(self, keys: X, default: X) -> X:
-        if self._rows is not None:
-            rows = self._rows.take(keys + np.int64(1), mode="clip")
-        else:
-            rows, loops = np.empty(keys.shape, np.int64), text_loops.hashes
-            if keys.dtype.kind == "i":
-                loops.find_number_rows(*self._hashed, keys.ravel().astype(np.int64, copy=False), rows.ravel())
-            elif default.dtype == np.int64:
-                loops.find_words(*self._hashed, self._values, default.item(), keys.ravel(), rows.ravel())
-                return rows
-            else:
-                loops.find_rows(*self._hashed, keys.ravel(), rows.ravel())
-        return np.where(rows < 0, default, self._values[rows, ...])
-
-
-class _Spell:
-    """The time between two changes of a table."""
-
-    asked = 0  # keys
-    index: _Index | None = None
+_changing = locks.awaited()  # an insertion may put new entries in the place of a table's
 
 
 class Table(Handle):
-    """A mutable table. Each change is one call on a dict, and so is atomic."""
+    """A mutable table. Its entries know each key by an identity, which is a string or an int64."""
 
     key_shape: tuple[int, ...] = ()
 
     def __init__(self, key_dtype: DType, value_dtype: DType, value_shape: Any = ()) -> None:
+        if not (key_dtype.is_numpy_compatible and value_dtype.is_numpy_compatible):
+            raise Fault(f"a table cannot map {key_dtype.name} to {value_dtype.name}")
         self.key_dtype, self.value_dtype, self.value_shape = key_dtype, value_dtype, tuple(value_shape)
-        self.entries: dict[Any, Any] = {}
-        self._spell = _Spell()
+        self.clear()
+
+    def clear(self) -> None:
+        none = self._identities(np.empty((0, *self.key_shape), self.key_dtype.numpy))[0]
+        self.entries = Entries(none.dtype, self.value_dtype.numpy, self.value_shape)
 
     def check_types(self, keys: Any, values: Any = None) -> None:
         for found, wanted, what in (keys, self.key_dtype, "keys"), (values, self.value_dtype, "values"):
-            if found is not None and dtypes.as_dtype(found) is not wanted:
-                raise Fault(f"the table's {what} are {wanted.name}, not {dtypes.as_dtype(found).name}")
+            if found is not None and getattr(found, "dtype", None) is not wanted.numpy:
+                if dtypes.as_dtype(found) is not wanted:
+                    raise Fault(f"the table's {what} are {wanted.name}, not {dtypes.as_dtype(found).name}")
 
-    def _keys(self, keys: X) -> tuple[list[Any], tuple[int, ...]]:
-        """The keys as hashable values, and the shape in which they are arranged."""
-        return items(keys), keys.shape
+    def _identities(self, keys: X) -> tuple[X, tuple[int, ...]]:
+        """A vector of the keys' identities, and the shape in which the keys are arranged."""
+        if self.key_shape or keys.dtype.kind not in "Oiub":
+            outer = keys.shape[: keys.ndim - len(self.key_shape)]
+            need_shape(keys, outer + self.key_shape, "keys")
+            rows = (keys if keys.dtype.kind in "Oiub" else keys + 0).reshape(-1, *self.key_shape).tolist()  # no -0.0
+            return collect((marshal.dumps(row, 2) for row in rows), [len(rows)]), outer
+        return keys.ravel() if keys.dtype.hasobject else keys.ravel().astype(np.int64, copy=False), keys.shape
 
-    def _pairs(self, keys: X, values: X) -> Iterable[tuple[Any, Any]]:
+    def _keys(self, identities: X) -> X:
+        if self.key_shape or self.key_dtype.numpy.kind not in "Oiub":
+            keys = np.array(list(map(marshal.loads, identities)), self.key_dtype.numpy)
+            return keys.reshape(len(identities), *self.key_shape)
+        return identities.astype(self.key_dtype.numpy, copy=False)
+
+    def _pairs(self, keys: X, values: X) -> tuple[X, X]:
         self.check_types(keys, values)
-        listed, outer = self._keys(keys)
-        need_shape(values, outer + self.value_shape, "values")
-        return zip(listed, values.reshape(len(listed), *self.value_shape).tolist())
-
-    def _values(self, values: Iterable[Any], outer: tuple[int, ...]) -> X:
-        if not self.value_shape:
-            return collect(values, outer, self.value_dtype.numpy)
-        return np.array(list(values), self.value_dtype.numpy).reshape(outer + self.value_shape)
-
-    def _index(self, asked: int) -> _Index | None:
-        """An index, once the entries have stayed the same for long enough to repay one."""
-        spell = self._spell
-        spell.asked += asked
-        if spell.index is None and spell.asked > 4 * len(self.entries) + 256:
-            if self.key_dtype.numpy.kind in "Oi" and not self.key_shape and not self.value_shape:
-                keys, values = Table.export(self)
-                spell.index = _Index(keys, values) if len(keys) else None
-        return spell.index
-
-    def _check_keys(self, keys: X) -> None:
-        """Raises at keys that this kind of table cannot hold."""
+        identities, outer = self._identities(keys)
+        if values.shape != outer + self.value_shape:
+            need_shape(values, outer + self.value_shape, "values")
+        return identities, values.reshape(len(identities), *self.value_shape)
 
     def find(self, keys: X, default: X) -> X:
         self.check_types(keys, default)
-        if not default.ndim and (index := self._index(keys.size)):
-            self._check_keys(keys)
-            return index.find(keys, default)
-        listed, outer = self._keys(keys)
-        if default.size == math.prod(self.value_shape):
-            defaults: Any = itertools.repeat(default.reshape(self.value_shape).tolist())
-        else:
+        identities, outer = self._identities(keys)
+        if default.size != math.prod(self.value_shape):
             need_shape(default, outer + self.value_shape, "default_value")
-            defaults = default.reshape(len(listed), *self.value_shape).tolist()
-        return self._values(map(self.entries.get, listed, defaults), outer)
+        values = np.empty(outer + self.value_shape, default.dtype)
+        self.entries.find(identities, default, values)
+        return values
 
     def insert(self, keys: X, values: X) -> None:
-        self.entries.update(self._pairs(keys, values))
-        self._spell = _Spell()
+        pairs = self._pairs(keys, values)
+        with _changing:
+            self.entries = self.entries.updated(*pairs)
 
     def remove(self, keys: X) -> None:
         self.check_types(keys)
-        for key in self._keys(keys)[0]:
-            self.entries.pop(key, None)
-        self._spell = _Spell()
+        identities = self._identities(keys)[0]
+        with _changing:
+            self.entries.remove(identities)
 
     def replace(self, keys: X, values: X) -> None:
-        self.entries = dict(self._pairs(keys, values))
-        self._spell = _Spell()
+        entries = entries_of(*self._pairs(keys, values))
+        with _changing:
+            self.entries = entries
 
     def export(self) -> tuple[X, X]:
-        entries = self.entries.copy()
-        keys = np.array(list(entries), self.key_dtype.numpy).reshape(len(entries), *self.key_shape)
-        return keys, self._values(entries.values(), (len(entries),))
+        with _changing:
+            identities, values = self.entries.arrays()
+        return self._keys(identities), values
+
+
+def _disagreements(entries: Entries, identities: X, values: X) -> tuple[X, X]:
+    """The rows whose values the entries do not give, and what they give; a key that they lack agrees."""
+    found = np.empty_like(values)
+    entries.find(identities, values, found)
+    return np.flatnonzero((found != values) & ((found == found) | (values == values))), found
 
 
 class StaticTable(Table):
@@ -162,16 +131,19 @@ class StaticTable(Table):
     remove = insert
 
     def replace(self, keys: X, values: X) -> None:
-        pairs = list(self._pairs(keys, values))
-        entries = dict(pairs)
-        for key, value in pairs if len(entries) < len(pairs) else ():
-            if entries[key] != value:
-                problem = f"the key {key!r:.60} has two values, {value!r:.60} and {entries[key]!r:.60}"
+        identities, values = self._pairs(keys, values)
+        entries = entries_of(identities, values)
+        if len(entries) < len(identities):
+            rows, found = _disagreements(entries, identities, values)
+            if len(rows):
+                key, first, last = (x.item(rows[0]) for x in (keys, values, found))
+                problem = f"the key {key!r:.60} has two values, {first!r:.60} and {last!r:.60}"
                 raise Fault(problem, running=FailedPreconditionError)
-        if self.filled and entries != self.entries:
-            raise Fault("the table is already initialized with other entries", running=FailedPreconditionError)
-        if keys.dtype.kind in "Oi" and entries:
-            self._spell.index = _Index(keys, values)
+        if self.filled:
+            before = self.entries.arrays()
+            differs = len(entries) != len(self.entries) or len(_disagreements(entries, *before)[0])
+            if differs or len(entries.updated(*before)) != len(self.entries):
+                raise Fault("the table is already initialized with other entries", running=FailedPreconditionError)
         self.entries, self.filled = entries, True
 
 
@@ -179,28 +151,25 @@ class DenseTable(Table):
     """Exports its entries as TensorFlow's open-addressed buckets, which is how checkpoints hold them."""
 
     def __init__(self, empty: X, deleted: X, value_dtype: DType, value_shape: Any, buckets: int, load: float) -> None:
-        super().__init__(dtypes.as_dtype(empty), value_dtype, value_shape)
         if empty.shape != deleted.shape or empty.ndim > 1 or np.array_equal(empty, deleted):
             raise Fault("empty_key and deleted_key must be two different scalars, or vectors of one length")
         if not 4 <= buckets <= _MOST_BUCKETS or buckets & (buckets - 1) or not 0 < load < 1:
             raise Fault(f"the table needs a power of two from 4 buckets and a load in (0, 1), not {buckets} and {load}")
         self.key_shape, self.empty, self.deleted, self.buckets, self.load = empty.shape, empty, deleted, buckets, load
+        super().__init__(dtypes.as_dtype(empty), value_dtype, value_shape)
 
     def _reserved(self, rows: X) -> X:
-        if not self.key_shape:
-            return ((rows == self.empty) | (rows == self.deleted))[:, 0]
         return (rows == self.empty).all(1) | (rows == self.deleted).all(1)
 
-    def _check_keys(self, keys: X) -> None:
-        if self._reserved(keys.reshape(-1, self.empty.size)).any():
+    def _identities(self, keys: X) -> tuple[X, tuple[int, ...]]:
+        found = super()._identities(keys)
+        if self.key_shape:
+            has_reserved = self._reserved(keys.reshape(-1, self.empty.size)).any()
+        else:
+            has_reserved = np.count_nonzero(keys == self.empty) or np.count_nonzero(keys == self.deleted)
+        if has_reserved:
             raise Fault("empty_key and deleted_key cannot be used as keys")
-
-    def _keys(self, keys: X) -> tuple[list[Any], tuple[int, ...]]:
-        outer = keys.shape[: keys.ndim - len(self.key_shape)]
-        need_shape(keys, outer + self.key_shape, "keys")
-        rows = keys.reshape(-1, self.empty.size)
-        self._check_keys(rows)
-        return list(map(tuple, rows.tolist())) if self.key_shape else items(rows), outer
+        return found
 
     def replace(self, keys: X, values: X) -> None:
         self.check_types(keys, values)

@@ -78,13 +78,13 @@ class _Loops:
 
 hashes, records, strings = _Loops("text.hashes"), _Loops("text.records"), _Loops("text.strings")
 encodings, numerals, pixels = _Loops("text.encodings"), _Loops("text.numerals"), _Loops("text.pixels")
-messages = _Loops("text.messages")
+messages, tables = _Loops("text.messages"), _Loops("text.tables")
 matrices, selection = _Loops("numeric.matrices"), _Loops("numeric.selection")
 alignments, entries, sampling = _Loops("numeric.alignments"), _Loops("numeric.entries"), _Loops("numeric.sampling")
 
 
 def table_of(keys: Any) -> Any:
-    """The slots of a table of a vector of strings or of int64."""
+    """The slots of a table of a vector of strings."""
     slots = np.zeros(4 << len(keys).bit_length(), np.uint32)
-    (hashes.fill_table if keys.dtype.hasobject else hashes.fill_number_table)(keys, slots)
+    hashes.fill_table(keys, slots)
     return slots

@@ -65,7 +65,7 @@ class Placement:
         if type(held) is VariableStorage:
             return VariableStorage(held.dtype, held.declared)
         table = copy.copy(held)
-        table.entries = {}
+        table.clear()
         return table
 
     def resource(self, op: Any) -> Any:

@@ -154,34 +154,3 @@ def fill_table(keys: Words, slots: Halves) -> None:
     for row in range(len(keys)):
         key, size = text_at(keys, row)
         slot_of(keys, slots, key, size)[0] = row + 1
-
-
-def find_rows(keys: Words, slots: Halves, texts: Words, rows: Words) -> None:
-    """Each text's row, or -1."""
-    for at in range(len(texts)):
-        text, size = text_at(texts, at)
-        rows[at] = slot_of(keys, slots, text, size)[0] - 1
-
-
-def find_words(keys: Words, slots: Halves, values: Words, default: int, texts: Words, found: Words) -> None:
-    for at in range(len(texts)):
-        text, size = text_at(texts, at)
-        row = slot_of(keys, slots, text, size)[0]
-        found[at] = values[row - 1] if row else default
-
-
-def _slot_of_number(keys: Words, slots: Halves, number: int) -> Pointer:
-    place = _mix(number, 0, _K1) >> 32 & len(slots) - 1
-    while slots[place] and keys[slots[place] - 1] != number:
-        place = place + 1 & len(slots) - 1
-    return slots + place
-
-
-def fill_number_table(keys: Words, slots: Halves) -> None:
-    for row in range(len(keys)):
-        _slot_of_number(keys, slots, keys[row])[0] = row + 1
-
-
-def find_number_rows(keys: Words, slots: Halves, numbers: Words, rows: Words) -> None:
-    for at in range(len(numbers)):
-        rows[at] = _slot_of_number(keys, slots, numbers[at])[0] - 1
