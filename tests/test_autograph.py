@@ -1,6 +1,8 @@
 """Each function must give on tensors, traced, what plain Python gives on numbers."""
 
 import copy
+import sys
+import types
 
 import pytest
 import tensorflow as tf
@@ -120,6 +122,30 @@ def test_traced_equals_python(function):
     traced = tf.function(function)
     assert [int(traced(tf.constant(n))) for n in range(-2, 10)] == [function(n) for n in range(-2, 10)]
     assert traced.experimental_get_tracing_count() == 1
+
+
+def short_ending_after_with(n):
+    with tf.name_scope("block"):
+        if n > 2:
+            n = n * 2
+    result = n
+    return result
+
+
+def unpacking_and_keywords(n, /, *rest, step=2, **options):
+    first, *middle, last = n, 1, 2, step
+    if step not in (4, 5) and first > last:
+        first = sum(middle, start=first)
+    return first
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="its bytecode is not decompiled")
+@pytest.mark.parametrize("function", [early_returns, collatz, short_ending_after_with, unpacking_and_keywords])
+def test_a_function_without_source_is_converted_from_bytecode(function):
+    sourceless = types.FunctionType(function.__code__.replace(co_filename="<nowhere>"), globals())
+    sourceless.__kwdefaults__ = function.__kwdefaults__
+    traced = tf.function(sourceless)
+    assert [int(traced(tf.constant(n))) for n in range(-2, 10)] == [function(n) for n in range(-2, 10)]
 
 
 @pytest.mark.parametrize("function", [*CASES, try_and_walrus])

@@ -33,6 +33,7 @@ def test_nests_by_path_and_up_to_a_depth():
     tree = {"b": [1, point(2, 3)], "a": 4}
     assert nest.flatten_with_joined_string_paths(tree) == [("a", 4), ("b/0", 1), ("b/1/x", 2), ("b/1/y", 3)]
     assert nest.map_structure_up_to({"a": 0, "b": [0, 0]}, str, tree) == {"b": ["1", "Point(x=2, y=3)"], "a": "4"}
+    assert nest.map_structure_up_to([0, 0], sum, [[1, 2], [3]], start=10) == [13, 13]
     outline = nest.get_traverse_shallow_structure(lambda part: not isinstance(part, tuple), tree)
     assert outline == {"a": True, "b": [True, False]}
     with pytest.raises(TypeError):

@@ -284,6 +284,16 @@ def test_authoring_reports_on_the_first_call():
     assert "Digamma" in checked.get_compatibility_log()[0]
 
 
+def test_a_variable_is_gathered_with_batch_dims():
+    table, indices = tf.Variable(uniform(2, 3)), np.array([[2, 0], [1, 1]], np.int32)
+
+    def gather(places):
+        return tf.raw_ops.ResourceGather(resource=table.handle, indices=places, dtype=tf.float32, batch_dims=1)
+
+    (found,) = run(from_function(gather, tf.TensorSpec([2, 2], tf.int32)), indices)
+    np.testing.assert_array_equal(found, np.take_along_axis(table.numpy(), indices, 1))
+
+
 def plain_case(op_def):
     """The first ordinary float32 arguments of an op that give its first input as arrays, and those arrays."""
     for _, arguments in samples.cases(op_def, only={"float32"}):

@@ -27,6 +27,14 @@ def initialized(session):
     return session
 
 
+def test_the_moving_average_that_libraries_use_keeps_its_state_under_the_variables_name(session):
+    average, value = v1.get_variable("v", initializer=5.0), v1.placeholder(tf.float32, [])
+    update = tf.__internal__.train.assign_moving_average(average, value, 0.5)
+    assert [x.name for x in v1.global_variables()] == ["v:0", "v/biased:0", "v/local_step:0"]
+    initialized(session)
+    assert_allclose([session.run(update, {value: x}) for x in (1.0, 4.0)], [1.0, 3.0], 1e-6)
+
+
 def in_thread(call):
     """Starts a call. The result joins it, and gives its value or its error."""
     outcome = []

@@ -2,22 +2,11 @@
 
 import numpy as np
 import tensorflow as tf
-
-
-def normal(*shape):
-    return tf.constant(np.random.default_rng(shape).standard_normal(shape), tf.float32)
+from helpers import failure, normal
 
 
 def both_ways(function, *args):
     return function(*args), tf.function(function)(*args)
-
-
-def failure(call):
-    try:
-        call()
-    except Exception as error:
-        return next(kind.__name__ for kind in type(error).__mro__ if kind.__name__.endswith("Error"))
-    return "no error"
 
 
 def program_jacobians():

@@ -11,10 +11,7 @@ import pickle
 
 import numpy as np
 import tensorflow as tf
-
-
-def normal(*shape):
-    return tf.constant(np.random.default_rng(shape).standard_normal(shape), tf.float32)
+from helpers import failure, normal
 
 
 def with_gradients(function, *args, variables=(), signature=None):
@@ -30,14 +27,6 @@ def with_gradients(function, *args, variables=(), signature=None):
 
     inside = tf.function(lambda *xs: differentiate(function, *xs), signature)
     return inside(*args), differentiate(tf.function(function, signature), *args)
-
-
-def failure(call):
-    try:
-        call()
-    except Exception as error:
-        return next(kind.__name__ for kind in type(error).__mro__ if kind.__name__.endswith("Error"))
-    return "no error"
 
 
 def program_lstm():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
+from helpers import failure
 
 L, S = tf.linalg, tf.signal
 
@@ -40,14 +41,6 @@ def differentiated(function, *args):
 
     signature = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in args]
     return run(*args), tf.function(run, signature, autograph=False)(*args)
-
-
-def failure(call):
-    try:
-        call()
-    except Exception as error:
-        return next(kind.__name__ for kind in type(error).__mro__ if kind.__name__.endswith("Error"))
-    return "no error"
 
 
 def program_diagonals():

@@ -5,10 +5,7 @@ python conformance/differ.py conformance/programs/networks.py
 
 import numpy as np
 import tensorflow as tf
-
-
-def normal(*shape):
-    return tf.constant(np.random.default_rng(shape).standard_normal(shape), tf.float32)
+from helpers import normal
 
 
 def differentiated(function, *args):

@@ -1,11 +1,7 @@
 """tf.math, the top level of tf, tf.debugging and tf.config, as programs whose results must equal the reference's."""
 
-import numpy as np
 import tensorflow as tf
-
-
-def normal(*shape):
-    return tf.constant(np.random.default_rng(shape).standard_normal(shape), tf.float32)
+from helpers import failure, normal
 
 
 def slopes(function, *args):
@@ -21,14 +17,6 @@ def slopes(function, *args):
         return [y, *map(tf.convert_to_tensor, tape.gradient(loss, sources, unconnected_gradients="zero"))]
 
     return both(*args)
-
-
-def refusal(function, *args, **kwargs):
-    try:
-        function(*args, **kwargs)
-    except Exception as error:
-        return type(error).__name__
-    return "accepted"
 
 
 def program_special_functions():
@@ -67,9 +55,9 @@ def program_segments_and_counts():
         [math.confusion_matrix(ids, ids[::-1]), math.confusion_matrix(ids[:, None], ids, 5, data[:, 0], tf.float32)],
         [tf.histogram_fixed_width(data, [-1.0, 1.0], 4), tf.histogram_fixed_width_bins(data, [-1.0, 1.0], 4)],
         [
-            refusal(math.confusion_matrix, [2], [0], 2),
-            refusal(math.bincount, [-1]),
-            refusal(math.bincount, [1], axis=1),
+            failure(math.confusion_matrix, [2], [0], 2),
+            failure(math.bincount, [-1]),
+            failure(math.bincount, [1], axis=1),
         ],
     ]
 
@@ -110,7 +98,7 @@ def program_initializers_and_updates():
     v.batch_scatter_update(tf.IndexedSlices(tf.ones([3, 2]), tf.constant([[0, 1], [3, 0], [2, 1]])))
     return [
         [type(one).from_config(one.get_config())([2, 3]) for one in made],
-        [v, count.count_up_to(1), refusal(count.count_up_to, 1), repr(count.assign_add(2).assign_add(3))],
+        [v, count.count_up_to(1), failure(count.count_up_to, 1), repr(count.assign_add(2).assign_add(3))],
     ]
 
 
@@ -119,15 +107,15 @@ def program_assertions():
     signs = check.assert_positive, check.assert_negative, check.assert_non_negative, check.assert_non_positive
     patterns = ("N", 3), ("N", "N"), (..., 3), ("*", "A", "B", "C"), (None, "."), (), "AB", (2, "3")
     return [
-        [refusal(one, value) for one in signs for value in (-1, 0, [1.0, 2.0])],
-        [refusal(check.assert_near, 1.0, 1.0 + gap) for gap in (1e-7, 1e-4)],
-        [refusal(one, x, n) for one in (check.assert_rank, check.assert_rank_at_least) for n in (1, 2, 3)],
-        [refusal(check.assert_rank_in, x, ranks) for ranks in ((0, 2), (1, 3))],
-        [refusal(check.assert_shapes, [(x, pattern)]) for pattern in patterns],
-        [refusal(check.assert_shapes, [(1.0, pattern)]) for pattern in ((), (1,), ("N",), (2,), (1, 1), (...,))],
-        [refusal(one, x) for one in (check.assert_scalar, check.assert_integer, check.assert_proper_iterable)],
-        [refusal(check.assert_type, x, tf.int32), refusal(check.assert_all_finite, x / 0, "x")],
-        [refusal(check.assert_none_equal, x, 1.0), check.assert_same_float_dtype([x]).name, check.is_numeric_tensor(x)],
+        [failure(one, value) for one in signs for value in (-1, 0, [1.0, 2.0])],
+        [failure(check.assert_near, 1.0, 1.0 + gap) for gap in (1e-7, 1e-4)],
+        [failure(one, x, n) for one in (check.assert_rank, check.assert_rank_at_least) for n in (1, 2, 3)],
+        [failure(check.assert_rank_in, x, ranks) for ranks in ((0, 2), (1, 3))],
+        [failure(check.assert_shapes, [(x, pattern)]) for pattern in patterns],
+        [failure(check.assert_shapes, [(1.0, pattern)]) for pattern in ((), (1,), ("N",), (2,), (1, 1), (...,))],
+        [failure(one, x) for one in (check.assert_scalar, check.assert_integer, check.assert_proper_iterable)],
+        [failure(check.assert_type, x, tf.int32), failure(check.assert_all_finite, x / 0, "x")],
+        [failure(check.assert_none_equal, x, 1.0), check.assert_same_float_dtype([x]).name, check.is_numeric_tensor(x)],
     ]
 
 
@@ -141,7 +129,7 @@ def program_effects_and_blocked_gradients():
 
     with tf.GradientTape() as tape:
         y = tf.raw_ops.PreventGradient(input=v * v, message="no")
-    return [step(tf.constant(2.0)), refusal(tape.gradient, y, v)]
+    return [step(tf.constant(2.0)), failure(tape.gradient, y, v)]
 
 
 def program_device_names_and_text():
@@ -149,8 +137,8 @@ def program_device_names_and_text():
     merged = spec("/job:ps/task:2/cpu:0").make_merged_spec(tf.DeviceSpec(replica=1, device_type="GPU"))
     return [
         [spec(name).to_string() for name in ("", "/gpu:1", "/device:XLA_CPU:*", "job:a/replica:0", "CPU")],
-        [merged.to_string(), merged.replace(job=None, device_index=3).to_string(), refusal(spec, "/cpu:0/gpu:0")],
-        [compat.as_bytes("é") == b"\xc3\xa9", compat.as_text(b"a"), compat.as_str_any(3), refusal(compat.as_bytes, 3)],
+        [merged.to_string(), merged.replace(job=None, device_index=3).to_string(), failure(spec, "/cpu:0/gpu:0")],
+        [compat.as_bytes("é") == b"\xc3\xa9", compat.as_text(b"a"), compat.as_str_any(3), failure(compat.as_bytes, 3)],
         [str(tf.TensorShape([None, 2]).as_proto()), str(tf.TensorShape(tf.TensorShape(None).as_proto()))],
         str(tf.DType.experimental_from_proto(tf.int8.experimental_as_proto())),
     ]

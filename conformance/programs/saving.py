@@ -5,19 +5,12 @@ import threading
 
 import numpy as np
 import tensorflow as tf
-
-
-def outcome(function, *args):
-    try:
-        function(*args)
-    except Exception as error:
-        return type(error).__name__
-    return "passes"
+from helpers import failure
 
 
 def assertions(status):
     return [
-        outcome(check)
+        failure(check)
         for check in (status.assert_consumed, status.assert_existing_objects_matched, status.assert_nontrivial_match)
     ]
 
@@ -33,10 +26,10 @@ def program_checkpoint_statuses():
     out = {name: assertions(tf.train.Checkpoint(**parts).restore(path)) for name, parts in candidates.items()}
     out["other"] = assertions(tf.train.Checkpoint(z=variable()).read(path))
     out["none"] = assertions(tf.train.Checkpoint(a=variable()).restore(None))
-    out["shape"] = outcome(tf.train.Checkpoint(a=variable([1.0, 2.0])).restore, path)
-    out["dtype"] = outcome(tf.train.Checkpoint(a=variable(1)).restore, path)
-    out["missing"] = outcome(tf.train.Checkpoint(a=variable()).restore, "here/second")
-    out["untrackable"] = outcome(lambda: tf.train.Checkpoint(a=3))
+    out["shape"] = failure(tf.train.Checkpoint(a=variable([1.0, 2.0])).restore, path)
+    out["dtype"] = failure(tf.train.Checkpoint(a=variable(1)).restore, path)
+    out["missing"] = failure(tf.train.Checkpoint(a=variable()).restore, "here/second")
+    out["untrackable"] = failure(lambda: tf.train.Checkpoint(a=3))
     view = tf.train.CheckpointView(path)
     return out, path, tf.train.list_variables("here"), view.descendants(), view.children(0)
 
@@ -123,10 +116,10 @@ def program_saved_model_functions():
         tf.function(lambda x: loaded.scaled(x, power=2, shift={"by": x}))(ones),
         repr(sorted(serve.structured_outputs.items())),
     ]
-    out += [outcome(loaded.scaled, ones, 3), outcome(loaded.add, tf.ones([2, 2])), outcome(serve)]
-    out += [outcome(tf.saved_model.load, "absent"), outcome(tf.saved_model.load, "model", ["gpu"])]
+    out += [failure(loaded.scaled, ones, 3), failure(loaded.add, tf.ones([2, 2])), failure(serve)]
+    out += [failure(tf.saved_model.load, "absent"), failure(tf.saved_model.load, "model", ["gpu"])]
     tf.train.Checkpoint(model).restore("model")
-    return out, model.v.numpy(), outcome(tf.saved_model.save, 3, "three")
+    return out, model.v.numpy(), failure(tf.saved_model.save, 3, "three")
 
 
 program_saved_model_functions.about_tracing = True
@@ -186,6 +179,6 @@ def program_coordinator():
         threads = [threading.Thread(target=target) for target in (coordinator.wait_for_stop, fail)]
         for thread in threads:
             thread.start()
-        return outcome(coordinator.join, threads), coordinator.should_stop(), coordinator.joined
+        return failure(coordinator.join, threads), coordinator.should_stop(), coordinator.joined
 
     return run(KeyError()), run(tf.errors.OutOfRangeError(None, None, "end"))

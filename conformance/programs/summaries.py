@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import tensorflow as tf
+from helpers import failure
 from PIL import Image
 
 
@@ -29,14 +30,6 @@ def logged(folder):
         for event in events(folder)
         for value in event.summary.value
     ]
-
-
-def failure(call):
-    try:
-        call()
-    except Exception as error:
-        return type(error).__name__
-    return "no error"
 
 
 def program_summary_kinds():

@@ -2,17 +2,10 @@
 
 import numpy as np
 import tensorflow as tf
+from helpers import failure
 
 v1 = tf.compat.v1
 X = np.random.default_rng(0).standard_normal((6, 4)).astype(np.float32)
-
-
-def failure(call):
-    try:
-        call()
-    except Exception as error:
-        return type(error).__name__
-    return "no error"
 
 
 def program_v1_feeds_and_fetches():

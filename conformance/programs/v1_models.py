@@ -5,20 +5,13 @@ import types
 
 import numpy as np
 import tensorflow as tf
+from helpers import failure
 
 v1 = tf.compat.v1
 RNG = np.random.default_rng(0)
 IMAGES, STEPS = (RNG.standard_normal(shape).astype(np.float32) for shape in ((2, 6, 5, 3), (3, 4, 2)))
 SCORES, TRUTH, WEIGHTS = RNG.random((6, 4), np.float32), RNG.random((6, 4)) < 0.4, RNG.random((6, 1), np.float32)
 LENGTHS = [4, 2, 0]
-
-
-def failure(call):
-    try:
-        call()
-    except Exception as error:
-        return type(error).__name__
-    return "no error"
 
 
 def old_layers():

@@ -7,18 +7,11 @@ import threading
 
 import numpy as np
 import tensorflow as tf
+from helpers import failure
 
 v1 = tf.compat.v1
 RNG = np.random.default_rng(0)
 X, Y = RNG.standard_normal((8, 3)).astype(np.float32), RNG.standard_normal((8, 2)).astype(np.float32)
-
-
-def failure(call):
-    try:
-        call()
-    except Exception as error:
-        return type(error).__name__
-    return "no error"
 
 
 def names(variables):

@@ -9,7 +9,7 @@ def __getattr__(name: str) -> Any:
 
         return claim()
     if name == "register_op":
-        from headrace.capi.custom_ops import register_op
+        from headrace.capi.python_ops import register_op
 
         return register_op
     raise AttributeError(f"module 'headrace' has no attribute {name!r}")

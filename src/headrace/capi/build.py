@@ -77,19 +77,9 @@ def _link(folder: pathlib.Path, source: str, name: str, *options: str) -> None:
     compiler = shlex.split(os.environ.get("CC") or "cc")
     if not shutil.which(compiler[0]):
         raise BuildError(f"The C API needs a C compiler, and there is no {compiler[0]}; install gcc, or set CC")
-    command = [
-        *compiler,
-        "-shared",
-        "-fPIC",
-        "-O1",
-        "-fno-plt",
-        "-fvisibility=hidden",
-        source,
-        "-o",
-        name,
-        f"-Wl,-soname,{name}",
-    ]
-    done = subprocess.run([*command, "-Wl,--version-script=exports.map", *options], cwd=folder, capture_output=True)
+    flags = ["-shared", "-fPIC", "-O1", "-fno-plt", "-fvisibility=hidden"]
+    linking = [f"-Wl,-soname,{name}", "-Wl,--version-script=exports.map", *options]
+    done = subprocess.run([*compiler, *flags, source, "-o", name, *linking], cwd=folder, capture_output=True)
     if done.returncode:
         raise BuildError(f"{compiler[0]} failed:\n{done.stderr.decode(errors='replace')[:4000]}")
 

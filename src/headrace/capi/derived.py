@@ -150,9 +150,10 @@ class Loop:
 
             def each(op: str, inputs: Sequence[Sequence[Output]], **attrs: Any) -> list[Output]:
                 """One node of this op for each value."""
+                names = [f"{name}/{op}_{index}" if index else f"{name}/{op}" for index in range(len(inputs))]
                 return [
-                    (self._add(f"{name}/{op}{f'_{index}' * bool(index)}", op, given, T={"type": number}, **attrs), 0)
-                    for index, (given, number) in enumerate(zip(inputs, self.types))
+                    (self._add(own_name, op, given, T={"type": number}, **attrs), 0)
+                    for own_name, given, number in zip(names, inputs, self.types)
                 ]
 
             enters = each("Enter", [[x] for x in self.inputs], frame_name={"s": name.encode()})

@@ -11,8 +11,9 @@ _garbage_bytes = [0]
 
 def remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
     """Stores a value in a cache that drops its oldest entries when it is full."""
-    for old in list(itertools.islice(cache, _MAX_ENTRIES // 4)) if len(cache) >= _MAX_ENTRIES else ():
-        cache.pop(old, None)
+    if len(cache) >= _MAX_ENTRIES:
+        for old in list(itertools.islice(cache, _MAX_ENTRIES // 4)):
+            cache.pop(old, None)
     cache[key] = value
     return value
 

@@ -44,7 +44,9 @@ class Results:
 
 def key_of(text: str) -> Key:
     name, output = node_defs.port(text)
-    return (name, CONTROL) if output == "^" else (name, int(output)) if output.isdigit() else (text, 0)
+    if output == "^":
+        return name, CONTROL
+    return (name, int(output)) if output.isdigit() else (text, 0)
 
 
 def _in_order(definitions: Any, mapped: Any) -> list[Any]:
@@ -53,7 +55,8 @@ def _in_order(definitions: Any, mapped: Any) -> list[Any]:
     if len(position) < len(definitions):
         repeated = next(node.name for index, node in enumerate(definitions) if position[node.name] != index)
         raise ValueError(f"The GraphDef has two nodes named '{repeated}'")
-    waiting, followers = [0] * len(definitions), [[] for _ in definitions]  # type: ignore[var-annotated]
+    waiting = [0] * len(definitions)  # for how many inputs
+    followers: list[list[int]] = [[] for _ in definitions]
     for index, node in enumerate(definitions):
         for key in [key for key in map(key_of, node.input) if key not in mapped]:
             if key[0] not in position:
@@ -153,10 +156,12 @@ def merge(graph: Graph, graph_def: Any, options: Options) -> Results:
             waits = options.controls if all(key in mapped for key in keys) else []
             node.connect([x for x in edges if x[1] != CONTROL], [x for x, i in edges if i == CONTROL] + waits)
             _add_defaults(node)
-        for node in added.values() if options.checked else ():
-            if op_defs.lookup(node.definition.op, graph.functions) or not importing.implements(node.definition.op):
-                graph.check(node)
-            graph.tensors(node)
+        if options.checked:
+            for node in added.values():
+                op = node.definition.op
+                if op_defs.lookup(op, graph.functions) or not importing.implements(op):
+                    graph.check(node)
+                graph.tensors(node)
         outputs = list(map(resolve, options.outputs))
         for node, index in outputs:
             if index != CONTROL and not 0 <= index < len(node.types):

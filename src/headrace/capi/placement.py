@@ -81,13 +81,14 @@ def _placed(record: OpDef, attrs: Mapping[str, Any], asked: str, soft: bool, nam
     """A record that runs the op's kernel; the given one where there is none."""
     candidates = _candidates(asked)
     is_bound = bool(asked and candidates[0] and not soft)
-    definition: Any = node_def(record, attrs, name) if record.name in KERNELS else None
-    if definition and (source := _node.get()) and source.op == record.name:
-        marks = {key: value for key, value in source.attr.items() if key.startswith("_")}
-        definition.MergeFrom(schemas.NodeDef(input=source.input, device=source.device, attr=marks))
-    for device in candidates[: 1 if is_bound else None] if definition else ():
-        if kernel := choose(record.name, device.type if device else "CPU", definition.attr):
-            return _record_for(record, attrs, Instance(kernel, definition, device))
+    if record.name in KERNELS:
+        definition = node_def(record, attrs, name)
+        if (source := _node.get()) and source.op == record.name:
+            marks = {key: value for key, value in source.attr.items() if key.startswith("_")}
+            definition.MergeFrom(schemas.NodeDef(input=source.input, device=source.device, attr=marks))
+        for device in candidates[:1] if is_bound else candidates:
+            if kernel := choose(record.name, device.type if device else "CPU", definition.attr):
+                return _record_for(record, attrs, Instance(kernel, definition, device))
     if is_bound and not (record.work is no_work or record.traced):
         raise errors.Fault(f"{asked} has no kernel for this op, and soft placement is off")
     return record
@@ -148,7 +149,8 @@ def _copy_identities(record: OpDef, inputs: list[Any], outputs: list[Any]) -> No
 def copied_to(tensor: EagerTensor, name: str) -> EagerTensor:
     """An equal tensor on the device of this full name."""
     value, device = tensor._value, plugins.DEVICES.get(name)
-    has_bytes = type(value) is np.ndarray and not value.dtype.hasobject
-    made = EagerTensor(value if not has_bytes else device.copy_of(value) if device else value.view(), tensor.dtype)
+    if type(value) is np.ndarray and not value.dtype.hasobject:
+        value = device.copy_of(value) if device else value.view()
+    made = EagerTensor(value, tensor.dtype)
     made.device = made.backing_device = name
     return made

@@ -84,7 +84,8 @@ class Stubs:
         values = [f"PyTuple_GET_ITEM(made_, {index})" for index in range(returns + len(outputs))]
         values = ["made_"] if len(values) == 1 else values
         kind = self._kind(result)
-        kind = kind if not result.startswith("&") else "lent" if kind == "owned" else "address"
+        if result.startswith("&"):  # it stays its owner's
+            kind = "lent" if kind == "owned" else "address"
         stores = [f"write_{kind}({values.pop(0)}, &result_);"] if returns else []
         stores += [self._store(each, value) for each, value in zip(outputs, values)]
         cleared = [

@@ -102,7 +102,7 @@ class _Report:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _show(found: dict[str, list[str]]) -> None:
@@ -126,4 +126,6 @@ def check(options: argparse.Namespace) -> None:
         report.unreadable.append(f"{options.paths[0]} holds no script or notebook")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     report.show()
-    sys.exit(1 if report.lacking else 2 if report.unreadable else 0)
+    if report.lacking:
+        sys.exit(1)
+    sys.exit(2 if report.unreadable else 0)

@@ -79,8 +79,8 @@ def _batch(parts: Sequence[Any]) -> PerReplica:
     return batch
 
 
-class DistributedIterator(CompositeTensor, Trackable):
-    """A position in a DistributedDataset."""
+class _Input(CompositeTensor):
+    """The datasets or the iterators that feed this worker's replicas, and how they share them."""
 
     def __init__(self, plan: _Plan, sources: Sequence[Any]) -> None:
         self._plan, self._sources = plan, tuple(sources)
@@ -89,6 +89,10 @@ class DistributedIterator(CompositeTensor, Trackable):
     def element_spec(self) -> Any:
         """The type of an element."""
         return self._plan.element_spec
+
+
+class DistributedIterator(_Input, Trackable):
+    """A position in a DistributedDataset."""
 
     @property
     def _type_spec(self) -> TypeSpec:
@@ -153,16 +157,8 @@ class _IteratorSpec(_Spec):
     value_type = DistributedIterator
 
 
-class DistributedDataset(CompositeTensor):
+class DistributedDataset(_Input):
     """A dataset whose elements have a part for each replica."""
-
-    def __init__(self, plan: _Plan, sources: Sequence[Any]) -> None:
-        self._plan, self._sources = plan, tuple(sources)
-
-    @property
-    def element_spec(self) -> Any:
-        """The type of an element."""
-        return self._plan.element_spec
 
     @property
     def cardinality(self) -> np.int64:

@@ -36,8 +36,9 @@ def is_saving() -> bool:
 
 def own_copy() -> int | None:
     """Which part of a distributed value this code sees; None if it sees all of them."""
-    place = current()
-    return None if place is None else place.replica if place.updating is None else place.updating
+    if (place := current()) is None:
+        return None
+    return place.replica if place.updating is None else place.updating
 
 
 def has_strategy() -> bool:

@@ -32,11 +32,13 @@ _FILLS_TABLE, _FILLER = "LookupTableImportV2", "/fill_table"
 
 def output_names(op_def: OpDef, attrs: Mapping[str, Any]) -> list[str]:
     """Each output tensor as a function's nodes refer to it, such as "output:1"."""
-    counts = [
-        1 if not arg.is_list else attrs[arg.count_attr] if arg.count_attr else len(attrs[arg.type_attr])
-        for arg in op_def.outputs
-    ]
-    return [f"{arg.name}:{index}" for arg, count in zip(op_def.outputs, counts) for index in range(count)]
+
+    def count(arg: Any) -> int:
+        if not arg.is_list:
+            return 1
+        return attrs[arg.count_attr] if arg.count_attr else len(attrs[arg.type_attr])
+
+    return [f"{arg.name}:{index}" for arg in op_def.outputs for index in range(count(arg))]
 
 
 def shape_list(shapes: Iterable[Any]) -> dict[str, Any]:
@@ -83,7 +85,9 @@ class Nodes:
         return self.add("Const", name, value={"tensor": value}, dtype={"type": value.dtype})
 
     def output(self, node: str, name: str = "output:0", index: int = 0) -> str:
-        return f"{node}:{name}" if self._in_function else f"{node}:{index}" if index else node
+        if self._in_function:
+            return f"{node}:{name}"
+        return f"{node}:{index}" if index else node
 
     def add_operation(self, op: Operation, *, with_shapes: bool = True, name: str | None = None) -> None:
         op_def, is_loop = op.op_def, op.type in LOOPS

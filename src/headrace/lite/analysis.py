@@ -15,7 +15,9 @@ _RULE = "-" * 63
 
 def _first_values(tensor: Tensor) -> str:
     items = [f"{item:g}" if type(item) is float else f"{item!r:.40}" for item in tensor.data.flat[:_SHOWN].tolist()]
-    return f"[{', '.join(items + ['...'] * (tensor.data.size > _SHOWN))}]"
+    if tensor.data.size > _SHOWN:
+        items.append("...")
+    return f"[{', '.join(items)}]"
 
 
 def _subgraph_lines(number: int, subgraph: Subgraph) -> Iterator[str]:
@@ -35,7 +37,8 @@ def _subgraph_lines(number: int, subgraph: Subgraph) -> Iterator[str]:
     yield f"\nTensors of Subgraph#{number}"
     for index, x in enumerate(subgraph.tensors):
         sizes = [-1 if size is None else size for size in x.dims or ()]
-        line = f"  T#{index}({x.name}) shape{'_signature' * (-1 in sizes)}:{sizes}, type:{x.dtype.name.upper()}"
+        label = "shape_signature" if -1 in sizes else "shape"
+        line = f"  T#{index}({x.name}) {label}:{sizes}, type:{x.dtype.name.upper()}"
         yield line if x.data is None else f"{line} RO {x.data.nbytes} bytes, data:{_first_values(x)}"
     yield ""
 

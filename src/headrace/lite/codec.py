@@ -17,6 +17,7 @@ _MAX_GROWTH = 256  # how many times the file's size its packed, sparse and strin
 _PACKED = {"int4": (4, dtypes.int8), "int2": (2, dtypes.int8), "uint4": (4, dtypes.uint8)}
 _CUSTOM = schema.BUILTINS.index("CUSTOM")
 _LAST_OLD_CODE = 127
+_DENSE = 0  # the format of a sparse tensor's level that lists no indices
 # The first version of each builtin that runs these types: int8, and float with int8 weights.
 _VERSIONS = {"CONV_2D": (3, 5), "DEPTHWISE_CONV_2D": (3, 6), "FULLY_CONNECTED": (4, 12), "TRANSPOSE_CONV": (3, 5)}
 _SECOND_FOR_INT8 = frozenset(
@@ -65,7 +66,9 @@ def _densified(values: Any, shape: tuple[int, ...], sparsity: dict[str, Any]) ->
     extents = [size // block_of.get(axis, 1) for axis, size in enumerate(shape)] + blocks
     places = np.zeros(1, np.int64)
     for axis, level in zip(order, levels):
-        if level["format"] == 0:
+        if level["format"] == _DENSE:
+            if len(places) * extents[axis] > math.prod(shape):  # which repeated indices lead to
+                raise Damaged("a sparse tensor's indices do not fit its shape")
             counts, indices = np.full(len(places), extents[axis]), np.tile(np.arange(extents[axis]), len(places))
         else:
             ends, indices = (
@@ -88,7 +91,8 @@ def _quantization(fields: dict[str, Any] | None, shape: tuple[int, ...]) -> Quan
         raise ValueError("The model has blockwise or custom quantization, which headrace does not read")
     if not fields or not fields["scales"]:
         return None
-    scales, zero_points, axis = fields["scales"], fields["zero_points"], fields["axis"] * (len(shape) > 1)
+    scales, zero_points = fields["scales"], fields["zero_points"]
+    axis = fields["axis"] if len(shape) > 1 else 0
     fits = len(scales) == 1 or (0 <= axis < len(shape) and shape[axis] == len(scales))
     if not fits or len(zero_points) not in (1, len(scales)) or not all(abs(z) < 2**31 for z in zero_points):
         raise Damaged("a tensor's scales or zero points do not fit it")
@@ -197,7 +201,8 @@ def _bytes_of(array: Any) -> bytes:
 def _version(operator: Operator) -> int:
     first, second = (getattr(operator.input(position), "dtype", None) for position in (0, 1))
     if operator.name in _VERSIONS and second is dtypes.int8:
-        return _VERSIONS[operator.name][operator.outputs[0].dtype is dtypes.float32]
+        for_int8, for_floats = _VERSIONS[operator.name]
+        return for_floats if operator.outputs[0].dtype is dtypes.float32 else for_int8
     if operator.name == "DEQUANTIZE" and first is dtypes.float16:
         return 3
     return 2 if operator.name == "BROADCAST_TO" or (operator.name in _SECOND_FOR_INT8 and first is dtypes.int8) else 1

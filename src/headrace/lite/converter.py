@@ -96,7 +96,7 @@ def _name(subgraph: Subgraph, entry: Entry, index: int) -> Signature:
     for x, name in zip(subgraph.inputs, names):
         x.name = f"{entry.key}_{name}:0" if entry.key else name
     for at, y in enumerate(subgraph.outputs):
-        y.name = f"{call}{f'_{entry.call}' * (entry.call > 0)}:{at}" if entry.key else f"Identity{f'_{at}' * (at > 0)}"
+        y.name = f"{_nth(call, entry.call)}:{at}" if entry.key else _nth("Identity", at)
         y.name = entry.outputs[at] if entry.outputs else y.name
     inputs, outputs = (
         {name: at for at, name in enumerate(side)} for side in (names, entry.keys or output_names(entry.function))
@@ -121,18 +121,25 @@ def _numbered(subgraphs: list[Subgraph]) -> list[Subgraph]:
         for operator in subgraph.operators:
             for name, called in operator.options.items():
                 if type(called) is Subgraph:
-                    subgraphs += [called] * (called not in subgraphs)
+                    if called not in subgraphs:
+                        subgraphs.append(called)
                     operator.options[name] = subgraphs.index(called)
     return subgraphs
 
 
+def _nth(name: str, number: int) -> str:
+    """As TensorFlow tells nodes of one name apart."""
+    return f"{name}_{number}" if number else name
+
+
 def _described(problems: Sequence[Unconverted], fixable: bool) -> str:
-    lines = [f"The model has {len(problems)} op{'s' * (len(problems) > 1)} that cannot be converted:"]
+    count = "1 op" if len(problems) == 1 else f"{len(problems)} ops"
+    lines = [f"The model has {count} that cannot be converted:"]
     for op, layer, reason in problems:
         site = f" ({os.path.basename(op.site[0])}:{op.site[1]})" if op.site else ""
         lines.append(f"  {op.type} in {layer}{site}: {reason}")
     fix = "  fix: add tf.lite.OpsSet.SELECT_TF_OPS to converter.target_spec.supported_ops, to keep them as Flex ops"
-    return "\n".join(lines + [fix] * fixable)
+    return "\n".join([*lines, fix] if fixable else lines)
 
 
 class Converter:
@@ -279,7 +286,7 @@ def keras_entry(model: Any, input_shapes: Any = None) -> Entry:
         specs = nest.map_structure(lambda s: TensorSpec(input_shapes.get(s.name, s.shape), s.dtype, s.name), specs)
     traced = function(lambda *args: model(*args, training=False)).get_concrete_function(*specs)
     flat: list[TensorSpec] = nest.flatten(specs)
-    names = [spec.name or f"args_0{f'_{at}' * (at > 0)}" for at, spec in enumerate(flat)]
+    names = [spec.name or _nth("args_0", at) for at, spec in enumerate(flat)]
     by_layer = hasattr(model, "save_spec") and not isinstance(traced.structured_outputs, dict)
     return Entry(traced, _DEFAULT_KEY, names, keys=(by_layer and model.output_names) or (), call=1)
 
@@ -332,7 +339,7 @@ class TFLiteConverter(Converter):
         """A converter for traced functions. With the object that holds them, they become signatures."""
         for traced in funcs:
             if not isinstance(traced, ConcreteFunction):
-                hint = " Call its get_concrete_function() first." * isinstance(traced, Function)
+                hint = " Call its get_concrete_function() first." if isinstance(traced, Function) else ""
                 raise ValueError(f"funcs must be a list of concrete functions, but holds {traced!r}.{hint}")
         return cls(funcs, trackable_obj)
 

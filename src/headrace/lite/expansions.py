@@ -305,8 +305,8 @@ RULES |= {
     "Reciprocal": lambda x: raw.Div(_like(x, 1), x),
     "Relu6Grad": lambda dy, x: where((x > 0) & (x < 6), dy, 0.0),
     "ReluGrad": lambda dy, x: where(x > 0, dy, 0.0),
-    "ResourceGather": lambda handle, indices, *, dtype, **_: raw.GatherV2(
-        raw.ReadVariableOp(handle, dtype=dtype), indices, 0
+    "ResourceGather": lambda handle, indices, *, dtype, batch_dims, **_: raw.GatherV2(
+        raw.ReadVariableOp(handle, dtype=dtype), indices, batch_dims, batch_dims=batch_dims
     ),
     "Rint": lambda x: raw.Round(x),
     "RsqrtGrad": lambda y, dy: -0.5 * dy * conj(y * y * y),

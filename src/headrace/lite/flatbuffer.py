@@ -50,7 +50,9 @@ def _absent(field: _Field) -> Any:
         return ENUMS[field.kind][field.default]
     if field.kind in _SCALARS:
         return np.dtype(field.kind).type(field.default).item()
-    return "" if field.kind == "text" else () if field.kind[0] == "[" else None
+    if field.kind.startswith("["):
+        return ()
+    return "" if field.kind == "text" else None
 
 
 class _Reader:

@@ -55,7 +55,9 @@ def clipped(x: X, low: float, high: float) -> X:
 def activated(x: X, activation: str) -> X:
     if activation in schema.CLIPS:
         return clipped(x, *schema.CLIPS[activation])
-    return x if activation == "NONE" else raw.Tanh(x) if activation == "TANH" else raw.Cast(x < 0, DstT=x.dtype)
+    if activation == "NONE":
+        return x
+    return raw.Tanh(x) if activation == "TANH" else raw.Cast(x < 0, DstT=x.dtype)  # the last is SIGN_BIT
 
 
 def biased(x: X, bias: X) -> X:

@@ -257,9 +257,9 @@ class _Builder:
         dtype = operator.inputs[limits.main_input(name)].dtype
         is_narrow = dtype.name in _NARROW or (dtype is dtypes.int64 and all(map(self._is_size, operator.inputs)))
         if not limits.takes(name, dtype.name) and is_narrow and limits.takes(name, "int32"):
-            at_least = limits.main_input(name) * name.startswith("SELECT")
+            first = limits.main_input(name) if name.startswith("SELECT") else 0  # a condition stays bool
             operator.inputs = [
-                self.cast(x, dtypes.int32) if x.dtype is dtype and at >= at_least else x
+                self.cast(x, dtypes.int32) if x.dtype is dtype and at >= first else x
                 for at, x in enumerate(operator.inputs)
             ]
             compares = "EQUAL" in name or name in ("LESS", "GREATER")
@@ -335,7 +335,7 @@ class _Builder:
 
     def _new_list(self, op: Operation, shape: Tensor, count: Tensor) -> list[Any]:
         count = count if op.type == "TensorListReserve" else Tensor.constant(0)
-        if shape.dims == () or (shape.data is not None and (shape.data < 0).any()) or shape.data is None:
+        if shape.dims == () or shape.data is None or (shape.data < 0).any():
             return [_Unwritten(count)]
         item = Tensor.constant(np.zeros(shape.data.tolist(), _stored(op.attrs["element_dtype"]).numpy))
         return self.expand(expansions.empty_list, [count, item])
@@ -400,12 +400,11 @@ class _Builder:
         return [outputs[at] if at in outputs and changes[at] else x for at, x in enumerate(inputs)]
 
     def _branch(self, op: Operation, choice: Tensor, *inputs: Any) -> list[Any]:
-        names = ("then_branch", "else_branch")
         if choice.data is not None:
-            return self.inline(op.attrs[names[not choice.data]], inputs)
+            return self.inline(op.attrs["then_branch" if choice.data else "else_branch"], inputs)
         forms = {at: x.dims for at, x in enumerate(inputs) if type(x) is Tensor and x.data is None}
         branches = {}
-        for name in names:
+        for name in ("then_branch", "else_branch"):
             builder, results = self._nested(op.attrs[name], inputs, forms)
             builder.finish(results)
             branches[name] = builder.subgraph

@@ -43,7 +43,8 @@ def generate_checkpoint_state_proto(
 ) -> Any:
     """The CheckpointState that lists these checkpoints of a folder."""
     paths = list(all_model_checkpoint_paths or ())
-    paths += [model_checkpoint_path] * (paths[-1:] != [model_checkpoint_path])
+    if paths[-1:] != [model_checkpoint_path]:
+        paths.append(model_checkpoint_path)
     if all_model_checkpoint_timestamps and len(all_model_checkpoint_timestamps) != len(paths):
         raise ValueError(f"There are {len(all_model_checkpoint_timestamps)} timestamps for {len(paths)} checkpoints")
     names = [_from_folder(os.fsdecode(save_dir), os.fsdecode(path)) for path in paths]

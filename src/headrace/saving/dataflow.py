@@ -42,7 +42,9 @@ class _Escaped(NamedTuple):
 
     @staticmethod
     def payload(value: Any) -> Any:
-        return value.optional if isinstance(value, _Escaped) else value if isinstance(value, Tensor) else None
+        if isinstance(value, _Escaped):
+            return value.optional
+        return value if isinstance(value, Tensor) else None
 
     def opened(self) -> Any:
         value = self.optional

@@ -119,7 +119,9 @@ class Import(GraphScope):
             if hasattr(variable, "_snapshot") and variable._shared_name == name:
                 return variable._snapshot.op
             outputs = [variable]
-        last = outputs[0].op if outputs and type(outputs[0]) is SymbolicTensor else made[-1] if made else None
+        last = made[-1] if made else None
+        if outputs and type(outputs[0]) is SymbolicTensor:
+            last = outputs[0].op
         effects = [op for op in made if op.has_effects]
         is_own = last is not None and last in made and "_outside" not in last.attrs
         if last is not None and is_own and list(map(id, last.outputs)) == list(map(id, outputs)):

@@ -88,9 +88,9 @@ class _ObjectLoader:
         self._add_slots()
         for (node, setter), proto in zip(made, self._saved.nodes):
             children = {child.local_name: self.objects[child.node_id] for child in proto.children}
-            for name, child in children.items() if setter else ():
-                setter(node, name, child)
             if setter:
+                for name, child in children.items():
+                    setter(node, name, child)
                 continue
             self._attach(node, children)
             for name, pair in proto.saveable_objects.items():
@@ -100,7 +100,9 @@ class _ObjectLoader:
     def _add_slots(self) -> None:
         """An optimizer that was revived makes its own slots, such as Adam's moments, which then get the values."""
         for optimizer, proto in zip(self.objects, self._saved.nodes):
-            for slot in proto.slot_variables if hasattr(type(optimizer), "add_slot") else ():
+            if not hasattr(type(optimizer), "add_slot"):
+                continue
+            for slot in proto.slot_variables:
                 variable, blank = self.objects[slot.original_variable_node_id], self.objects[slot.slot_variable_node_id]
                 self.objects[slot.slot_variable_node_id] = optimizer.add_slot(
                     variable, slot.slot_name, shape=blank.shape

@@ -75,8 +75,9 @@ class ObjectGraph:
     def add_slots(self) -> None:
         """Adds what older optimizers keep for each variable that is here, such as Adam's moments."""
         variables = [(number, node) for number, node in enumerate(self.nodes) if is_variable(node)]
-        for owner, optimizer in enumerate(list(self.nodes)):
-            for name in optimizer.get_slot_names() if hasattr(type(optimizer), "get_slot_names") else ():
+        optimizers = [(number, node) for number, node in enumerate(self.nodes) if hasattr(type(node), "get_slot_names")]
+        for owner, optimizer in optimizers:
+            for name in optimizer.get_slot_names():
                 for number, variable in variables:
                     if (slot := slot_of(optimizer, variable, name)) is not None:
                         ids = {"original_variable_node_id": number, "slot_variable_node_id": len(self.nodes)}

@@ -80,7 +80,7 @@ def restore_state(node: Any, saved: Any, reader: bundles.CheckpointReader) -> bo
 
 def _require_none(names: Iterable[str], problem: str) -> None:
     if listed := list(names):
-        more = f" and {len(listed) - _NAMES_SHOWN} more" * (len(listed) > _NAMES_SHOWN)
+        more = f" and {len(listed) - _NAMES_SHOWN} more" if len(listed) > _NAMES_SHOWN else ""
         raise AssertionError(f"{problem}: {', '.join(listed[:_NAMES_SHOWN])}{more}")
 
 
@@ -100,8 +100,12 @@ class Restoration:
         self.restored: dict[int, Any] = {}  # the objects that got values, by their saved number
         self._slots: dict[int, list[tuple[int, Any]]] = {}  # by the number of their optimizer and of their variable
         self._slot_owners: dict[int, Any] = {}
+        if not skip_slots:
+            self._index_slots()
+
+    def _index_slots(self) -> None:
         for number, node in enumerate(self._saved):
-            for slot in () if skip_slots else node.slot_variables:
+            for slot in node.slot_variables:
                 for owner in (number, slot.original_variable_node_id):
                     self._slots.setdefault(owner, []).append((number, slot))
 

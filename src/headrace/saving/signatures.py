@@ -39,10 +39,12 @@ def _default(root: Any, children: Mapping[str, Any]) -> Any:
 
 
 def _named_outputs(result: Any) -> dict[str, Any]:
+    if result is None:
+        return {}
     if hasattr(result, "_asdict"):
         result = result._asdict()
     if not isinstance(result, Mapping):
-        listed = result if isinstance(result, list | tuple) else [] if result is None else [result]
+        listed = result if isinstance(result, list | tuple) else [result]
         result = {f"output_{position}": value for position, value in enumerate(listed)}
     for key, value in result.items():
         if not isinstance(key, str) or not is_tensor(value):

@@ -22,12 +22,12 @@ def header_text(
     name: str, inputs: Sequence[Port], outputs: Sequence[Port], workspace_bytes: int, failures: Mapping[int, str]
 ) -> str:
     macros, parameters = [], []
-    for side, ports in (("input", inputs), ("output", outputs)):
+    for side, qualifier, ports in (("input", "const ", inputs), ("output", "", outputs)):
         for number, port in enumerate(ports):
             prefix = f"#define {name.upper()}_{side.upper()}_{number}"
             macros.append(f"{prefix}_NAME {_literal(port.name)}")
             macros.append(f"{prefix}_COUNT {math.prod(port.shape)} /* {port.dtype.name} {list(port.shape)} */")
-            parameters.append(f"{'const ' * (side == 'input')}{_c_type(port)} *{side}_{number}")
+            parameters.append(f"{qualifier}{_c_type(port)} *{side}_{number}")
     cases = [f"    case {status}: return {_literal(text)};" for status, text in ({0: "ok"} | dict(failures)).items()]
     return _TEMPLATE.format(
         name=name,

@@ -47,7 +47,8 @@ def _empty_program(machine: Machine) -> Program:
 
 def _host_ops(op: Operation) -> list[Operation]:
     inner = [found for body in subgraphs(op.attrs) for part in body.operations for found in _host_ops(part)]
-    return inner + [op] * (op.op_def.host and not (op.op_def.traced or op.op_def.unrolled))
+    needs_python = op.op_def.host and not (op.op_def.traced or op.op_def.unrolled)
+    return [*inner, op] if needs_python else inner
 
 
 class _Builder:

@@ -44,7 +44,9 @@ class _KnownDimension(int):
 
 
 def _boxed(size: Any) -> Any:
-    return Dimension(None) if size is None else _KnownDimension(size) if type(size) is int else size
+    if size is None:
+        return Dimension(None)
+    return _KnownDimension(size) if type(size) is int else size
 
 
 def _boxed_item(self: TensorShape, key: Any) -> Any:

@@ -187,7 +187,9 @@ def _batches(
         _sparse_batch(batch, x, many) if isinstance(x, SparseTensor) else batch
         for x, batch in zip(given[0], taken if isinstance(taken, list) else [taken])
     ]
-    return dict(zip(keys[0], batches)) if keys[0] else batches[0] if len(batches) == 1 else batches
+    if keys[0]:
+        return dict(zip(keys[0], batches))
+    return batches[0] if len(batches) == 1 else batches
 
 
 def _in_order(capacity: int, padded: bool, shared_name: str | None, types: Any, shapes: Any) -> QueueBase:

@@ -28,10 +28,15 @@ def within(scope: str | None, name: str) -> str:
     return f"{scope.rstrip('/')}/{name}" if scope else name
 
 
+def _split_mark(name: str) -> tuple[str, str]:
+    """The "^" that starts a control input, if it is one, and the rest."""
+    return ("^", name[1:]) if name.startswith("^") else ("", name)
+
+
 def without(scope: str | None, name: str) -> str:
     """A name of a graph, in a file that holds only `scope`."""
-    mark = "^" * name.startswith("^")
-    return mark + name.removeprefix(mark).removeprefix(f"{scope.rstrip('/')}/") if scope else name
+    mark, rest = _split_mark(name)
+    return mark + rest.removeprefix(f"{scope.rstrip('/')}/") if scope else name
 
 
 def renamed_saver(saver_def: Any, rename: Callable[[str], str]) -> Any:
@@ -106,10 +111,8 @@ def _keep_scope(graph_def: Any, scope: str) -> None:
     for node in kept:
         node.name = without(scope, node.name)
         node.input[:] = [
-            without(scope, text)
-            if text.lstrip("^").startswith(scope)
-            else "^" * text.startswith("^") + UNBOUND + text.lstrip("^")
-            for text in node.input
+            mark + (without(scope, rest) if rest.startswith(scope) else UNBOUND + rest)
+            for mark, rest in map(_split_mark, node.input)
         ]
         if "_class" in node.attr:
             del node.attr["_class"]
@@ -140,9 +143,12 @@ def export_meta_graph(
     meta_graph.graph_def.CopyFrom(graph.as_graph_def(add_shapes=True) if graph_def is None else graph_def)
     if export_scope:
         _keep_scope(meta_graph.graph_def, export_scope)
-    for node in meta_graph.graph_def.node if clear_devices else ():
-        node.device = ""
-    left_out = [GraphKeys.SAVEABLE_OBJECTS, *[GraphKeys.SAVERS] * clear_extraneous_savers]
+    if clear_devices:
+        for node in meta_graph.graph_def.node:
+            node.device = ""
+    left_out = [GraphKeys.SAVEABLE_OBJECTS]
+    if clear_extraneous_savers:
+        left_out.append(GraphKeys.SAVERS)
     for key in graph.get_all_collection_keys() if collection_list is None else collection_list:
         if (items := graph.get_collection(key)) and key not in left_out:
             try:

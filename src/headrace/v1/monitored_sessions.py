@@ -132,8 +132,9 @@ class MonitoredSession:
     def _close(self, ends_hooks: bool) -> None:
         graph = self.graph
         try:
-            for hook in self._hooks if ends_hooks else ():
-                hook.end(self._session)
+            if ends_hooks:
+                for hook in self._hooks:
+                    hook.end(self._session)
         finally:
             if not self._was_finalized:
                 graph._unsafe_unfinalize()

@@ -42,7 +42,8 @@ class ExponentialMovingAverage(training.ExponentialMovingAverage):
             if self.average(x) is None:
                 shadow = new_slot(x, x.initialized_value if is_variable(x) else filled_like(x, 0), self.name)
                 self._shadows[id(getattr(x, "handle", x))] = x, shadow
-                graphs.add_to_collections([GraphKeys.MOVING_AVERAGE_VARIABLES] * is_variable(x), x)
+                if is_variable(x):
+                    graphs.add_to_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, x)
         with graphs.name_scope(self.name) as scope:
             decay = as_type(self._decay, dtypes.float32)
             if self._num_updates is not None:

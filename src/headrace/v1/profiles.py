@@ -99,7 +99,8 @@ def _counted(graph: Any, options: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """The type and the counts of each variable and op that has any."""
     trainable = set(map(id, graph.get_collection(GraphKeys.TRAINABLE_VARIABLES)))
     for x in graph.get_collection(GraphKeys.GLOBAL_VARIABLES):
-        if _matches(options, "account_type", "VarHandleOp", "VariableV2", *[_TRAINABLE] * (id(x) in trainable)):
+        kinds = [_TRAINABLE] if id(x) in trainable else []
+        if _matches(options, "account_type", "VarHandleOp", "VariableV2", *kinds):
             yield "VarHandleOp", schemas.GraphNodeProto(name=x._shared_name, parameters=x.shape.num_elements() or 0)
     for op in graph.get_operations():
         if _matches(options, "account_type", op.type) and (count := float_ops(op)):
@@ -165,8 +166,9 @@ def _by_type(counted: Any, options: dict[str, Any]) -> Any:
         if shown:
             chain.append(chain[-1].children.add())
             chain[-1].CopyFrom(group)
-        for link in chain if shown or not options["account_displayed_op_only"] else ():
-            _add(link, group)
+        if shown or not options["account_displayed_op_only"]:
+            for link in chain:
+                _add(link, group)
     return chain[0]
 
 

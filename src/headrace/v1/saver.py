@@ -212,11 +212,14 @@ class Saver:
 
     def _record(self, path: str, state_name: str, meta_graph_suffix: str) -> None:
         self._kept.pop(path, None)
-        self._kept[path], limit = time.time(), self.saver_def.max_to_keep
+        self._kept[path] = time.time()
+        limit = self.saver_def.max_to_keep
         expired = {old: self._kept.pop(old) for old in self.last_checkpoints[: -limit if limit else -1]}
         checkpoint_state.record(os.path.dirname(path), self.last_checkpoints, state_name)
+        if not limit:  # every file stays, though only the latest is listed
+            return
         interval = self.saver_def.keep_checkpoint_every_n_hours * 3600
-        for old, stamp in expired.items() if limit else ():
+        for old, stamp in expired.items():
             if interval and math.inf > stamp > self._preserved_at + interval:
                 self._preserved_at += interval
             else:

@@ -315,13 +315,18 @@ class Session:
             feeds = _flat_feeds(feeds)
         single = type(fetches) in _PLAIN
         listed = type(fetches) in (list, tuple) and _PLAIN.issuperset(map(type, fetches))
-        plan = self._plan(feeds, (fetches,) if single else fetches if listed else nest.flatten(fetches))
+        if single:
+            plan = self._plan(feeds, (fetches,))
+        else:
+            plan = self._plan(feeds, fetches if listed else nest.flatten(fetches))
         graph, state.graph = state.graph, None  # host ops may call back into Python
         try:
             results = plan.run(feeds.values())
         finally:
             state.graph = graph
-        return results[0] if single else type(fetches)(results) if listed else nest.pack_sequence_as(fetches, results)
+        if single:
+            return results[0]
+        return type(fetches)(results) if listed else nest.pack_sequence_as(fetches, results)
 
     def _make_callable_from_options(self, options: Any) -> Any:
         """For Keras 2: a function from the values of `options.feed` to those of `options.fetch`."""

@@ -108,8 +108,10 @@ class MethodNameUpdater:
         """Does so in the graph with these tags, or in every graph."""
         if not (signature_key and method_name):
             raise ValueError("Both a signature_key and a method_name are needed")
-        wanted = None if tags is None else {tags} if isinstance(tags, str) else set(tags)
-        chosen = [each for each in self._model.meta_graphs if wanted in (None, set(each.meta_info_def.tags))]
+        chosen = list(self._model.meta_graphs)
+        if tags is not None:
+            wanted = {tags} if isinstance(tags, str) else set(tags)
+            chosen = [each for each in chosen if set(each.meta_info_def.tags) == wanted]
         if not chosen or any(signature_key not in each.signature_def for each in chosen):
             raise ValueError(f"The SavedModel has no signature {signature_key!r} in a graph with the tags {tags}")
         for each in chosen:

@@ -26,7 +26,9 @@ def print_tensors_in_checkpoint_file(
     """Prints one tensor or all of them, or else only their names and shapes, and counts their elements."""
     reader = bundles.open_checkpoint(file_name)
     shapes, types = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
-    names = sorted(shapes) if all_tensors or all_tensor_names else [tensor_name] if tensor_name else []
+    names = [tensor_name] if tensor_name else []
+    if all_tensors or all_tensor_names:
+        names = sorted(shapes)
     if not names:
         print(reader.debug_string().decode())
     for name in names:
@@ -78,8 +80,9 @@ def freeze_graph(
         session.run(_names(initializer_nodes or ""))
         chosen = _names(variable_names_whitelist) or None, _names(variable_names_denylist)
         frozen = freezing.convert_variables_to_constants(session, graph_def, _names(output_node_names), *chosen)
-    for node in frozen.node if clear_devices else ():
-        node.device = ""
+    if clear_devices:
+        for node in frozen.node:
+            node.device = ""
     if output_graph:
         write_message(output_graph, frozen, as_text=False)
     return frozen

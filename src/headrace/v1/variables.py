@@ -87,7 +87,7 @@ class GraphVariable(variables.Variable):
             self.graph, self.constraint = state.graph, constraint
             first = convert_to_tensor(initial_value() if callable(initial_value) else initial_value, dtype)
             self.initial_value, self.dtype = first, first.dtype
-            self._dims = shapes.as_shape(shape) if shape is not None else first._dims if validate_shape else None
+            self._dims = first._dims if shape is None and validate_shape else shapes.as_shape(shape)
             self._shared_name = self._unique_id = scope[:-1]
             self.name = f"{self._shared_name}:0"
             self.handle = EagerTensor(VariableStorage(self.dtype, self._dims), dtypes.resource)
@@ -97,7 +97,9 @@ class GraphVariable(variables.Variable):
             self._name_snapshot()
             self.device = self.op.device = self.initializer.device = _device_for(self)
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
-        self.graph.add_to_collections(keys + [GraphKeys.TRAINABLE_VARIABLES] * bool(self.trainable), self)
+        if self.trainable:
+            keys.append(GraphKeys.TRAINABLE_VARIABLES)
+        self.graph.add_to_collections(keys, self)
 
     @classmethod
     def _unset(cls, dtype: Any, dims: Any, *, name: str, trainable: bool = True) -> "GraphVariable":

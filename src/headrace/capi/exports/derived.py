@@ -53,5 +53,6 @@ def finish_while(address: int) -> list[Output]:
 def abort_while(address: int) -> None:
     """Frees what TF_NewWhile made."""
     condition = object_at(pointer("TF_WhileParams*", address).cond_graph)
-    for part in vars(condition).pop("loop").parts if condition else ():
-        let_go(part)
+    if condition:
+        for part in vars(condition).pop("loop").parts:
+            let_go(part)

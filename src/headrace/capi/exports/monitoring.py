@@ -52,7 +52,7 @@ for _kind, _most in {"Counter": 2, "IntGauge": 2, "BoolGauge": 2, "StringGauge":
     _types.append(f"LENT({_cell})")
     for _count in range(_most + 1):
         _type, _labels = f"{_PREFIX}{_kind}{_count}", "".join(f", const char* label{i + 1}" for i in range(_count))
-        _buckets = f"{_PREFIX}Buckets* buckets, " * (_kind == "Sampler")
+        _buckets = f"{_PREFIX}Buckets* buckets, " if _kind == "Sampler" else ""
         _types.append(f"OWNED({_type})")
         api.add(
             f"""{_type}* {_PREFIX}New{_kind}{_count}(const char* name, {_buckets}TF_Status* status,

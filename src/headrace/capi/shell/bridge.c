@@ -25,7 +25,9 @@ static void start_python(void) {
   Py_PreInitialize(&first);
   PyConfig config;
   PyConfig_InitIsolatedConfig(&config);
-  config.isolated = config.buffered_stdio = 0, config.user_site_directory = 1;
+  config.isolated = 0;
+  config.buffered_stdio = 0;
+  config.user_site_directory = 1;
   PyConfig_SetBytesString(&config, &config.program_name, PYTHON_PROGRAM);
   if (!PyStatus_Exception(Py_InitializeFromConfig(&config))) {
     PyRun_SimpleString(PYTHON_SETUP);
@@ -52,7 +54,8 @@ static bool enter(PyGILState_STATE* lock, TF_Status* status) {
     dladdr(&boundary, &self);
     PyObject* module = PyImport_ImportModule("headrace.capi.boundary");
     PyObject* done = module ? PyObject_CallMethod(module, "attach", "y", self.dli_fname) : NULL;
-    if (done) Py_DECREF(done), boundary = module;
+    if (done) boundary = module;
+    Py_XDECREF(done);
   }
   if (boundary) return true;
   PyErr_Print();
@@ -74,7 +77,10 @@ static bool leave(PyGILState_STATE lock, PyObject* result, const char* name, TF_
     PyObject* report = PyObject_CallMethod(boundary, "report", "Osi", error, name, status != NULL);
     if (!report || !PyArg_ParseTuple(report, "iy", &code, &message)) PyErr_Clear();
     TF_SetStatus(status, code, message);
-    Py_XDECREF(report), Py_XDECREF(type), Py_XDECREF(error), Py_XDECREF(traceback);
+    Py_XDECREF(report);
+    Py_XDECREF(type);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
   } else {
     TF_SetStatus(status, TF_OK, NULL);
   }
@@ -93,10 +99,15 @@ static PyObject* call(PyObject** function, const char* name, PyObject** args, si
 
 static void release(const void* object) {
   PyGILState_STATE lock;
-  if (object && enter(&lock, NULL)) Py_DECREF((PyObject*)object), PyGILState_Release(lock);
+  if (!object || !enter(&lock, NULL)) return;
+  Py_DECREF((PyObject*)object);
+  PyGILState_Release(lock);
 }
 
-static void* refuse(const char* problem) { return PyErr_SetString(PyExc_ValueError, problem), NULL; }
+static void* refuse(const char* problem) {
+  PyErr_SetString(PyExc_ValueError, problem);
+  return NULL;
+}
 
 // Tensors as arrays over the same memory, and back.
 
@@ -110,6 +121,24 @@ static PyArray_Descr* numpy_type(TF_DataType dtype) {
   return (PyArray_Descr*)Py_XNewRef(numpy_types[dtype]);
 }
 
+static PyObject* new_array(const TF_Tensor* tensor, void* data) {
+  PyArray_Descr* type = numpy_type(tensor->dtype);
+  if (!type) return NULL;
+  int flags = data ? NPY_ARRAY_CARRAY : 0;
+  return PyArray_NewFromDescr(&PyArray_Type, type, tensor->rank, (npy_intp*)tensor->dims, NULL, data, flags, NULL);
+}
+
+static PyObject* copied_strings(const TF_Tensor* tensor) {
+  PyArrayObject* array = (PyArrayObject*)new_array(tensor, NULL);
+  for (npy_intp i = 0; array && i < PyArray_SIZE(array); i++) {
+    const TF_TString* text = (TF_TString*)tensor->block->data + i;
+    PyObject* item = PyBytes_FromStringAndSize(TF_TString_GetDataPointer(text), TF_TString_GetSize(text));
+    if (item) Py_XSETREF(((PyObject**)PyArray_DATA(array))[i], item);
+    else Py_CLEAR(array);
+  }
+  return (PyObject*)array;
+}
+
 EXPORTED PyObject* headrace_value(const TF_Tensor* tensor) {
   if (!tensor) return refuse("A tensor is NULL");
   Block* block = tensor->block;
@@ -117,20 +146,11 @@ EXPORTED PyObject* headrace_value(const TF_Tensor* tensor) {
     return block->release == release_owner ? Py_NewRef(block->argument) : refuse("Only ops make resources and variants");
   if (bytes_for(tensor->dtype, tensor->dims, tensor->rank) > block->bytes)
     return refuse("A tensor has too few bytes for its shape; each element of a string tensor is a TF_TString");
-  bool is_text = tensor->dtype == TF_STRING;
-  PyArray_Descr* type = numpy_type(tensor->dtype);
-  PyArrayObject* array = !type ? NULL : (PyArrayObject*)PyArray_NewFromDescr(
-      &PyArray_Type, type, tensor->rank, (npy_intp*)tensor->dims, NULL, is_text ? NULL : block->data,
-      is_text || !block->data ? 0 : NPY_ARRAY_CARRAY, NULL);
-  if (!array) return NULL;
-  if (!is_text && block->data) PyArray_SetBaseObject(array, PyCapsule_New(hold_block(block), NULL, release_capsule));
-  for (npy_intp i = 0; is_text && i < PyArray_SIZE(array); i++) {
-    const TF_TString* text = (TF_TString*)block->data + i;
-    PyObject* item = PyBytes_FromStringAndSize(TF_TString_GetDataPointer(text), TF_TString_GetSize(text));
-    if (!item) return Py_DECREF(array), NULL;
-    Py_XSETREF(((PyObject**)PyArray_DATA(array))[i], item);
-  }
-  return (PyObject*)array;
+  if (tensor->dtype == TF_STRING) return copied_strings(tensor);
+  PyObject* array = new_array(tensor, block->data);
+  if (array && block->data)
+    PyArray_SetBaseObject((PyArrayObject*)array, PyCapsule_New(hold_block(block), NULL, release_capsule));
+  return array;
 }
 
 // A tensor over memory that `owner` keeps alive.
@@ -158,8 +178,9 @@ static TF_DataType type_of(PyObject* value) {
     if (numpy_types[dtype] == (PyObject*)PyArray_DESCR((PyArrayObject*)value)) return dtype;
   PyObject* number = PyObject_CallMethod(boundary, "type_number", "(O)", value);
   TF_DataType dtype = number ? PyLong_AsLong(number) : 0;
-  if (number && TF_DataTypeSize(dtype)) Py_XDECREF(numpy_type(dtype));
-  return Py_XDECREF(number), dtype;
+  if (number && TF_DataTypeSize(dtype)) Py_XDECREF(numpy_type(dtype));  // so that the loop above finds it next time
+  Py_XDECREF(number);
+  return dtype;
 }
 
 static TF_Tensor* tensor_of(PyArrayObject* array, TF_DataType dtype) {
@@ -171,11 +192,17 @@ static TF_Tensor* tensor_of(PyArrayObject* array, TF_DataType dtype) {
     return headrace_view((PyObject*)array, dtype, dims, rank, data, bytes);
   TF_Tensor* copy = headrace_allocate(dtype, dims, rank, bytes);
   if (!copy) return (void*)PyErr_NoMemory();
-  if (dtype != TF_STRING) return memcpy(copy->block->data, data, bytes), copy;
+  if (dtype != TF_STRING) {
+    memcpy(copy->block->data, data, bytes);
+    return copy;
+  }
   for (npy_intp i = 0; i < PyArray_SIZE(array); i++) {
     char* text;
     Py_ssize_t size;
-    if (PyBytes_AsStringAndSize(((PyObject**)data)[i], &text, &size)) return TF_DeleteTensor(copy), NULL;
+    if (PyBytes_AsStringAndSize(((PyObject**)data)[i], &text, &size)) {
+      TF_DeleteTensor(copy);
+      return NULL;
+    }
     TF_TString_Copy((TF_TString*)copy->block->data + i, text, size);
   }
   return copy;
@@ -187,7 +214,8 @@ EXPORTED TF_Tensor* headrace_tensor(PyObject* value) {
   if (!PyArray_Check(value)) return headrace_view(value, dtype, NULL, 0, NULL, 0);
   PyArrayObject* array = PyArray_GETCONTIGUOUS((PyArrayObject*)value);
   TF_Tensor* tensor = array ? tensor_of(array, dtype) : NULL;
-  return Py_XDECREF(array), tensor;
+  Py_XDECREF(array);
+  return tensor;
 }
 
 // A reader makes a Python object of the value at an address. A writer stores one there.
@@ -249,7 +277,8 @@ static void write_into_buffer(PyObject* value, void* to) {
 
 static void write_into_tensor(PyObject* value, void* to) {
   TF_Tensor* made = headrace_tensor(value);
-  if (made) assign_tensor(to, made->dtype, made->dims, made->rank, made->block), TF_DeleteTensor(made);
+  if (made) assign_tensor(to, made->dtype, made->dims, made->rank, made->block);
+  TF_DeleteTensor(made);
 }
 
 // None stands for a negative count, or for NULL where there should be items.
@@ -269,7 +298,10 @@ static PyObject* read_many(Reader read, const void* items, size_t size, Py_ssize
 static Py_ssize_t write_many(Writer write, PyObject* values, void* items, size_t size, Py_ssize_t room) {
   Py_ssize_t count = PySequence_Size(values);
   if (count > room) count = room;
-  if (count > 0 && !items) return refuse("The array for the results is NULL"), 0;
+  if (count > 0 && !items) {
+    refuse("The array for the results is NULL");
+    return 0;
+  }
   if (!write && count > 0) memcpy(items, PyBytes_AS_STRING(values), count);
   for (Py_ssize_t i = 0; write && i < count && !PyErr_Occurred(); i++)
     write(PySequence_Fast_GET_ITEM(values, i), (char*)items + i * size);

@@ -17,13 +17,22 @@ API(tf_status.h) TF_Status* TF_NewStatus(void) { return calloc(1, sizeof(TF_Stat
 API(tf_status.h) void TF_SetStatus(TF_Status* s, TF_Code code, const char* msg) {
   if (!s || (code == TF_OK && s->code == TF_OK)) return;
   char* message = code != TF_OK && msg ? strdup(msg) : NULL;
-  for (Payload *p = s->payloads, *next; p; p = next) next = p->next, free(p->key), free(p->value), free(p);
+  while (s->payloads) {
+    Payload* first = s->payloads;
+    s->payloads = first->next;
+    free(first->key);
+    free(first->value);
+    free(first);
+  }
   free(s->message);
   *s = (TF_Status){code, message, NULL};
 }
 
 // Frees a status.
-API(tf_status.h) void TF_DeleteStatus(TF_Status* s) { TF_SetStatus(s, TF_OK, NULL), free(s); }
+API(tf_status.h) void TF_DeleteStatus(TF_Status* s) {
+  TF_SetStatus(s, TF_OK, NULL);
+  free(s);
+}
 
 // The code.
 API(tf_status.h) TF_Code TF_GetCode(const TF_Status* s) { return s->code; }
@@ -36,9 +45,13 @@ API(tf_status.h) void TF_SetPayload(TF_Status* s, const char* key, const char* v
   if (s->code == TF_OK) return;
   Payload** place = &s->payloads;
   while (*place && strcmp((*place)->key, key)) place = &(*place)->next;
-  if (!*place) *place = calloc(1, sizeof(Payload)), (*place)->key = strdup(key);
+  if (!*place) {
+    *place = calloc(1, sizeof(Payload));
+    (*place)->key = strdup(key);
+  }
+  char* copy = strdup(value);  // first, since `value` may be the old one
   free((*place)->value);
-  (*place)->value = strdup(value);
+  (*place)->value = copy;
 }
 
 // Calls `visitor` with each payload.
@@ -107,7 +120,10 @@ static Block* new_block(void* data, size_t bytes, TF_Deallocator release, void* 
   return block;
 }
 
-static Block* hold_block(Block* block) { return atomic_fetch_add(&block->users, 1), block; }
+static Block* hold_block(Block* block) {
+  atomic_fetch_add(&block->users, 1);
+  return block;
+}
 
 static void drop_block(Block* block) {
   if (atomic_fetch_sub(&block->users, 1) > 1) return;
@@ -115,18 +131,26 @@ static void drop_block(Block* block) {
   free(block);
 }
 
+static int64_t* copied_dims(const int64_t* dims, int rank) {
+  return rank > 0 ? memcpy(malloc(rank * sizeof *dims), dims, rank * sizeof *dims) : NULL;
+}
+
 // Changes the shape and keeps the data.
 API(tf_tensor.h) void TF_SetShape(TF_Tensor* tensor, const int64_t* dims, int num_dims) {
   if (bytes_for(tensor->dtype, dims, num_dims) == SIZE_MAX) return;
-  int64_t* copy = num_dims ? memcpy(malloc(num_dims * sizeof *dims), dims, num_dims * sizeof *dims) : NULL;
+  int64_t* copy = copied_dims(dims, num_dims);
   free(tensor->dims);
-  tensor->dims = copy, tensor->rank = num_dims;
+  tensor->dims = copy;
+  tensor->rank = num_dims;
 }
 
 // Takes over one use of the block. NULL if that is too small for the shape.
 static TF_Tensor* new_tensor(TF_DataType dtype, const int64_t* dims, int rank, Block* block) {
   size_t needed = bytes_for(dtype, dims, rank);
-  if (needed == SIZE_MAX || (needed > block->bytes && dtype != TF_STRING)) return drop_block(block), NULL;
+  if (needed == SIZE_MAX || (needed > block->bytes && dtype != TF_STRING)) {
+    drop_block(block);
+    return NULL;
+  }
   TF_Tensor* tensor = malloc(sizeof(TF_Tensor));
   *tensor = (TF_Tensor){dtype, 0, NULL, block};
   TF_SetShape(tensor, dims, rank);
@@ -153,7 +177,10 @@ API(tf_tensor.h) TF_Tensor* TF_NewTensor(TF_DataType dtype, const int64_t* dims,
 
 // Frees a tensor, and its memory once nothing else uses that.
 API(tf_tensor.h) void TF_DeleteTensor(TF_Tensor* tensor) {
-  if (tensor) drop_block(tensor->block), free(tensor->dims), free(tensor);
+  if (!tensor) return;
+  drop_block(tensor->block);
+  free(tensor->dims);
+  free(tensor);
 }
 
 // The tensor, if the library allocated its memory and nothing else uses that; else NULL.
@@ -191,7 +218,8 @@ API(tf_tensor.h) int64_t TF_TensorElementCount(const TF_Tensor* tensor) {
 
 static void assign_tensor(TF_Tensor* to, TF_DataType dtype, const int64_t* dims, int rank, Block* block) {
   Block* old = to->block;
-  to->dtype = dtype, to->block = hold_block(block);
+  to->dtype = dtype;
+  to->block = hold_block(block);
   TF_SetShape(to, dims, rank);
   drop_block(old);
 }
@@ -241,9 +269,10 @@ API(c_api_experimental.h) TF_ShapeAndTypeList* TF_NewShapeAndTypeList(int num_sh
 // Sets one item's shape.
 API(c_api_experimental.h) void TF_ShapeAndTypeListSetShape(TF_ShapeAndTypeList* list, int index, const int64_t* dims, int num_dims) {
   TF_ShapeAndType* item = list->items + index;
+  int64_t* copy = copied_dims(dims, num_dims);
   free(item->dims);
+  item->dims = copy;
   item->num_dims = num_dims;
-  item->dims = num_dims > 0 ? memcpy(malloc(num_dims * sizeof *dims), dims, num_dims * sizeof *dims) : NULL;
 }
 
 // Makes one item's rank unknown.
@@ -258,8 +287,10 @@ API(c_api_experimental.h) void TF_ShapeAndTypeListSetDtype(TF_ShapeAndTypeList* 
 
 // Frees a list.
 API(c_api_experimental.h) void TF_DeleteShapeAndTypeList(TF_ShapeAndTypeList* list) {
-  for (int i = 0; list && i < list->num_items; i++) free(list->items[i].dims);
-  if (list) free(list->items), free(list);
+  if (!list) return;
+  for (int i = 0; i < list->num_items; i++) free(list->items[i].dims);
+  free(list->items);
+  free(list);
 }
 
 // Frees lists, and the array that holds them.

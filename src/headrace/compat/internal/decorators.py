@@ -28,9 +28,14 @@ class ArgSpec(NamedTuple):
     defaults: tuple[Any, ...] | None
 
 
+def _defaults(spec: Any) -> dict[str, Any]:
+    """The default of each parameter that has one, in an ArgSpec or a FullArgSpec."""
+    return dict(zip(spec.args[::-1], (spec.defaults or ())[::-1])) | (getattr(spec, "kwonlydefaults", None) or {})
+
+
 def signature_of(spec: Any) -> inspect.Signature:
     """The signature that a FullArgSpec describes."""
-    defaults = dict(zip(spec.args[::-1], (spec.defaults or ())[::-1])) | (getattr(spec, "kwonlydefaults", None) or {})
+    defaults = _defaults(spec)
     kinds = [
         (spec.args, inspect.Parameter.POSITIONAL_OR_KEYWORD),
         ([spec.varargs], inspect.Parameter.VAR_POSITIONAL),
@@ -104,8 +109,7 @@ def getcallargs(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
     """The value of each parameter in a call. Those that the call leaves out and that have no default are left out."""
     spec = getfullargspec(function)
     own = (function.__self__,) if isinstance(function, types.MethodType) else ()
-    defaults = dict(zip(spec.args[::-1], (spec.defaults or ())[::-1])) | (spec.kwonlydefaults or {})
-    return defaults | dict(zip(spec.args, (*own, *args))) | kwargs
+    return _defaults(spec) | dict(zip(spec.args, (*own, *args))) | kwargs
 
 
 def __getattr__(name: str) -> Any:

@@ -24,16 +24,6 @@ def broadcast_weights(weights: Any, values: Any) -> Any:
     return weights * creation.ones_like(values)
 
 
-def assign_moving_average(variable: Any, value: Any, decay: Any, zero_debias: bool = True, name: Any = None) -> Any:
-    """Moves a variable towards `value`. With `zero_debias`, its starting value has no weight."""
-    rate = 1 - raw.Cast(decay, DstT=variable.dtype)
-    if zero_debias:
-        if "_average_steps" not in vars(variable):
-            variable._average_steps = type(variable)(lambda: creation.zeros((), variable.dtype), trainable=False)
-        rate /= 1 - (1 - rate) ** variable._average_steps.assign_add(1)
-    return variable.assign_sub((variable - value) * rate)
-
-
 def parameterized_truncated_normal(
     shape: Any,
     means: Any = 0.0,

@@ -122,7 +122,7 @@ NAMES = {
     },
     "__internal__.train": {
         _FRAMEWORK: "is_mixed_precision_graph_rewrite_enabled=is_off set_using_mixed_precision_policy=nothing_to_do",
-        _OPERATIONS: "assign_moving_average",
+        "v1.moving_averages": "assign_moving_average",
         _SAVING: "update_checkpoint_state",
     },
     "__internal__.distribute": {

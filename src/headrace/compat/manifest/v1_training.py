@@ -62,8 +62,8 @@ NAMES = {
             static_state_saving_rnn""",
     },
     "compat.v1.nn.rnn_cell": {
-        "v1.layers.cells": """BasicLSTMCell BasicRNNCell DeviceWrapper DropoutWrapper GRUCell LSTMCell LSTMStateTuple
-            MultiRNNCell RNNCell ResidualWrapper""",
+        "v1.layers.cells": "BasicLSTMCell BasicRNNCell GRUCell LSTMCell LSTMStateTuple MultiRNNCell RNNCell",
+        "v1.layers.wrappers": "DeviceWrapper DropoutWrapper ResidualWrapper",
     },
     "compat.v1.python_io": {"v1.readers": "TFRecordCompressionType"},
     "compat.v1.queue": _QUEUES,
@@ -101,7 +101,7 @@ NAMES = {
         "v1.feature_columns.categorical": f"{_CATEGORICAL} categorical_column_with_vocabulary_file",
         "v1.feature_columns.dense": f"{_DENSE} shared_embeddings",
     },
-    "nn": {"v1.layers.cells": _WRAPPERS},
+    "nn": {"v1.layers.wrappers": _WRAPPERS},
     "python.ops.lookup_ops": {
         "v1.tables": """index_table_from_file index_table_from_tensor index_to_string_table_from_file
             index_to_string_table_from_tensor""",

@@ -101,15 +101,18 @@ class _Plan:
         self.is_local = all(spot.address == HERE for spot in grouped) and all(
             address == HERE for address, _ in self._resources.values()
         )
-        users: dict[int, set[Any]] = {id(y): {_Spot(-1, HERE)} for y in function.outputs}
+        self._rounds = [] if self.is_local else self._in_rounds(grouped)
+
+    def _in_rounds(self, grouped: dict[_Spot, Any]) -> list[list[_Piece]]:
+        users: dict[int, set[Any]] = {id(y): {_Spot(-1, HERE)} for y in self._function.outputs}
         for spot, ops in grouped.items():
             for x in (x for op in ops for x in op.inputs if self._made_at.get(id(x)) != spot):
                 users.setdefault(id(x), set()).add(spot)
         rounds: dict[int, list[_Piece]] = {}
-        for spot in sorted(grouped, key=lambda spot: (spot.round, spot.address == HERE)) if not self.is_local else ():
+        for spot in sorted(grouped, key=lambda spot: (spot.round, spot.address == HERE)):
             if piece := self._piece(spot, grouped[spot], users):
                 rounds.setdefault(spot.round, []).append(piece)
-        self._rounds = list(rounds.values())
+        return list(rounds.values())
 
     def _address(self, op: Any) -> str:
         asked = address_of(op.device, self._tasks, self._default)

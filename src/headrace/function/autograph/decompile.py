@@ -48,6 +48,7 @@ _STATEMENTS = {
 }
 _DISPLAYS = {"BUILD_LIST": "[{}]", "BUILD_SET": f"{_BUILTINS}.set([{{}}])", "BUILD_TUPLE": "({})"}
 _DISPLAYS |= {"BUILD_SLICE": f"{_BUILTINS}.slice({{}})", "BUILD_STRING": "''.join([{}])"}
+_RELATIONS = {"IS_OP": ("is", "is not"), "CONTAINS_OP": ("in", "not in")}
 _ADDERS = {"LIST_APPEND": "append", "LIST_EXTEND": "extend", "MAP_ADD": "__setitem__", "SET_ADD": "add"}
 _ADDERS |= dict.fromkeys(("DICT_MERGE", "DICT_UPDATE", "SET_UPDATE"), "update")
 
@@ -99,10 +100,15 @@ class _Decompiler:
         code = self._code
         names = iter([self._renamed.get(name, name) for name in code.co_varnames])
         positional, keywords = (list(itertools.islice(names, n)) for n in (code.co_argcount, code.co_kwonlyargcount))
-        positional[code.co_posonlyargcount : code.co_posonlyargcount] = ["/"] * bool(code.co_posonlyargcount)
-        rest = [f"*{next(names)}"] if code.co_flags & inspect.CO_VARARGS else ["*"] * bool(keywords)
-        keywords += [f"**{next(names)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
-        definition = self._statement(f"def decompiled({', '.join([*positional, *rest, *keywords])}): pass")
+        if code.co_posonlyargcount:
+            positional.insert(code.co_posonlyargcount, "/")
+        if code.co_flags & inspect.CO_VARARGS:
+            positional.append(f"*{next(names)}")
+        elif keywords:
+            positional.append("*")
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            keywords.append(f"**{next(names)}")
+        definition = self._statement(f"def decompiled({', '.join(positional + keywords)}): pass")
         stored = {(step.opname, step.argval) for step in self._flow.steps if step.opname.startswith("STORE")}
         shared = [f"global {name}" for kind, name in stored if kind == "STORE_GLOBAL"]
         shared += [f"nonlocal {name}" for name in code.co_freevars if ("STORE_DEREF", name) in stored]
@@ -155,26 +161,36 @@ class _Decompiler:
         return end
 
     def _branch(self, at: int, stop: int | None, stack: Stack, block: Block) -> tuple[int | None, Stack]:
-        name = self._flow.steps[at].opname
-        keeps = name.endswith("OR_POP")
-        test = stack[-1] if keeps else stack.pop()
-        self._settle(stack, block)
-        test = stack[-1] if keeps else f"{test} is None" if "NONE" in name else test
+        name, line = self._flow.steps[at].opname, self._line
+        if name.endswith("OR_POP"):  # the tested value stays on the stack if the jump is taken
+            self._settle(stack, block)
+            test, stacks = stack[-1], (stack[:-1], list(stack))
+        else:
+            test = f"{stack.pop()} is None" if "NONE" in name else stack.pop()
+            self._settle(stack, block)
+            stacks = list(stack), list(stack)
         meeting = self._flow.meeting(at, stop, self._loops[-1] if self._loops else ())
-        line, starts = self._line, zip(self._flow.successors(at), (stack[:-1] if keeps else list(stack), list(stack)))
-        arms = [self._block(start, meeting, given) for start, given in starts]
+        arms = [self._block(start, meeting, given) for start, given in zip(self._flow.successors(at), stacks)]
         self._line = line
-        (then, left), (otherwise, right) = arms if "FALSE" in name or "NOT_NONE" in name else arms[::-1]
-        joined = left if right is None else right
-        for position, pair in enumerate(zip(left, right) if left and right else ()):
-            if pair[0] != pair[1] or not _is_settled(pair[0]):
-                joined[position] = self._temporary()
-                for arm, item in zip((then, otherwise), pair):
-                    arm.append(self._statement(f"{joined[position]} = {item}"))
-        for arm in [then if right is None else otherwise] * (joined is not None and None in (left, right)):
-            self._settle(joined, arm)
-        block.append(self._conditional(test, then, otherwise))
+        then, otherwise = arms if "FALSE" in name or "NOT_NONE" in name else arms[::-1]
+        joined = self._joined([arm for arm in (then, otherwise) if arm[1] is not None])
+        block.append(self._conditional(test, then[0], otherwise[0]))
         return (None, []) if joined is None else (meeting, joined)
+
+    def _joined(self, arms: list[tuple[Block, Stack]]) -> Stack | None:
+        """The stack after a branch, given the arms that get there. Each stores what the two do not share."""
+        if not arms:
+            return None
+        block, joined = arms[0]
+        if len(arms) == 1:
+            self._settle(joined, block)
+            return joined
+        for position, items in enumerate(zip(joined, arms[1][1])):
+            if items[0] != items[1] or not _is_settled(items[0]):
+                joined[position] = self._temporary()
+                for (block, _), item in zip(arms, items):
+                    block.append(self._statement(f"{joined[position]} = {item}"))
+        return joined
 
     def _conditional(self, test: str, then: Block, otherwise: Block) -> ast.stmt:
         if not then:
@@ -199,7 +215,8 @@ class _Decompiler:
     def _plain(self, at: int, stack: Stack, block: Block) -> None:
         """An instruction that does not jump."""
         step = self._flow.steps[at]
-        kind, count = step.argrepr if step.opname == "CALL_INTRINSIC_1" else step.opname, step.arg or 0
+        kind = step.argrepr if step.opname == "CALL_INTRINSIC_1" else step.opname
+        count = step.arg or 0
         is_variable = step.opcode in (*dis.haslocal, *dis.hasfree)
         name = self._renamed.get(step.argval, step.argval) if is_variable else step.argval
 
@@ -207,9 +224,11 @@ class _Decompiler:
             return [stack.pop() for _ in range(number)][::-1]
 
         if kind in _EXPRESSIONS:
-            stack.append(_EXPRESSIONS[kind][1].format(*take(_EXPRESSIONS[kind][0]), name=name))
+            operands, template = _EXPRESSIONS[kind]
+            stack.append(template.format(*take(operands), name=name))
         elif kind in _STATEMENTS:
-            self._write(_STATEMENTS[kind][1].format(*take(_STATEMENTS[kind][0]), name=name), stack, block)
+            operands, template = _STATEMENTS[kind]
+            self._write(template.format(*take(operands), name=name), stack, block)
         elif kind in _DISPLAYS:
             stack.append(_DISPLAYS[kind].format("".join(f"{item}, " for item in take(count))))
         elif kind in _ADDERS:
@@ -217,7 +236,7 @@ class _Decompiler:
             self._settle(stack, block)
             self._write(f"{stack[-count]}.{_ADDERS[kind]}({added})", stack, block)
         elif kind in ("STORE_FAST", "STORE_DEREF", "STORE_GLOBAL"):
-            if isinstance(value := stack.pop(), dict):
+            if isinstance(value := stack.pop(), dict):  # a comprehension ends, and its variable gets its name back
                 self._renamed |= value
             else:
                 self._settle(stack, block, also=name)
@@ -229,10 +248,7 @@ class _Decompiler:
             if self._flow.steps[self._flow.follow(at + 1)].opname != "FOR_ITER":
                 stack.append(f"{_BUILTINS}.iter({stack.pop()})")
         elif kind in ("UNPACK_SEQUENCE", "UNPACK_EX"):
-            marks = [""] * count if kind == "UNPACK_SEQUENCE" else [*[""] * (count & 255), "*", *[""] * (count >> 8)]
-            names = [self._temporary() for _ in marks]
-            self._write(f"[{', '.join(map(str.__add__, marks, names))}] = {stack.pop()}", stack, block)
-            stack += names[::-1]
+            self._unpack(step, stack, block)
         elif kind == "BINARY_OP" and step.argrepr.endswith("="):
             value = stack.pop()
             self._settle(stack, block)
@@ -257,25 +273,38 @@ class _Decompiler:
         else:
             stack += self._values(step, take)
 
+    def _unpack(self, step: dis.Instruction, stack: Stack, block: Block) -> None:
+        count, starred = step.arg or 0, None
+        if step.opname == "UNPACK_EX":
+            after, starred = divmod(count, 256)
+            count = starred + 1 + after
+        names = [self._temporary() for _ in range(count)]
+        targets = [f"*{name}" if position == starred else name for position, name in enumerate(names)]
+        self._write(f"[{', '.join(targets)}] = {stack.pop()}", stack, block)
+        stack += names[::-1]
+
     def _values(self, step: dis.Instruction, take: Any) -> list[Any]:
         """What an instruction leaves on the stack, where its argument decides the expression."""
         count, name = step.arg or 0, step.argval
+        before_call = [_NULL] if count & 1 else []
         match step.opname:
             case "LOAD_CONST":
                 return [_literal(name)]
             case "PUSH_NULL":
                 return [_NULL]
             case "LOAD_GLOBAL":
-                return [_NULL] * (count & 1) + [name]
+                return [*before_call, name]
             case "LOAD_ATTR" | "LOAD_METHOD":
                 return [_NULL] * dis.stack_effect(step.opcode, count) + [f"{take(1)[0]}.{name}"]
             case "LOAD_SUPER_ATTR":
-                return [_NULL] * (count & 1) + ["{}({}, {}).".format(*take(3)) + name]
+                function, owner, instance = take(3)
+                return [*before_call, f"{function}({owner}, {instance}).{name}"]
             case "BINARY_OP":
-                return [f"({f' {step.argrepr} '.join(take(2))})"]
+                left, right = take(2)
+                return [f"({left} {step.argrepr} {right})"]
             case "IS_OP" | "CONTAINS_OP":
-                operator = (" is ", " is not ")[count] if step.opname == "IS_OP" else (" in ", " not in ")[count]
-                return [f"({operator.join(take(2))})"]
+                left, right = take(2)
+                return [f"({left} {_RELATIONS[step.opname][count]} {right})"]
             case "BUILD_MAP":
                 items = take(2 * count)
                 return [f"{{{', '.join(map('{}: {}'.format, items[::2], items[1::2]))}}}"]
@@ -292,8 +321,9 @@ class _Decompiler:
             case "CALL":
                 callee, *args = [item for item in take(count + 2) if item is not _NULL]
                 keywords, self._keywords = self._keywords, ()
-                labels = [""] * (len(args) - len(keywords)) + [f"{keyword}=" for keyword in keywords]
-                return ["(None)" if callee is _EXIT else f"{callee}({', '.join(map(str.__add__, labels, args))})"]
+                for position, keyword in enumerate(keywords, len(args) - len(keywords)):
+                    args[position] = f"{keyword}={args[position]}"
+                return ["(None)" if callee is _EXIT else f"{callee}({', '.join(args)})"]
             case "CALL_FUNCTION_EX":
                 _, callee, args, *keywords = take(3 + (count & 1))
                 return [f"{callee}(*{args}{''.join(f', **{each}' for each in keywords)})"]

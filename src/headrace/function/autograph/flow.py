@@ -39,20 +39,22 @@ class Flow:
         self.loop_ends |= {at: self._target(at) - 1 for at in reached if self.steps[at].opname == "FOR_ITER"}
 
     def _copied_exits(self) -> dict[int, int]:
-        """A short `return` is copied to each place that would jump to it."""
+        """A `return`, and the few steps before it, are copied to each place that would jump there."""
         copies: dict[tuple[object, ...], list[int]] = {}
         for end in (number for number, step in enumerate(self.steps) if step.opname in _RETURNS):
-            needed = self.steps[end].opname == "RETURN_VALUE"
+            needed = int(self.steps[end].opname == "RETURN_VALUE")  # values that earlier steps must push
+            is_return = True
             for start in range(end, max(end - _LONGEST_COPIED_EXIT, -1), -1):
                 step = self.steps[start]
-                if start < end and (step.opcode in dis.hasjrel or step.opname in _RETURNS):
-                    break
                 if start < end:
-                    needed -= dis.stack_effect(step.opcode, step.arg)  # type: ignore[assignment]
+                    if step.opcode in dis.hasjrel or step.opname in _RETURNS:
+                        break
+                    needed -= dis.stack_effect(step.opcode, step.arg)
                 if not needed:
                     key = tuple([(each.opname, each.arg) for each in self.steps[start : end + 1]])
-                    copies.setdefault(key, []).append(start)
-                    break
+                    # Statements before the `return` are copies only if they come from the same place in the source.
+                    copies.setdefault((key, None if is_return else step.positions), []).append(start)
+                    is_return = False
         return {start: starts[-1] for starts in copies.values() for start in starts[:-1]}
 
     def _copied_tests(self) -> dict[int, int]:

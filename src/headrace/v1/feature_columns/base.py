@@ -102,8 +102,10 @@ def _as_batch(key: Any, feature: Any) -> Any:
     if x.shape.rank == 0:
         raise ValueError(f"The feature {key!r} is a scalar, but must be a batch")
     sparse = isinstance(x, SparseTensor)
+    if x.shape.rank == 1:
+        return layout.expand_dims(x, -1) if sparse else raw.ExpandDims(x, -1)
     if x.shape.rank is not None:
-        return x if x.shape.rank > 1 else layout.expand_dims(x, -1) if sparse else raw.ExpandDims(x, -1)
+        return x
     shape = x.dense_shape if sparse else raw.Shape(x, out_type=dtypes.int64)
     shape = shaping.concat([shape, [1]], 0)[: raw.Maximum(raw.Size(shape), 2)]
     return layout.reshape(x, shape) if sparse else raw.Reshape(x, shape)
@@ -192,7 +194,9 @@ def _plain(value: Any) -> Any:
         return tuple(map(_plain, value))
     if hasattr(value, "get_config"):
         return {"class_name": type(value).__name__, "config": value.get_config()}
-    return value.name if isinstance(value, dtypes.DType) else value.__name__ if inspect.isfunction(value) else value
+    if isinstance(value, dtypes.DType):
+        return value.name
+    return value.__name__ if inspect.isfunction(value) else value
 
 
 def _revived(field: str, value: Any, custom_objects: dict[str, Any], columns_by_name: Any) -> Any:

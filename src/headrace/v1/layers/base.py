@@ -16,6 +16,8 @@ from headrace.v1 import graphs
 from headrace.v1.graphs import GraphKeys
 from headrace.v1.variable_scopes import VariableScope, get_variable, sharing, variable_scope
 
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
+
 
 class Layer(AutoTrackable):
     """Opens a variable scope and calls `build` when it is first called, and `call` in that scope each time."""
@@ -28,12 +30,11 @@ class Layer(AutoTrackable):
     def __init__(self, trainable: bool = True, name: Any = None, dtype: Any = None, **kwargs: Any) -> None:
         if unknown := kwargs.keys() - {"_scope", "_reuse", "activity_regularizer", "autocast"}:
             raise TypeError(f"{type(self).__name__} takes no argument {sorted(unknown)[0]}")
-        default = re.sub(
-            r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", type(self).__name__
-        )
-        self.name = self._base_name = getattr(name, "name", name) or default.lower()
-        self.trainable, self.built, self.activity_regularizer = trainable, False, kwargs.get("activity_regularizer")
-        self._dtype, self._reuse = dtype and dtypes.as_dtype(dtype), kwargs.get("_reuse")
+        default_name = _WORD_BOUNDARY.sub("_", type(self).__name__).lower()
+        self.name = self._base_name = getattr(name, "name", name) or default_name
+        self.trainable, self.built = trainable, False
+        self.activity_regularizer, self._reuse = kwargs.get("activity_regularizer"), kwargs.get("_reuse")
+        self._dtype = dtype and dtypes.as_dtype(dtype)
         self._wanted_scope = name if isinstance(name, VariableScope) else kwargs.get("_scope")
         vars(self).update(_scope=None, _weights=[], updates=[], losses=[])  # none of these is for checkpoints
 
@@ -84,7 +85,8 @@ class Layer(AutoTrackable):
         **options: Any,
     ) -> Any:
         """Makes a variable in the layer's scope, or finds it if that reuses."""
-        initializer = _named_initializer(initializer) if isinstance(initializer, str) else initializer
+        if isinstance(initializer, str):
+            initializer = _public("initializers", initializer)()
         trainable = self.trainable and trainable is not False
         before = len(graphs.get_collection_ref(GraphKeys.REGULARIZATION_LOSSES))
         with self._entered():
@@ -108,7 +110,9 @@ class Layer(AutoTrackable):
         self._collect(GraphKeys.UPDATE_OPS, self.updates, updates)
 
     def _collect(self, key: str, own: list[Any], items: Any) -> None:
-        for item in nest.flatten(items) if graphs.building() else ():
+        if not graphs.building():
+            return
+        for item in nest.flatten(items):
             own.append(item)
             graphs.add_to_collection(key, item)
 
@@ -141,13 +145,11 @@ class Layer(AutoTrackable):
         return self(inputs, *args, **kwargs)
 
 
-def _named_initializer(name: str) -> Any:
-    return _public("initializers", name)()
-
-
 def activation_of(given: Any) -> Any:
     """An activation, which may be given by its name in tf.nn."""
-    return given if not isinstance(given, str) else None if given == "linear" else _public("nn", given)
+    if not isinstance(given, str):
+        return given
+    return None if given == "linear" else _public("nn", given)
 
 
 def _public(namespace: str, name: str) -> Any:
@@ -169,9 +171,12 @@ def as_function(kind: type, training_after: str | None = None) -> Callable[..., 
 
     parameters = [parameter("inputs")]
     for own in inspect.signature(kind).parameters.values():
-        parameters += [own] * (own.kind is own.POSITIONAL_OR_KEYWORD)
-        parameters += [parameter("training", False)] * (own.name == training_after)
-        parameters += [parameter("reuse", None)] * (own.name == "name")
+        if own.kind is own.POSITIONAL_OR_KEYWORD:
+            parameters.append(own)
+        if own.name == training_after:
+            parameters.append(parameter("training", False))
+        if own.name == "name":
+            parameters.append(parameter("reuse", None))
     signature = inspect.Signature(parameters)
 
     def function(*args: Any, **kwargs: Any) -> Any:

@@ -1,9 +1,9 @@
 """tf.compat.v1.nn.rnn_cell: each cell maps an input and a state to an output and the next state."""
 
-import operator
+import functools
 from typing import Any, NamedTuple
 
-from headrace.api import creation, nn, random, scopes, shaping
+from headrace.api import creation, shaping
 from headrace.core import nest
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
@@ -165,15 +165,13 @@ class LSTMCell(_Units):
         return sizes if self._state_is_tuple else sum(sizes)
 
     def build(self, input_shape: Any) -> None:
-        cuts, first = [count and fixed_size_partitioner(count) for count in self._shards], self._initializer
-        self._kernel, self._bias = self._gates("", input_shape, 4, first, partitioner=cuts[0])
+        unit_cuts, projection_cuts = (count and fixed_size_partitioner(count) for count in self._shards)
+        add = functools.partial(self.add_weight, initializer=self._initializer)
+        self._kernel, self._bias = self._gates("", input_shape, 4, self._initializer, partitioner=unit_cuts)
         if self._use_peepholes:
-            self._w_f_diag, self._w_i_diag, self._w_o_diag = (
-                self.add_weight(f"w_{gate}_diag", [self._num_units], initializer=first) for gate in "fio"
-            )
+            self._w_f_diag, self._w_i_diag, self._w_o_diag = (add(f"w_{x}_diag", [self._num_units]) for x in "fio")
         if self._num_proj:
-            shape = [self._num_units, self._num_proj]
-            self._proj_kernel = self.add_weight("projection/kernel", shape, initializer=first, partitioner=cuts[1])
+            self._proj_kernel = add("projection/kernel", [self._num_units, self._num_proj], partitioner=projection_cuts)
 
     def call(self, inputs: Any, state: Any) -> Any:
         memory, last = state if self._state_is_tuple else shaping.split(state, [self._num_units, self.output_size], 1)
@@ -217,8 +215,10 @@ class MultiRNNCell(RNNCell):
 
     def __init__(self, cells: Any, state_is_tuple: bool = True) -> None:
         super().__init__()
-        if not nest.is_nested(cells) or not cells:
-            raise (TypeError if cells else ValueError)(f"cells must be a list of at least one cell, not {cells!r}")
+        if not cells:
+            raise ValueError("cells must hold at least one cell")
+        if not nest.is_nested(cells):
+            raise TypeError(f"cells must be a list, not {cells!r}")
         if not state_is_tuple and any(nest.is_nested(cell.state_size) for cell in cells):
             raise ValueError("The cells' states are tuples, so state_is_tuple must be True")
         self._cells, self._state_is_tuple = list(cells), state_is_tuple
@@ -241,112 +241,3 @@ class MultiRNNCell(RNNCell):
                 inputs, own = cell(inputs, own)
             states.append(own)
         return inputs, tuple(states) if self._state_is_tuple else shaping.concat(states, 1)
-
-
-class _Wrapper(RNNCell):
-    def __init__(self, cell: Any, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        need_cell("cell", cell)
-        self.cell = self._cell = self.wrapped_cell = cell
-
-    state_size = property(lambda self: self.cell.state_size)
-    output_size = property(lambda self: self.cell.output_size)
-
-    def zero_state(self, batch_size: Any, dtype: Any) -> Any:
-        return self.cell.zero_state(batch_size, dtype)
-
-    def _inner(self, inputs: Any, state: Any, scope: Any) -> Any:
-        return self.cell(inputs, state) if scope is None else self.cell(inputs, state, scope=scope)
-
-
-class ResidualWrapper(_Wrapper):
-    """Adds a cell's input to its output."""
-
-    def __init__(self, cell: Any, residual_fn: Any = None, **kwargs: Any) -> None:
-        super().__init__(cell, **kwargs)
-        self._join = residual_fn or (lambda inputs, outputs: nest.map_structure(operator.add, inputs, outputs))
-
-    def __call__(self, inputs: Any, state: Any, scope: Any = None) -> Any:  # type: ignore[override]
-        outputs, state = self._inner(inputs, state, scope)
-        return self._join(inputs, outputs), state
-
-
-class DeviceWrapper(_Wrapper):
-    """Runs a cell on a device."""
-
-    def __init__(self, cell: Any, device: Any, **kwargs: Any) -> None:
-        super().__init__(cell, **kwargs)
-        self._device = device
-
-    def __call__(self, inputs: Any, state: Any, scope: Any = None) -> Any:  # type: ignore[override]
-        with scopes.device(self._device):
-            return self._inner(inputs, state, scope)
-
-
-def _all_but_memory(state: Any) -> Any:
-    return LSTMStateTuple(False, True) if isinstance(state, LSTMStateTuple) else True
-
-
-class DropoutWrapper(_Wrapper):
-    """Drops values of a cell's inputs, outputs and state. `variational_recurrent` drops the same ones at each step."""
-
-    _shares: dict[str, Any]
-    _noise: dict[str, list[Any]]
-
-    def __init__(
-        self,
-        cell: Any,
-        input_keep_prob: Any = 1.0,
-        output_keep_prob: Any = 1.0,
-        state_keep_prob: Any = 1.0,
-        variational_recurrent: bool = False,
-        input_size: Any = None,
-        dtype: Any = None,
-        seed: int | None = None,
-        dropout_state_filter_visitor: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(cell, dtype=dtype, **kwargs)
-        given = {"input": input_keep_prob, "output": output_keep_prob, "state": state_keep_prob}
-        if any(not is_tensor(share) and not 0 <= share <= 1 for share in given.values()):
-            raise ValueError(f"The shares to keep must be from 0 to 1, not {given}")
-        shares = {part: share for part, share in given.items() if is_tensor(share) or share < 1}
-        vars(self).update(_shares=shares, _noise={})
-        self._seed, self._visit = seed, dropout_state_filter_visitor
-        if variational_recurrent and (dtype is None or ("input" in shares and input_size is None)):
-            raise ValueError("variational_recurrent needs a dtype, and an input_size if inputs are dropped")
-        for part in shares if variational_recurrent else ():
-            sizes = nest.flatten({"input": input_size, "output": cell.output_size, "state": cell.state_size}[part])
-            self._noise[part] = [
-                random.uniform([1, *sizes_of(size)], dtype=dtype, seed=self._seed_for(part, number))
-                for number, size in enumerate(sizes)
-            ]
-
-    def _seed_for(self, part: str, number: int) -> int | None:
-        return None if self._seed is None else self._seed + 3 * number + "ios".index(part[0])
-
-    def _chosen(self, state: Any) -> list[bool]:
-        """For each tensor of the state, whether values of it are dropped."""
-        verdict = (self._visit or _all_but_memory)(state)
-        if verdict is True and nest.is_nested(state):
-            return [
-                x
-                for part in (map(state.get, sorted(state)) if type(state) is dict else state)
-                for x in self._chosen(part)
-            ]
-        return nest.flatten(verdict) if nest.is_nested(verdict) else [verdict] * len(nest.flatten(state))
-
-    def _dropped(self, part: str, values: Any) -> Any:
-        if part not in self._shares:
-            return values
-        flat, share = nest.flatten(values), self._shares[part]
-        for number, chosen in enumerate(self._chosen(values) if part == "state" else [True] * len(flat)):
-            if chosen and part in self._noise:
-                flat[number] = flat[number] / share * raw.Floor(share + self._noise[part][number])
-            elif chosen:
-                flat[number] = nn.dropout(flat[number], 1.0 - share, seed=self._seed_for(part, number))
-        return nest.pack_sequence_as(values, flat)
-
-    def __call__(self, inputs: Any, state: Any, scope: Any = None) -> Any:  # type: ignore[override]
-        outputs, state = self._inner(self._dropped("input", inputs), state, scope)
-        return self._dropped("output", outputs), self._dropped("state", state)

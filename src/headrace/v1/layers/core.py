@@ -168,7 +168,8 @@ class BatchNormalization(Weighted):
         self._keep(locals())
 
     def build(self, input_shape: Any) -> None:
-        last_size(input_shape, (given := [self.axis] if isinstance(self.axis, int) else self.axis)[0])
+        given = [self.axis] if isinstance(self.axis, int) else self.axis
+        last_size(input_shape, given[0])  # refuses an unknown rank
         axes = [axis % input_shape.rank for axis in given]
         spread = [last_size(input_shape, axis) if axis in axes else 1 for axis in range(input_shape.rank)]
         vars(self).update(_spread=spread, _reduced=[axis for axis in range(len(spread)) if axis not in axes])

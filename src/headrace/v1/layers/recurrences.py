@@ -163,8 +163,10 @@ def static_rnn(
 ) -> tuple[list[Any], Any]:
     """The outputs for a list of steps, and the last state, with a copy of the cell's ops for each step."""
     need_cell("cell", cell)
-    if not nest.is_nested(inputs) or not inputs:
-        raise (ValueError if nest.is_nested(inputs) else TypeError)("inputs must be a list of at least one step")
+    if not nest.is_nested(inputs):
+        raise TypeError(f"inputs must be a list with an entry for each step, not a {type(inputs).__name__}")
+    if not inputs:
+        raise ValueError("inputs must hold at least one step")
     with variable_scope(scope or "rnn") as opened:
         inputs, lengths, outputs = _tensors(list(inputs)), _lengths(sequence_length), []
         state = _first_state(cell, initial_state, _size(nest.flatten(inputs)[0], 0), dtype)

@@ -35,11 +35,11 @@ from headrace.distribute.losses import (compute_average_loss as compute_average_
     scale_regularization_loss)
 from tensorflow import (sigmoid as sigmoid, tanh as tanh)
 from tensorflow.math import (approx_max_k as approx_max_k, approx_min_k as approx_min_k)
-from headrace.v1.layers.cells import DeviceWrapper as _RNNCellDeviceWrapper
+from headrace.v1.layers.wrappers import DeviceWrapper as _RNNCellDeviceWrapper
 RNNCellDeviceWrapper = _RNNCellDeviceWrapper
-from headrace.v1.layers.cells import DropoutWrapper as _RNNCellDropoutWrapper
+from headrace.v1.layers.wrappers import DropoutWrapper as _RNNCellDropoutWrapper
 RNNCellDropoutWrapper = _RNNCellDropoutWrapper
-from headrace.v1.layers.cells import ResidualWrapper as _RNNCellResidualWrapper
+from headrace.v1.layers.wrappers import ResidualWrapper as _RNNCellResidualWrapper
 RNNCellResidualWrapper = _RNNCellResidualWrapper
 def avg_pool(input, ksize, strides, padding, data_format=None, name=None) -> Any: 'The mean of each window.'
 def avg_pool1d(input, ksize, strides, padding, data_format='NWC', name=None) -> Any: 'The mean of each window.'
