@@ -5,20 +5,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from headrace.data import vectorise
+from headrace.data import background, vectorise
 
 TEXTS = [" ".join(["a", "bb", "Ccc!"][at % 3] for at in range(n * 7 % 11)) for n in range(70)]
 
 
 @pytest.mark.parametrize("length", [1, 6, 20, 3000])
-def test_text_vectorization_of_single_texts(length, monkeypatch):
+def test_text_vectorization_of_single_texts(length, bulk_calls):
     layer = keras.layers.TextVectorization(output_sequence_length=length, vocabulary=["a", "ccc"])
-    calls, call = [], vectorise.Vectorised.__call__
-    monkeypatch.setattr(vectorise.Vectorised, "__call__", lambda *args: calls.append(1) or call(*args))
     found = list(tf.data.Dataset.from_tensor_slices(TEXTS).map(layer).as_numpy_iterator())
     rows = [[{"a": 2, "bb": 1, "Ccc!": 3}[word] for word in text.split()][:length] for text in TEXTS]
     assert [row.tolist() for row in found] == [row + [0] * (-len(row) % length) for row in rows]  # as Keras pads
-    assert calls
+    assert bulk_calls
 
 
 def test_a_negative_padding_fails_at_its_own_element():
@@ -30,3 +28,97 @@ def test_a_negative_padding_fails_at_its_own_element():
     rows = [list(map(len, text.split())) for text in TEXTS]
     expected = [[0, 0, *row] + [0] * (7 - len(row)) for row in rows if len(row) <= 7]
     np.testing.assert_array_equal(list(found.ignore_errors().as_numpy_iterator()), expected)
+
+
+def outcomes(dataset, optimised=True):
+    """Each element, or None for a failure."""
+    options = tf.data.Options()
+    options.experimental_optimization.apply_default_optimizations = optimised
+    iterator, found = iter(dataset.with_options(options)), []
+    while True:
+        try:
+            found.append([np.array(x).tolist() for x in tf.nest.flatten(next(iterator))])
+        except tf.errors.InvalidArgumentError:
+            found.append(None)
+        except StopIteration:
+            return found
+
+
+@pytest.fixture
+def bulk_calls(monkeypatch):
+    calls, call = [], vectorise.Vectorised.__call__
+    monkeypatch.setattr(vectorise.Vectorised, "__call__", lambda *args: calls.append(1) or call(*args))
+    return calls
+
+
+@pytest.mark.parametrize("key", [0, 2, -1, -3, *np.s_[1:, :-1, 2:5, -4:-1, -2:, 5:2, :, -99:99], (..., slice(1, 3))])
+@pytest.mark.parametrize("ending", ["", " x y z"])
+def test_tokens_are_indexed_as_lists_are(key, ending, bulk_calls):
+    texts = [text + ending for text in TEXTS]
+    found = outcomes(
+        tf.data.Dataset.from_tensor_slices(texts).map(lambda x: tf.strings.upper(tf.strings.split(x)[key]))
+    )
+    rows = [np.array(text.upper().encode().split(), object) for text in texts]
+    assert found == [
+        None if type(key) is int and not -len(row) <= key < len(row) else [np.array(row[key]).tolist()] for row in rows
+    ]
+    assert bulk_calls
+
+
+def test_tokens_are_joined_and_counted(bulk_calls):
+    def marked(text):
+        words = tf.concat([["<s>"], tf.strings.split(text), [text, text], tf.strings.split(text)[:1]], 0)
+        return tf.strings.length(words), tf.size(words)
+
+    rows = [["<s>", *text.split(), text, text, *text.split()[:1]] for text in TEXTS]
+    found = outcomes(tf.data.Dataset.from_tensor_slices(TEXTS).map(marked))
+    assert found == [[list(map(len, row)), len(row)] for row in rows]
+    assert len(bulk_calls) == 1
+
+
+def test_parsed_lists_become_dense(bulk_calls):
+    def record(n):
+        lists = {"a": {"int64_list": {"value": range(n % 5)}}, "b": {"int64_list": {"value": [n] * (n % 3)}}}
+        return tf.train.Example(features={"feature": lists}).SerializeToString()
+
+    def parse(text):
+        a, b = tf.io.parse_single_example(text, dict.fromkeys("ab", tf.io.VarLenFeature(tf.int64))).values()
+        return tf.sparse.to_dense(b), tf.sparse.to_dense(tf.SparseTensor(a.indices, a.values, [6]), -1)
+
+    found = outcomes(tf.data.Dataset.from_tensor_slices(list(map(record, range(40)))).map(parse))
+    assert found == [[[n] * (n % 3), [*range(n % 5), *[-1] * (6 - n % 5)]] for n in range(40)]
+    assert bulk_calls
+
+
+@pytest.mark.parametrize("damaged", [(), (3, 40)])
+def test_a_function_is_begun_in_bulk_and_finished_singly(damaged, bulk_calls):
+    def shuffled(n, text):
+        numbers = tf.strings.to_number(tf.strings.split(text), tf.int32)
+        tf.debugging.assert_none_equal(n, np.int64(20))
+        return n, tf.strings.length(text), tf.sort(numbers) + tf.random.stateless_uniform([], [n, n], 0, 9, tf.int32)
+
+    texts = ["x" if n in damaged else " ".join(str(n * k % 7) for k in range(n % 6)) for n in range(70)]
+    dataset = tf.data.Dataset.from_tensor_slices(texts).enumerate().map(shuffled)
+    expected = outcomes(dataset, False)
+    assert not bulk_calls and [n for n, x in enumerate(expected) if x is None] == sorted([20, *damaged])
+    assert outcomes(dataset) == expected
+    assert bulk_calls
+
+
+def test_elements_that_were_begun_are_saved_as_unread(tmp_path, bulk_calls):
+    dataset = tf.data.Dataset.from_tensor_slices(TEXTS).map(lambda x: tf.unique(tf.strings.split(x))[0])
+    first, second = iter(dataset), iter(dataset)
+    for _ in range(5):
+        next(first), next(second), next(second)
+    tf.train.Checkpoint(at=second).read(tf.train.Checkpoint(at=first).write(tmp_path / "at"))
+    assert [x.numpy().tolist() for x in second] == [list(dict.fromkeys(text.encode().split())) for text in TEXTS[5:]]
+    assert bulk_calls
+
+
+def test_work_that_turns_quick_leaves_its_threads(monkeypatch):
+    watch = background.Stopwatch()
+    for threshold, count, slow in (-1, 3, True), (99, 15, True), (99, 1, False):
+        monkeypatch.setattr(background, "WORTH_A_THREAD", threshold)
+        for _ in range(count):
+            watch.timed(lambda: [()])
+        assert watch.slow == slow

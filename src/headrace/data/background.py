@@ -16,6 +16,7 @@ from headrace.data.reader import Reader, Tuning
 from headrace.data.runs import Run, bytes_in
 
 WORTH_A_THREAD = 300e-6  # seconds for one element; below that, handing it over costs more than it saves
+_SLOW_STREAK, _QUICK_STREAK = 3, 16  # the first calls of a quick function are slow too, while it compiles
 
 
 @functools.cache
@@ -48,7 +49,7 @@ class Depth:
 
 
 class Stopwatch:
-    """Tells when several pieces of work in a row were slow."""
+    """Tells whether work is slow. It changes its mind when several pieces in a row say otherwise."""
 
     def __init__(self, slow: bool = False) -> None:
         self._streak, self.slow, self._process = 0, slow, os.getpid()
@@ -57,9 +58,10 @@ class Stopwatch:
         began = time.perf_counter()
         run = work(*args)
         if run:
-            self._streak = self._streak + 1 if time.perf_counter() - began > WORTH_A_THREAD * len(run) else 0
-            if self._streak == 3:
-                self.slow, self._process = True, os.getpid()
+            is_slow = time.perf_counter() - began > WORTH_A_THREAD * len(run)
+            self._streak = self._streak + 1 if is_slow != self.slow else 0
+            if self._streak >= (_QUICK_STREAK if self.slow else _SLOW_STREAK):
+                self._streak, self.slow, self._process = 0, is_slow, os.getpid()
         return run
 
     def need_same_process(self) -> None:

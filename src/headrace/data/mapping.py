@@ -1,6 +1,8 @@
 """Applying a traced function to elements: to whole runs where that is equivalent, and else on threads."""
 
+import collections
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +15,8 @@ from headrace.data.reader import Reader, Tuning, outcome
 from headrace.data.resizing import pipeline_executor
 from headrace.data.runs import Element, Run, select
 from headrace.data.slabs import Slabs
-from headrace.data.vectorise import forms_of, vectorised
+from headrace.data.staging import Stages, stages_of
+from headrace.data.vectorise import Vectorised, forms_of
 from headrace.ops.random import new_stream
 from headrace.runtime import threads
 
@@ -40,7 +43,7 @@ class Map(Reader):
     saved = ("inner", "pending", "singly")
     _pool: Any = None
     _slabs: Slabs | None = None
-    _chosen: Any = None, None  # the input's current run, and the function for the whole of it
+    _chosen: Any = None, None  # the input's current run, and the function's stages for it
 
     def __init__(
         self,
@@ -60,26 +63,28 @@ class Map(Reader):
         self._depth = Depth((8 if tuned else 2) * self._workers, tuning if tuned else None)
         self.pending: list[Any] = []  # futures, runs and failures, in order
         self.singly: Run = None  # rows for which the function failed as a whole
-        call = bound(f, captured)
-        self._apply: Callable[[Element], Run] = (
-            (lambda element: [element] if call(element)[0] else []) if filters else (lambda element: [call(element)])
-        )
+        self._whole = pipeline_executor(f)
+        # For the input's next elements, which are still its own: the function to finish with, and what it is passed.
+        self._begun: collections.deque[tuple[Any, Element]] = collections.deque()
+
+    def _apply(self, element: Element, function: Any, passed: Element = ()) -> Run:
+        results = function([*element, *self._captured, *passed])
+        return ([element] if results[0] else []) if self._filters else [results]
 
     def expect_batches(self, size: int) -> None:
         if not self._filters and any(op.type == "ResizeBilinear" for op in self._function.operations):
             self._slabs = Slabs(size)
 
-    def _next_call(self) -> Callable[[Element], Run]:
-        return self._apply if self._slabs is None else self._slabs.placed(self._apply)
-
-    def _in_bulk(self) -> Run:
-        if self.inner.peek() < _WORTH_VECTORISING:
+    def _stages(self) -> Stages | None:
+        """For the input's current run, if that is long enough and none of it has been begun."""
+        if self._begun or not self._vectorise or self.inner.peek() < _WORTH_VECTORISING:
             return None
         if self._chosen[0] is not self.inner.held:
             forms = forms_of(self.inner.held)
-            self._chosen = self.inner.held, forms and vectorised(self._function, forms)
-        if not (function := self._chosen[1]):
-            return None
+            self._chosen = self.inner.held, forms and stages_of(self._function, forms)
+        return self._chosen[1]
+
+    def _in_bulk(self, function: Vectorised) -> Run:
         rows = self.inner.read(function.longest)
         self._chosen = self._chosen if self.inner.held else (None, None)
         results = outcome(function, rows, self._captured)
@@ -88,14 +93,32 @@ class Map(Reader):
             return []
         return select(rows, np.flatnonzero(results.columns[0])) if self._filters else results
 
+    def _begin(self, bulk: Vectorised, rest: Subgraph) -> None:
+        rows = self.inner.held[self.inner.at : self.inner.at + bulk.longest]
+        results = outcome(bulk, rows, self._captured)
+        if isinstance(results, Exception):
+            self._begun.extend([(self._whole, ())] * len(rows))
+        else:
+            self._begun.extend(zip([pipeline_executor(rest)] * len(rows), results))
+
+    def _next_call(self, stages: Stages | None) -> Callable[[], Run] | None:
+        """Takes an element, and gives the work that is left for it."""
+        if stages and stages.rest:
+            self._begin(stages.bulk, stages.rest)
+        function, passed = self._begun.popleft() if self._begun else (self._whole, ())
+        if (element := self.inner.next()) is None:
+            return None
+        call = functools.partial(self._apply, element, function, passed)
+        return call if self._slabs is None else self._slabs.placed(call)
+
     def _submit(self) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         self._pool = self._pool or ThreadPoolExecutor(self._workers, "headrace-map", threads.work_alone)
         depth = self._depth()
-        while len(self.pending) < depth and (element := outcome(self.inner.next)) is not None:
-            failed = isinstance(element, Exception)
-            self.pending.append(element if failed else self._pool.submit(outcome, self._next_call(), element))
+        while len(self.pending) < depth and (call := outcome(lambda: self._next_call(self._stages()))) is not None:
+            failed = isinstance(call, Exception)
+            self.pending.append(call if failed else self._pool.submit(outcome, self._watch.timed, call))
 
     def _wait_for_several(self) -> None:
         """Waking for each element would take a core, and the GIL, from the workers too often."""
@@ -107,9 +130,10 @@ class Map(Reader):
     def produce(self) -> Run:
         if self.singly:
             element, self.singly = self.singly[0], self.singly[1:]
-            return self._apply(element)
-        if self._watch.slow:
+            return self._apply(element, self._whole)
+        if self._pool or self._watch.slow:
             self._watch.need_same_process()
+        if self._watch.slow:
             self._submit()
         if self.pending:
             self._wait_for_several()
@@ -118,13 +142,13 @@ class Map(Reader):
                 raise item
             self._depth.note(item)
             return item
-        if self._vectorise and (run := self._in_bulk()) is not None:
-            return run
-        if (element := self.inner.next()) is None:
+        if (stages := self._stages()) and not stages.rest:
+            return self._in_bulk(stages.bulk)
+        if (call := self._next_call(stages)) is None:
             return None
         if self._workers == 1:
-            return self._next_call()(element)
-        run = self._watch.timed(self._next_call(), element)
+            return call()
+        run = self._watch.timed(call)
         if self._watch.slow:
             self._depth.note(run)
         return run

@@ -22,16 +22,16 @@ class Slabs:
     def __init__(self, size: int) -> None:
         self._size, self._count, self._arrays = size, 0, dict[Any, Any]()
 
-    def placed(self, call: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """`call` for the next element, to be run on any thread."""
+    def placed(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """The call for the next element, to be run on any thread."""
         row, self._count = self._count % self._size, self._count + 1
         self._arrays = self._arrays if row else {}
         place = self._arrays, row, self._size, set[Any]()
 
-        def in_place(element: Any) -> Any:
+        def in_place() -> Any:
             _running.place = place
             try:
-                return call(element)
+                return call()
             finally:
                 _running.place = None
 

@@ -3,6 +3,7 @@
 It uses the batching rules of tf.vectorized_map, but never loops, reorders a sum or draws random numbers differently.
 """
 
+import contextlib
 import itertools
 import math
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ from headrace.core.tensor import EagerTensor
 from headrace.data import layouts
 from headrace.data.resizing import pipeline_executor
 from headrace.data.runs import Rows, Run, fitting, stack
-from headrace.function.batching import Call, NoRule, rule_for
+from headrace.function.batching import Call, NoRule, rule_for, stacked
 from headrace.ops.declare import broadcast_shape, no_work
 from headrace.ops.dispatch import execute
 from headrace.ops.lookup import StaticTable
@@ -26,6 +27,7 @@ from headrace.ops.lookup import StaticTable
 # On floats, the order in which these add may depend on the size of the batch.
 _SUMMING = tuple("Avg Cum Euclidean LRN LogSoftmax Mean Prod Scatter Softmax SparseSoftmax Sum Tensor Unsorted".split())
 _STRING_BYTES = 1024  # a guess, with what is made of it
+_TEXT_PATIENCE = 32  # times the usual, before compiling. Beside work on strings, NumPy is nearly as quick.
 _LONGEST_RANGE = 1 << 16
 _MOST_ZEROS = 1 << 11  # that pad one element of a run
 # Host ops that treat each element of their first input alone, and may add axes after its own.
@@ -179,15 +181,64 @@ def _places(x: _Value, count: Any) -> tuple[Any, Any]:
     return lengths, raw.Cumsum(raw.OnesLike(x.owners), 0, exclusive=True) - starts
 
 
-def _first_items(op: Operation, inputs: list[_Value], count: Any) -> _Value:
-    """Only `vector[:constant]` and `vector[..., :constant]`."""
+def _bound(place: int, lengths: Any) -> Any:
+    """Where a slice's constant bound lies in each vector."""
+    return raw.Minimum(lengths, np.int64(place)) if place >= 0 else raw.Maximum(lengths + np.int64(place), np.int64(0))
+
+
+def _sliced(op: Operation, inputs: list[_Value], count: Any) -> _Value:
+    """Only `vector[constant]` and `vector[constant:constant]`, perhaps after an ellipsis."""
     x, attrs, last = inputs[0], op.attrs, op.attrs["ellipsis_mask"]
-    _need(x.tensor.ndim == 1 and not any(bound.varies for bound in inputs[1:]))
-    _need(last < 2 and attrs["begin_mask"] >> last & 1 and not (attrs["new_axis_mask"] or attrs["shrink_axis_mask"]))
-    end, steps = (np.ravel(constant_value(bound.tensor)).tolist() for bound in inputs[2:])
-    _need(steps[last:] == [1] and not attrs["end_mask"] >> last and end[-1] is not None and end[-1] >= 0)
-    kept = raw.Where(_places(x, count)[1] < end[-1])[:, 0]
+    _need(x.tensor.ndim == 1 and last < 2 and not attrs["new_axis_mask"] and not any(b.varies for b in inputs[1:]))
+    begin, end, steps = (np.ravel(constant_value(bound.tensor)).tolist()[last:] for bound in inputs[1:])
+    _need(steps == [1] and len(begin) == len(end) == 1 and None not in begin + end)
+    lengths, places = _places(x, count)
+    starts = raw.Cumsum(lengths, 0, exclusive=True)
+    if attrs["shrink_axis_mask"] >> last:
+        _need(not attrs["begin_mask"] >> last)
+        place = np.int64(begin[0]) + lengths * int(begin[0] < 0)
+        is_inside = (place >= 0) & (place < lengths)
+        return _Value(
+            raw.GatherV2(x.tensor, raw.SelectV2(is_inside, starts + place, np.int64(-1)), 0), True
+        )  # or fails
+    first = _bound(0 if attrs["begin_mask"] >> last else begin[0], lengths)
+    limit = lengths if attrs["end_mask"] >> last else _bound(end[0], lengths)
+    kept = raw.Where((places >= raw.GatherV2(first, x.owners, 0)) & (places < raw.GatherV2(limit, x.owners, 0)))[:, 0]
     return _Value(raw.GatherV2(x.tensor, kept, 0), True, raw.GatherV2(x.owners, kept, 0))
+
+
+def _as_uneven(x: _Value, count: Any) -> _Value:
+    """Each element's vector, joined."""
+    if x.owners is not None:
+        return x
+    _need(x.tensor.ndim == 1 + x.varies and (width := x.tensor._dims[-1]))
+    rows = x.tensor if x.varies else stacked(x.tensor, count)
+    owners = raw.Range(np.int64(0), raw.Cast(count, DstT=dtypes.int64) * width, np.int64(1)) // width
+    return _Value(raw.Reshape(rows, [-1]), True, owners)
+
+
+def _concatenated(inputs: list[_Value], count: Any) -> _Value:
+    *parts, axis = inputs
+    _need(not axis.varies and np.ravel(constant_value(axis.tensor)).tolist() in ([0], [-1]))
+    parts = [_as_uneven(x, count) for x in parts]
+    _need(all(x.tensor.ndim == 1 for x in parts))
+    lengths, places = zip(*[_places(x, count) for x in parts])
+    at, targets = raw.Cumsum(raw.AddN(lengths), 0, exclusive=True), []
+    for x, length, place in zip(parts, lengths, places):
+        targets.append(raw.GatherV2(at, x.owners, 0) + place)
+        at += length
+    order = raw.InvertPermutation(raw.ConcatV2(targets, 0))
+    values, owners = (raw.ConcatV2(list(each), 0) for each in zip(*[(x.tensor, x.owners) for x in parts]))
+    return _Value(raw.GatherV2(values, order, 0), True, raw.GatherV2(owners, order, 0))
+
+
+def _is_parsed_list(op: Operation) -> bool:
+    """Whether SparseToDense is given just what parsing gave for one feature, and so has no gaps to fill."""
+    indices, shape, values = op.inputs[:3]
+    if indices.op.type != "ParseExampleV2":
+        return False
+    parsed, count = list(map(id, indices.op.outputs)), indices.op.attrs["num_sparse"]
+    return parsed[parsed.index(id(indices)) : 3 * count : count] == [id(indices), id(values), id(shape)]
 
 
 def _padded(x: _Value, paddings: _Value, count: Any) -> _Value:
@@ -209,18 +260,24 @@ def _on_uneven(op: Operation, inputs: list[_Value], count: Any) -> list[_Value]:
     if op.type == "Identity":
         return [first]
     _need(not any(x.padding for x in inputs))
-    if op.type == "StridedSlice" and not op.attrs["end_mask"] & 1:
-        return [_first_items(op, inputs, count)]
+    if op.type == "SparseToDense":
+        _need(_is_parsed_list(op) and inputs[3].tensor.ndim == 0 and not inputs[3].varies)
+        return [inputs[2]]
+    if op.type == "ConcatV2":
+        return [_concatenated(inputs, count)]
+    if op.type == "StridedSlice" and first.tensor.ndim == 1:
+        return [_sliced(op, inputs, count)]
     if op.type == "StridedSlice":
         masks = op.attrs["ellipsis_mask"] or op.attrs["new_axis_mask"] or op.attrs["shrink_axis_mask"] & 1
-        _need(not masks and op.attrs["begin_mask"] & 1 and not any(x.varies for x in inputs[1:]))
+        _need(not masks and op.attrs["begin_mask"] & op.attrs["end_mask"] & 1 and not any(x.varies for x in inputs[1:]))
         _need((steps := constant_value(tensors[3])) is not None and steps[0] == 1)
         return [_Value(execute(op.op_def, tensors, dict(op.attrs))[0], True, first.owners)]
     _need(first.tensor.ndim == 1)
     if op.type in ("UnsortedSegmentSum", "RaggedTensorToTensor"):
         return [_segment_sums(inputs, count) if op.type == "UnsortedSegmentSum" else _to_tensor(op, inputs)]
-    if op.type == "Shape":
-        return [_Value(raw.Cast(_lengths(first.owners, count), DstT=op.outputs[0].dtype), True)]
+    if op.type in ("Shape", "Size"):
+        lengths = raw.Cast(_lengths(first.owners, count), DstT=op.outputs[0].dtype)
+        return [_Value(lengths if op.type == "Shape" else lengths[:, 0], True)]
     if op.type == "Pad":
         return [_padded(inputs[0], inputs[1], count)]
     if op.type == "Reshape":
@@ -264,21 +321,42 @@ def _rewritten(op: Operation, inputs: list[_Value], count: Any) -> list[_Value]:
     return [_Value(y, True) for y in outputs]
 
 
+def _traced(function: Subgraph, forms: Sequence[Any]) -> tuple[Graph, list[Any], dict[int, _Value]]:
+    """A graph for whole runs, its inputs, and what stands for each tensor. It leaves out ops that have no rule."""
+    varies = [type(form) is not Shared for form in forms]
+    shapes = [form.shape if type(form) is Shared else (None, *form) for form in forms]
+    graph = Graph(function.name)
+    with graph.as_default(), context.overridden(autograph=False):
+        inputs = [graph.placeholder(x.dtype, shape) for x, shape in zip(function.inputs, shapes)]
+        inputs += [graph.placeholder_like(x) for x in function.inputs[len(shapes) :]]
+        varying = itertools.chain(varies, itertools.repeat(False))
+        values = dict(zip(map(id, function.inputs), map(_Value, inputs, varying)))
+        count = raw.Shape(inputs[varies.index(True)])[0]
+        for op in function.operations:
+            if all(id(x) in values for x in op.inputs) and all(_is_done(other, values) for other in op.control_inputs):
+                with contextlib.suppress(NoRule, ValueError, TypeError):  # the last two come again from an element
+                    values.update(zip(map(id, op.outputs), _rewritten(op, [values[id(x)] for x in op.inputs], count)))
+    return graph, inputs, values
+
+
+def _is_done(op: Operation, values: dict[int, _Value]) -> bool:
+    return bool(op.outputs) and all(id(y) in values for y in op.outputs)
+
+
+def varying_ops(function: Subgraph, forms: Sequence[Any]) -> set[Operation]:
+    """The ops that can be vectorised with all that they need, and whose results differ between elements."""
+    values = _traced(function, forms)[2]
+    return {op for op in function.operations if _is_done(op, values) and any(values[id(y)].varies for y in op.outputs)}
+
+
 class Vectorised:
     """A function over runs of up to `longest` elements of given forms."""
 
     def __init__(self, function: Subgraph, forms: Sequence[Any]) -> None:
         self._varies = [type(form) is not Shared for form in forms]
-        shapes = [form.shape if type(form) is Shared else (None, *form) for form in forms]
-        graph, largest = Graph(function.name), 1
-        with graph.as_default(), context.overridden(autograph=False):
-            inputs = [graph.placeholder(x.dtype, shape) for x, shape in zip(function.inputs, shapes)]
-            inputs += [graph.placeholder_like(x) for x in function.inputs[len(shapes) :]]
-            varying = itertools.chain(self._varies, itertools.repeat(False))
-            values = dict(zip(map(id, function.inputs), map(_Value, inputs, varying)))
-            count = raw.Shape(inputs[self._varies.index(True)])[0]
-            for op in function.operations:
-                values.update(zip(map(id, op.outputs), _rewritten(op, [values[id(x)] for x in op.inputs], count)))
+        graph, inputs, values = _traced(function, forms)
+        _need(all(_is_done(op, values) for op in function.operations))
+        largest = 1
         for x, varies, *_ in values.values():
             if varies:
                 _need(x.ndim)
@@ -292,6 +370,8 @@ class Vectorised:
         owners = [x for y in self._results if y.owners is not None for x in (y.owners, *y.padding)]
         self._run = pipeline_executor(Subgraph(graph, inputs, [y.tensor for y in self._results] + owners))
         self._run.patience = 1
+        if any(x.tensor.dtype is dtypes.string for x in values.values()):
+            self._run.cold_seconds *= _TEXT_PATIENCE
 
     def __call__(self, run: Run, captured: list[Any]) -> Run:
         if type(run) is Rows:
@@ -315,12 +395,9 @@ class Vectorised:
         return list(zip(*parts))
 
 
-def vectorised(function: Subgraph, shapes: tuple[Any, ...]) -> Vectorised | None:
+def vectorised(function: Subgraph, forms: tuple[Any, ...]) -> Vectorised | None:
     """The function for runs of elements of these forms, if there is one."""
-    known = function.cache.setdefault(Vectorised, {})
-    if shapes not in known and len(known) < 8:
-        try:
-            known[shapes] = Vectorised(function, shapes)
-        except (NoRule, ValueError, TypeError):  # the last two will come again, from the element at fault
-            known[shapes] = None
-    return known.get(shapes)
+    try:
+        return Vectorised(function, forms)
+    except NoRule:
+        return None
