@@ -10,6 +10,8 @@ import time
 
 import pytest
 
+SILENCE = "8"  # seconds after which a task counts as lost, which no busy machine keeps a thread waiting
+
 
 def wait_until(condition, seconds=200):
     deadline = time.monotonic() + seconds

@@ -1,11 +1,12 @@
 """What the examples of each page of the manual take for granted: files in their folder, and names in Python blocks."""
 
 import shutil
-import socket
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+
+from headrace.distribute.cluster import free_addresses
 
 ROOT = Path(__file__).parents[1]
 IMPORTS = "import numpy as np, tensorflow as tf\n"
@@ -60,8 +61,7 @@ def deployment():
 
 
 def distributed():
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        return IMPORTS + f"cluster = tf.train.ClusterSpec({{'ps': ['127.0.0.1:{unused.getsockname()[1]}']}})"
+    return IMPORTS + f"cluster = tf.train.ClusterSpec({{'ps': {free_addresses(1)}}})"
 
 
 def lite():

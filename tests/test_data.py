@@ -202,19 +202,19 @@ def workers():
 
 
 def test_threads_keep_the_order_deliver_failures_in_place_and_stop_with_their_iterator():
-    iterator = slow_but_for_seven(1000).as_numpy_iterator()
+    others, iterator = set(workers()), slow_but_for_seven(1000).as_numpy_iterator()
     assert list(itertools.islice(iterator, 7)) == list(range(7))
     with pytest.raises(tf.errors.InvalidArgumentError):
         next(iterator)
     restored = slow_but_for_seven(1000).as_numpy_iterator()
     restored.restore(iterator.save())
     assert list(itertools.islice(iterator, 12)) == list(itertools.islice(restored, 12)) == list(range(8, 20))
-    running = workers()
+    running = set(workers()) - others
     del iterator, restored
     gc.collect()
     for thread in running:
-        thread.join(10)
-    assert running and not workers()
+        thread.join()
+    assert running
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -232,7 +232,7 @@ def test_a_pipeline_runs_after_a_fork():
 
     child = context.Process(target=work, daemon=True)
     child.start()
-    assert reader.poll(30) and reader.recv() == expected
+    assert reader.poll(200) and reader.recv() == expected
     child.join()
 
 

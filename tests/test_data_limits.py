@@ -10,6 +10,7 @@ import weakref
 import numpy as np
 import pytest
 import tensorflow as tf
+from clusters import wait_until
 
 from headrace.formats import records
 
@@ -41,7 +42,7 @@ def test_a_larger_file_takes_no_more_memory(kind, tmp_path):
 def test_autotune_keeps_to_the_memory_budget(monkeypatch):
     monkeypatch.setattr("headrace.data.ops.transformations.core_count", lambda: 8)
 
-    def most_ahead(budget):
+    def begun(budget):
         started, options = [], tf.data.Options()
         options.autotune.ram_budget = budget
 
@@ -51,10 +52,14 @@ def test_autotune_keeps_to_the_memory_budget(monkeypatch):
             return np.zeros(1000, np.uint8)
 
         dataset = Dataset.range(60).map(lambda n: tf.numpy_function(work, [n], tf.uint8), tf.data.AUTOTUNE)
-        dataset = dataset.prefetch(tf.data.AUTOTUNE).with_options(options)
-        return max(time.sleep(0.003) or len(started) - taken for taken, _ in enumerate(dataset, 1))
+        return started, iter(dataset.prefetch(tf.data.AUTOTUNE).with_options(options))
 
-    assert most_ahead(4000) <= 5 < most_ahead(0)
+    started, iterator = begun(4000)
+    assert max(time.sleep(0.003) or len(started) - taken for taken, _ in enumerate(iterator, 1)) <= 5
+    started, iterator = begun(0)
+    for _ in range(20):
+        next(iterator)
+    wait_until(lambda: len(started) > 25)
 
 
 def test_a_dropped_iterator_frees_its_elements_and_closes_its_generator():
@@ -74,7 +79,8 @@ def test_a_dropped_iterator_frees_its_elements_and_closes_its_generator():
     arrays += [weakref.ref(x) for (x,) in iterator._handle._value.root.inner.buffer]
     del iterator
     gc.collect()
-    assert closed.wait(30) and arrays and not any(array() is not None for array in arrays)
+    assert arrays
+    wait_until(lambda: closed.is_set() and all(array() is None for array in arrays))
 
 
 @pytest.mark.parametrize("keep", ["cache", "snapshot"])

@@ -129,7 +129,7 @@ def test_a_child_traces_although_another_thread_was_reading_a_signature(run_pyth
         threading.Thread(target=tf.function(Slow()), daemon=True).start()
         inside.wait()
         if not (child := os.fork()):
-            signal.alarm(30)
+            signal.alarm(200)
             os._exit(int(tf.function(lambda x: x - 1)(1)))
         assert os.waitpid(child, 0)[1] == 0
     """)

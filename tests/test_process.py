@@ -181,8 +181,8 @@ def test_ctrl_c_stops_a_native_loop(run_python):
 
         spin(tf.constant(-1.0))
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
         try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1, 60)  # again, since Python drops one that strikes a finaliser
             spin(tf.constant(1.0))
         except KeyboardInterrupt:
             print(float(spin(tf.constant(-2.0))))

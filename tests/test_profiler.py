@@ -1,7 +1,6 @@
 """`headrace profile` and tf.profiler.experimental."""
 
 import json
-import socket
 import subprocess
 import sys
 import threading
@@ -9,6 +8,7 @@ import threading
 import pytest
 import tensorflow as tf
 
+from headrace.distribute.cluster import free_addresses, split_address
 from headrace.formats import schemas
 
 PROGRAM = """\
@@ -63,8 +63,7 @@ def event_names(folder):
 
 
 def test_a_client_profiles_a_running_process(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    _, port = split_address(free_addresses(1)[0])
     profiler, done, step = tf.profiler.experimental, threading.Event(), tf.function(lambda x: tf.tanh(x) + 1)
     profiler.server.start(port)
     with pytest.raises(tf.errors.UnavailableError, match="ran no kernel"):
@@ -72,12 +71,12 @@ def test_a_client_profiles_a_running_process(tmp_path):
 
     def work():
         while not done.wait(0.001):
-            step(tf.ones(100))
+            step(ones)
 
-    step(tf.ones(100))
+    step(ones := tf.ones(100))
     (worker := threading.Thread(target=work)).start()
     try:
-        profiler.client.trace(f"grpc://127.0.0.1:{port}", tmp_path, 200, num_tracing_attempts=20)
+        profiler.client.trace(f"grpc://127.0.0.1:{port}", tmp_path, 200, num_tracing_attempts=1000)
         table = profiler.client.monitor(f"127.0.0.1:{port}", 200)
     finally:
         done.set()

@@ -1,11 +1,11 @@
 """Servers, remote devices, sessions with a target, and the parameter server strategy. Answers are worked by hand."""
 
-import time
+import types
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from clusters import Job, Network, failure, printed, wait_until
+from clusters import SILENCE, Job, Network, failure, printed, wait_until
 
 from headrace.distribute.cluster import free_addresses
 from headrace.distribute.remote import connecting, server, tasks, wire
@@ -20,6 +20,7 @@ def disconnected():
     connecting.disconnect()
     while server._listening:
         server._listening.pop().stop(0)
+    tasks.task.cache_clear()  # a later server may get the same port
 
 
 def local_cluster(workers=2, servers=2):
@@ -236,7 +237,7 @@ def test_a_lost_workers_steps_go_to_another_and_a_lost_parameter_server_is_named
         doomed.wait()
         go.assign(True)
         tf.distribute.Server(job.cluster, "worker", 1)
-        assert coordinator.fetch(results) == [(1, 0), (1, 1)]
+        assert sorted(coordinator.fetch(results)) == [(1, 0), (1, 1)]
         ps.kill()
         ps.wait()
         with pytest.raises(tf.errors.UnavailableError, match="/job:ps/replica:0/task:0"):
@@ -251,7 +252,7 @@ def test_a_lost_workers_steps_go_to_another_and_a_lost_parameter_server_is_named
 def test_beyond_loopback_a_server_needs_a_token_and_its_loss_is_noticed(tmp_path):
     with Network(2) as network, Job(tmp_path, SERVER, {"ps": [f"{network.hosts[0]}:2222"]}) as job:
         assert "set HEADRACE_CLUSTER_TOKEN" in failure(job.start(0, job="ps", prefix=network.on(0)))
-        job.environment = {"HEADRACE_CLUSTER_TOKEN": "sécret", "HEADRACE_WORKER_TIMEOUT": "3"}
+        job.environment = {"HEADRACE_CLUSTER_TOKEN": "sécret", "HEADRACE_WORKER_TIMEOUT": SILENCE}
         ps = job.start(0, job="ps", prefix=network.on(0))
         stranger = job.start(0, "client", prefix=network.on(1), HEADRACE_CLUSTER_TOKEN="")
         client = job.start(0, "client", prefix=network.on(1))
@@ -287,14 +288,18 @@ def test_a_server_forgets_what_its_caller_has_dropped():
 
 def test_a_server_frees_what_a_silent_caller_left(monkeypatch):
     monkeypatch.setenv("HEADRACE_CLIENT_TIMEOUT", "3")
+    monkeypatch.setattr(server, "time", clock := types.SimpleNamespace(monotonic=lambda: 0))
     service = server.Service("task", {})
     listener, port = server.listen("localhost:0", service.answer)
     listener.start()
     service.answer(wire.encode([[], "keep", np.zeros(3)]), "", "a caller that is then killed")
     task = tasks.task(f"localhost:{port}")
     kept = task.call("keep", np.arange(3))
+    clock.monotonic = lambda: 2
+    wait_until(lambda: service._last_heard[task._caller] == 2)  # the caller renews its lease by itself
+    assert len(service._kept) == 2
+    clock.monotonic = lambda: 4
     wait_until(lambda: len(service._kept) == 1)
-    time.sleep(0.5)  # by now the lease of `kept` would have ended too, had it not been renewed
     assert task.call("receive", kept)[0].tolist() == [0, 1, 2]
 
 

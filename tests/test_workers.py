@@ -5,6 +5,7 @@ import os
 import runpy
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -12,9 +13,9 @@ import textwrap
 import numpy as np
 import pytest
 import tensorflow as tf
-from clusters import Job, Network, failure, printed
+from clusters import SILENCE, Job, Network, failure, printed
 
-from headrace.distribute.cluster import free_addresses
+from headrace.distribute.cluster import free_addresses, split_address
 from headrace.distribute.joining import process_mapping
 
 pytest.importorskip("mpi4py")
@@ -183,7 +184,7 @@ ENDLESS = """
 def test_a_split_network_stops_every_worker(tmp_path, fault):
     with Network(3) as network:
         cluster = {"chief": [f"{network.hosts[0]}:2222"], "worker": [f"{x}:2222" for x in network.hosts[1:]]}
-        with Job(tmp_path, ENDLESS, cluster, HEADRACE_WORKER_TIMEOUT="3") as job:
+        with Job(tmp_path, ENDLESS, cluster, HEADRACE_WORKER_TIMEOUT=SILENCE) as job:
             tasks = [job.start(0, job="chief", prefix=network.on(0))]
             tasks += [job.start(n, prefix=network.on(n + 1)) for n in range(2)]
             job.wait_for("running", *tasks)
@@ -192,14 +193,16 @@ def test_a_split_network_stops_every_worker(tmp_path, fault):
     assert all("UnavailableError" in problem for problem in problems)
     if fault == "unplugged":
         lost = ["worker/replica:0/task:1 (10.77.0.3:2222)"] * 2 + ["chief/replica:0/task:0 (10.77.0.1:2222)"]
-        assert all(f"{name} has not been heard from for 3 s" in problem for name, problem in zip(lost, problems))
+        assert all(
+            f"{name} has not been heard from for {SILENCE} s" in problem for name, problem in zip(lost, problems)
+        )
     else:
         assert all("exchanged nothing" in problem for problem in problems)
 
 
 @pytest.mark.parametrize("fault", ["frozen", "ended", "chief killed"])
 def test_a_lost_local_worker_is_named(tmp_path, fault):
-    with Job(tmp_path, ENDLESS, {"worker": free_addresses(2)}, HEADRACE_WORKER_TIMEOUT="3") as job:
+    with Job(tmp_path, ENDLESS, {"worker": free_addresses(2)}, HEADRACE_WORKER_TIMEOUT=SILENCE) as job:
         workers = [job.start(0), job.start(1, *["once"] * (fault == "ended"))]
         job.wait_for("running", *workers)
         lost = int(fault != "chief killed")
@@ -211,8 +214,10 @@ def test_a_lost_local_worker_is_named(tmp_path, fault):
 
 def test_a_worker_with_another_token_is_refused_and_the_chief_gives_up(tmp_path):
     with Job(tmp_path, ENDLESS, {"worker": free_addresses(2)}) as job:
-        stranger, chief = job.start(1, HEADRACE_CLUSTER_TOKEN="other"), job.start(0, HEADRACE_JOIN_TIMEOUT="4")
+        stranger, _ = job.start(1, HEADRACE_CLUSTER_TOKEN="other"), job.start(0)
         assert "UnauthenticatedError" in failure(stranger)
+    with Job(tmp_path, ENDLESS, {"worker": free_addresses(2)}) as job:
+        chief = job.start(0, HEADRACE_JOIN_TIMEOUT="0.1")
         assert f"/task:1 ({job.cluster['worker'][1]}) did not join" in failure(chief)
 
 
@@ -229,3 +234,12 @@ def test_headrace_run_ends_with_the_status_of_the_worker_that_fails():
 def test_the_mapping_of_ranks_to_machines():
     assert process_mapping(list("aabbc")) == "(vector,(0,2,2),(2,1,1))"
     assert process_mapping(list("aba")) == "(vector,(0,2,1),(0,1,1))"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems cannot reserve a port")
+def test_a_free_address_is_kept_for_its_server():
+    place = split_address(free_addresses(1)[0])
+    for _ in range(2):
+        with socket.socket() as other, pytest.raises(OSError, match="in use"):
+            other.bind(place)
+        socket.create_server(place).close()

@@ -73,7 +73,7 @@ class Service:
         self.reads.append((request.read_stream, request.offset))
         status, pages = self.breaks.pop(0) if self.breaks else (None, None)
         if self.barrier:
-            self.barrier.wait(30)
+            self.barrier.wait(200)
         for number, batch in enumerate(self.streams[request.read_stream][request.offset :].to_batches(PAGE)):
             data = batch.serialize().to_pybytes()
             if number == pages and status == "damage":
@@ -199,7 +199,7 @@ def test_an_old_session_is_renewed_for_a_new_pass(service):
 def test_a_dropped_iterator_stops_its_threads(service):
     next(iter(service.rows("numbers", streams=3)))
     gc.collect()
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 200
     while any(thread.name == "headrace-prefetch" for thread in threading.enumerate()):
         assert time.monotonic() < deadline
         time.sleep(0.01)

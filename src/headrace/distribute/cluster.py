@@ -1,9 +1,11 @@
 """tf.train.ClusterSpec, and what its addresses mean."""
 
+import atexit
 import contextlib
 import ipaddress
 import os
 import socket
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -65,11 +67,14 @@ def is_loopback(host: str) -> bool:
 
 
 def free_addresses(count: int) -> list[str]:
-    """Loopback addresses that nothing listens on now."""
+    """Loopback addresses for servers. On Linux the system gives them to nobody else while this process lives."""
     with contextlib.ExitStack() as held:
         listeners = [held.enter_context(socket.socket()) for _ in range(count)]
         for listener in listeners:
             listener.bind(("127.0.0.1", 0))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if sys.platform == "linux":  # where a server can bind a port that is bound already, if nothing listens there
+            atexit.register(held.pop_all().close)
         return [join_address(*listener.getsockname()) for listener in listeners]
 
 

@@ -57,7 +57,7 @@ class Hub:
         self._members: dict[int, Line] = {}
         self._started = self._failed = False
         self._reports: dict[int, tuple[int, bool]] = {}  # each worker's count of exchanges, and whether it is in one
-        self._last_progress = time.monotonic()
+        self._last_progress, self._last_heard = time.monotonic(), [0.0] * size
         self._values = collections.defaultdict(str, PMI_process_mapping=mapping)
         self._barrier = threading.Barrier(size)
         self._speakers: dict[int, threading.Thread] = {}
@@ -115,8 +115,8 @@ class Hub:
             self._members[rank].send("beat")
             if not waiting or self._reports.get(rank) != (count, waiting):
                 self._last_progress = time.monotonic()
-            self._reports[rank] = count, waiting
-            if len(self._reports) == self._size and time.monotonic() - self._last_progress > self._limit:
+            self._reports[rank], self._last_heard[rank] = (count, waiting), time.monotonic()
+            if min(self._last_heard) - self._last_progress > self._limit:  # one that is silent is reported as that
                 least = min(self._reports.values())
                 self._fail("split", sorted(rank for rank, report in self._reports.items() if report == least))
 

@@ -21,7 +21,7 @@ from headrace.core import errors
 from headrace.distribute import cluster, hub
 
 T = TypeVar("T")
-_RETRY_SECONDS = 0.1
+_RETRY_SECONDS, _ANSWER_SECONDS = 0.1, 30
 _EXTRA = "pip install 'headrace[distribute]'"
 _hubs: list[Any] = []  # a hub lives until its input is closed
 
@@ -93,7 +93,7 @@ def _start_hub(host: str, port: int, size: int, secret: str, mapping: str = "") 
 
 def _connect(address: tuple[str, int], purpose: str, rank: int, secret: str) -> hub.Line:
     with contextlib.ExitStack() as on_failure:
-        line = hub.Line(on_failure.enter_context(socket.create_connection(address, timeout=10)))
+        line = hub.Line(on_failure.enter_context(socket.create_connection(address, timeout=_ANSWER_SECONDS)))
         greeting = line.receive()
         if len(greeting) != 2 or greeting[0] != "headrace":
             raise ConnectionError("something else listens there")
@@ -113,7 +113,9 @@ def _meet(address: tuple[str, int], rank: int, secret: str, names: list[str], de
     """Returns once every worker has come."""
 
     def attempt() -> Watch:
-        line, words = _connect(address, "watch", rank, secret), ["missing"]
+        line = _connect(address, "watch", rank, secret)
+        line.socket.settimeout(_ANSWER_SECONDS)
+        words = line.receive()  # who is missing, which the hub says at once
         try:
             while words != ["start"]:
                 line.socket.settimeout(max(deadline - time.monotonic(), _RETRY_SECONDS))

@@ -233,4 +233,4 @@ class CheckpointView:
         matched = self.match(obj)
         found = set(map(id, matched.values()))
         only_saved = [number for number in self.descendants() if number not in matched]
-        return matched, only_saved, [node for node in ObjectGraph(obj).nodes if id(node) not in found]
+        return matched, only_saved, [node for node in TrackableView(obj).descendants() if id(node) not in found]
