@@ -12,6 +12,8 @@ import capi_programs
 import pytest
 import tensorflow as tf
 
+from headrace.capi import boundary
+
 pytestmark = pytest.mark.skipif(
     not all(map(shutil.which, ["gcc", "g++", "pkg-config"])) or not sysconfig.get_config_var("Py_ENABLE_SHARED"),
     reason="needs compilers, pkg-config and libpython",
@@ -227,3 +229,9 @@ def test_model_runs_on_the_example_device(tools, tmp_path):
             pytest.raises(tf.errors.InvalidArgumentError, tf.exp, inputs)
     """
     run_python(tools, code, plugin, PYTHONPATH=str(folder.parent))
+
+
+def test_a_shape_whose_sizes_are_null_is_refused():
+    assert (boundary.read_shape(0, -1), boundary.read_shape(0, 0)) == (None, ())
+    with pytest.raises(ValueError, match="NULL"):
+        boundary.read_shape(0, 2)

@@ -48,7 +48,9 @@ def _decorator(wrap: Callable[..., Any], func: Any, *options: Any) -> Any:
 
 
 def _results(result: Any, count: int) -> list[Any]:
-    return [] if not count else list(result) if isinstance(result, tuple | list) else [result]
+    if not count:
+        return []
+    return list(result) if isinstance(result, tuple | list) else [result]
 
 
 def _check_types(results: Sequence[Any], wanted: Sequence[Any]) -> None:
@@ -71,7 +73,7 @@ def numpy_function(
     if state.graph is None:
         result = func(*map(np.array, inp))
         outputs = list(map(convert_to_tensor, _results(result, result is not None)))
-        return outputs if len(outputs) > 1 else outputs[0] if outputs else None
+        return outputs[0] if len(outputs) == 1 else outputs or None
 
     def call(arrays: list[Any]) -> list[Any]:
         with context.eager_mode():

@@ -41,7 +41,8 @@ class _Window:
 
     def per_axis(self, value: Any, name: str) -> list[int]:
         """A number, or one for each spatial axis, or one for each axis."""
-        values = [1] if value is None else list(value) if hasattr(value, "__len__") else [value]
+        value = 1 if value is None else value
+        values = list(value) if hasattr(value, "__len__") else [value]
         values = values * self.spatial if len(values) == 1 else values
         if len(values) == self.spatial:
             values = [1, 1, *values] if self.first else [1, *values, 1]
@@ -259,8 +260,10 @@ def _pool(
     kind: str, spatial: int | None, x: Any, ksize: Any, strides: Any, padding: Any, data_format: Any, name: Any
 ) -> Any:
     x = convert_to_tensor(x)
-    if spatial is None:
-        spatial = x.ndim - 2 if x.ndim is not None else len(data_format) - 2 if data_format else None
+    if spatial is None and x.ndim is not None:
+        spatial = x.ndim - 2
+    elif spatial is None and data_format:
+        spatial = len(data_format) - 2
     window = _Window(spatial, data_format, padding)
     pool = getattr(raw, f"{kind}Pool{'3D' if spatial == 3 else ''}")
     attrs = window.attrs | {"ksize": window.per_axis(ksize, "ksize"), "strides": window.per_axis(strides, "strides")}

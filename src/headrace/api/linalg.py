@@ -173,9 +173,8 @@ def einsum(equation: str, *inputs: Any, **kwargs: Any) -> Any:
     if len(terms) != len(operands):
         raise ValueError(f"The equation {equation!r} has {len(terms)} operands, but {len(operands)} were given")
     if not arrow:
-        result = "..." * ("..." in left) + "".join(
-            sorted(label for label in left if label.isalpha() and left.count(label) == 1)
-        )
+        once = sorted(label for label in left if label.isalpha() and left.count(label) == 1)
+        result = ("..." if "..." in left else "") + "".join(once)
     while len(terms) > 2:  # pair by pair, taking the pair with the smallest result first
         dims = [convert_to_tensor(x)._dims or () for x in operands]
         sizes = {
@@ -197,9 +196,8 @@ def _kept(terms: list[str], pair: tuple[int, int], result: str) -> str:
     """The labels of a pair of terms that the other terms or the result still need."""
     both = terms[pair[0]] + terms[pair[1]]
     elsewhere = result + "".join(term for position, term in enumerate(terms) if position not in pair)
-    return "..." * ("..." in both) + "".join(
-        label for label in dict.fromkeys(both) if label.isalpha() and label in elsewhere
-    )
+    needed = [label for label in dict.fromkeys(both) if label.isalpha() and label in elsewhere]
+    return ("..." if "..." in both else "") + "".join(needed)
 
 
 def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, name: str | None = None, dim: Any = None) -> Any:

@@ -145,7 +145,8 @@ def zero_fraction(value: Any, name: str | None = None) -> Any:
 def isotonic_regression(inputs: Any, decreasing: bool = True, axis: int = -1) -> Any:
     """The nearest monotonic sequences along an axis, and the number of each element's constant segment."""
     x = convert_to_tensor(inputs)
-    dtype = x.dtype if x.dtype.is_floating else dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
+    exact = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
+    dtype = x.dtype if x.dtype.is_floating else exact
     x = indexing._swapped_with_last(arithmetic.cast(x, dtype), axis)
     found = raw_op("IsotonicRegression")(input=x if decreasing else -x, output_dtype=dtype)
     parts = found.output if decreasing else -found.output, found.segments

@@ -11,7 +11,8 @@ from headrace.ops.dispatch import OBSERVERS
 
 
 def switch(observer: Callable[..., None], enabled: bool) -> None:
-    OBSERVERS[:] = [other for other in OBSERVERS if other is not observer] + [observer] * bool(enabled)
+    others = [other for other in OBSERVERS if other is not observer]
+    OBSERVERS[:] = [*others, observer] if enabled else others
 
 
 def _check_outputs(op_def: OpDef, inputs: list[Any], outputs: list[Any]) -> None:

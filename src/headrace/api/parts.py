@@ -70,8 +70,10 @@ def blank(dtype: Any) -> Any:
 def positive_axis(axis: Any, rank: int | None, name: str = "axis") -> int:
     """An axis that is known while tracing, counted from the front."""
     number = constant_value(axis)
-    if number is None or not hasattr(number, "__index__"):
-        raise (ValueError if number is None else TypeError)(f"{name} must be a known integer, not {axis!r}")
+    if number is None:
+        raise ValueError(f"{name} must be a known integer, not {axis!r}")
+    if not hasattr(number, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {axis!r}")
     number = int(number)
     if rank is None and number < 0:
         raise ValueError(f"{name} may be negative only if the rank is known")

@@ -116,7 +116,9 @@ class QueueBase:
         values = take(self._queue_ref, *count, component_types=self._dtypes, name=name or self._named(action))
         for value, shape in zip(values, self._shapes if state.graph else ()):
             value.set_shape(TensorShape(leading).concatenate(shape))
-        return dict(zip(self._names, values)) if self._names else values[0] if len(values) == 1 else values
+        if self._names:
+            return dict(zip(self._names, values))
+        return values[0] if len(values) == 1 else values
 
     def dequeue(self, name: str | None = None) -> Any:
         """Takes one element, or raises OutOfRangeError if the queue is closed and empty."""

@@ -7,11 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from headrace.api import dispatch
-from headrace.core.registry import OPS, REQUIRED, Arg, raw
-
-
-def _count(arg: Arg, attrs: dict[str, Any]) -> int:
-    return attrs[arg.count_attr] if arg.count_attr else len(attrs[arg.type_attr])
+from headrace.core.registry import OPS, REQUIRED, raw
 
 
 @functools.cache
@@ -47,7 +43,7 @@ def raw_op(op_name: str, positional: bool = False) -> Callable[..., Any]:
             return result
         flat, counts = iter(result), {**op_def.attrs, **lengths, **given}
         return several(
-            *[[next(flat) for _ in range(_count(arg, counts))] if arg.is_list else next(flat) for arg in op_def.outputs]
+            *[[next(flat) for _ in range(arg.length(counts))] if arg.is_list else next(flat) for arg in op_def.outputs]
         )
 
     function.__name__ = function.__qualname__ = op_name

@@ -50,9 +50,9 @@ def expand_dims(input: Any, axis: Any, name: str | None = None) -> Any:
 def squeeze(input: Any, axis: Any = None, name: str | None = None) -> Any:
     """Removes the given axes of size 1, or all of them."""
     axis = constant_value(axis)
-    return raw.Squeeze(
-        input, axis=() if axis is None else [axis] if not hasattr(axis, "__len__") else list(axis), name=name
-    )
+    if axis is None:
+        return raw.Squeeze(input, axis=(), name=name)
+    return raw.Squeeze(input, axis=list(axis) if hasattr(axis, "__len__") else [axis], name=name)
 
 
 def transpose(a: Any, perm: Any = None, conjugate: bool = False, name: str = "transpose") -> Any:
@@ -184,8 +184,10 @@ def repeat(input: Any, repeats: Any, axis: int | None = None, name: str | None =
 def meshgrid(*args: Any, **kwargs: Any) -> list[Any]:
     """Coordinate grids from coordinate vectors. `indexing` is "xy" or "ij"."""
     indexing = kwargs.pop("indexing", "xy")
-    if kwargs.keys() - {"name"} or indexing not in ("xy", "ij"):
-        raise (TypeError if kwargs else ValueError)("meshgrid takes indexing='xy' or 'ij', and a name")
+    if unknown := kwargs.keys() - {"name"}:
+        raise TypeError(f"meshgrid takes no argument {min(unknown)!r}")
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}")
     axes = list(range(len(args)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]

@@ -117,7 +117,10 @@ def tridiagonal_solve(
     rhs = convert_to_tensor(rhs, dtype_hint=compact.dtype)
     of_vectors = compact.ndim is not None and rhs.ndim == compact.ndim - 1
     rhs = arithmetic.conj(rhs) if conjugate_rhs else rhs
-    rhs = rhs[..., None] if of_vectors else linalg.matrix_transpose(rhs) if transpose_rhs else rhs
+    if of_vectors:
+        rhs = rhs[..., None]
+    elif transpose_rhs:
+        rhs = linalg.matrix_transpose(rhs)
     if rhs.ndim is not None and not compact.shape.is_compatible_with([*rhs.shape[:-2], 3, rhs.shape[-2]]):
         raise ValueError(f"Diagonals of shape {compact.shape} do not fit right-hand sides of shape {rhs.shape}")
     x = raw.TridiagonalSolve(

@@ -174,8 +174,9 @@ class TensorArray(CompositeTensor):
     def scatter(self, indices: Any, value: Any, name: str | None = None) -> "TensorArray":
         """An array with the rows of `value` at these indices."""
         indices, value = raw.Cast(indices, DstT=dtypes.int32), convert_to_tensor(value, self.dtype)
-        for bound in (min, max) if state.graph is None and creation.size(indices) else ():
-            self._index(bound(indices.numpy().flat), grows=self.dynamic_size)
+        if state.graph is None and (places := indices.numpy()).size:
+            self._index(places.min(), grows=self.dynamic_size)
+            self._index(places.max(), grows=self.dynamic_size)
         return self._with(
             lambda: scattered(self._flow, indices, value, self.dynamic_size), value._dims and value._dims[1:]
         )

@@ -38,7 +38,9 @@ def _plain(value: Any) -> Any:
     def plain(x: Any) -> Any:
         if is_symbolic_tensor(x):
             return (_v1().get_default_session() or _v1().Session(graph=x.graph)).run(x)
-        return x.to_list() if hasattr(x, "to_list") else x.numpy() if is_tensor(x) else x
+        if hasattr(x, "to_list"):
+            return x.to_list()
+        return x.numpy() if is_tensor(x) else x
 
     return nest.map_structure(plain, value)
 

@@ -75,10 +75,8 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         )
         by_args, by_variables = nest.flatten(by_args), nest.flatten(by_variables)
         if len(by_args) != arity or len(by_variables) != len(variables):
-            raise ValueError(
-                f"The gradient function gave {len(by_args)} gradients for {arity} arguments"
-                + f" and {len(by_variables)} for {len(variables)} variables" * bool(variables)
-            )
+            more = f" and {len(by_variables)} for {len(variables)} variables" if variables else ""
+            raise ValueError(f"The gradient function gave {len(by_args)} gradients for {arity} arguments{more}")
         found = [by_args[i] for i in positions] + by_variables
         return [None] * count + [
             dx if dx is None or type(dx) is IndexedSlices else convert_to_tensor(dx) for dx in found

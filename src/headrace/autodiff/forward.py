@@ -105,10 +105,10 @@ class ForwardAccumulator:
             for target, tangent in zip(traced, found):
                 if tangent is not None:
                     self._keep(target, tangent)
-        return nest.pack_sequence_as(
-            primals,
-            [
-                self._tangents[id(y)][0] if id(y) in self._tangents else zero_gradient(y) if zeros else None
-                for y in targets
-            ],
-        )
+
+        def tangent_of(y: Any) -> Any:
+            if id(y) in self._tangents:
+                return self._tangents[id(y)][0]
+            return zero_gradient(y) if zeros else None
+
+        return nest.pack_sequence_as(primals, list(map(tangent_of, targets)))

@@ -39,9 +39,8 @@ def watchable(value: Any, role: str) -> Any:
     if is_variable(value):
         return value.handle
     if not isinstance(value, Tensor):
-        raise (ValueError if role == "watch" else TypeError)(
-            f"A tape can only {role} a tensor or a variable, not {value!r}"
-        )
+        kind = ValueError if role == "watch" else TypeError
+        raise kind(f"A tape can only {role} a tensor or a variable, not {value!r}")
     return value
 
 

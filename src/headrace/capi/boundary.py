@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from headrace.capi import declare
-from headrace.core import dtypes, errors
+from headrace.core import dtypes, errors, shapes
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import Handle
 from headrace.v1.error_codes import ERROR_CLASSES
@@ -178,8 +178,13 @@ def allocated(data: bytes) -> int:
     return ctypes.memmove(allocate(len(data) + 1), data + b"\0", len(data) + 1)
 
 
-def read_dims(address: int, rank: int) -> tuple[int, ...] | None:
-    return None if rank < 0 else tuple(np.frombuffer(ctypes.string_at(address, 8 * rank), np.int64).tolist())
+def read_shape(address: int, rank: int) -> shapes.Shape:
+    """The shape in an array of int64_t. A negative rank or size is unknown."""
+    if rank < 0:
+        return None
+    if rank and not address:
+        raise ValueError(f"The sizes of a shape of rank {rank} are NULL")
+    return shapes.from_signed(np.frombuffer(ctypes.string_at(address, 8 * rank), np.int64).tolist())
 
 
 def raise_status(status: Any) -> None:

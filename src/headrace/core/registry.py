@@ -30,6 +30,12 @@ class Arg(NamedTuple):
         fixed = fixed if isinstance(fixed, DType) else None
         return Arg(name, fixed, "" if fixed else type_name, count, bool(star), kind.endswith("!"))
 
+    def length(self, attrs: Mapping[str, Any]) -> int:
+        """How many tensors it stands for in an op with these attributes."""
+        if not self.is_list:
+            return 1
+        return attrs[self.count_attr] if self.count_attr else len(attrs[self.type_attr])
+
 
 @dataclass(eq=False, slots=True)
 class OpDef:
@@ -78,7 +84,7 @@ class OpDef:
             return flat
         grouped, position = [], 0
         for arg in self.inputs:
-            count = (attrs[arg.count_attr] if arg.count_attr else len(attrs[arg.type_attr])) if arg.is_list else 1
+            count = arg.length(attrs)
             grouped.append(list(flat[position : position + count]) if arg.is_list else flat[position])
             position += count
         return grouped
@@ -91,7 +97,7 @@ class OpDef:
         found: list[DType] = []
         for arg in self.outputs:
             kind: Any = arg.dtype or attrs[arg.type_attr]
-            found += ([kind] * attrs[arg.count_attr] if arg.count_attr else kind) if arg.is_list else [kind]
+            found += kind if arg.is_list and not arg.count_attr else [kind] * arg.length(attrs)
         return found
 
     def listed(self, result: Any) -> Sequence[Any]:

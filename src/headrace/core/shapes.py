@@ -23,6 +23,16 @@ def product(dims: Sequence[Dim] | None) -> Dim:
     return math.prod(dims) if dims is not None and is_known(dims) else None
 
 
+def from_signed(sizes: Sequence[int] | None) -> Shape:
+    """A shape from sizes as files and C hold them, where a negative one is unknown."""
+    return None if sizes is None else tuple([None if size < 0 else size for size in sizes])
+
+
+def to_signed(dims: Shape) -> list[int]:
+    """The sizes, with -1 for those that are unknown. An unknown rank gives none."""
+    return [-1 if size is None else size for size in dims or ()]
+
+
 def differ(a: Dim, b: Dim) -> bool:
     """Whether two dimensions are both known, and unequal."""
     return a is not None and b is not None and a != b

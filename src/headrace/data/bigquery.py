@@ -41,7 +41,9 @@ _PASSING = ("UNAVAILABLE", "UNKNOWN", "DEADLINE_EXCEEDED", "RESOURCE_EXHAUSTED",
 def _status(error: Exception) -> str:
     """The name of a failure's gRPC status."""
     code = getattr(getattr(error, "cause", None) or error, "grpc_status_code", None)
-    return code.name if code else "UNAUTHENTICATED" if "google.auth" in type(error).__module__ else "UNKNOWN"
+    if code:
+        return code.name
+    return "UNAUTHENTICATED" if "google.auth" in type(error).__module__ else "UNKNOWN"
 
 
 @contextlib.contextmanager

@@ -141,9 +141,11 @@ class Streamed(Reader):
         known = self.count - self._seen  # more than 0 only after a restore
         self._seen += 1 if failed else len(item)
         self.count = max(self.count, self._seen)
-        if failed and not known:
+        if known:
+            return [] if failed else item[known:]
+        if failed:
             raise item
-        return [] if failed else item[known:] if known else item
+        return item
 
 
 def outcome(work: Callable[..., Any], *args: Any) -> Any:

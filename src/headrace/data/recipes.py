@@ -42,7 +42,9 @@ def _csv_rows(dialect: csv.Dialect, path: str, compression: Any) -> Iterator[lis
 
 
 def _inferred_dtype(fields: Sequence[bytes]) -> Any:
-    for dtype in (dtypes.int32, dtypes.int64, dtypes.float64) if fields else ():
+    if not fields:
+        return dtypes.string
+    for dtype in (dtypes.int32, dtypes.int64, dtypes.float64):
         if all(csv.holds(field, dtype.numpy) for field in fields):
             narrow = dtype.is_floating and not any(_FLOAT32_LIMIT < abs(float(x)) < np.inf for x in fields)
             return dtypes.float32 if narrow else dtype

@@ -311,7 +311,7 @@ def _rewritten(op: Operation, inputs: list[_Value], count: Any) -> list[_Value]:
     if op.type in ("Shape", "Size", "Rank"):
         dims, dtype = call.inputs[0]._dims[1:], op.outputs[0].dtype
         _need(None not in dims)
-        value = dims if op.type == "Shape" else math.prod(dims) if op.type == "Size" else len(dims)
+        value = {"Shape": dims, "Size": math.prod(dims), "Rank": len(dims)}[op.type]
         return [_Value(raw.Const(value=np.array(value, dtype.numpy), dtype=dtype), False)]
     result = _exact_rule(op)(call)
     outputs = result if isinstance(result, list) else [result]

@@ -32,13 +32,7 @@ _FILLS_TABLE, _FILLER = "LookupTableImportV2", "/fill_table"
 
 def output_names(op_def: OpDef, attrs: Mapping[str, Any]) -> list[str]:
     """Each output tensor as a function's nodes refer to it, such as "output:1"."""
-
-    def count(arg: Any) -> int:
-        if not arg.is_list:
-            return 1
-        return attrs[arg.count_attr] if arg.count_attr else len(attrs[arg.type_attr])
-
-    return [f"{arg.name}:{index}" for arg in op_def.outputs for index in range(count(arg))]
+    return [f"{arg.name}:{index}" for arg in op_def.outputs for index in range(arg.length(attrs))]
 
 
 def shape_list(shapes: Iterable[Any]) -> dict[str, Any]:

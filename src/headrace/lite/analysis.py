@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from headrace.core import shapes
 from headrace.lite import codec
 from headrace.lite.interpreter import model_bytes
 from headrace.lite.model import Model, Subgraph, Tensor
@@ -36,7 +37,7 @@ def _subgraph_lines(number: int, subgraph: Subgraph) -> Iterator[str]:
         yield f"  Op#{index} {call(operator.name, operator.inputs, operator.outputs, called)}"
     yield f"\nTensors of Subgraph#{number}"
     for index, x in enumerate(subgraph.tensors):
-        sizes = [-1 if size is None else size for size in x.dims or ()]
+        sizes = shapes.to_signed(x.dims)
         label = "shape_signature" if -1 in sizes else "shape"
         line = f"  T#{index}({x.name}) {label}:{sizes}, type:{x.dtype.name.upper()}"
         yield line if x.data is None else f"{line} RO {x.data.nbytes} bytes, data:{_first_values(x)}"

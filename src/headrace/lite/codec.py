@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headrace.core import dtypes
+from headrace.core import dtypes, shapes
 from headrace.lite import flatbuffer, schema
 from headrace.lite.flatbuffer import Damaged
 from headrace.lite.model import Model, Operator, Quantization, Signature, Subgraph, Tensor
@@ -139,7 +139,7 @@ class _Decoder:
             raise Damaged(f"the tensor {fields['name']!r} has the shape {shape[:_MAX_RANK]}")
         if fields["external"]:
             raise ValueError("The model keeps weights in other files, which headrace does not read")
-        dims = tuple([None if size < 0 else size for size in signature]) if len(signature) == len(shape) else shape
+        dims = shapes.from_signed(signature) if len(signature) == len(shape) else shape
         dtype = _PACKED[kind][1] if kind in _PACKED else dtypes.as_dtype(kind)
         quantization = _quantization(fields["quantization"], shape)
         tensor = Tensor(fields["name"], dtype, dims, None, quantization, fields["is_variable"], shape)
@@ -222,7 +222,7 @@ class _Encoder:
             "name": tensor.name,
             "type": tensor.dtype.name,
             "shape": tensor.shape,
-            "signature": [-1 if size is None else size for size in dims] if None in dims else None,
+            "signature": shapes.to_signed(dims) if None in dims else None,
             "has_rank": tensor.dims is not None,
             "buffer": 0 if tensor.data is None else self.buffer(_bytes_of(tensor.data)),
             "quantization": tensor.quantization and tensor.quantization._asdict(),

@@ -141,7 +141,7 @@ class _Session:
     def details(self, tensor: Tensor) -> dict[str, Any]:
         shape = self.shape(tensor)
         scales, zero_points, axis = tensor.quantization or ((), (), 0)
-        signature = [-1 if size is None else size for size in tensor.dims or ()]
+        signature = shapes.to_signed(tensor.dims)
         return {
             "name": tensor.name,
             "index": self.indices[tensor],

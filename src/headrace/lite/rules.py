@@ -15,7 +15,7 @@ from headrace.core import dtypes, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import OpDef, raw
-from headrace.core.shapes import Shape
+from headrace.core.shapes import Shape, to_signed
 from headrace.lite import flatbuffer
 from headrace.lite.kernels import KERNELS, TYPED, sizes_of, value_of
 from headrace.ops.declare import X, no_shape, shape_of
@@ -271,7 +271,7 @@ def constant_shape(dims: Shape) -> Any:
     """The argument of a reshape to `dims`, if one -1 can stand for all that is unknown."""
     if dims is None or (None in dims and (dims.count(None) > 1 or 0 in dims)):
         return None
-    return np.array([-1 if size is None else size for size in dims], np.int32)
+    return np.array(to_signed(dims), np.int32)
 
 
 @rule("Reshape")

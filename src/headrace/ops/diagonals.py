@@ -276,7 +276,9 @@ def _tridiagonal_gradient(node: Any, dy: X) -> Any:
 def _tridiagonal_matmul(above: X, main: X, below: X, rhs: X) -> X:
     axis, size = rhs.ndim - 2, rhs.shape[-2]
     result = a.move_axis(main, -1, -2) * rhs
-    for diagonal, row in ((above, 0), (below, 1)) if size > 1 else ():
+    if not size > 1:
+        return result
+    for diagonal, row in ((above, 0), (below, 1)):
         term = a.narrow(a.move_axis(diagonal, -1, -2), axis, row, size - 1) * a.narrow(rhs, axis, 1 - row, size - 1)
         result = result + a.pad(term, a.replaced((0,) * rhs.ndim, axis, row), rhs.shape)
     return result

@@ -97,8 +97,10 @@ def each_matrix(function: Callable[..., X], shape: Any, *operands: X) -> X:
     if len(shape) == 2 and 0 not in shape:
         return function(*operands)
     result = np.empty(shape, operands[0].dtype)
+    if not result.size:
+        return result
     operands = tuple([np.broadcast_to(x, (*shape[:-2], *x.shape[-2:])) for x in operands])
-    for index in np.ndindex(*shape[:-2]) if result.size else ():
+    for index in np.ndindex(*shape[:-2]):
         result[index] = function(*[x[index] for x in operands])
     return result
 

@@ -44,7 +44,11 @@ def _literal(value: Any, depth: int = 0) -> Any:
         return ("shape", value._dims)
     if kind is np.ndarray and not value.ndim and value.dtype.kind in "biuf":
         return value.dtype.char.encode() + value.tobytes()
-    return value if kind is int else value.hex() if kind is float else str(value) if kind is bool else None
+    if kind is int:
+        return value
+    if kind is float:
+        return value.hex()
+    return str(value) if kind is bool else None
 
 
 def _variable(handle: Any) -> Any:
@@ -114,9 +118,13 @@ def make(op_def, runner, attrs, out_types, literals):
 def _recipe(op_def: OpDef, args: Sequence[Any], inputs: list[Any], attrs: dict[str, Any]) -> Callable[..., Any]:
     tensors, values, unpacking = [], [], ["pass"]
     for number, (arg, value) in enumerate(zip(op_def.inputs, args)):
-        is_literal = not arg.is_list and type(value) is not EagerTensor
-        unpacking += [f"c{number} = literals[{number}]"] * is_literal
-        tensors.append(f"*a{number}" if arg.is_list else f"{'ac'[is_literal]}{number}")
+        if arg.is_list:
+            tensors.append(f"*a{number}")
+        elif type(value) is EagerTensor:
+            tensors.append(f"a{number}")
+        else:
+            unpacking.append(f"c{number} = literals[{number}]")
+            tensors.append(f"c{number}")
         values.append(f"*[x._value for x in a{number}]" if arg.is_list else f"{tensors[-1]}._value")
     single = len(op_def.outputs) == 1 and not op_def.outputs[0].is_list
     source = _RECIPE.format(

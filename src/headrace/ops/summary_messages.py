@@ -63,7 +63,8 @@ def _histogram(tag: X, values: X) -> bytes:
 def _numbered(tag: X, kind: str, batch: X, limit: int) -> list[tuple[str, X]]:
     if limit < 1:
         raise Fault(f"max_outputs must be positive, but is {limit}")
-    return [(f"{_text(tag)}/{kind}" + f"/{number}" * (limit > 1), x) for number, x in enumerate(batch[:limit])]
+    name = f"{_text(tag)}/{kind}"
+    return [(f"{name}/{number}" if limit > 1 else name, x) for number, x in enumerate(batch[:limit])]
 
 
 def _as_bytes(image: X, bad_color: X) -> X:

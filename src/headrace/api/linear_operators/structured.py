@@ -41,9 +41,10 @@ def all_of(operators: Sequence[Any], hint: str) -> Hint:
 
 def common_dtype(items: Sequence[Any]) -> Any:
     found = {item.dtype for item in items}
-    if len(found) != 1:
-        problem = f"An operator needs parts of one dtype, but got {sorted(dtype.name for dtype in found)}"
-        raise (TypeError if found else ValueError)(problem)
+    if not found:
+        raise ValueError("An operator needs at least one part")
+    if len(found) > 1:
+        raise TypeError(f"An operator needs parts of one dtype, but got {sorted(dtype.name for dtype in found)}")
     return found.pop()
 
 

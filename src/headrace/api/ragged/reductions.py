@@ -95,8 +95,9 @@ def _reduction(name: str, combine: Callable[[_Groups, Any], Any]) -> Function:
         result = assemble(raw.Squeeze(flat, axis=groups.inner_axes) if groups.inner_axes else flat, groups.partitions)
         if 0 in axes:
             result = result.values if groups.partitions else result[0]
-        for each in axes if keepdims else ():
-            result = arrays.expand_dims(result, each)
+        if keepdims:
+            for each in axes:
+                result = arrays.expand_dims(result, each)
         return result
 
     dense = getattr(reductions, name)

@@ -77,14 +77,15 @@ def concat(axis: int, sp_inputs: Any, expand_nonconcat_dims: bool = False, name:
         require(raw.Equal(others, others[0]), f"the shapes may differ only along axis {axis}:", sizes)
     offsets = raw.Cumsum(sizes * along, 0, exclusive=True)
     indices = join([x.indices + offsets[place] for place, x in enumerate(parts)])
-    known = None
+    known: list[int | None] | None = None
     if all(x.shape.rank is not None for x in parts):
-        known = [
-            None if None in each and (n == axis % len(parts[0].shape) or expand_nonconcat_dims)
-            else sum(each) if n == axis % len(parts[0].shape)
-            else max((size for size in each if size is not None), default=None)
-            for n, each in enumerate(zip(*(x.shape for x in parts)))
-        ]  # fmt: skip
+        known = []
+        for number, extents in enumerate(zip(*(x.shape for x in parts))):
+            is_joined, given = number == axis % len(parts[0].shape), [size for size in extents if size is not None]
+            if None in extents and (is_joined or expand_nonconcat_dims):
+                known.append(None)
+            else:
+                known.append(sum(given) if is_joined else max(given, default=None))
     shape = raw.Max(others, 0) + raw.Sum(sizes * along, 0)
     return reorder(shaped(indices, join([x.values for x in parts]), shape, known))
 

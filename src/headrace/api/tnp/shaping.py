@@ -43,9 +43,10 @@ def ndim(a: Any) -> Any:
 def size(x: Any, axis: Any = None) -> Any:
     """The number of elements, in all or along one axis."""
     x = asarray(x)
-    count = (
-        product(sizes(x)) if axis is None and x.ndim is not None else raw.Size(x) if axis is None else sizes(x)[axis]
-    )
+    if axis is not None:
+        count = sizes(x)[axis]
+    else:
+        count = raw.Size(x) if x.ndim is None else product(sizes(x))
     return count if is_tensor(count) else np.int64(count)
 
 

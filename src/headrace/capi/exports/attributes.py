@@ -6,10 +6,10 @@ from typing import Any
 
 from headrace.capi import attributes, op_defs
 from headrace.capi.attributes import TYPE_CODES, read, serialized
-from headrace.capi.boundary import encoded, failure, packed, read_dims
+from headrace.capi.boundary import encoded, failure, packed, read_shape
 from headrace.capi.declare import Header, c_api, eager_api, eager_experimental, experimental
 from headrace.capi.graph import Node
-from headrace.core import dtypes, errors
+from headrace.core import dtypes, errors, shapes
 from headrace.formats import schemas
 from headrace.formats.sorted_tables import varint
 from headrace.formats.tensors import array_to_proto, make_ndarray, shape_from_proto, shape_to_proto
@@ -28,12 +28,8 @@ def _strings(addresses: Any, sizes: Any) -> tuple[bytes, ...]:
     return tuple(map(ctypes.string_at, addresses, sizes))
 
 
-def _shape(dims: Any) -> Any:
-    return dims and tuple(None if size < 0 else size for size in dims)
-
-
 def _shapes(addresses: Any, ranks: Any) -> Any:
-    return tuple(map(_shape, map(read_dims, addresses, ranks)))
+    return tuple(map(read_shape, addresses, ranks))
 
 
 def _parsed_shape(proto: bytes) -> Any:
@@ -87,8 +83,8 @@ for _declare in (_graph_setter, _eager_setter):
     _declare("Tensor", f"TF_Tensor* value{_STATUS}", "tensor", _tensor)
 _DIMS, _RANKS = "const int64_t* dims[rank], int rank", "dims[count], const int* ranks[count], int count"
 _NAME = "const char* function[size], size_t size"
-_graph_setter("Shape", _DIMS, "shape", _shape)
-_eager_setter("Shape", _DIMS + _STATUS, "shape", _shape)
+_graph_setter("Shape", _DIMS, "shape", shapes.from_signed)
+_eager_setter("Shape", _DIMS + _STATUS, "shape", shapes.from_signed)
 _graph_setter("ShapeList", f"const int64_t* const* {_RANKS}", "list.shape", _shapes)
 _eager_setter("ShapeList", f"const int64_t** {_RANKS}{_STATUS}", "list.shape", _shapes)
 _graph_setter("FuncName", _NAME, "func", lambda name: _function(name.decode()))

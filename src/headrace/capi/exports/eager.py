@@ -1,21 +1,16 @@
-"""Eager contexts, tensor handles and ops."""
+"""Eager contexts, their functions, and ops."""
 
-import math
-import weakref
 from typing import Any
 
-import numpy as np
-
 from headrace.api.devices import DeviceSpec
-from headrace.capi import kernels, op_defs, placement, plugins
+from headrace.capi import op_defs
 from headrace.capi.attributes import TYPE_CODES, attr_values, serialized
-from headrace.capi.boundary import encoded, failure, kept, pointer, shell, type_number
-from headrace.capi.declare import eager_api, eager_experimental, experimental
-from headrace.capi.eager import Context, Executor, Op, Options
+from headrace.capi.boundary import encoded, failure, kept
+from headrace.capi.declare import eager_api, eager_experimental
+from headrace.capi.eager import Context, Op, Options
 from headrace.capi.function_defs import Function
 from headrace.capi.graph import add_function
-from headrace.core import context, dtypes, errors
-from headrace.core.tensor import EagerTensor, Handle
+from headrace.core import context, errors
 from headrace.formats import schemas
 
 _POLICY = "TFE_ContextDevicePlacementPolicy"
@@ -139,201 +134,6 @@ eager_experimental.add(
     "A copy of a function.",
     lambda owner, name: Function(_function(owner, name)),
 )
-
-
-# Executors and cancellation
-
-eager_experimental.add(
-    "TFE_Executor* TFE_NewExecutor(bool is_async, bool streaming, int in_flight_limit)",
-    "An executor. No op is ever left in flight, so the other arguments change nothing.",
-    lambda is_async, *_: Executor(is_async),
-)
-eager_experimental.deleter("TFE_DeleteExecutor", "TFE_Executor")
-for _text, _summary, _call in [
-    ("bool TFE_ExecutorIsAsync(TFE_Executor* executor)", "Whether it defers failures.", lambda x: x.is_async),
-    ("void TFE_ExecutorClearError(TFE_Executor* executor)", "Lets ops run again.", lambda x: setattr(x, "error", None)),
-    (
-        "void TFE_ExecutorWaitForAllPendingNodes(TFE_Executor* executor, TF_Status* status)",
-        "Reports the first failure.",
-        Executor.wait,
-    ),
-    ("TFE_Executor* TFE_ContextGetExecutorForThread(TFE_Context* ctx)", "The one in use.", lambda x: x.thread.executor),
-    (
-        "void TFE_ContextSetExecutorForThread(TFE_Context* ctx, TFE_Executor* executor)",
-        "Chooses this thread's executor.",
-        lambda owner, executor: setattr(owner.thread, "executor", executor),
-    ),
-]:
-    eager_experimental.add(_text, _summary, _call)
-
-
-@eager_experimental("void TFE_ContextAsyncWait(TFE_Context* ctx, TF_Status* status)")
-def async_wait(owner: Context) -> None:
-    """Reports the first failure of this thread's executor, and clears it."""
-    try:
-        owner.thread.executor.wait()
-    finally:
-        owner.thread.executor.error = None
-
-
-class Cancellation:
-    """A TFE_CancellationManager."""
-
-    def __init__(self) -> None:
-        self.cancelling = self.cancelled = False
-        self.tokens, self.callbacks = iter(range(2**63)), dict[int, Any]()
-
-    def cancel(self) -> None:
-        self.cancelling = True
-        while self.callbacks:
-            callback, argument = self.callbacks.popitem()[1]
-            callback(argument)
-        self.cancelling, self.cancelled = False, True
-
-    def register(self, token: int, address: int, name: str) -> bool:
-        if in_time := not (self.cancelling or self.cancelled):
-            given = pointer("TFE_CancelCallback*", address)
-            self.callbacks[token] = (given.callback, given.context)
-        return in_time
-
-    def deregister(self, token: int) -> bool:
-        self.callbacks.pop(token, None)
-        return not (self.cancelling or self.cancelled)
-
-
-_TOKEN = ", TFE_CancellationToken token"
-eager_experimental.add("TFE_CancellationManager* TFE_NewCancellationManager()", "A manager.", Cancellation)
-eager_experimental.deleter("TFE_DeleteCancellationManager", "TFE_CancellationManager")
-for _result, _name, _more, _summary, _call in [
-    ("bool", "IsCancelled", "", "Whether it has cancelled.", lambda manager: manager.cancelled),
-    ("bool", "IsCancelling", "", "Whether its callbacks are running.", lambda manager: manager.cancelling),
-    ("void", "StartCancel", "", "Runs the callbacks.", Cancellation.cancel),
-    ("TFE_CancellationToken", "GetToken", "", "A key for one callback.", lambda manager: next(manager.tokens)),
-    (
-        "bool",
-        "RegisterCallback",
-        f"{_TOKEN}, const TFE_CancelCallback* callback, const char* name",
-        "Adds a callback, unless it is too late.",
-        Cancellation.register,
-    ),
-    ("bool", "DeregisterCallback", _TOKEN, "Removes a callback, unless it is too late.", Cancellation.deregister),
-    ("bool", "TryDeregisterCallback", _TOKEN, "Removes a callback, unless it is too late.", Cancellation.deregister),
-]:
-    eager_experimental.add(
-        f"{_result} TFE_CancellationManager{_name}(TFE_CancellationManager* manager{_more})", _summary, _call
-    )
-eager_experimental.setter(
-    "void TFE_OpSetCancellationManager(TFE_Op* op, TFE_CancellationManager* manager, TF_Status* status)",
-    "cancellation",
-    "Keeps the op from starting once the manager has cancelled.",
-)
-
-
-# Handles
-
-
-@eager_api("TFE_TensorHandle* TFE_NewTensorHandle(const TF_Tensor* tensor, TF_Status* status)")
-def new_handle(value: Any) -> EagerTensor:
-    """A handle that shares the tensor's memory."""
-    is_handle = isinstance(value, Handle)
-    return EagerTensor(value, dtypes.as_dtype(type_number(value) if is_handle else value.dtype))
-
-
-eager_experimental.add(
-    "TFE_TensorHandle* TFE_NewTensorHandleFromTensor(TFE_Context* ctx, TF_Tensor* tensor, TF_Status* status)",
-    "TFE_NewTensorHandle.",
-    lambda owner, value: new_handle(value),
-)
-eager_api.deleter("TFE_DeleteTensorHandle", "TFE_TensorHandle")
-eager_api.add("TF_DataType TFE_TensorHandleDataType(TFE_TensorHandle* h)", "The type.", lambda h: int(h.dtype))
-for _header, _result, _name, _summary, _call in [
-    (eager_api, "int", "NumDims", "The rank.", lambda h: len(h._value.shape)),
-    (eager_api, "int64_t", "NumElements", "The product of the sizes.", lambda h: math.prod(h._value.shape)),
-    (eager_api, "const char*", "DeviceName", "The device that made it.", lambda h: kept(h, h.device)),
-    (eager_api, "const char*", "BackingDeviceName", "The device that holds it.", lambda h: kept(h, h.backing_device)),
-    (eager_api, "TFE_TensorHandle*", "CopySharingTensor", "Another reference to it.", lambda h: h.dtype and h),
-    (eager_api, "TF_Tensor*", "Resolve", "The value, in host memory.", lambda h: h._value),
-    (eager_api, "TFE_TensorDebugInfo*", "TensorDebugInfo", "The shape in memory.", lambda h: h._value.shape),
-    (eager_experimental, "const char*", "DeviceType", "Its device's type.", lambda h: kept(h, _spec(h).device_type)),
-    (eager_experimental, "int", "DeviceID", "Its device's number.", lambda h: _spec(h).device_index),
-    (eager_experimental, "void", "GetStatus", "Reports the failure of the op that made it.", lambda h: h._value),
-    (eager_experimental, "size_t", "DeviceMemorySize", "The size of its data.", lambda h: _numbers(h).nbytes),
-]:
-    _header.add(f"{_result} TFE_TensorHandle{_name}(TFE_TensorHandle* h, TF_Status* status)", _summary, _call)
-eager_api.deleter("TFE_DeleteTensorDebugInfo", "TFE_TensorDebugInfo")
-eager_api.add("int TFE_TensorDebugInfoOnDeviceNumDims(TFE_TensorDebugInfo* info)", "The rank.", len)
-eager_api.add("int64_t TFE_TensorDebugInfoOnDeviceDim(TFE_TensorDebugInfo* info, int i)", "A size.", tuple.__getitem__)
-
-
-def _spec(handle: Any) -> DeviceSpec:
-    return DeviceSpec.from_string(handle.device)
-
-
-def _numbers(handle: Any) -> Any:
-    if handle._value is not None and (handle.dtype is dtypes.string or not handle.dtype.is_numpy_compatible):
-        raise ValueError(f"A {handle.dtype.name} tensor has no plain memory")
-    return handle._value
-
-
-@eager_api("int64_t TFE_TensorHandleDim(TFE_TensorHandle* h, int axis, TF_Status* status)")
-def dim(handle: Any, axis: int) -> int:
-    """The size along an axis."""
-    if not 0 <= axis < len(shape := handle._value.shape):
-        raise ValueError(f"A tensor of shape {shape} has no axis {axis}")
-    return shape[axis]
-
-
-@eager_api(
-    """TFE_TensorHandle* TFE_TensorHandleCopyToDevice(TFE_TensorHandle* h, TFE_Context* ctx, const char* device,
-    TF_Status* status)"""
-)
-def copy_to_device(handle: Any, owner: Context, device: str) -> EagerTensor:
-    """An equal tensor on another device."""
-    return placement.copied_to(handle, owner.device(device if device.startswith("/") else f"/device:{device}"))
-
-
-@eager_experimental("void* TFE_TensorHandleDevicePointer(TFE_TensorHandle* h, TF_Status* status)")
-def device_pointer(handle: Any) -> int:
-    """Where the data is, on the handle's device."""
-    if (device := plugins.DEVICES.get(handle.device)) is None:
-        return _numbers(handle).ctypes.data
-    return vars(handle).setdefault("_memory", device.upload(_numbers(handle))).address
-
-
-@eager_experimental(
-    """TFE_TensorHandle* TFE_NewTensorHandleFromDeviceMemory(TFE_Context* ctx, const char* device, TF_DataType dtype,
-    const int64_t* dims[rank], int rank, void* data, size_t size, TF_Deallocator deallocator, void* argument,
-    TF_Status* status)"""
-)
-def from_device_memory(owner: Context, device: str, number: int, dims: Any, *memory: int) -> EagerTensor:
-    """A handle over the caller's memory on a CPU device."""
-    data, size, deallocator, argument = memory
-    keeper = set[None]()  # it lives as long as the memory is in use
-    if deallocator:
-        release = pointer("TF_Deallocator", deallocator)
-        weakref.finalize(keeper, release, pointer("void*", data), size, pointer("void*", argument)).atexit = False
-    name = owner.device(device if device.startswith("/") else f"/device:{device}")
-    if name in plugins.DEVICES:
-        raise NotImplementedError(f"Memory on {name} cannot be adopted; use TFE_TensorHandleCopyToDevice")
-    tensor = kernels.Tensor.over(keeper, number, dims, data, size)
-    return placement.copied_to(new_handle(shell().value(tensor.address)), name)
-
-
-@experimental(
-    "TFE_TensorHandle* TFE_NewTensorHandleFromScalar(TF_DataType type, void* data[len], size_t len, TF_Status* status)"
-)
-def from_scalar(number: int, data: bytes) -> EagerTensor:
-    """A handle with a copy of one number."""
-    return new_handle(np.frombuffer(data, dtypes.as_dtype(number).numpy).reshape(()).copy())
-
-
-@eager_experimental(
-    """&TF_Tensor* TFE_AllocateHostTensor(TFE_Context* ctx, TF_DataType dtype, const int64_t* dims[rank], int rank,
-    TF_Status* status)"""
-)
-def allocate_host_tensor(owner: Context, number: int, dims: Any) -> int:
-    """A tensor that is yet to be written."""
-    return kernels.Tensor.empty(number, dims, None).shared()
 
 
 # Ops

@@ -56,7 +56,7 @@ class Strings:
 
     def next(self) -> tuple[bool, bytes | None]:
         item = next(self._items, None)
-        return item is not None, item and kept(self, item)  # type: ignore[return-value]
+        return (False, None) if item is None else (True, kept(self, item))
 
 
 for _text, _summary, _call in [

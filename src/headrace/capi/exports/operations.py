@@ -165,7 +165,7 @@ def next_operation(graph: Graph, address: int) -> Node | None:
 )
 def set_shape(graph: Graph, output: Output, dims: Any) -> None:
     """Adds to what is known of a tensor's shape."""
-    tensor, given = graph.tensor(output), dims and tuple(None if size < 0 else size for size in dims)
+    tensor, given = graph.tensor(output), shapes.from_signed(dims)
     if not shapes.compatible(tensor._dims, given):
         raise ValueError(f"{name_of(output)} has shape {tensor._dims}, which cannot become {given}")
     tensor._dims = shapes.merge(tensor._dims, given)
@@ -185,7 +185,7 @@ def shape(graph: Graph, output: Output, expected: int) -> list[int]:
     """A tensor's sizes, with -1 for those that are unknown."""
     if expected != rank(graph, output):
         raise ValueError(f"{name_of(output)} has rank {rank(graph, output)}, not {expected}")
-    return [-1 if size is None else size for size in graph.tensor(output)._dims or ()]
+    return shapes.to_signed(graph.tensor(output)._dims)
 
 
 @c_api("TF_Buffer* TF_GetHandleShapeAndType(TF_Graph* graph, TF_Output output)")

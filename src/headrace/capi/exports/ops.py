@@ -5,17 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from headrace.capi import attributes, custom_ops, eager, kernels, libraries, op_defs
+from headrace.capi import attributes, custom_ops, kernels, libraries, op_defs
 from headrace.capi.attributes import attr_values, serialized
-from headrace.capi.boundary import address_of, checked, failure, ffi, kept, packed, pointer, read_dims, shell
+from headrace.capi.boundary import checked, failure, ffi, kept, packed, pointer
 from headrace.capi.declare import Header, c_api, experimental
-from headrace.capi.graph import new_trace
-from headrace.core import dtypes, errors
-from headrace.core.registry import raw
+from headrace.core import errors
 from headrace.core.shapes import Shape
-from headrace.core.tensor import wrap
 from headrace.formats import schemas
 
 ops = Header("ops.h")
@@ -252,111 +247,3 @@ def check_can_run(builder: AttrBuilder, device_type: str) -> None:
     """Fails with TF_NOT_FOUND unless the op has a kernel for these types on this kind of device."""
     if not kernels.choose(builder.op, device_type, attr_values(builder.attrs), built_in=True):
         raise failure(errors.NOT_FOUND, f"{builder.op} has no kernel for these types on a {device_type} device")
-
-
-# Documentation of ops, from which bindings generate their functions
-
-c_api.deleter("TF_DeleteApiDefMap", "TF_ApiDefMap")
-
-
-@c_api("TF_ApiDefMap* TF_NewApiDefMap(TF_Buffer* op_list, TF_Status* status)")
-def new_api_defs(op_list: bytes) -> dict[str, Any]:
-    """An ApiDef for each op of a serialized OpList."""
-    found = {}
-    for op in schemas.OpList.FromString(op_list).op:
-        made = schemas.ApiDef(graph_op_name=op.name, visibility="VISIBLE", endpoint=[{"name": op.name}])
-        made.summary, made.description, made.arg_order[:] = op.summary, op.description, [x.name for x in op.input_arg]
-        for parts, declared in (made.in_arg, op.input_arg), (made.out_arg, op.output_arg), (made.attr, op.attr):
-            for each in declared:
-                part = parts.add(name=each.name, rename_to=each.name, description=each.description)
-                if parts is made.attr and each.HasField("default_value"):
-                    part.default_value.CopyFrom(each.default_value)
-        found[op.name] = made
-    return found
-
-
-@c_api("void TF_ApiDefMapPut(TF_ApiDefMap* map, const char* text[size], size_t size, TF_Status* status)")
-def put_api_defs(found: dict[str, Any], text: bytes) -> None:
-    """Overrides fields from an ApiDefs in text form."""
-    from google.protobuf import text_format
-
-    for change in text_format.Parse(text, schemas.ApiDefs()).op:
-        api_def = found.get(change.graph_op_name, schemas.ApiDef())
-        for name in ("in_arg", "out_arg", "attr"):
-            for part in getattr(change, name):
-                for own in [x for x in getattr(api_def, name) if x.name == part.name]:
-                    own.MergeFrom(part)
-            change.ClearField(name)
-        for name in [name for name in ("endpoint", "arg_order") if getattr(change, name)]:
-            api_def.ClearField(name)
-        texts = change.description_prefix, change.description or api_def.description, change.description_suffix
-        change.description, change.description_prefix, change.description_suffix = (
-            "\n".join(filter(None, texts)),
-            "",
-            "",
-        )
-        api_def.MergeFrom(change)
-
-
-@c_api("TF_Buffer* TF_ApiDefMapGet(TF_ApiDefMap* map, const char* name[size], size_t size, TF_Status* status)")
-def get_api_def(found: dict[str, Any], name: bytes) -> bytes | None:
-    """An op's serialized ApiDef, or NULL."""
-    return serialized(found[name.decode()]) if name.decode() in found else None
-
-
-# Shapes of an eager op's results
-
-
-def _items(address: int) -> Any:
-    listed = pointer("TF_ShapeAndTypeList*", address)
-    return [listed.items + index for index in range(listed.num_items)] if address else []
-
-
-def _dims(item: Any) -> Shape:
-    sizes = read_dims(address_of(item.dims), item.num_dims)
-    return sizes and tuple(None if size < 0 else size for size in sizes)
-
-
-def _new_list(forms: Sequence[tuple[Any, Shape]]) -> int:
-    c = shell().c
-    made = c.TF_NewShapeAndTypeList(len(forms))
-    for index, (dtype, dims) in enumerate(forms):
-        c.TF_ShapeAndTypeListSetDtype(made, index, int(dtype))
-        c.TF_ShapeAndTypeListSetShape(
-            made, index, [-1 if x is None else x for x in dims or ()], -1 if dims is None else len(dims)
-        )
-    return address_of(made)
-
-
-@experimental(
-    """void TFE_InferShapes(TFE_Op* op, TF_ShapeAndTypeList* input_shapes, TF_Tensor** input_tensors,
-    TF_ShapeAndTypeList* input_tensors_as_shapes, TF_ShapeAndTypeList** input_contents,
-    TF_ShapeAndTypeList** >output_shapes, TF_ShapeAndTypeList*** output_contents, TF_Status* status)"""
-)
-def infer_shapes(op: eager.Op, shapes: int, tensors: int, as_shapes: int, contents: int, _: int) -> int:
-    """The shapes of an op's results, from its attributes and its inputs' shapes. The other inputs may be NULL."""
-    op_def, given, partial = op.op_def, _items(shapes), _items(as_shapes)
-    values = [pointer("TF_Tensor**", tensors)[index] if tensors else None for index in range(len(given))]
-    arrays = [shell().value(address_of(value)) if value else None for value in values]
-    definition = schemas.NodeDef(name=op.name, op=op.name, input=[f"input_{index}" for index in range(len(given))])
-    definition.MergeFrom(schemas.NodeDef(attr=attr_values(op.settings())))
-    for arg, array in zip(op_def.input_arg, [*arrays, *[None] * len(op_def.input_arg)]):
-        if arg.type_attr and arg.type_attr not in definition.attr:  # any type gives the same shapes
-            allowed = next(each for each in op_def.attr if each.name == arg.type_attr).allowed_values.list.type
-            fallback = allowed[0] if allowed else int(dtypes.float32)
-            definition.attr[arg.type_attr].type = fallback if array is None else int(dtypes.as_dtype(array.dtype))
-    types = op_defs.flat_types(op_def.input_arg, definition.attr)
-    op_defs.complete(definition, op_def, [0] * len(given))
-    with (trace := new_trace("shapes")).as_default():
-        inputs = []
-        for index, (item, array, dtype) in enumerate(zip(given, arrays, map(dtypes.as_dtype, types))):
-            held = _items(address_of(pointer("TF_ShapeAndTypeList**", contents)[index])) if contents else []
-            if array is not None:
-                inputs.append(trace.constant(wrap(np.array(array))))
-            elif index < len(partial) and partial[index].num_dims >= 0:
-                inputs.append(raw.Shape(trace.placeholder(dtypes.float32, _dims(partial[index])), out_type=dtype))
-            else:
-                inside = (dtypes.as_dtype(held[0].dtype), _dims(held[0])) if held else None
-                inputs.append(trace.placeholder(dtype, _dims(item), None, inside))
-        count = len(op_defs.flat_types(op_def.output_arg, definition.attr))
-        return _new_list([(y.dtype, y._dims) for y in eager.apply(op.context.library, definition, count, inputs)])

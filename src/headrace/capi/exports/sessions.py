@@ -1,4 +1,4 @@
-"""Sessions, SavedModels and lists of devices."""
+"""Sessions, and loading a SavedModel into one."""
 
 import copy
 import ctypes
@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace.api.devices import DeviceSpec
 from headrace.capi import merging
 from headrace.capi.attributes import serialized
-from headrace.capi.boundary import allocated, failure, ffi, kept, pointer, shell
+from headrace.capi.boundary import allocated, failure, ffi, pointer, shell
 from headrace.capi.declare import c_api, eager_api, experimental
 from headrace.capi.graph import Graph, Node, Output
 from headrace.capi.running import PartialRun, Session
@@ -21,7 +20,7 @@ from headrace.core.static_values import constant_value
 from headrace.formats import files, schemas
 from headrace.formats.tensors import make_ndarray
 from headrace.saving import load, model_files
-from headrace.v1.placement import NOMINAL_MEMORY, deadline, traced
+from headrace.v1.placement import deadline, traced
 
 _FEEDS = "const TF_Output* inputs[ninputs], TF_Tensor* const* input_values[ninputs], int ninputs"
 _FETCHES = "const TF_Output* outputs[noutputs], TF_Tensor** >output_values[noutputs], int noutputs"
@@ -29,7 +28,6 @@ _TARGETS = "const TF_Operation* const* targets[ntargets], int ntargets"
 _NAMED_FEEDS = "const char** inputs[ninputs], TF_Tensor** input_values[ninputs], int ninputs"
 _NAMED_FETCHES = "const char** outputs[noutputs], TF_Tensor** >output_values[noutputs], int noutputs"
 _NAMED_TARGETS = "const char** targets[ntargets], int ntargets"
-_INCARNATION = secrets.randbits(63) | 1
 
 
 @dataclass
@@ -264,100 +262,3 @@ def evaluate_constant(graph: Graph, output: Output) -> tuple[bool, Any]:
 def tensor_from_proto(proto: bytes) -> Any:
     """Gives a tensor the type, shape and value of a serialized TensorProto."""
     return make_ndarray(schemas.TensorProto.FromString(proto))
-
-
-# Devices
-
-
-class DeviceList:
-    """A TF_DeviceList."""
-
-    def __init__(self, owner: Any) -> None:
-        self.names = list(owner.devices)
-
-    def __getitem__(self, index: int) -> str:
-        if not 0 <= index < len(self.names):
-            raise ValueError(f"There are {len(self.names)} devices, so none has the index {index}")
-        return self.names[index]
-
-
-for _header, _name, _owner in [
-    (c_api, "TF_Session", "TF_Session"),
-    (c_api, "TF_DeprecatedSession", "TF_DeprecatedSession"),
-    (eager_api, "TFE_Context", "TFE_Context"),
-]:
-    _header.add(f"TF_DeviceList* {_name}ListDevices({_owner}* owner, TF_Status* status)", "Its devices.", DeviceList)
-c_api.deleter("TF_DeleteDeviceList", "TF_DeviceList")
-c_api.add("int TF_DeviceListCount(const TF_DeviceList* list)", "The number of devices.", lambda x: len(x.names))
-for _result, _name, _summary, _find in [
-    ("const char*", "Name", "A device's full name.", lambda x, i: kept(x, x[i])),
-    ("const char*", "Type", "A device's type.", lambda x, i: kept(x, DeviceSpec.from_string(x[i]).device_type)),
-    ("int64_t", "MemoryBytes", "A nominal size of a device's memory.", lambda x, i: x[i] and NOMINAL_MEMORY),
-    ("uint64_t", "Incarnation", "A number that differs in each process.", lambda x, i: x[i] and _INCARNATION + i),
-]:
-    c_api.add(
-        f"{_result} TF_DeviceList{_name}(const TF_DeviceList* list, int index, TF_Status* status)", _summary, _find
-    )
-
-
-# XLA's switches. Every graph is compiled, so they are only remembered.
-
-_switches = {"lazy": True, "cpu_global_jit": False, "auto_jit": False, "no_constant_folding": False}
-
-
-def _swap(name: str, value: bool) -> bool:
-    before, _switches[name] = _switches[name], value
-    return before
-
-
-def _set_jit(config: Any, enable: bool) -> None:
-    config.graph_options.optimizer_options.global_jit_level = 1 if enable else -1
-    _switches["cpu_global_jit"] |= enable
-
-
-@experimental("void TF_EnableXLACompilation(TF_SessionOptions* options, unsigned char enable)")
-def enable_compilation(options: SessionOptions, enable: bool) -> None:
-    """Sets the global JIT level of the options' config."""
-    _set_jit(options.config, enable)
-
-
-@experimental("TF_Buffer* TF_CreateConfig(unsigned char enable_xla, unsigned char allow_growth, unsigned int cpus)")
-def create_config(enable: bool, allow_growth: bool, cpus: int) -> bytes:
-    """A serialized ConfigProto."""
-    config = schemas.ConfigProto(device_count={"CPU": cpus}, gpu_options={"allow_growth": allow_growth})
-    config.inter_op_parallelism_threads = 1
-    _set_jit(config, enable)
-    return serialized(config)
-
-
-@experimental("TF_Buffer* TF_CreateRunOptions(unsigned char enable_full_trace)")
-def create_run_options(trace: bool) -> bytes:
-    """A serialized RunOptions."""
-    return serialized(schemas.RunOptions(trace_level="FULL_TRACE" if trace else "NO_TRACE"))
-
-
-@experimental("void TF_SetXlaAutoJitMode(const char* mode)")
-def set_auto_jit(mode: str) -> None:
-    """Takes a level such as "2", "single-gpu(2)" or "fusible"."""
-    level = mode.removeprefix("single-gpu(").removesuffix(")")
-    _switches["auto_jit"] = mode == "fusible" or int(level) > 0
-
-
-@experimental("void TF_SetXlaMinClusterSize(int size)")
-def set_min_cluster_size(size: int) -> None:
-    """Changes nothing: a region of any size is compiled."""
-
-
-for _name, _key in {"XlaEnableLazyCompilation": "lazy", "TfXlaCpuGlobalJit": "cpu_global_jit"}.items():
-    experimental.add(
-        f"unsigned char TF_Set{_name}(unsigned char enable)",
-        "Sets the switch, and returns what it was.",
-        lambda value, key=_key: _swap(key, value),
-    )
-for _name, _key in {"XlaAutoJitEnabled": "auto_jit", "XlaConstantFoldingDisabled": "no_constant_folding"}.items():
-    experimental.add(f"unsigned char TF_Get{_name}()", "Reads the switch.", lambda key=_key: _switches[key])
-experimental.add(
-    "void TF_SetXlaConstantFoldingDisabled(unsigned char disabled)",
-    "Sets the switch.",
-    lambda value: _swap("no_constant_folding", value),
-)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from headrace.autodiff.tape import GradientTape
 from headrace.capi import derived, eager, function_defs, op_defs
-from headrace.capi.boundary import failure, hold, pointer
+from headrace.capi.boundary import address_of, failure, hold, pointer, read_shape
 from headrace.capi.declare import Header
 from headrace.capi.eager import Context, Failed, Op, Options
 from headrace.capi.exports.eager import register_function
@@ -224,8 +224,7 @@ def _checked(execution: Execution, tensors: Sequence[Any]) -> Sequence[Any]:
 def add_parameter(execution: Execution, number: int, address: int) -> Any:
     """The next parameter of a function. A negative rank or size is unknown."""
     shape = pointer("TF_Shape*", address)
-    sizes = [shape.dim_sizes[axis] for axis in range(shape.num_dims)]
-    dims = None if shape.num_dims < 0 else tuple(None if size < 0 else size for size in sizes)
+    dims = read_shape(address_of(shape.dim_sizes), shape.num_dims)
     return _tracing(execution).add_parameter(dtypes.as_dtype(number), dims)
 
 

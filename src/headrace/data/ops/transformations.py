@@ -251,7 +251,10 @@ def _window(source: Source, size: X, shift: X, stride: X, drop: X, *, widths: An
 @dataset_op("RepeatDataset", f"{INPUT}, count: int64")
 def _repeat(source: Source, count: X) -> Source:
     count = scalar(count, "count")
-    total = 0 if 0 in (count, source.cardinality) else INFINITE if count < 0 else _counted(source, lambda n: n * count)
+    if 0 in (count, source.cardinality):
+        total = 0
+    else:
+        total = INFINITE if count < 0 else _counted(source, lambda n: n * count)
     return Source(lambda tuning: stages.Repeat(source, count, tuning), total)
 
 

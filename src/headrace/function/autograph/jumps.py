@@ -125,7 +125,7 @@ class Jumps:
             self.guards[node] = _none_of(stops, node)
         otherwise, later = self._skippable(node.orelse, stops)
         node.orelse = []
-        before = [_assign(broke, False, node)] * (broke in flags)
+        before = [_assign(broke, False, node)] if broke in flags else []
         if isinstance(node, ast.While) and binds(node.test):  # a traced test can give the body nothing
             before.append(_assign(holds, copy.deepcopy(node.test), node))
             node.body += self._skippable([_assign(holds, node.test, node)], stops)[0]

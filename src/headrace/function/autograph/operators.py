@@ -62,7 +62,8 @@ class Places:
             if values[name] is UNDEFINED and name != RESULT:
                 del cell.cell_contents
         for name, locate, is_item in self._members:
-            with contextlib.suppress(*(AttributeError, LookupError, NameError) * (values[name] is UNDEFINED)):
+            absences = (AttributeError, LookupError, NameError) if values[name] is UNDEFINED else ()
+            with contextlib.suppress(*absences):
                 owner, key = locate()
                 if values[name] is UNDEFINED:
                     owner.__delitem__(key) if is_item else delattr(owner, key)
@@ -149,7 +150,9 @@ def if_statement(test: Any, places: Places, is_skip: bool, then: Block, otherwis
 
 
 def if_expression(test: Any, then: Block, otherwise: Block) -> Any:
-    return branches.cond(_condition(test), then, otherwise) if _is_traced(test) else then() if test else otherwise()
+    if _is_traced(test):
+        return branches.cond(_condition(test), then, otherwise)
+    return then() if test else otherwise()
 
 
 def _logical(is_and: bool, value: Any, *rest: Block) -> Any:
