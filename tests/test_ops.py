@@ -8,6 +8,7 @@ from samples import HOST_OPS, SAMPLERS, Bad, Rough, assert_close, cases
 
 from headrace.core.registry import OPS
 
+pytestmark = pytest.mark.usefixtures("eager_on_cpu")
 SAMPLED = sorted(SAMPLERS)
 DIFFERENTIABLE = [name for name in SAMPLED if OPS[name].gradient or OPS[name].composed]
 # One dtype for each way that the generated code can differ.

@@ -11,6 +11,7 @@ from op_checks import noting
 HEADER = """
 import tensorflow as tf
 
+pytestmark = pytest.mark.usefixtures("eager_on_cpu")
 @tf.custom_gradient
 def doubled_slope(x):
     y = tf.sin(x)

@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 from op_checks import compiled
 
+pytestmark = pytest.mark.usefixtures("eager_on_cpu")
 SIZES = [1, 2, 3, 4, 6, 7, 16, 17, 33]
 SEEDS = range(*map(int, os.environ.get("RANDOM_GRAPH_SEEDS", "0:60").split(":")))
 

@@ -12,7 +12,9 @@ GRAPH_DEF_VERSION_MIN_CONSUMER = GRAPH_DEF_VERSION_MIN_PRODUCER = 0
 
 def get_build_info() -> dict[str, Any]:
     """Which accelerator libraries are built in."""
-    return collections.OrderedDict(is_cuda_build=False, is_rocm_build=False, is_tensorrt_build=False)
+    from headrace.runtime.accelerators import placement
+
+    return collections.OrderedDict(is_cuda_build=placement is not None, is_rocm_build=False, is_tensorrt_build=False)
 
 
 def is_built_with_cuda() -> bool:

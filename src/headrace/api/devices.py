@@ -1,4 +1,4 @@
-"""Device names, and the devices that there are. Without plug-ins the CPU is the only physical one."""
+"""Device names, and the devices that there are."""
 
 import functools
 import re
@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from headrace.core.context import CPU_NAME
 from headrace.runtime import numa
+from headrace.runtime.accelerators import placement
 
+_MEGABYTE = 1 << 20
 _FIELDS = ("job", "replica", "task", "device_type", "device_index")
 _PART = re.compile(
     r"job:(?P<job>[\w-]+)|replica:(?P<replica>\d+)|task:(?P<task>\d+)"
@@ -93,9 +95,14 @@ class LogicalDeviceConfiguration(NamedTuple):
 
 
 _CPU = PhysicalDevice("/physical_device:CPU:0", "CPU")
+_CARDS = {
+    PhysicalDevice(f"/physical_device:GPU:{number}", "GPU"): card
+    for number, card in enumerate(placement.cards if placement else ())
+}
 PLUGGED: list[PhysicalDevice] = []  # the devices of plug-ins
 REMOTE: list[LogicalDevice] = []  # those of the cluster that this process has connected to
 _hidden: set[PhysicalDevice] = set()
+_grows: dict[PhysicalDevice, bool] = {}
 _configurations: dict[PhysicalDevice, list[LogicalDeviceConfiguration]] = {}
 
 
@@ -107,7 +114,7 @@ def _known(device: Any) -> PhysicalDevice:
 
 def list_physical_devices(device_type: str | None = None) -> list[PhysicalDevice]:
     """The devices of this machine that headrace can use."""
-    return [device for device in (_CPU, *PLUGGED) if device_type in (None, device.device_type)]
+    return [device for device in (_CPU, *_CARDS, *PLUGGED) if device_type in (None, device.device_type)]
 
 
 def get_visible_devices(device_type: str | None = None) -> list[PhysicalDevice]:
@@ -120,15 +127,25 @@ def set_visible_devices(devices: Any, device_type: str | None = None) -> None:
     chosen = [_known(device) for device in (devices if isinstance(devices, list) else [devices])]
     if any(device_type not in (None, device.device_type) for device in chosen):
         raise ValueError(f"Not all of {chosen} are of type {device_type}")
-    _hidden.update(list_physical_devices(device_type))
-    _hidden.difference_update(chosen)
+    hidden = (_hidden | set(list_physical_devices(device_type))) - set(chosen)
+    _arrange(hidden, _configurations)
+
+
+def _arrange(hidden: set[PhysicalDevice], configurations: dict[PhysicalDevice, Any]) -> None:
+    if placement:
+        parts: Any = [[] if x in hidden else configurations.get(x, [LogicalDeviceConfiguration()]) for x in _CARDS]
+        placement.divide([[x.memory_limit and int(x.memory_limit * _MEGABYTE) for x in card] for card in parts])
+    _hidden.symmetric_difference_update(_hidden ^ hidden)
+    _configurations.update(configurations)
 
 
 def list_local_devices(device_type: str | None = None) -> list[LogicalDevice]:
     """The logical devices of this process."""
     cpus = [LogicalDevice(f"/device:CPU:{index}", "CPU") for index in range(len(_configurations.get(_CPU, [_CPU])))]
+    gpu_count = sum(map(len, placement.limits)) if placement else 0
+    gpus = [LogicalDevice(f"/device:GPU:{index}", "GPU") for index in range(gpu_count)]
     plugged = [LogicalDevice(x.name.replace("physical_", ""), x.device_type) for x in PLUGGED if x not in _hidden]
-    return [device for device in cpus + plugged if device_type in (None, device.device_type)]
+    return [device for device in cpus + gpus + plugged if device_type in (None, device.device_type)]
 
 
 def list_logical_devices(device_type: str | None = None) -> list[LogicalDevice]:
@@ -143,25 +160,32 @@ def get_logical_device_configuration(device: Any) -> list[LogicalDeviceConfigura
 
 def set_logical_device_configuration(device: Any, logical_devices: Any) -> None:
     """Divides a device into several logical ones. Those of the CPU share out its NUMA nodes, if it has several."""
-    if not logical_devices or any(part != LogicalDeviceConfiguration() for part in logical_devices):
+    if _known(device) in _CARDS:
+        if not logical_devices or not all((part.memory_limit or 0) > 0 for part in logical_devices):
+            raise ValueError("A GPU takes one or more LogicalDeviceConfiguration, each with its memory_limit in MB")
+    elif not logical_devices or any(part != LogicalDeviceConfiguration() for part in logical_devices):
         raise ValueError("The CPU takes one or more LogicalDeviceConfiguration(), with no limit, priority or ordinal")
-    _configurations[_known(device)] = list(logical_devices)
+    _arrange(_hidden, _configurations | {device: list(logical_devices)})
 
 
 def get_device_details(device: Any) -> dict[str, Any]:
     """What is known of a GPU's model; nothing for the CPU."""
-    _known(device)
-    return {}
+    card = _CARDS.get(_known(device))
+    return {"compute_capability": card.capability, "device_name": card.model} if card else {}
 
 
 def set_memory_growth(device: Any, enable: bool) -> None:
-    """An option of GPUs, which the CPU refuses."""
-    raise ValueError(f"Memory growth is an option of GPUs, not of {_known(device).name}")
+    """An option of GPUs, whose memory grows on demand here whichever is chosen."""
+    if _known(device) not in _CARDS:
+        raise ValueError(f"Memory growth is an option of GPUs, not of {device.name}")
+    _grows[device] = enable
 
 
-def get_memory_growth(device: Any) -> bool:
-    """An option of GPUs, which the CPU lacks."""
-    raise KeyError(_known(device))
+def get_memory_growth(device: Any) -> bool | None:
+    """What set_memory_growth chose for a GPU, or None."""
+    if _known(device) not in _CARDS:
+        raise KeyError(device)
+    return _grows.get(device)
 
 
 _parsed = functools.lru_cache(256)(DeviceSpec.from_string)
@@ -189,10 +213,18 @@ def full_name(device: Any) -> str:
     return _parsed(CPU_NAME).make_merged_spec(_parsed(name.replace("physical_", ""))).to_string()
 
 
-def get_memory_info(device: str) -> dict[str, int]:
-    """The bytes in use now and at most, as counted by Python's tracemalloc. Both are zero unless that is on."""
+def _pool(device: str) -> Any:
+    """The memory of a GPU; None for another device."""
     if not exists(device):
         raise ValueError(f"There is no device {device!r}")
+    return getattr(placement.device_for(full_name(device)), "pool", None) if placement else None
+
+
+def get_memory_info(device: str) -> dict[str, int]:
+    """The bytes in use now and at most. Those of the CPU are counted by Python's tracemalloc, if that is on."""
+    if pool := _pool(device):
+        pool.collect()
+        return {"current": pool.in_use, "peak": pool.peak}
     return dict(zip(("current", "peak"), tracemalloc.get_traced_memory()))
 
 
@@ -203,8 +235,16 @@ def get_memory_usage(device: str) -> int:
 
 def reset_memory_stats(device: str) -> None:
     """Lowers the peak of get_memory_info to the current use."""
-    get_memory_info(device)
-    tracemalloc.reset_peak()
+    if pool := _pool(device):
+        pool.peak = get_memory_usage(device)
+    else:
+        tracemalloc.reset_peak()
+
+
+def sync_devices() -> None:
+    """Waits for the ops that are queued on GPUs. On the CPU every op has finished by the time that it returns."""
+    if placement:
+        placement.wait()
 
 
 def gpu_device_name() -> str:
@@ -214,10 +254,12 @@ def gpu_device_name() -> str:
 
 def is_gpu_available(cuda_only: bool = False, min_cuda_compute_capability: Any = None) -> bool:
     """Whether ops can run on a GPU."""
-    return bool(gpu_device_name())
+    if min_cuda_compute_capability is None or not _CARDS:
+        return bool(gpu_device_name())
+    return any(card.capability >= tuple(min_cuda_compute_capability) for x, card in _CARDS.items() if x not in _hidden)
 
 
 def reset() -> None:
     """Makes every device visible and undivided again."""
-    _hidden.clear()
+    _arrange(set(), {device: [LogicalDeviceConfiguration()] for device in _CARDS})
     _configurations.clear()

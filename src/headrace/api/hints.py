@@ -3,7 +3,10 @@
 import inspect
 from typing import Any, NoReturn
 
+from headrace.api import devices
 from headrace.core import errors
+from headrace.core.context import overridden
+from headrace.core.registry import raw
 from headrace.core.tensor import EagerTensor, Operators, SymbolicTensor, Tensor
 
 _FUNCTIONS = {
@@ -32,8 +35,15 @@ def _refuse_assignment(x: Any, key: Any, value: Any) -> NoReturn:
     raise TypeError(errors.describe(problem, errors.user_site(), fix))
 
 
-def _refuse_gpu(x: Any, gpu_index: int = 0) -> NoReturn:
-    raise RuntimeError(f"There is no GPU:{gpu_index}: headrace runs on the CPU")
+def _moved(x: Any, name: str) -> Any:
+    with overridden(device=name):
+        return raw.Identity(x)
+
+
+def _on_gpu(x: Any, gpu_index: int = 0) -> Any:
+    if not devices.exists(f"/GPU:{gpu_index}"):
+        raise RuntimeError(f"There is no GPU:{gpu_index}; keep the tensor on the CPU, or see `headrace info`")
+    return _moved(x, f"/GPU:{gpu_index}")
 
 
 def _present_names(x: Any) -> list[str]:
@@ -47,7 +57,8 @@ def install() -> None:
         (SymbolicTensor, "numpy", _Missing("numpy", traced)),
         (Tensor, "__dir__", _present_names),
         (Operators, "__setitem__", _refuse_assignment),
-        (EagerTensor, "gpu", _refuse_gpu),
+        (EagerTensor, "gpu", _on_gpu),
+        (EagerTensor, "cpu", lambda x: _moved(x, "/CPU:0") if "GPU" in x.device else x),
     ]
     for owner, name, member in members:
         setattr(owner, name, member)

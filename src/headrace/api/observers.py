@@ -8,6 +8,7 @@ from headrace.core import dtypes
 from headrace.core.context import CPU_NAME, overridden, state
 from headrace.core.registry import OpDef, raw
 from headrace.ops.dispatch import OBSERVERS
+from headrace.runtime.accelerators import placement
 
 
 def switch(observer: Callable[..., None], enabled: bool) -> None:
@@ -35,7 +36,11 @@ def disable_check_numerics() -> None:
 
 
 def _log_placement(op_def: OpDef, inputs: list[Any], outputs: list[Any]) -> None:
-    print(f"{'Executing' if state.graph is None else 'Placing'} op {op_def.name} in device {CPU_NAME}", file=sys.stderr)
+    if state.graph is not None:
+        action, device = "Placing", placement.name_for(state.device) if placement else CPU_NAME
+    else:
+        action, device = "Executing", next((x.device for x in outputs or inputs), CPU_NAME) if placement else CPU_NAME
+    print(f"{action} op {op_def.name} in device {device}", file=sys.stderr)
 
 
 def set_log_device_placement(enabled: bool) -> None:

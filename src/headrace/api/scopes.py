@@ -12,6 +12,7 @@ from headrace.core.registry import raw
 from headrace.core.settings import settings
 from headrace.function.tracing import scope_for
 from headrace.runtime import threads
+from headrace.runtime.accelerators import placement
 
 
 class name_scope:
@@ -58,7 +59,8 @@ def device(device_name: Any) -> contextlib.AbstractContextManager[None]:
     if name and (in_session or (context.clusters and "/job:" in state.device)):  # it keeps the outer one's other parts
         outer, inner = map(devices.DeviceSpec.from_string, (state.device, name))
         name = outer.make_merged_spec(inner).to_string()
-    scope = context.overridden(device=name, placement=name if devices.PLUGGED or context.clusters else "")
+    matters = devices.PLUGGED or context.clusters or placement
+    scope = context.overridden(device=name, placement=name if matters else "")
     cpus = devices.cpus_of(name.replace("physical_", "")) if state.graph is None else ()
     return _on_cpus(cpus, scope) if cpus else scope
 

@@ -24,6 +24,7 @@ from headrace.core.storage import VariableStorage
 from headrace.core.tensor import EagerTensor, Operators, SymbolicTensor, TensorLike
 from headrace.core.trackable import Trackable
 from headrace.function.replay import Replay
+from headrace.runtime.accelerators import placement
 
 _serials = itertools.count()
 
@@ -140,6 +141,9 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         self.handle: Any = EagerTensor(VariableStorage(value.dtype, self._dims, value._value), dtypes.resource)
         if context.clusters:
             context.clusters[0].place_variable(self, state.device)
+        elif placement:
+            self.handle._value.device = state.device
+            self.device = self.handle.device = placement.name_for(state.device)
 
     def _with_handle(self, handle: SymbolicTensor) -> "Variable":
         """The same variable inside a function that takes it as an argument."""

@@ -25,6 +25,7 @@ def _run(arguments: list[str]) -> None:
 def _info() -> None:
     from headrace.api import config
     from headrace.runtime import cache, threads
+    from headrace.runtime.accelerators import placement, why_none
     from headrace.targets.llvm.machine import host
 
     machine, kernels = host(), cache.KernelCache(cache.default_folder())
@@ -37,6 +38,7 @@ def _info() -> None:
         "Python": platform.python_version(),
         **{name: importlib.metadata.version(name) for name in ("numpy", "llvmlite", "keras")},
         "devices": ", ".join(device.name for device in config.list_logical_devices()),
+        "GPUs": ", ".join(card.model for card in placement.cards) if placement else f"none ({why_none})",
         "CPU": f"{machine.cpu} ({machine.triple})",
         "vector width": f"{8 * machine.vector_bytes} bits, {machine.registers} registers",
         "threads": threads.thread_count(),

@@ -30,6 +30,7 @@ class ThreadState(threading.local):
     variable_creators: tuple[Any, ...] = ()
     placement = ""  # the device, where plug-ins make that matter to a trace
     distribution: Any = None  # the strategy in scope and the replica, each of which has traces of its own
+    executor_for: Any = None  # while the host interprets control flow for a GPU, what gives the executors of its bodies
     unwindings = 0
 
     def __init__(self) -> None:
@@ -98,7 +99,3 @@ init_scope = eager_mode
 def without_distribution() -> contextlib.AbstractContextManager[None]:
     """Traces functions for a SavedModel, which holds one copy of each variable."""
     return overridden(distribution=SAVING if distributed_variables else None)
-
-
-def async_wait() -> None:
-    """Waits for pending ops. On the CPU every op has finished by the time that it returns."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core import locks
+from headrace.core.device_array import DeviceArray, on_host
 from headrace.core.dtypes import DType
 from headrace.core.errors import FailedPreconditionError, Fault
 from headrace.core.shapes import Shape
@@ -30,12 +31,14 @@ def _references(holder: Any) -> tuple[int, int]:
     base = holder.array.base
     if base is None:
         return sys.getrefcount(holder.array), 0
-    owner = type(base) is np.ndarray and base.flags.owndata
+    owner = (type(base) is np.ndarray and base.flags.owndata) or type(holder.array) is DeviceArray
     return sys.getrefcount(holder.array), sys.getrefcount(base) if owner else sys.maxsize
 
 
 class VariableStorage(Handle):
     """A variable's current array. Tensors share it, so it is only changed while none does."""
+
+    device = ""  # the one that was asked for, on which its ops run
 
     def __init__(self, dtype: DType, declared: Shape, array: Any = None) -> None:
         self.dtype, self.declared, self.array = dtype, declared, array
@@ -46,6 +49,10 @@ class VariableStorage(Handle):
         return self.dtype, self.declared
 
     def read(self) -> Any:
+        return on_host(self.held())
+
+    def held(self) -> Any:
+        """The array, on whichever device it is."""
         array = self.array
         if self.lock.locked() or array is not self.array:  # a writer is at work, or has just been
             with self.lock:
@@ -63,12 +70,17 @@ class VariableStorage(Handle):
         """Replaces the value with `change(value)`, atomically. With `in_place`, that may overwrite it."""
         with self.lock:
             mark_changed([self])
-            self.array = np.asarray(change(self.exclusive() if in_place else self.array), order="C")
+            self.array = np.asarray(change(self.exclusive() if in_place else on_host(self.array)), order="C")
+
+    def is_shared(self) -> bool:
+        count, base_count = _references(self)
+        return count > _ALONE[0] or base_count > _ALONE[1]
 
     def exclusive(self) -> Any:
         """The array, copied first if anything else can see it. The caller holds the lock."""
-        count, base_count = _references(self)
-        if count > _ALONE[0] or base_count > _ALONE[1] or not self.array.flags.writeable:
+        if type(self.array) is DeviceArray:
+            self.array = self.array.on_host()
+        if self.is_shared() or not self.array.flags.writeable:
             old = self.array
             if old.dtype.hasobject:
                 self.array = old.copy()

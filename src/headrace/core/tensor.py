@@ -175,9 +175,6 @@ class EagerTensor(Tensor):
     def _numpy(self) -> Any:
         return self.__array__(copy=False)[()]
 
-    def cpu(self) -> "EagerTensor":
-        return self
-
     def __dlpack__(self, **options: Any) -> Any:
         """A capsule with a copy, since the consumer may write to it."""
         return self._array().copy().__dlpack__(**options)
@@ -216,9 +213,9 @@ class EagerTensor(Tensor):
         return operator.index(self._array())
 
     def __len__(self) -> int:
-        if not self._value.shape:
+        if not (dims := self._dims):
             raise TypeError("A scalar tensor has no len()")
-        return self._value.shape[0]
+        return dims[0]
 
     def _text(self, show: Any) -> str:
         if isinstance(self._value, Handle):

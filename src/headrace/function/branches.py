@@ -28,7 +28,7 @@ from headrace.function.tracing import (
 )
 from headrace.ops.declare import X, op
 from headrace.ops.dispatch import Traced
-from headrace.runtime.executor import executor_for
+from headrace.runtime.executor import inner_executor
 
 
 def _output_forms(branches: Sequence[Subgraph]) -> list[Traced]:
@@ -41,13 +41,13 @@ def _output_forms(branches: Sequence[Subgraph]) -> list[Traced]:
 
 
 def _run_if(condition: X, inputs: list[X], *, Tout: Any, then_branch: Subgraph, else_branch: Subgraph) -> list[X]:
-    return executor_for(then_branch if truth(condition) else else_branch)(inputs)
+    return inner_executor(then_branch if truth(condition) else else_branch)(inputs)
 
 
 def _run_case(index: X, inputs: list[X], *, Tout: Any, branches: Sequence[Subgraph]) -> list[X]:
     if index.ndim:
         raise errors.Fault(f"the branch index must be a scalar, but has shape {index.shape}")
-    return executor_for(branches[int(index) if 0 <= index < len(branches) else -1])(inputs)
+    return inner_executor(branches[int(index) if 0 <= index < len(branches) else -1])(inputs)
 
 
 def _compile(region: Any, choice: X, inputs: list[X], **attrs: Any) -> list[X]:

@@ -15,10 +15,13 @@ from headrace.function.backward import BackwardGraph, gradients_of
 from headrace.function.replay import replay
 from headrace.function.tracing import as_graph_value, spec_of, tensors_in, with_tensors
 from headrace.ops.dispatch import values_of
+from headrace.runtime.accelerators import placement
 from headrace.runtime.executor import executor_for
 
 
 def _run(function: Subgraph, inputs: Sequence[Any]) -> list[EagerTensor]:
+    if placement and not clusters:
+        return placement.run_function(function, inputs)
     values = values_of(inputs)
     results = clusters[0].run_function(function, values) if clusters else executor_for(function)(values)
     return [EagerTensor(value, output.dtype) for value, output in zip(results, function.outputs)]

@@ -22,13 +22,13 @@ from headrace.function.tracing import as_graph_value, scope_for, shared_captures
 from headrace.ops.declare import X, op
 from headrace.ops.dispatch import Traced
 from headrace.ops.lists import encoded
-from headrace.runtime.executor import executor_for
+from headrace.runtime.executor import inner_executor
 
 _VARIABLE_READS = ("ReadVariableOp", "ResourceGather", "VariableShape")
 
 
 def _run(values: list[X], *, cond: Subgraph, body: Subgraph) -> list[X]:
-    holds, step = executor_for(cond), executor_for(body)
+    holds, step = inner_executor(cond), inner_executor(body)
     while truth(holds(values)[0]):
         values = step(values)
     return values

@@ -10,6 +10,7 @@ from headrace.core.tensor import EagerTensor, SymbolicTensor, Tensor
 from headrace.function.backward import BackwardGraph
 from headrace.function.tracing import as_graph_value, tensors_in, with_tensors
 from headrace.ops.dispatch import execute
+from headrace.runtime.accelerators import placement
 
 
 class Replay:
@@ -48,7 +49,7 @@ class Replay:
             outputs = execute(op.op_def, inputs, dict(attrs), op.name)
         if graph is not None:
             graph.operations[-1].site = op.site
-            if op.device and clusters:
+            if op.device and (clusters or placement):
                 graph.operations[-1].device = op.device
             for old, new in zip(op.outputs, outputs):
                 if shapes.compatible(old._dims, new._dims):

@@ -18,11 +18,13 @@ from headrace.core.static_values import static_argument
 from headrace.core.tensor import Contents, EagerTensor, Tensor
 from headrace.ops.precision import lowered
 from headrace.ops.recipes import OBSERVERS, Recipes
+from headrace.runtime.accelerators import placement
 from headrace.runtime.eager import LARGE_FOR_ONE_CALL, run_op
 
 # Where a library has registered kernels: gives the record that runs an op, from its own, its attributes and its name.
 PLACERS: list[Callable[[OpDef, dict[str, Any], str | None], OpDef]] = []
-
+if placement:
+    OBSERVERS.append(lambda *_: None)  # which turns off the shortcuts to NumPy
 
 _MOST_OUTPUTS, _LARGEST_WINDOW = 1 << 20, (1 << 31) - 1
 _WINDOW_SIZES = frozenset("dilations explicit_paddings ksize ksizes rates stride strides window_size".split())
@@ -174,6 +176,8 @@ def execute(op_def: OpDef, inputs: list[Any], attrs: dict[str, Any], name: str |
             return nest.flatten(result) if op_def.outputs else []
         if graph is not None:
             outputs = _trace(graph, op_def, inputs, attrs, name)
+        elif placement and not clusters:
+            outputs = placement.run_op(op_def, inputs, attrs)
         else:
             out_types = op_def.output_dtypes(attrs)
             run = clusters[0].run_op if clusters else run_op

@@ -26,7 +26,7 @@ keep_freed_memory()
 
 
 @functools.lru_cache(4096)
-def _executor(op_def: OpDef, attrs: tuple[tuple[str, Any], ...], inputs: int, outputs: int) -> Executor:
+def op_executor(op_def: OpDef, attrs: tuple[tuple[str, Any], ...], inputs: int, outputs: int) -> Executor:
     slots = list(range(inputs + outputs))
     instruction = Instruction(op_def, dict(attrs), slots[:inputs], slots[inputs:], None)
     # Products and convolutions gain the most from knowing their sizes.
@@ -57,7 +57,7 @@ def run_op(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_type
 
 
 def run_compiled(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], outputs: int = 1) -> Sequence[Any]:
-    return _executor(op_def, tuple(attrs.items()), len(inputs), outputs)(inputs)
+    return op_executor(op_def, tuple(attrs.items()), len(inputs), outputs)(inputs)
 
 
 class Runner:
@@ -69,7 +69,7 @@ class Runner:
 
     def __init__(self, op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], out_types: Sequence[DType]) -> None:
         args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
-        self._compiled = functools.partial(_executor, op_def, tuple(attrs.items()), len(inputs), len(out_types))
+        self._compiled = functools.partial(op_executor, op_def, tuple(attrs.items()), len(inputs), len(out_types))
         self.run: Callable[[Sequence[Any]], Sequence[Any]]
         if _is_large(op_def, inputs, args, options):
             self.run = self._compiled()

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from headrace.core.context import state
 from headrace.core.dtypes import INEXACT
 from headrace.core.errors import Fault, ResourceExhaustedError, Site, user_site
 from headrace.core.graph import Subgraph, subgraphs
@@ -34,8 +35,11 @@ class Instruction(NamedTuple):
 class Executor:
     """`patience` is how many different shapes get code of their own before sizes become symbols."""
 
+    host_results = staticmethod(run_on_host)
+
     def __init__(self, code: list[Instruction], inputs: int, outputs: list[int], patience: int = 2) -> None:
-        self.code, self.outputs, self.patience = code, outputs, patience
+        self.code, self.input_count, self.outputs, self.patience = code, inputs, outputs, patience
+        self.devices: Sequence[Any] = ()  # of each instruction, where there are others than the CPU
         self._blank = [None] * sum(len(instruction.outputs) for instruction in code)
         self.last_use = [-1] * (inputs + len(self._blank))
         for position, instruction in enumerate(code):
@@ -75,7 +79,7 @@ class Executor:
         op_def, attrs, inputs, outputs, site = self.code[position]
         began = profiling.current and time.perf_counter()
         try:
-            results = run_on_host(op_def, [slots[slot] for slot in inputs], attrs)
+            results = self.host_results(op_def, [slots[slot] for slot in inputs], attrs)
         except Fault as fault:
             raise fault.public(op_def.name, site or user_site()) from None
         if began and profiling.current:
@@ -132,3 +136,8 @@ def executor_for(function: Subgraph) -> Executor:
             executor.cold_seconds = math.inf
         executor = function.cache.setdefault(Executor, executor)
     return executor
+
+
+def inner_executor(function: Subgraph) -> Executor:
+    """For the body of a loop or branch that the host interprets."""
+    return (state.executor_for or executor_for)(function)

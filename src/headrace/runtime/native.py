@@ -1,21 +1,19 @@
-"""A compiled program: its kernels, its plan for given sizes, and running that plan."""
+"""A program on the CPU: its kernels, its plan for given sizes, and running that plan."""
 
 import ctypes
 import functools
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from headrace.compiler import memory, passes, printing
 from headrace.compiler.ir import Heap, Program
 from headrace.compiler.sizes import Size
 from headrace.compiler.steps import Buffer, Step
-from headrace.core.errors import user_site
 from headrace.core.storage import aligned_empty
 from headrace.runtime import debug, profiling, threads
-from headrace.runtime.instructions import Instructions, number
+from headrace.runtime.compiled import BoundProgram, CompiledProgram, kernels_of
+from headrace.runtime.instructions import Instructions
 from headrace.runtime.jit import jit, lock
 from headrace.runtime.stored_steps import Outline
 from headrace.targets.cpu.opcodes import DONE
@@ -42,22 +40,18 @@ def _driver() -> tuple[Any, threads.ThreadPool]:
     return ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(run), threads.pool(worker)
 
 
-def _kernels(steps: list[Step]) -> list[Kernel]:
-    return [step.detail for step in steps if step.op == "kernel"]
-
-
 def _loaded_steps(program: Program) -> list[Step]:
     """The program's steps with their kernels loaded: from the cache if it still has them all."""
     outline = Outline(program)
     if stored := jit().recall(outline.name):
         steps = outline.load(stored)
-        if all(jit().load_cached(kernel.name) for kernel in _kernels(steps)):
+        if all(jit().load_cached(kernel.name) for kernel in kernels_of(steps)):
             return steps
     from headrace.targets.cpu.target import steps_for
 
     steps = steps_for(program, jit().machine)
-    debug.show("loops", lambda: "\n".join(kernel.summary for kernel in _kernels(steps)))
-    kernels, repeated = _kernels(steps), set(_kernels(_in_loops(steps)))
+    debug.show("loops", lambda: "\n".join(kernel.summary for kernel in kernels_of(steps)))
+    kernels, repeated = kernels_of(steps), set(kernels_of(_in_loops(steps)))
     names = jit().load_all([(kernel.text, kernel not in repeated and _is_slight(kernel)) for kernel in kernels])
     for kernel, name in zip(kernels, names):
         kernel.name, kernel.text = name, ""
@@ -84,24 +78,14 @@ class Arena:
 _idle_arenas: list[Arena] = []
 
 
-class NativeProgram:
+class NativeProgram(CompiledProgram):
     def __init__(self, program: Program) -> None:
-        """`program` has been through `passes.drop_unused`."""
-        passes.own_boundaries(program.top)
-        if debug.verifying:
-            printing.verify(program.top)
-        debug.show("ir", lambda: printing.show(program.top))
-        self.steps, self.input_count = _loaded_steps(program), len(program.top.params)
-        kernels = _kernels(self.steps)
-        self.addresses = dict(zip(kernels, jit().addresses([kernel.name for kernel in kernels])))
-        self.lifetimes = memory.lifetimes(self.steps)
-        self.heap_numbers = {
-            heap: number for number, heap in enumerate(dict.fromkeys(program.kept_heaps + passes.heaps_of(program.top)))
-        }
-        self.kept_heaps = list(program.kept_heaps)
-        self.sizes = self._symbolic_sizes(program)
+        super().__init__(program, _loaded_steps)
+        self.addresses = dict(zip(self.kernels, jit().addresses([kernel.name for kernel in self.kernels])))
         self._latest: dict[bool, tuple[Instructions, Any]] = {}
-        debug.show("plan", self._describe)
+
+    def plan(self, values: dict[str, int]) -> "Plan":
+        return Plan(self, values)
 
     def instructions(self, values: dict[str, int], thread_count: int, timed: bool) -> tuple[Instructions, Any]:
         """Instructions with room for these sizes, and their words as an array that is yet to be patched."""
@@ -114,29 +98,6 @@ class NativeProgram:
             words = np.array([word.ctypes.data if type(word) is np.ndarray else word for word in found], np.int64)
             self._latest[timed] = code, words
         return code, words
-
-    def _symbolic_sizes(self, program: Program) -> dict[str, Size]:
-        found = [extent for result in program.top.results for extent in result.shape]
-        found += [extent for heap in self.heap_numbers for extent in heap.shape]
-        for step in self.steps:
-            for buffer in step.buffers:
-                found += [buffer.nbytes, *(buffer.source.known.flat if buffer.holds_sizes else ())]
-            if step.op == "kernel":
-                found += [step.detail.units, step.detail.flops, *step.detail.arguments]
-            elif step.op == "check":
-                found += step.detail.attrs["sizes"]
-        return {size.code: size for size in found if type(size) is Size}
-
-    def _describe(self) -> str:
-        names = printing.value_names()
-        lines = []
-        for step in self.steps:
-            operands = " ".join(f"{buffer.role[0]}{names[buffer]}" for buffer in step.buffers)
-            detail = (
-                step.detail.summary.split("\n")[0] if step.op == "kernel" else names[step.target] if step.target else ""
-            )
-            lines.append(f"{names[step]}:" if step.op == "label" else f"  {step.op} {operands}  {detail}")
-        return "\n".join(lines)
 
 
 def _in_loops(steps: list[Step]) -> list[Step]:
@@ -151,11 +112,12 @@ def _is_slight(kernel: Kernel) -> bool:
     )
 
 
-class Plan:
+class Plan(BoundProgram):
     """A NativeProgram for one value of each of its sizes, as instructions for the driver."""
 
     def __init__(self, native: NativeProgram, values: dict[str, int], *, timed: bool = False) -> None:
-        self.native, self._values, self._is_timed = native, values, timed
+        super().__init__(native, values)
+        self._is_timed = timed
         with lock:
             self._run, self._pool = _driver()
         self._code, words = native.instructions(values, self._pool.threads, timed)
@@ -165,12 +127,6 @@ class Plan:
         for position, word in self._patches:
             self._words[position] = word.ctypes.data if type(word) is np.ndarray else word
         self._address = self._words.ctypes.data
-
-    def number(self, size: Any) -> int:
-        return number(size, self._values)
-
-    def shape(self, dims: Sequence[Any]) -> tuple[int, ...]:
-        return tuple([number(size, self._values) for size in dims])
 
     def _activity(self, step: Step) -> profiling.Activity:
         origins = [node.origin for node in step.nodes if node.origin]
@@ -187,7 +143,6 @@ class Plan:
         return Plan(self.native, self._values, timed=True)
 
     def run(self, objects: tuple[Any, ...]) -> Any:
-        """Runs on the input arrays followed by the output arrays. Gives the kept heaps' contents."""
         if profiling.current is not None and not self._is_timed:
             return self._timed.run(objects)
         try:
@@ -211,9 +166,8 @@ class Plan:
                 profiling.current.add(activity, began)
             step = self._code.stops.get(at)
             if step is not None and step.op == "check":
-                attrs, address = step.detail.attrs, int(arena.words(self._code.slots[step.buffers[0]])[0])
-                fault = attrs["explain"](ctypes.c_int64.from_address(address).value, *self.shape(attrs["sizes"]))
-                raise fault.public(step.detail.origin[0], step.detail.origin[1] or user_site())
+                address = int(arena.words(self._code.slots[step.buffers[0]])[0])
+                raise self.failure(step, ctypes.c_int64.from_address(address).value)
             if step is not None:
                 self._grow(step.buffers[0], arena, heaps)
             began = time.perf_counter()

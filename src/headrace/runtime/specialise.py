@@ -11,6 +11,7 @@ from headrace.compiler import primitives as p
 from headrace.compiler.arrays import NeedsValue
 from headrace.compiler.ir import FOLD_SIZE, Block, NotCompilable, Program, Value, check_dtype
 from headrace.compiler.recurrences import add_loop
+from headrace.core.device_array import DeviceArray
 from headrace.core.errors import Fault, Site
 from headrace.core.graph import Subgraph
 from headrace.core.registry import OpDef
@@ -100,7 +101,7 @@ class Specialiser:
         return param
 
     def _import(self, slot: int, value: Any, lists: bool) -> Any:
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray | DeviceArray):
             if slot not in self._constants or value.size > FOLD_SIZE:
                 return self._param(slot, "shape", value.dtype)
             shape = tuple([int(extent) for extent in self._observe(slot, "shape")])

@@ -1,7 +1,6 @@
 """A region compiled for some facts about its inputs, and the Python that runs around its native call."""
 
 import functools
-import math
 from _thread import LockType
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,9 +11,11 @@ from headrace.compiler import passes
 from headrace.compiler.arrays import NeedsValue
 from headrace.compiler.ir import Heap, NotCompilable, Program, Value
 from headrace.compiler.sizes import Size
-from headrace.core.storage import VariableStorage, aligned_empty, last_change, mark_changed
+from headrace.core.device_array import on_host
+from headrace.core.storage import VariableStorage, last_change, mark_changed
 from headrace.runtime import debug
-from headrace.runtime.native import NativeProgram, Plan, new_program
+from headrace.runtime.compiled import BoundProgram
+from headrace.runtime.devices import CPU, Device
 from headrace.runtime.specialise import Literal, Outside, Specialiser
 from headrace.runtime.traced import DenseList, Stack, TracedVariable
 from headrace.runtime.variants import OptionalValue, TensorList, optionals
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 Fact = tuple[Any, str]  # a slot, and what is observed of it; for "alias", several slots
 Launch = Callable[[list[Any]], int]
-_ALIGNED_BYTES = 16384  # smaller outputs are not worth aligning
 
 
 def observed(slots: list[Any], slot: Any, what: str) -> tuple[int, ...]:
@@ -42,21 +42,14 @@ def observed(slots: list[Any], slot: Any, what: str) -> tuple[int, ...]:
     return (value.length, *found[0]) if len(found) == 1 else (value.length, -1, len(found))
 
 
-def _allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Any]:
-    nbytes = math.prod(shape) * dtype.itemsize
-    if nbytes < _ALIGNED_BYTES:
-        return functools.partial(np.empty, shape, dtype)
-    return functools.partial(aligned_empty, shape, dtype, nbytes)
-
-
 class _Kept:
     """What a region computes from steady variables alone, such as packed weights. It is kept until one changes."""
 
-    def __init__(self, program: Program, variables: Callable[[Value], VariableStorage]) -> None:
+    def __init__(self, program: Program, device: Device, variables: Callable[[Value], VariableStorage]) -> None:
         passes.drop_unused(program)
         self._variables = [variables(param) for param in program.top.params]
-        self._allocators = [_allocator(result.shape, result.dtype) for result in program.top.results]
-        self._plan = Plan(NativeProgram(program), {})
+        self._allocators = [device.allocator(result.shape, result.dtype) for result in program.top.results]
+        self._plan, self._read = device.compiled(program).plan({}), device.read
         self._state: tuple[int, Any, tuple[Any, ...]] = (-1, None, ())
 
     def __call__(self) -> tuple[Any, ...]:
@@ -67,7 +60,7 @@ class _Kept:
             if current != versions:
                 self._state = (-1, None, ())
                 arrays = tuple([allocate() for allocate in self._allocators])
-                self._plan.run((*[variable.read() for variable in self._variables], *arrays))
+                self._plan.run((*map(self._read, self._variables), *arrays))
             self._state = (now, current, arrays)
         return arrays
 
@@ -91,7 +84,8 @@ class Version:
     def __init__(self, region: "Region", slots: list[Any]) -> None:
         self.executor = executor = region.executor
         self.facts: dict[Fact, tuple[Any, ...]] = {}
-        program = new_program()
+        self.device: Device = executor.devices[region.start] if executor.devices else CPU
+        program = self.device.new_program()
         symbols: dict[int, Size] = {}
 
         def observe(slot: Any, what: str) -> tuple[Any, ...]:
@@ -106,14 +100,14 @@ class Version:
         specialiser = Specialiser(program, observe, region.constants, executor.fixed, executor.steady)
         with program.building():
             made = self._specialise(specialiser, region.start, slots)
-            writer = _LaunchWriter(program, specialiser)
+            writer = _LaunchWriter(program, specialiser, self.device, bool(executor.devices))
             exports = {
                 slot: writer.export(value) for slot, value in made.items() if executor.last_use[slot] >= self.end
             }
         specialiser.observe_aliases()
         passes.drop_unused(program)
         writer.keep_steady_work(slots)
-        self.native = NativeProgram(program)
+        self.native = self.device.compiled(program)
         lines = writer.call(bool(self.native.steps), region.start_again) + [
             f"slots[{slot}] = {text}" for slot, text in exports.items()
         ]
@@ -133,6 +127,9 @@ class Version:
         outside = functools.cache(lambda slot: Outside(slot, slots[slot]))
         self.end, self.ends_on_host, reason = len(code), False, "the end"
         for position in range(start, len(code)):
+            if self.executor.devices and self.executor.devices[position] is not self.device:
+                self.end, reason = position, "an op on another device"
+                break
             op_def, attrs, inputs, outputs, site = code[position]
             states = specialiser.states() if op_def.traced and op_def.reenters else None
             try:
@@ -158,14 +155,15 @@ class Version:
                 if number != (values.setdefault(size.code, number) if type(size) is Size else size):
                     return None
         sizes = self._evaluate(*[values[name] for name in self._symbols])
-        return None if sizes is None else self._launcher(Plan(self.native, dict(zip(self.native.sizes, sizes))))
+        return None if sizes is None else self._launcher(self.native.plan(dict(zip(self.native.sizes, sizes))))
 
 
 class _LaunchWriter:
     """Writes the Python around a native call out as straight code, which is several times faster than loops."""
 
-    def __init__(self, program: Program, specialiser: Specialiser) -> None:
-        self.program, self.source = program, _Source()
+    def __init__(self, program: Program, specialiser: Specialiser, device: Device, is_placed: bool) -> None:
+        """`is_placed` says that the slots' arrays may be on any device."""
+        self.program, self.source, self._device, self._is_placed = program, _Source(), device, is_placed
         self._params, self._resizable = specialiser.params, specialiser.resizable
         self._passed: dict[Value, None] = {}  # parameters that are results as they are
         self._results: dict[Value, str] = {}
@@ -191,7 +189,8 @@ class _LaunchWriter:
         if type(value) in (Outside, TracedVariable):
             return f"slots[{value.slot}]"
         if type(value) is OptionalValue:
-            present, parts = self.export(value.present), ", ".join(map(self.export, value.values or ()))
+            present, *listed = [f"{name(on_host)}({self.export(x)})" for x in (value.present, *(value.values or ()))]
+            parts = ", ".join(listed)
             return f"OptionalValue({present}, [{parts}] if {present} else None)"
         length = f"int({self.export(value.size())})"
         if type(value) is DenseList and value.buffer is not None:
@@ -229,23 +228,21 @@ class _LaunchWriter:
         if split := passes.split_steady(self.program):
             early, meanings = split
             names = "".join(f"p{id(meanings[result])}, " for result in early.top.results)
-            kept = _Kept(early, lambda param: slots[self._params[meanings[param]][0]])
+            kept = _Kept(early, self._device, lambda param: slots[self._params[meanings[param]][0]])
             self._kept = [f"{names}= {self.source.name(kept)}()"]
             passes.drop_unused(self.program)
 
     def call(self, has_steps: bool, start_again: Launch) -> list[str]:
         """The lines up to and including the native call."""
         top, overwritten = self.program.top, set(self.program.overwrites.values())
-        reads = list(self._kept)
+        reads, computed_with = list(self._kept), set(top.params)
         for param in dict.fromkeys([*top.params, *self._passed]):
             if param in self._params and param not in overwritten:
-                slot, what = self._params[param]
-                reads.append(
-                    f"p{id(param)} = slots[{slot}]" + {"shape": "", "state": ".read()", "list": ".stack()"}[what]
-                )
+                reads.append(f"p{id(param)} = {self._fetched(*self._params[param], param in computed_with)}")
         fresh = [number for number in range(len(top.results)) if number not in self.program.overwrites]
         reads += [f"r{number} = new{number}()" for number in fresh]
-        objects = [f"slots[{self._params[p][0]}].exclusive()" if p in overwritten else f"p{id(p)}" for p in top.params]
+        exclusive = self.source.name(self._device.exclusive)
+        objects = [f"{exclusive}(slots[{self._params[p][0]}])" if p in overwritten else f"p{id(p)}" for p in top.params]
         objects += ["None" if n in self.program.overwrites else f"r{n}" for n in range(len(top.results))]
         again = f"return {self.source.name(start_again)}(slots)"
         call = [
@@ -259,6 +256,15 @@ class _LaunchWriter:
             *self._resized,
         ]
         return reads + (self._locked(call) if self._written else call)
+
+    def _fetched(self, slot: int, what: str, is_computed_with: bool) -> str:
+        """An expression for a parameter's array. One that is only passed on stays where it is."""
+        name, moves = self.source.name, self._is_placed and is_computed_with
+        if what == "state":
+            read = self._device.read if moves or not self._is_placed else VariableStorage.held
+            return f"{name(read)}(slots[{slot}])"
+        array = f"slots[{slot}]" + ".stack()" * (what == "list")
+        return f"{name(self._device.take)}({array})" if moves else array
 
     def _locked(self, lines: Sequence[str]) -> list[str]:
         """Locks are taken and noted in one C call, and released in another: Ctrl-C cannot strike inside those."""
@@ -275,15 +281,15 @@ class _LaunchWriter:
             "    any(releasing)",
         ]
 
-    def launcher(self, lines: list[str]) -> Callable[[Plan], Launch]:
+    def launcher(self, lines: list[str]) -> Callable[[BoundProgram], Launch]:
         code = compile("\n    ".join(["def launch(slots):", *lines]), "<headrace launch>", "exec")
         results = self.program.top.results
         fresh = {n: (x.shape, x.dtype) for n, x in enumerate(results) if n not in self.program.overwrites}
-        shared = self.source.scope
+        shared, allocator = self.source.scope, self._device.allocator
 
-        def for_plan(plan: Plan) -> Launch:
+        def for_plan(plan: BoundProgram) -> Launch:
             scope: dict[str, Any] = {
-                f"new{n}": _allocator(plan.shape(shape), dtype) for n, (shape, dtype) in fresh.items()
+                f"new{n}": allocator(plan.shape(shape), dtype) for n, (shape, dtype) in fresh.items()
             }
             exec(code, scope := scope | shared | {"plan": plan, "run": plan.run})
             return scope["launch"]

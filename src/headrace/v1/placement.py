@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 from headrace.api import devices
 from headrace.core import context, errors
 from headrace.core.context import CPU_NAME, state
+from headrace.core.device_array import on_host
 from headrace.core.graph import Graph
 from headrace.core.storage import VariableStorage
 from headrace.function.replay import Replay
 from headrace.ops.dispatch import execute
 from headrace.runtime import profiling, threads
+from headrace.runtime.accelerators import placement
 from headrace.runtime.executor import executor_for
 
 _TASK = CPU_NAME.rpartition("/")[0]
@@ -55,7 +57,10 @@ class Placement:
         return CPU_NAME if self._soft else None
 
     def executor(self, cut: Any) -> Callable[..., Any]:
-        return executor_for(cut)
+        if placement is None:
+            return executor_for(cut)
+        default = CPU_NAME if self._counts.get("GPU") == 0 else ""
+        return lambda values: list(map(on_host, placement.executor(placement.device_for(default), cut)(values)))
 
     def storage(self, graph: Graph, handle: Any) -> Any:
         """A session's own form of a variable, a mutable table or an iterator of the graph."""

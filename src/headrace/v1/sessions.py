@@ -13,6 +13,7 @@ from headrace.core import context, dtypes, errors, nest, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.cuts import Cut
+from headrace.core.device_array import on_host
 from headrace.core.graph import Graph, Operation
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.specs import CompositeTensor
@@ -282,7 +283,7 @@ class Session:
     def _read(self, variable: Any) -> Any:
         if (array := self._storage(variable.handle).array) is None:
             raise _uninitialized(variable.name)
-        return array
+        return on_host(array)
 
     def _plan(self, feeds: Any, fetches: Sequence[Any]) -> _Plan:
         key = (*[x if type(x) is str else id(x) for x in (*feeds, None, *fetches)],)

@@ -102,7 +102,7 @@ NAMES = {
         "api.build": """is_built_with_cuda is_built_with_gpu_support is_built_with_rocm is_built_with_xla
             is_cpu_target_available""",
     },
-    "test.experimental": {"core.context": "sync_devices=async_wait"},
+    "test.experimental": {"api.devices": "sync_devices"},
     "version": {
         "api.build": """COMPILER_VERSION GIT_VERSION GRAPH_DEF_VERSION GRAPH_DEF_VERSION_MIN_CONSUMER
             GRAPH_DEF_VERSION_MIN_PRODUCER VERSION=__version__""",

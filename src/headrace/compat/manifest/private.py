@@ -162,7 +162,8 @@ NAMES = {
     "python.ops.gradients_util": {"autodiff.symbolic": "AggregationMethod"},
     "python.eager.context": {
         _FRAMEWORK: "ensure_initialized=nothing_to_do get_config get_device_name graph_mode",
-        "core.context": "async_wait eager_mode executing_eagerly",
+        "core.context": "eager_mode executing_eagerly",
+        "api.devices": "async_wait=sync_devices",
     },
     "python.eager.def_function": {"function.polymorphic": "Function function"},
     "python.eager.monitoring": {_FRAMEWORK: "BoolGauge=Gauge"},

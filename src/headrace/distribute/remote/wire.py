@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from headrace.core import context, dtypes
+from headrace.core.device_array import on_host
 from headrace.core.graph import Graph, Subgraph
 from headrace.core.registry import OPS, OpDef
 from headrace.core.specs import TypeSpec
@@ -126,7 +127,7 @@ class _Writer:
         if value is random._unseeded._value:
             return ["unseeded"]
         if type(value) is VariableStorage:
-            return self._tagged("variable", value.dtype, value.declared, value.array)
+            return self._tagged("variable", value.dtype, value.declared, on_host(value.array))
         if type(value) is lookup.StaticTable and value.filled:
             return self._tagged("table", value.key_dtype, value.value_dtype, *value.export())
         if getattr(value, "recipe", None):

@@ -1,0 +1,1 @@
+"""Schedules and LLVM IR for NVIDIA's GPUs."""
