@@ -26,6 +26,7 @@ class _Demand:
     in_memory: bool = False  # it is read more than once, or by something that cannot compute it
     depth: int = 0
     copies: int = 1  # how often it would be written out: once for each cell of a window
+    cells: int = 1  # of the windows that it is read through
 
 
 def stored_values(top: Block) -> set[Value]:
@@ -48,7 +49,8 @@ def stored_values(top: Block) -> set[Value]:
                 or _is_table(node)
                 or (costly and (kind in (Kind.ELEMENTWISE, Kind.FOLD) or _takes_many(node)))
                 or demand.depth > _MAX_DEPTH
-                or (node.primitive is p.PAD and demand.copies > _MAX_GUARDED_CELLS)
+                or (node.primitive is p.PAD and max(demand.copies, demand.cells) > _MAX_GUARDED_CELLS)
+                or (node.primitive is p.TRANSPOSE and demand.cells > 1 and _moves_last_axis(node))
             ):
                 stored.update(node.outs)
             force(node.args[position] for position in overwritten_operands(node))
@@ -69,6 +71,10 @@ def _is_table(node: Node) -> bool:
     return node.primitive is CONSTANT and is_table(node.out)
 
 
+def _moves_last_axis(node: Node) -> bool:
+    return node.attrs["order"][-1] != node.out.ndim - 1
+
+
 def _takes_many(node: Node) -> bool:
     return node.primitive is p.TAKE and hint(node.args[1].size) > 1 and hint(node.out.size) == hint(node.args[1].size)
 
@@ -79,6 +85,8 @@ def _pass_on(demand: _Demand, node: Node, position: int, operand: _Demand) -> No
     operand.paths.update(hash((path, node, position)) if moves else path for path in list(demand.paths)[:2])
     cells = hint(node.args[0].size) // hint(node.out.size) if primitive is p.FOLD else 1
     operand.copies = max(operand.copies, demand.copies * cells)
+    if primitive.kind is Kind.VIEW:
+        operand.cells = max(operand.cells, demand.cells * (hint(node.attrs["size"]) if primitive is p.WINDOWS else 1))
     operand.depth = max(operand.depth, demand.depth + 1)
     repeats = primitive in _REPEATING and hint(node.out.size) > hint(node.args[position].size)
     operand.in_memory |= (

@@ -15,6 +15,7 @@ from headrace.compiler.ir import Value
 from headrace.compiler.loops import Nest, lower_members, merge_loops, volume
 from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, same
 from headrace.targets.cpu.emitter import Emitter, Partition, Span, operation_cost
+from headrace.targets.cpu.prefetching import LINE, fits_cache, prefetch
 from headrace.targets.cpu.tiling import Tile, locate
 from headrace.targets.llvm import vectors
 from headrace.targets.llvm.code import Operand
@@ -27,8 +28,6 @@ _BLOCK_BYTES = 64 * 1024  # of sums
 _ROW_BYTES = 2048
 _SHORT_SUM = 512
 _UNITS = 8
-_UNCACHED_BYTES = 384 * 1024  # arrays this large have seldom stayed in a core's own caches
-_LINE = 64
 _UNROLLED = 4  # summed loops this short are written out
 
 
@@ -80,9 +79,6 @@ class _Contraction:
         self.row_stride = stride if whole or self.shifts_last else None
         self.code.has_plain_addresses = self.row_stride is not None
 
-    def _fits_cache(self, array: Any) -> bool:
-        return hint(math.prod(array.shape)) * array.dtype.itemsize < _UNCACHED_BYTES
-
     def _block(self) -> tuple[int, int]:
         """The rows and the panels of one unit: what the buffer holds, but little enough to leave units to share."""
         tile, depth = self.tile, hint(volume(self.summed))
@@ -95,7 +91,7 @@ class _Contraction:
         across = math.ceil(panels / wanted)
         width = math.ceil(panels / across)
         most = room // width if depth > _SHORT_SUM or width > 1 else max(1, room // 4)
-        others, fewest = hint(volume(self.batch)), 1 if self.in_panels and self._fits_cache(self.right) else 3
+        others, fewest = hint(volume(self.batch)), 1 if self.in_panels and fits_cache(self.right) else 3
         down = max(math.ceil(tiles / most), min(math.ceil(_UNITS / (others * across)), math.ceil(tiles / fewest)))
         if others * across * down < _UNITS:
             width = math.ceil(panels / min(panels, math.ceil(_UNITS / (others * down))))
@@ -108,7 +104,7 @@ class _Contraction:
         down, across = Loop(ceil_divide(self.row.extent, block_rows)), Loop(ceil_divide(self.panel.extent, width))
         units = [*self.batch, down, across]
         # Threads keep to their own rows from kernel to kernel, unless that has each read a large operand whole.
-        if hint(self.column.extent) > hint(self.row.extent) and not self._fits_cache(self.right):
+        if hint(self.column.extent) > hint(self.row.extent) and not fits_cache(self.right):
             units = [*self.batch, across, down]
         elif 4 * hint(self.right.size) < hint(self.left.size) and hint(down.extent) >= 4:
             units = [down, *self.batch, across]
@@ -145,7 +141,7 @@ class _Contraction:
         code, tile = self.code, self.tile
         self.panel_pointer, self.panel_steps = code.address(self.right, self.right_start), self.right_steps
         self.next_stretch = None
-        if not self._fits_cache(self.right) and (self.in_panels or stretches.chunk is not None):
+        if not fits_cache(self.right) and (self.in_panels or stretches.chunk is not None):
             step = _STRETCH_BYTES // self.dtype.itemsize
             step = step if self.in_panels else self.right_steps.stride(spans[0][0]) * stretches.chunk
             self.next_stretch = code.offset(self.panel_pointer, self.element, code.size(step))
@@ -176,9 +172,6 @@ class _Contraction:
         places = [code.offset(row, self.element, number * self.tile.lanes) for number in range(self.tile.vectors)]
         return [code.load_vector(place, self.dtype, mask) for place, mask in zip(places, self.masks)]
 
-    def _prefetch(self, pointer: str, *, to_write: bool = False) -> None:
-        self.code.call("void", "llvm.prefetch.p0", ("ptr", pointer), ("i32", int(to_write)), ("i32", 2), ("i32", 1))
-
     def _prefetch_epilogue(self, row: Operand) -> None:
         """Asks for the lines of large arrays that the work after the product will touch in this tile."""
         code, tile = self.code, self.tile
@@ -187,7 +180,7 @@ class _Contraction:
         large = [
             (array, index)
             for array, index in dict.fromkeys(touched + written)
-            if not self._fits_cache(array)
+            if not fits_cache(array)
             if same(index.stride(self.column), 1) and self.row in index.loops
         ]
         if large and hint(self.column.extent) > tile.columns:
@@ -195,10 +188,8 @@ class _Contraction:
             with code.loop(row, code.add(row, tile.rows)) as line:
                 code.counters[self.row] = line.counter
                 for array, index in large:
-                    for offset in range(0, tile.columns * array.dtype.itemsize, _LINE):
-                        self._prefetch(
-                            code.offset(code.address(array, index), "i8", offset), to_write=(array, index) in written
-                        )
+                    place, nbytes = code.address(array, index), tile.columns * array.dtype.itemsize
+                    prefetch(code, place, 0, nbytes, to_write=(array, index) in written, soon=False)
 
     def _row_pointers(self, start: Operand) -> list[str]:
         code = self.code
@@ -255,13 +246,13 @@ class _Contraction:
         code, tile, element = self.code, self.tile, self.element
         columns = self._columns()
         if self.ahead is not None:
-            self._prefetch(code.offset(self.ahead, element, code.scalar(self.right_steps)))
+            prefetch(code, code.offset(self.ahead, element, code.scalar(self.right_steps)), soon=False)
         item = scalar_type(self.left.dtype)
         places = [code.offset(pointer, item, code.scalar(self.left_steps)) for pointer in self.pointers]
         step = hint(self.left_steps.stride(self.summed[-1]) or 0)
-        if step * self.dtype.itemsize >= 4 * _LINE and self.row_stride is not None and not self._fits_cache(self.left):
+        if step * self.dtype.itemsize >= 4 * LINE and self.row_stride is not None and not fits_cache(self.left):
             # The rows lie side by side, and each step is a new line. The next tiles will want the one after it.
-            self._prefetch(code.offset(places[0], "i8", _LINE + tile.rows * self.dtype.itemsize))
+            prefetch(code, places[0], LINE + tile.rows * self.dtype.itemsize, soon=False)
         if self.row_stride is not None:
             places = [code.offset(places[0], item, code.size(self.row_stride * row)) for row in range(tile.rows)]
         following: list[Vector] = []

@@ -1,5 +1,6 @@
 """Schedules a loop nest: picks the vector loop, cuts the work into units and emits the kernel."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -8,6 +9,8 @@ from headrace.compiler.loops import Expr, Nest, Store, in_two_stages, volume
 from headrace.compiler.primitives import accumulator_type, identity_of
 from headrace.compiler.sizes import Size, exact_quotient, hint, same
 from headrace.compiler.sliding import handed_on
+from headrace.compiler.unrolling import shares_loads, side_by_side
+from headrace.targets.cpu import prefetching
 from headrace.targets.cpu.emitter import Emitter, Partition, Span, is_spaced, operation_cost
 from headrace.targets.llvm import vectors
 from headrace.targets.llvm.code import Operand
@@ -20,6 +23,8 @@ _UNIT_CYCLES = 2000
 _PART_CYCLES = 12000  # for one part of a reduction that is done in two stages
 _MIN_PART_ROWS = 32
 _FEWEST_UNITS = 6
+_LARGE_REDUCTION = 1 << 17  # elements, from which a longer kernel repays its compiling
+_NARROW_RUN = 2048  # the most products that one lane adds up in float32
 
 
 def nest_kernels(nest: Nest, machine: Machine) -> list[Kernel]:
@@ -41,22 +46,50 @@ class _Scheduler:
         self.vector = min([*reversed(choices), None], key=self._cost)
         self.lanes = 1 if self.vector is None else _lanes_for(self.vector, machine)
         self.across = self._transposing_loop(self.vector)
+        self.tiled, self.tile = self._tiled_loop()
+        self.element_cycles = self._cost(self.vector) / min(self.tile, 4)
         if (
             self.totals
             and self.vector
             and len(self.expressions) < 40
+            and (not self.tiled or 6 * self.tile * len(self.totals) <= machine.registers)
             and (exact_quotient(self.vector.extent, 2 * self.lanes) is not None or self._is_long(self.vector))
         ):
             self.lanes *= 2  # more sums side by side, and whole pairs of cache lines
         self.code = Emitter(machine, self.lanes, self.vector)
         self.kept = self._vector_last([loop for loop in nest.loops if self.serial or loop not in nest.reduced])
         self.reduced = self._vector_last([loop for loop in nest.loops if loop not in self.kept])
+        self.parts, self.second_stage = self._parts(), None
+        self.part = Loop(self.parts.count)
+        if not same(self.parts.count, 1):
+            self.nest, self.second_stage = in_two_stages(nest, self.part, self.kept)
+        if self.tiled:
+            self.nest = side_by_side(self.nest, self.tiled, self.tile)
+            self.expressions = self.nest.expressions()
+        self.totals = [store for store in self.nest.stores if store.mode in ("reduce", "scan")]
         self.sliding, self.carried = self._sliding_loop()
+        self.streams = prefetching.streams([e for e in self.expressions if e not in self.carried], self.vector)
+
+    def _tiled_loop(self) -> tuple[Loop | None, int]:
+        """A kept loop of a large reduction, and how many of its turns to do side by side."""
+        nest, most = self.nest, 3 * self.machine.registers // 8 // max(1, len(self.totals))
+        if not nest.reduced or len(self.expressions) > 12 or hint(volume(nest.loops)) < _LARGE_REDUCTION or most < 2:
+            return None, 1
+        for loop in reversed(nest.loops):
+            if loop not in (self.vector, *nest.reduced) and type(loop.extent) is int and shares_loads(nest, loop):
+                return loop, math.ceil(loop.extent / math.ceil(loop.extent / most))
+        return None, 1
 
     def _sliding_loop(self) -> tuple[Loop | None, dict[Expr, Expr]]:
         """A loop that goes inside the vector loop, and the values that its turns hand on in registers."""
         loop = next(reversed(self.reduced or self.kept[:-1]), None)
-        if self.vector is None or loop in (None, self.vector) or self.across or self.serial or hint(loop.extent) < 3:
+        if (
+            self.vector is None
+            or loop in (None, self.vector, self.tiled)
+            or self.across
+            or self.serial
+            or hint(loop.extent) < 3
+        ):
             return None, {}
         carried = handed_on(self.nest, loop)
         return (loop, carried) if 2 <= len(carried) <= 0.7 * self.machine.registers else (None, {})
@@ -105,44 +138,52 @@ class _Scheduler:
         return cycles
 
     def kernels(self) -> list[Kernel]:
-        code, steps = self.code, dict.fromkeys([self.vector, self.across], self.lanes)
-        parts = self._parts()
+        code, steps = self.code, dict.fromkeys([self.vector, self.across], self.lanes) | {self.tiled: self.tile}
+        parts = self.parts
         rows = max(1, hint(volume(self.reduced)) // hint(parts.count))
-        grain = _UNIT_CYCLES / self._cost(self.vector) / rows
+        grain = _UNIT_CYCLES / self.element_cycles / rows
         if self.sliding in self.kept:
             grain = max(grain, min(hint(volume(self.kept[-2:])), hint(volume(self.kept)) / _FEWEST_UNITS))
+        if self.tiled:  # whose turns must not be dealt out one by one
+            grain = max(grain, self.tile * hint(volume(self.kept[self.kept.index(self.tiled) + 1 :])))
         units = Partition.of(self.kept, max(1, grain), steps)
-        follow_ups = [] if same(parts.count, 1) else self._second_stage(parts)
+        follow_ups = nest_kernels(self.second_stage, self.machine) if self.second_stage else []
         with code.loop("%begin", "%end") as unit:
             piece: Operand = unit.counter
             if follow_ups:
-                count = code.size(units.count)
-                code.counters[self._part], piece = code.divide(piece, count), code.remainder(piece, count)
-            self.inner = code.enter(parts, code.counters[self._part] if follow_ups else 0)
+                piece = self._enter_part(units, piece)
+            self.inner = code.enter(parts, code.counters[self.part] if follow_ups else 0)
             spans = code.enter(units, piece)
             if self.sliding in self.kept:
                 spans[-2:] = spans[-2:][::-1]
             self._open(spans, [], self._point)
         count = units.count * parts.count
-        cost = self._cost(self.vector) * hint(volume(self.nest.loops)) / hint(count)
+        cost = self.element_cycles * hint(volume(self.nest.loops)) / hint(count)
         summary = f"{self.nest}\n  vector loop {self.vector} x {self.lanes}, {count} units"
-        flops = self.nest.operations()
+        flops = self.nest.operations() // self.tile
         return [code.finish(count, cost, serial=self.serial, summary=summary, flops=flops), *follow_ups]
+
+    def _enter_part(self, units: Partition, unit: Operand) -> Operand:
+        """Sets the part's counter and gives the piece of the kept loops, so that units follow the order of memory."""
+        code, leading = self.code, self._leading_loops()
+        within = volume([loop for loop in units.outer if loop not in leading])
+        within = code.size(within * (1 if units.inner and units.inner[0] in leading else units.chunks))
+        number, count = code.divide(unit, within), code.size(self.parts.count)
+        code.counters[self.part] = code.remainder(number, count)
+        return code.add(code.multiply(code.divide(number, count), within), code.remainder(unit, within))
+
+    def _leading_loops(self) -> list[Loop]:
+        """The kept loops outside every reduced one."""
+        return list(itertools.takewhile(lambda loop: loop not in (self.vector, *self.reduced), self.nest.loops))
 
     def _parts(self) -> Partition:
         """Long reductions are cut into parts, which stay in cache and run in parallel."""
         kept, length = hint(volume(self.kept)), hint(volume(self.reduced))
-        by_rows = self.vector in self.reduced
-        rows = max(_PART_CYCLES / self._cost(self.vector) / (1 if by_rows else kept), _MIN_PART_ROWS)
+        by_rows, leading = self.vector in self.reduced, hint(volume(self._leading_loops()))
+        rows = max(_PART_CYCLES / self.element_cycles / (1 if by_rows else kept / leading), _MIN_PART_ROWS)
         if length < 2 * rows or (by_rows and kept >= 16) or any(store.mode == "scan" for store in self.totals):
             return Partition([], self.reduced)
         return Partition.of(self.reduced, rows, {self.vector: self.lanes})
-
-    def _second_stage(self, parts: Partition) -> list[Kernel]:
-        self._part = Loop(parts.count)
-        first, second = in_two_stages(self.nest, self._part, self.kept)
-        self.totals = [store for store in first.stores if store.mode == "reduce"]
-        return nest_kernels(second, self.machine)
 
     def _open(self, spans: Sequence[Span], totals: list[Vector], body: Callable[..., list[Vector]]) -> list[Vector]:
         """Emits loops around `body`, which maps the running totals to their next values."""
@@ -150,13 +191,19 @@ class _Scheduler:
         code.evaluate_ready(self.expressions)
         if not spans:
             return body(totals)
-        loop, start, stop = spans[0]
+        self.innermost = loop, start, stop = spans[0]
         if loop is self.across:
             return self._open_blocks(spans)
         if loop is self.sliding and len(spans) == 1:
             return self._slide(spans[0], totals, body)
+
+        def plain_body(carried: list[Vector]) -> list[Vector]:
+            if loop is self.tiled and loop.extent % self.tile:  # the last tile overlaps the one before
+                code.counters[loop] = code.minimum(code.counters[loop], loop.extent - self.tile)
+            return self._open(spans[1:], carried, body)
+
         if loop is not self.vector:
-            return self._repeat(loop, start, stop, 1, totals, lambda carried: self._open(spans[1:], carried, body))
+            return self._repeat(loop, start, stop, self.tile if loop is self.tiled else 1, totals, plain_body)
 
         def vector_body(carried: list[Vector], masked: bool) -> list[Vector]:
             code.mask = code.lanes_below(code.subtract(stop, code.counters[loop])) if masked else None
@@ -216,17 +263,32 @@ class _Scheduler:
         code = self.code
         starts = []
         for store in self.totals:
-            dtype = accumulator_type(store.combiner or "", store.value.dtype)
+            dtype = store.value.dtype
+            dtype = dtype if self._adds_products(store) else accumulator_type(store.combiner or "", dtype)
             starts.append(vectors.constant(code, identity_of(store.combiner or "", dtype), dtype, self.lanes))
         for store, total in zip(self.totals, self._open(self.inner, starts, self._element)):
             if store.mode == "reduce":
                 self._write_total(store, total)
         return []
 
+    def _adds_products(self, store: Store) -> bool:
+        """Whether a total is a short sum of products, which is done as a contraction's is: in its own type."""
+        run = hint(volume(self.reduced)) // hint(self.parts.count) // (self.lanes if self.vector in self.reduced else 1)
+        is_product = (store.combiner, store.value.op, store.value.dtype.kind) == ("add", "multiply", "f")
+        return self.tiled is not None and is_product and run <= _NARROW_RUN
+
+    def _combine(self, store: Store, total: Vector) -> Vector:
+        if self._adds_products(store):
+            left, right = map(self.code.evaluate, store.value.args)
+            return left.fused(right, total)
+        return OPERATIONS[store.combiner or ""](total, vectors.cast(self.code.evaluate(store.value), total.dtype))
+
     def _element(self, totals: list[Vector]) -> list[Vector]:
         code, following = self.code, []
+        for array, index in self.streams if not self.across else ():
+            prefetching.prefetch_stream(code, array, index, self.innermost)
         for store, total in zip(self.totals, totals):
-            combined = OPERATIONS[store.combiner or ""](total, vectors.cast(code.evaluate(store.value), total.dtype))
+            combined = self._combine(store, total)
             following.append(
                 code.mask.select(combined, total) if code.mask and self.vector in self.reduced else combined
             )
@@ -270,6 +332,8 @@ class _Scheduler:
                     at = code.add(block.counter, row)
                     ragged = exact_quotient(vector.extent, lanes) is None
                     code.counters[vector] = code.minimum(at, code.subtract(stop, 1)) if ragged else at
+                    if not prefetching.fits_cache(load.leaf[0]):
+                        prefetching.prefetch(code, code.address(*load.leaf[:2]), 2 * lanes * load.dtype.itemsize)
                     rows.append(
                         code.load_vector(
                             code.address(*load.leaf[:2]), load.dtype, mask(across, block_row.counter, last)
@@ -283,6 +347,10 @@ class _Scheduler:
                 for load, tile in zip(loads, tiles):
                     place = code.offset(tile, memory_type(load.dtype), code.multiply(line.counter, lanes))
                     code.provide(load, code.load_vector(place, load.dtype))
+                for store in self.nest.stores:
+                    if same(store.index.stride(vector), 1) and not prefetching.fits_cache(store.array):
+                        place = code.address(store.array, store.index)
+                        prefetching.prefetch(code, place, 4 * prefetching.LINE, to_write=True)
                 code.evaluate_ready(self.expressions)
                 self._element([])
         return []
