@@ -6,12 +6,12 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
-from op_checks import noting
+
+pytestmark = pytest.mark.usefixtures("eager_on_cpu")from op_checks import noting
 
 HEADER = """
 import tensorflow as tf
 
-pytestmark = pytest.mark.usefixtures("eager_on_cpu")
 @tf.custom_gradient
 def doubled_slope(x):
     y = tf.sin(x)
