@@ -279,3 +279,24 @@ def test_proto_fields_agree_with_protobuf():
             assert found or unknown_fields.UnknownFieldSet(message)  # which holds a field of the wrong wire type
             for name, size, row in zip(list(FIELDS)[:-1], *found) if found else ():
                 assert repr(listed(row[:size])) == repr(list(getattr(message, name)))
+
+
+@pytest.mark.parametrize("stored", ["L", "LA", "RGB", "RGBA"])
+@pytest.mark.parametrize("channels, mode", [(1, "L"), (3, "RGB"), (4, "RGBA")])
+def test_a_png_is_read_with_other_channels(stored, channels, mode):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (5, 9, 4), np.uint8)).convert(stored)
+    image.save(file := io.BytesIO(), "PNG")
+    found = tf.io.decode_png(file.getvalue(), channels).numpy().astype(int)
+    np.testing.assert_allclose(found, np.atleast_3d(image.convert(mode)), atol=channels == 1)
+
+
+def test_sparse_rows_of_one_length_but_other_types_are_refused():
+    rows = [tf.io.serialize_sparse(tf.sparse.from_dense(np.array([0, 3], kind))) for kind in ("i4", "f4")]
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not a sparse tensor of float32"):
+        tf.io.deserialize_many_sparse(tf.stack(rows), tf.float32)
+
+
+def test_a_sampler_reads_its_file_again_once_that_has_changed(tmp_path):
+    for expected, weights in enumerate(["a,1\nb,0\n", "a,0.0\nb,1\n"]):
+        (path := tmp_path / "weights").write_text(weights)
+        assert tf.random.fixed_unigram_candidate_sampler([[0]], 1, 1, True, 2, str(path))[0] == expected

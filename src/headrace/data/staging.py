@@ -52,7 +52,7 @@ def _split(function: Subgraph, forms: tuple[Any, ...]) -> Stages | None:
     used = [x for op in function.operations if op in late for x in op.inputs] + function.outputs
     passed = list({id(x): x for x in used if x.op in done}.values())
     bulk = vectorised(_Part(function, function.inputs, passed, early), forms) if passed else None
-    return bulk and Stages(bulk, _Part(function, function.inputs + passed, function.outputs, late))
+    return Stages(bulk, _Part(function, function.inputs + passed, function.outputs, late)) if bulk else None
 
 
 def stages_of(function: Subgraph, forms: tuple[Any, ...]) -> Stages | None:

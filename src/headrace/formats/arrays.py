@@ -2,7 +2,9 @@
 
 import functools
 import io
+import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,16 @@ def serialize_array(array: Any) -> bytes:
     return b"".join([_head(array.dtype, array.shape), content])
 
 
+def serialize_pieces(array: Any, bounds: Sequence[int]) -> list[bytes]:
+    """`serialize_array` for the rows between each two bounds."""
+    spans = list(itertools.pairwise(bounds))
+    if array.dtype.hasobject:
+        return [serialize_array(array[start:stop]) for start, stop in spans]
+    heads = {count: _head(array.dtype, (count, *array.shape[1:])) for count in {stop - start for start, stop in spans}}
+    data, width = array.tobytes(), math.prod(array.shape[1:]) * array.itemsize
+    return [heads[stop - start] + data[start * width : stop * width] for start, stop in spans]
+
+
 @functools.lru_cache(1024)
 def _described(start: bytes) -> tuple[bytes, Any, tuple[int, ...], int] | None:
     """For a dtype and a shape of numbers as `_head` starts with them: the head, those two, and the whole length."""
@@ -45,8 +57,8 @@ def _described(start: bytes) -> tuple[bytes, Any, tuple[int, ...], int] | None:
         return None
     if (
         not (dtype.is_floating or dtype.is_integer)
-        or min(shape, default=1) < 1
-        or math.prod(shape) > 2**40
+        or min(shape, default=0) < 0
+        or math.prod(filter(None, shape)) > 2**40
         or len(shape) > 32
     ):
         return None
@@ -54,18 +66,27 @@ def _described(start: bytes) -> tuple[bytes, Any, tuple[int, ...], int] | None:
     return head, dtype.numpy, shape, len(head) + math.prod(shape) * dtype.numpy.itemsize
 
 
-def _as_written(data: bytes) -> Any:
-    """The numbers that `serialize_array` would write just so, or None."""
-    if (
-        len(data) > 4
-        and data[0:3:2] == _DTYPE_AND_SHAPE
-        and data[3] < 128
-        and (found := _described(data[: 4 + data[3]]))
-    ):
-        head, dtype, shape, length = found
-        if len(data) == length and data.startswith(head):
-            return np.ndarray(shape, dtype, data, len(head)).copy()
+def _form_of(data: bytes) -> tuple[bytes, Any, tuple[int, ...], int] | None:
+    """What `_described` gives, for numbers that `serialize_array` would write just so."""
+    if len(data) > 4 and data[0:3:2] == _DTYPE_AND_SHAPE and data[3] < 128:
+        if (form := _described(data[: 4 + data[3]])) and len(data) == form[3] and data.startswith(form[0]):
+            return form
     return None
+
+
+def parse_pieces(texts: Sequence[bytes]) -> tuple[Any, list[int]] | None:
+    """Undoes `serialize_pieces` for numbers: their rows joined, and how many each has. None for anything else."""
+    by_length = {len(data): _form_of(data) for data in dict(zip(map(len, texts), texts)).values()}
+    kinds = {form and form[2] and (form[1], form[2][1:]) for form in by_length.values()}
+    if len(kinds) != 1 or not (kind := kinds.pop()):
+        return None
+    forms: list[Any] = [by_length[len(data)] for data in texts]
+    content = b"".join(map(bytes.removeprefix, texts, [form[0] for form in forms]))
+    counts = [form[2][0] for form in forms]
+    shape = (sum(counts), *kind[1])
+    if len(content) != math.prod(shape) * kind[0].itemsize:  # one of them has another head
+        return None
+    return np.frombuffer(content, kind[0]).reshape(shape), counts
 
 
 def _packed_strings(content: bytes, dims: Any) -> Any:
@@ -78,8 +99,9 @@ def _packed_strings(content: bytes, dims: Any) -> Any:
 
 
 def parse_array(data: bytes) -> Any:
-    if (array := _as_written(data)) is not None:
-        return array
+    if form := _form_of(data):
+        head, dtype, shape, _ = form
+        return np.ndarray(shape, dtype, data, len(head)).copy()
     from google.protobuf.message import DecodeError
 
     try:

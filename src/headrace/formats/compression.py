@@ -1,5 +1,6 @@
 """GZIP and ZLIB streams, read in blocks of bounded size."""
 
+import functools
 import os
 import zlib
 from collections.abc import Iterable, Iterator
@@ -20,20 +21,30 @@ def window_bits(compression: str | bytes | None) -> int:
     return _WINDOW_BITS[name]
 
 
+@functools.cache
+def inflater() -> Any:
+    """ISA-L's form of the zlib module, which inflates twice as fast, on the machines that it is built for."""
+    try:
+        from isal import isal_zlib
+    except ImportError:
+        return zlib
+    return isal_zlib
+
+
 def inflated(blocks: Iterable[bytes], bits: int, source: str) -> Iterator[bytes]:
     """The contents of one or more compressed streams in a row."""
-    stream = None
+    stream, library = None, inflater()
     try:
         for block in blocks:
             while True:
-                stream = stream or zlib.decompressobj(bits)
+                stream = stream or library.decompressobj(bits)
                 if contents := stream.decompress(block, BLOCK):
                     yield contents
                 block = stream.unused_data if stream.eof else stream.unconsumed_tail
                 stream = None if stream.eof else stream
                 if not block and not (stream and contents):
                     break
-    except zlib.error as error:
+    except library.error as error:
         raise errors.DataLossError(None, None, f"{source} cannot be decompressed: {error}") from None
     if stream is not None:
         raise errors.DataLossError(None, None, f"{source} ends in the middle of its compressed stream")

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from headrace.core.errors import Fault, UnimplementedError
+from headrace.formats.compression import inflater
 
 Array = np.ndarray[Any, Any]
 
@@ -141,8 +142,22 @@ def _jpeg(
 
 def _grey(colour: Array) -> Array:
     """libpng's fixed-point luma, which it rounds only for 16 bits."""
-    weighted = colour.astype(np.uint32) @ np.array([[9797], [19234], [3737]], np.uint32)
+    weighted = sum(colour[..., at, None] * np.uint32(weight) for at, weight in enumerate((9797, 19234, 3737)))
     return ((weighted + (1 << 14) * (colour.dtype == np.uint16)) >> 15).astype(colour.dtype)
+
+
+def with_channels(pixels: Array, channels: int) -> Array:
+    """Grey or colour pixels, with or without alpha, as another of those kinds."""
+    stored = pixels.shape[-1]
+    if stored == channels:
+        return pixels
+    colour = _grey(pixels) if stored > 2 >= channels else pixels
+    result = np.empty((*pixels.shape[:-1], channels), pixels.dtype)
+    for at in range(3 if channels > 2 else 1):  # NumPy is slow over a short last axis
+        result[..., at] = colour[..., at * (stored > 2)]
+    if channels % 2 == 0:
+        result[..., -1] = np.iinfo(pixels.dtype).max if stored % 2 else pixels[..., -1]
+    return result
 
 
 def _png_16_bits(data: bytes, channels: int) -> Array:
@@ -168,20 +183,14 @@ def _png(image: Any, data: bytes, channels: int, wide: bool) -> Array:
         pixels = _png_16_bits(data, stored)
     else:
         pixels = _pixels(image, _MODES[(stored or 3) + keyed])
-    has_alpha = pixels.shape[2] % 2 == 0
-    if pixels.shape[2] != channels:
-        colour = pixels[..., : pixels.shape[2] - has_alpha]
-        if (channels > 2) != (colour.shape[2] > 1):
-            colour = np.repeat(colour, 3, 2) if channels > 2 else _grey(colour)
-        alpha = pixels[..., -1:] if has_alpha else np.full_like(pixels[..., :1], np.iinfo(pixels.dtype).max)
-        pixels = colour if channels % 2 else np.concatenate([colour, alpha], 2)
+    pixels = with_channels(pixels, channels)
     if wide != (bits == 16):
         return pixels.astype(np.uint16) * 257 if wide else (pixels >> 8).astype(np.uint8)
     return pixels
 
 
-def filtered_png(data: bytes, channels: int) -> tuple[Array, int] | None:
-    """The rows, still filtered, and the channels of a sound PNG that has eight bits for each of those wanted."""
+def filtered_png(data: bytes) -> tuple[Array, int] | None:
+    """The rows, still filtered, and the channels of a sound PNG that has eight bits for each channel."""
     if not data.startswith(_PNG_SIGNATURE + b"\0\0\0\x0dIHDR"):
         return None
     at, parts = len(_PNG_SIGNATURE), []
@@ -194,12 +203,12 @@ def filtered_png(data: bytes, channels: int) -> tuple[Array, int] | None:
         at = end + 4
     width, height, bits, colour_type, methods = struct.unpack_from(">IIBB3s", data, 16)
     stored = _PNG_CHANNELS.get(colour_type, 0)
-    if bits != 8 or any(methods) or channels not in (0, stored) or not 0 < height * width * stored <= MOST_VALUES:
+    if bits != 8 or any(methods) or not stored or not 0 < height * width * 4 <= MOST_VALUES:
         return None
     size = height * (1 + width * stored)
     try:
-        rows = zlib.decompressobj().decompress(b"".join(parts), size)
-    except zlib.error:
+        rows = inflater().decompressobj().decompress(b"".join(parts), size)
+    except inflater().error:
         return None
     return (np.frombuffer(rows, np.uint8).reshape(height, -1), stored) if len(rows) == size else None
 

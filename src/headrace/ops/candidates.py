@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -51,7 +52,7 @@ def _weighted(weights: X) -> Distribution:
     return draw, lambda classes: weights[classes] / totals[-1]
 
 
-def _fixed(true_classes: X, stream: X, *, range_max: int, vocab_file: str, unigrams: Any, **attrs: Any) -> Distribution:
+def _from_unigrams(*, range_max: int, vocab_file: str, unigrams: Any, **attrs: Any) -> Distribution:
     if bool(vocab_file) == bool(unigrams):
         raise Fault("give either vocab_file or unigrams")
     if not 0 <= attrs["shard"] < attrs["num_shards"] or attrs["num_reserved_ids"] < 0:
@@ -68,6 +69,20 @@ def _fixed(true_classes: X, stream: X, *, range_max: int, vocab_file: str, unigr
     if attrs["unique"] and np.count_nonzero(weights) < attrs["num_sampled"]:
         raise Fault(f"too few weights are above zero to give {attrs['num_sampled']} unique candidates")
     return _weighted(weights)
+
+
+# For each stream, the attributes that it last met and their distribution.
+_last_fixed: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def _fixed(true_classes: X, stream: X, **attrs: Any) -> Distribution:
+    """Is made again only when the weights or their file have changed."""
+    status = os.stat(path) if os.path.exists(path := attrs["vocab_file"]) else None
+    attrs["file_version"] = status and (status.st_ctime_ns, status.st_size)
+    known = _last_fixed.get(stream)
+    if known is None or not all(known[0][name] is value or known[0][name] == value for name, value in attrs.items()):
+        known = _last_fixed[stream] = attrs, _from_unigrams(**attrs)
+    return known[1]
 
 
 _seen: weakref.WeakKeyDictionary[Any, X] = weakref.WeakKeyDictionary()  # the counts that each op has learned
@@ -88,12 +103,20 @@ def _sampled_shape(true_classes: X, stream: X, *, num_true: int, num_sampled: in
     return dimensions([num_sampled]), need_shape(true_classes, (None, num_true), "true_classes"), (num_sampled,)
 
 
+def _first_places(values: X) -> X:
+    """Where each value first comes, in order."""
+    order = values.argsort(kind="stable")
+    ranked, is_first = values[order], np.ones(len(values), bool)
+    is_first[order[1:]] = ranked[1:] != ranked[:-1]
+    return is_first.nonzero()[0]
+
+
 def _distinct(draw: Callable[[int], X], wanted: int) -> tuple[X, int]:
     """The first `wanted` different values of a stream, and how many draws those took."""
-    count = wanted
-    while count <= max(_MOST_TRIES, wanted):
+    count = 2 * wanted
+    while count <= max(_MOST_TRIES, 2 * wanted):
         values = draw(count)
-        firsts = np.sort(np.unique(values, return_index=True)[1])[:wanted]
+        firsts = _first_places(values)[:wanted]
         if len(firsts) == wanted:
             return values[firsts], firsts[-1] + 1
         count *= 4
@@ -102,7 +125,7 @@ def _distinct(draw: Callable[[int], X], wanted: int) -> tuple[X, int]:
 
 def _sample(distribution: Callable[..., Distribution], true_classes: X, stream: X, **attrs: Any) -> Any:
     wanted, limit = attrs["num_sampled"], attrs.get("range_max", attrs["num_sampled"])
-    if ((true_classes < 0) | (true_classes >= limit)).any():
+    if np.count_nonzero(true_classes.view(np.uint64) >= limit):
         raise Fault(f"each true class must be in [0, {limit})")
     draw, probabilities = distribution(true_classes, stream, **attrs)
     draw = functools.partial(draw, *random.reserve(stream, wanted * _BLOCKS_PER_CANDIDATE))

@@ -37,11 +37,12 @@ def _image_shape(contents: X, *, channels: int = 0, ratio: int = 1, dct_method: 
 
 def _usual_png(data: bytes, channels: int) -> X:
     """One frame, or None. Pillow is slow to read the chunks and to undo the filters."""
-    if (found := images.filtered_png(data, channels)) is None:
+    if (found := images.filtered_png(data)) is None:
         return None
-    (rows, channels), size = found, found[0].shape[1] - 1
-    frames = np.empty((1, len(rows), size // channels, channels), np.uint8)
-    return frames if text_loops.pixels.unfilter(rows, np.zeros(size, np.uint8), channels, frames) else None
+    (rows, stored), size = found, found[0].shape[1] - 1
+    frames = np.empty((1, len(rows), size // stored, stored), np.uint8)
+    is_sound = text_loops.pixels.unfilter(rows, np.zeros(size, np.uint8), stored, frames)
+    return images.with_channels(frames, channels or stored) if is_sound else None
 
 
 def _decode(contents: X, channels: int, dtype: DType, **options: Any) -> X:

@@ -26,7 +26,7 @@ def _function(name: str) -> Any:
     return getattr(fft, name)
 
 
-def _transform(name: str, rank: int, x: X, lengths: Any, shape: Any) -> X:
+def transform(name: str, rank: int, x: X, lengths: Any, shape: Any) -> X:
     if x.size == 0 or 0 in shape:
         return np.zeros(shape)
     workers = thread_count() if x.size >= _WORTH_THREADS else 1
@@ -41,7 +41,7 @@ def _complex_shape(rank: int, x: X) -> Shape:
 
 
 def _complex(name: str, rank: int, x: X) -> X:
-    return _transform(name, rank, x, None, x.shape)
+    return transform(name, rank, x, None, x.shape)
 
 
 def _complex_gradient(name: str, rank: int, node: Any, dy: X) -> Any:
@@ -64,11 +64,11 @@ def _real_shape(name: str, rank: int, x: X, lengths: Any, **_: DType) -> Shape:
 
 
 def _rfft(rank: int, x: X, lengths: list[int], *, Tcomplex: DType = dtypes.complex64) -> X:
-    return _transform("rfft", rank, x, lengths, _real_shape("rfft", rank, x, lengths))
+    return transform("rfft", rank, x, lengths, _real_shape("rfft", rank, x, lengths))
 
 
 def _irfft(rank: int, x: X, lengths: list[int], *, Treal: DType = dtypes.float32) -> X:
-    return _transform("irfft", rank, x, lengths, _real_shape("irfft", rank, x, lengths))
+    return transform("irfft", rank, x, lengths, _real_shape("irfft", rank, x, lengths))
 
 
 def _real_gradient(name: str, rank: int, node: Any, dy: X) -> Any:

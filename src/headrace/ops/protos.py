@@ -69,12 +69,23 @@ def _to_words(x: X, field: Any) -> X:
     return (wide << 1 ^ wide >> 63 if field.type in _ZIGZAG else wide).view(np.uint64)
 
 
-def _filled(field: Any, shape: tuple[int, int]) -> X:
-    """A matrix of the field's default, as texts or as words."""
+@functools.lru_cache(256)
+def _default(field: Any) -> X:
+    """As a text or as a word, in a vector of one."""
     default = None if field.is_repeated or field.message_type else field.default_value
     if _FORMS[field.type][1] is object:
-        return np.full(shape, np.array(default.encode() if isinstance(default, str) else default or b"", object))
-    return np.full(shape, _to_words(np.array([default], _FORMS[field.type][1]), field) if default else 0, np.uint64)
+        return np.array([default.encode() if isinstance(default, str) else default or b""], object)
+    return _to_words(np.array([default], _FORMS[field.type][1]), field) if default else np.zeros(1, np.uint64)
+
+
+@functools.lru_cache(64)
+def _wire_forms(*fields: Any) -> tuple[X, X, X]:
+    """The fields' numbers, their wire types, and which are repeated."""
+    return (
+        np.array([field.number for field in fields], np.int64),
+        np.array([_FORMS[field.type][0] for field in fields], np.uint8),
+        np.array([field.is_repeated for field in fields], np.uint8),
+    )
 
 
 def _need_kind(field: Any, dtype: Any) -> None:
@@ -114,11 +125,7 @@ def _decode_proto(
     for field, dtype in zip(fields, output_types):
         _need_kind(field, dtype.numpy)
     messages = x.ravel() if message_format == "binary" else _binary(x.ravel(), kind)
-    form = (
-        np.array([field.number for field in fields], np.int64),
-        np.array([_FORMS[field.type][0] for field in fields], np.uint8),
-        np.array([field.is_repeated for field in fields], np.uint8),
-    )
+    form = _wire_forms(*fields)
 
     def read(widths: X, addresses: X) -> X:
         counts = np.zeros((x.size, len(fields)), np.int64)
@@ -126,8 +133,10 @@ def _decode_proto(
             raise Fault(f"a string is not a {message_type}", running=DataLossError)
         return counts
 
-    widths = read(*np.zeros((2, len(fields)), np.int64)).max(0, initial=1)
-    outputs = [_filled(field, (x.size, width)) for field, width in zip(fields, widths)]
+    widths = np.ones(len(fields), np.int64)
+    if any(field.is_repeated for field in fields):
+        widths = read(0 * widths, widths).max(0, initial=1)
+    outputs = [_default(field).repeat(x.size * n).reshape(x.size, n) for field, n in zip(fields, widths.tolist())]
     sizes = read(widths, np.array(list(map(text_loops.encodings.address_of, outputs)), np.int64))
     values = [y if y.dtype.hasobject else _from_words(y, field) for y, field in zip(outputs, fields)]
     return [y.reshape(*x.shape, y.shape[1]) for y in (sizes, *values)]

@@ -83,11 +83,16 @@ def stack_entries(elements: Any) -> list[X]:
     return [np.column_stack([rows, np.concatenate(indices)]), np.concatenate(values), shape]
 
 
+def entries_by_row(indices: X, values: X, shape: X) -> tuple[X, X, list[int]]:
+    """The indices within their rows and the values, in the order of the rows; and the bounds of the rows."""
+    order = np.argsort(indices[:, 0], kind="stable")
+    bounds = np.searchsorted(indices[:, 0].take(order), np.arange(shape[0] + 1)).tolist()
+    return np.ascontiguousarray(indices.take(order, 0)[:, 1:]), values.take(order), bounds
+
+
 def unstack_entries(indices: X, values: X, shape: X) -> list[list[X]]:
     """The parts of each row."""
-    order = np.argsort(indices[:, 0], kind="stable")
-    bounds = np.searchsorted(indices[order, 0], np.arange(shape[0] + 1)).tolist()
-    inner, values = np.ascontiguousarray(indices[order, 1:]), values[order]
+    inner, values, bounds = entries_by_row(indices, values, shape)
     return [[inner[start:limit], values[start:limit], shape[1:]] for start, limit in zip(bounds, bounds[1:])]
 
 
