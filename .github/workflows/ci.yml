@@ -32,10 +32,11 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
           cache: pip
-      # .ci/run installs these itself only as root.
-      - name: Install the cross compiler and QEMU
-        if: matrix.machine == 'x86-64'
+      - name: Install the programs that tests need
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -y -qq --no-install-recommends qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+          .ci/packages | xargs -r sudo apt-get install -y -qq --no-install-recommends
+      # Ubuntu 24.04 forbids them to users by default, and the tests of clusters and cloud storage would skip.
+      - name: Allow network namespaces
+        run: sudo sysctl -e -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
