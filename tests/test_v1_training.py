@@ -35,6 +35,16 @@ def test_the_moving_average_that_libraries_use_keeps_its_state_under_the_variabl
     assert_allclose([session.run(update, {value: x}) for x in (1.0, 4.0)], [1.0, 3.0], 1e-6)
 
 
+def test_layers_take_an_early_build_sparse_inputs_named_regularizers_and_causal_padding(session):
+    ones, steps = v1.ones_initializer(), np.arange(1.0, 5.0, dtype=np.float32).reshape(1, 4, 1)
+    dense = v1.layers.Dense(1, kernel_initializer=ones, kernel_regularizer="l2")
+    dense.build((None, 3))
+    sums = dense(tf.sparse.from_dense([[1.0, 0.0, 2.0]]))
+    causal = v1.layers.conv1d(steps, 1, 2, padding="causal", dilation_rate=2, kernel_initializer=ones)
+    found = initialized(session).run([sums, causal[0, :, 0], v1.losses.get_regularization_loss()])
+    assert_allclose(np.concatenate(found, None), [3, 1, 2, 4, 6, 0.03], 1e-6)
+
+
 def in_thread(call):
     """Starts a call. The result joins it, and gives its value or its error."""
     outcome = []

@@ -67,7 +67,19 @@ def program_v1_layers():
             layers.dense(steps, 3),
         ]
 
-    return evaluated(network), evaluated(windows)
+    def other_forms(fed):
+        early = layers.Dense(3, name="early")
+        early.build((None, 2))
+        sparse = tf.SparseTensor([[0, 1], [2, 0]], [3.0, -1.0], [3, 2])
+        return [
+            early(fed(STEPS)),
+            layers.dense(sparse, 2, kernel_regularizer="l2", bias_regularizer="l1"),
+            layers.conv1d(fed(STEPS), 3, 2, padding="causal", dilation_rate=2),
+            layers.separable_conv1d(fed(STEPS), 3, 3, padding="causal"),
+            v1.losses.get_regularization_loss(),
+        ]
+
+    return evaluated(network), evaluated(windows), evaluated(other_forms)
 
 
 def program_v1_recurrent_networks():

@@ -6,10 +6,12 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from headrace.api.reductions import reduce_sum
 from headrace.core import dtypes, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
+from headrace.core.shapes import TensorShape
 from headrace.core.tensor import is_tensor, is_variable
 from headrace.core.trackable import AutoTrackable
 from headrace.v1 import graphs
@@ -17,6 +19,7 @@ from headrace.v1.graphs import GraphKeys
 from headrace.v1.variable_scopes import VariableScope, get_variable, sharing, variable_scope
 
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z0-9])(?=[A-Z][a-z])")
+_PENALTIES: dict[str, Callable[[Any], Any]] = {"l1": abs, "l2": lambda x: x * x, "l1_l2": lambda x: abs(x) + x * x}
 
 
 class Layer(AutoTrackable):
@@ -87,6 +90,8 @@ class Layer(AutoTrackable):
         """Makes a variable in the layer's scope, or finds it if that reuses."""
         if isinstance(initializer, str):
             initializer = _public("initializers", initializer)()
+        if isinstance(regularizer, str):
+            regularizer = _named_regularizer(regularizer)
         trainable = self.trainable and trainable is not False
         before = len(graphs.get_collection_ref(GraphKeys.REGULARIZATION_LOSSES))
         with self._entered():
@@ -117,7 +122,8 @@ class Layer(AutoTrackable):
             graphs.add_to_collection(key, item)
 
     def build(self, input_shape: Any) -> None:
-        """Makes the variables."""
+        """Makes the variables. The first call of the layer does that, unless it has been done."""
+        self.built = True
 
     def call(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Computes the outputs."""
@@ -143,6 +149,24 @@ class Layer(AutoTrackable):
     def apply(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Calls it."""
         return self(inputs, *args, **kwargs)
+
+
+class BuiltIn(Layer):
+    """A layer of one input, whose `build` takes that input's shape in any form."""
+
+    def build(self, input_shape: Any) -> None:
+        self._add_variables(TensorShape(input_shape))
+        super().build(input_shape)
+
+    def _add_variables(self, input_shape: Any) -> None:
+        """Only layers that have variables need this."""
+
+
+def _named_regularizer(name: str) -> Callable[[Any], Any]:
+    """As Keras reads these names."""
+    if name not in _PENALTIES:
+        raise ValueError(f"A regularizer must be a function or one of {', '.join(_PENALTIES)}, not {name!r}")
+    return lambda weights: 0.01 * reduce_sum(_PENALTIES[name](weights))
 
 
 def activation_of(given: Any) -> Any:

@@ -10,7 +10,7 @@ from headrace.core.registry import raw
 from headrace.core.shapes import TensorShape
 from headrace.core.tensor import is_tensor
 from headrace.v1.initializers import Constant
-from headrace.v1.layers.base import Layer, activation_of
+from headrace.v1.layers.base import BuiltIn, Layer, activation_of
 from headrace.v1.layers.core import ZEROS, last_size
 from headrace.v1.partitions import fixed_size_partitioner
 from headrace.v1.variable_scopes import variable_scope
@@ -61,7 +61,7 @@ class LSTMStateTuple(NamedTuple):
         return self.c.dtype
 
 
-class _Units(RNNCell):
+class _Units(RNNCell, BuiltIn):
     def __init__(
         self,
         num_units: int,
@@ -90,7 +90,7 @@ def _affine(inputs: Any, last: Any, kernel: Any, bias: Any) -> Any:
 class BasicRNNCell(_Units):
     """The output, which is also the state, is an activation of the input and the last output."""
 
-    def build(self, input_shape: Any) -> None:
+    def _add_variables(self, input_shape: Any) -> None:
         self._kernel, self._bias = self._gates("", input_shape, 1)
 
     def call(self, inputs: Any, state: Any) -> Any:
@@ -115,7 +115,7 @@ class GRUCell(_Units):
         super().__init__(num_units, activation, reuse, name, dtype, **kwargs)
         self._kernel_initializer, self._bias_initializer = kernel_initializer, bias_initializer
 
-    def build(self, input_shape: Any) -> None:
+    def _add_variables(self, input_shape: Any) -> None:
         kernel, bias = self._kernel_initializer, self._bias_initializer
         self._gate_kernel, self._gate_bias = self._gates("gates/", input_shape, 2, kernel, bias or Constant(1.0))
         self._candidate_kernel, self._candidate_bias = self._gates("candidate/", input_shape, 1, kernel, bias or ZEROS)
@@ -164,7 +164,7 @@ class LSTMCell(_Units):
         sizes = LSTMStateTuple(self._num_units, self.output_size)
         return sizes if self._state_is_tuple else sum(sizes)
 
-    def build(self, input_shape: Any) -> None:
+    def _add_variables(self, input_shape: Any) -> None:
         unit_cuts, projection_cuts = (count and fixed_size_partitioner(count) for count in self._shards)
         add = functools.partial(self.add_weight, initializer=self._initializer)
         self._kernel, self._bias = self._gates("", input_shape, 4, self._initializer, partitioner=unit_cuts)

@@ -6,13 +6,15 @@ from typing import Any
 
 from headrace.api import nn, normalization, shaping
 from headrace.api.arithmetic import cast
+from headrace.api.sparse.arithmetic import sparse_dense_matmul
+from headrace.api.sparse.tensor import SparseTensor
 from headrace.core import dtypes
 from headrace.core.registry import raw
 from headrace.core.static_values import constant_value
 from headrace.core.tensor import is_tensor
 from headrace.function.branches import cond
 from headrace.v1.initializers import Ones, Zeros
-from headrace.v1.layers.base import Layer, activation_of, as_function
+from headrace.v1.layers.base import BuiltIn, Layer, activation_of, as_function
 from headrace.v1.optimizer_base import as_type
 
 ZEROS, _ONES = Zeros(), Ones()
@@ -37,7 +39,7 @@ def _by_mode(training: Any, when_training: Callable[[], Any], otherwise: Callabl
     return when_training() if known else otherwise()
 
 
-class Weighted(Layer):
+class Weighted(BuiltIn):
     """A layer that keeps its arguments as attributes, and ends with a bias and an activation."""
 
     use_bias: bool
@@ -87,12 +89,15 @@ class Dense(Weighted):
     ) -> None:
         self._keep(locals())
 
-    def build(self, input_shape: Any) -> None:
+    def _add_variables(self, input_shape: Any) -> None:
         self.kernel = self._weight("kernel", [last_size(input_shape.with_rank_at_least(2)), int(self.units)])
         self._make_bias(int(self.units))
 
     def call(self, inputs: Any) -> Any:
-        return self._finish((raw.MatMul if inputs.ndim == 2 else raw.BatchMatMulV2)(inputs, self.kernel))
+        if isinstance(inputs, SparseTensor):
+            return self._finish(sparse_dense_matmul(inputs, self.kernel))
+        multiply = raw.MatMul if inputs.ndim == 2 else raw.BatchMatMulV2
+        return self._finish(multiply(inputs, self.kernel))
 
 
 class Dropout(Layer):
@@ -167,7 +172,7 @@ class BatchNormalization(Weighted):
             raise NotImplementedError("renorm, virtual_batch_size and adjustment are not implemented in headrace")
         self._keep(locals())
 
-    def build(self, input_shape: Any) -> None:
+    def _add_variables(self, input_shape: Any) -> None:
         given = [self.axis] if isinstance(self.axis, int) else self.axis
         last_size(input_shape, given[0])  # refuses an unknown rank
         axes = [axis % input_shape.rank for axis in given]

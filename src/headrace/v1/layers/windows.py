@@ -12,11 +12,12 @@ class _Windowed(Weighted):
     rank: int
     padding: str
     data_format: str
+    _paddings: tuple[str, ...] = ("valid", "same")
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         super()._keep(arguments)
         self.padding = self.padding.lower()
-        if self.padding not in ("valid", "same") or self.data_format not in ("channels_last", "channels_first"):
+        if self.padding not in self._paddings or self.data_format not in ("channels_last", "channels_first"):
             raise ValueError(f"Unknown padding or data format: {self.padding!r} and {self.data_format!r}")
         for name in vars(self).keys() & {"kernel_size", "pool_size", "strides", "dilation_rate"}:
             given = vars(self)[name]
@@ -69,12 +70,19 @@ class _Conv(_Windowed):
     ) -> None:
         self._keep(locals())
 
-    def build(self, input_shape: Any) -> None:
+    def _add_variables(self, input_shape: Any) -> None:
         self.kernel = self._weight("kernel", [*self.kernel_size, self._channels(input_shape), int(self.filters)])
         self._make_bias(int(self.filters))
 
+    def _padded(self, x: Any) -> tuple[Any, str]:
+        """The input and the op's padding. Causal padding puts all of its zeros before the first step."""
+        if self.padding != "causal":
+            return x, self.padding.upper()
+        return raw.Pad(x, [[0, 0], [self.dilation_rate[0] * (self.kernel_size[0] - 1), 0], [0, 0]]), "VALID"
+
     def _slide(self, x: Any) -> Any:
-        return convolution.convolution(x, self.kernel, self.strides, self.padding.upper(), dilations=self.dilation_rate)
+        x, padding = self._padded(x)
+        return convolution.convolution(x, self.kernel, self.strides, padding, dilations=self.dilation_rate)
 
 
 class _ConvTranspose(_Conv):
@@ -102,7 +110,7 @@ class _ConvTranspose(_Conv):
     ) -> None:
         self._keep(locals())
 
-    def build(self, input_shape: Any) -> None:
+    def _add_variables(self, input_shape: Any) -> None:
         self.kernel = self._weight("kernel", [*self.kernel_size, int(self.filters), self._channels(input_shape)])
         self._make_bias(int(self.filters))
 
@@ -148,7 +156,7 @@ class _SeparableConv(_Conv):
     ) -> None:
         self._keep(locals())
 
-    def build(self, input_shape: Any) -> None:
+    def _add_variables(self, input_shape: Any) -> None:
         channels, copies = self._channels(input_shape), self.depth_multiplier
         self.depthwise_kernel = self._weight("depthwise_kernel", [*self.kernel_size, channels, copies], "depthwise")
         mixing = [*[1] * self.rank, channels * copies, int(self.filters)]
@@ -157,9 +165,10 @@ class _SeparableConv(_Conv):
 
     def _slide(self, x: Any) -> Any:
         kernels, strides, rates = (self.depthwise_kernel, self.pointwise_kernel), self.strides, self.dilation_rate
+        x, padding = self._padded(x)
         if self.rank == 1:
             x, kernels, strides, rates = x[:, None], (kernels[0][None], kernels[1][None]), strides * 2, (1, *rates)
-        y = convolution.separable_conv2d(x, *kernels, (1, *strides, 1), self.padding.upper(), dilations=rates)
+        y = convolution.separable_conv2d(x, *kernels, (1, *strides, 1), padding, dilations=rates)
         return y[:, 0] if self.rank == 1 else y
 
 
@@ -195,6 +204,7 @@ def _of_ranks(name: str, base: type, *ranks: int, **members: Any) -> list[Any]:
 Conv1D, Conv2D, Conv3D = _of_ranks("Conv{}D", _Conv, 1, 2, 3)
 Conv2DTranspose, Conv3DTranspose = _of_ranks("Conv{}DTranspose", _ConvTranspose, 2, 3)
 SeparableConv1D, SeparableConv2D = _of_ranks("SeparableConv{}D", _SeparableConv, 1, 2)
+Conv1D._paddings = SeparableConv1D._paddings = ("valid", "same", "causal")
 MaxPooling1D, MaxPooling2D, MaxPooling3D = _of_ranks(
     "MaxPooling{}D", _Pooling, 1, 2, 3, pool=staticmethod(convolution.max_pool)
 )
