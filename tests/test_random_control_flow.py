@@ -6,8 +6,9 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
+from op_checks import noting
 
-pytestmark = pytest.mark.usefixtures("eager_on_cpu")from op_checks import noting
+pytestmark = pytest.mark.usefixtures("eager_on_cpu")
 
 HEADER = """
 import tensorflow as tf
