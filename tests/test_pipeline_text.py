@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from headrace.data import background, vectorise
+from headrace.data import background, mapping, vectorise
 
 TEXTS = [" ".join(["a", "bb", "Ccc!"][at % 3] for at in range(n * 7 % 11)) for n in range(70)]
 
@@ -122,3 +122,69 @@ def test_work_that_turns_quick_leaves_its_threads(monkeypatch):
         for _ in range(count):
             watch.timed(lambda: [()])
         assert watch.slow == slow
+
+
+def words(text):
+    return tf.strings.split(text)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tf.strings.unicode_split(x + "é€", "UTF-8"),
+        lambda x: tf.strings.unicode_split_with_offsets(x, "UTF-8"),
+        lambda x: tf.strings.unicode_decode([x, x + "ü"], "UTF-8").to_tensor(),
+        lambda x: tf.strings.bytes_split(x),
+        lambda x: tf.strings.ngrams(words(x), [1, 3]),
+        lambda x: tf.strings.ngrams(words(x + " z"), 3, pad_values="_"),
+        lambda x: tf.strings.ngrams(words(x), 4, preserve_short_sequences=True),
+        lambda x: tf.strings.reduce_join(words(x)[1:], separator="+"),
+        lambda x: tf.strings.reduce_join([[x, "a"], ["b", x]], [0, 1], separator="+"),
+        lambda x: tf.strings.join(["<", x, x], "-"),
+        lambda x: tf.strings.join([["<", ">"], [x, x], "."]),
+        lambda x: tf.strings.join(["#", tf.strings.substr(words(x), 0, 2)]),
+        lambda x: tf.strings.substr(x, 0, 3),
+        lambda x: tf.range(tf.size(words(x))),
+    ],
+)
+def test_text_functions_run_whole_in_bulk(function, bulk_calls, monkeypatch):
+    dataset = tf.data.Dataset.from_tensor_slices(TEXTS).map(function)
+    expected = outcomes(dataset, False)
+    monkeypatch.delattr(mapping.Map, "_apply")
+    assert outcomes(dataset) == expected
+    assert len(bulk_calls) == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: tf.strings.ngrams(words(x), 2, pad_values="_"),
+        lambda x: tf.strings.substr(x, 2, 3),
+        lambda x: tf.range(tf.size(words(x)) - 2),
+        lambda x: tf.range(tf.size(words(x)) * 500),
+        lambda x: tf.reshape(words(x), [tf.size(words(x)) % 7]),
+    ],
+)
+def test_runs_that_do_not_fit_a_rule_are_taken_singly(function):
+    dataset = tf.data.Dataset.from_tensor_slices(TEXTS).map(function)
+    assert outcomes(dataset) == outcomes(dataset, False)
+
+
+def test_lists_of_any_length_are_parsed_in_bulk(monkeypatch):
+    def feature(*values):
+        return {"int64_list": {"value": values}}
+
+    def record(n):
+        context = {"feature": {"a": feature(*range(n % 5)), "b": feature(n), "c": feature(*[n] * (n % 3))}}
+        lists = {"feature_list": {"steps": {"feature": [feature(n, k) for k in range(n % 4)]}}}
+        return tf.train.SequenceExample(context=context, feature_lists=lists).SerializeToString()
+
+    def parse(text):
+        features = {"a": tf.io.FixedLenSequenceFeature([], tf.int64, True), "b": tf.io.FixedLenFeature([], tf.int64)}
+        row = tf.io.parse_single_example(text, features | {"c": tf.io.RaggedFeature(tf.int64)})
+        steps = {"steps": tf.io.FixedLenSequenceFeature([2], tf.int64)}
+        return row, tf.io.parse_single_sequence_example(text, {"b": features["b"]}, steps)
+
+    monkeypatch.delattr(mapping.Map, "_apply")
+    found = outcomes(tf.data.Dataset.from_tensor_slices(list(map(record, range(40)))).map(parse))
+    assert found == [[[*range(n % 5)], n, [n] * (n % 3), n, [[n, k] for k in range(n % 4)]] for n in range(40)]

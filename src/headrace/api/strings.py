@@ -301,9 +301,9 @@ def _decoded(op: Any, input: Any, as_strings: bool, **attrs: Any) -> list[Any]:
     def decode(x: Any) -> list[Any]:
         splits, points, *offsets = op(x, **attrs)
         if as_strings:
-            points = unicode_encode(
-                points[:, None], attrs["input_encoding"], attrs["errors"], attrs["replacement_char"]
-            )
+            form = {name: attrs[name] for name in ("errors", "replacement_char")}
+            each = creation.range(creation.size(points, dtypes.int64) + 1)
+            points = raw.UnicodeEncode(points, each, output_encoding=attrs["input_encoding"], **form)
         return [RaggedTensor.from_row_splits(values, splits, validate=False) for values in (points, *offsets)]
 
     return _split_each(decode, input)
