@@ -318,3 +318,39 @@ def test_rules_keep_the_values_of_their_ops(op_name):
 
     data = from_function(apply, *[tf.TensorSpec(x.shape, x.dtype) for x in arrays], allow_custom_ops=True)
     np.testing.assert_allclose(run(data, *arrays)[0], apply(*arrays), 1e-4, 1e-4)
+
+
+def test_a_branch_in_a_loop_updates_a_variable_once_for_each_turn():
+    model = tf.Module()
+    model.turns = tf.Variable(0)
+
+    @tf.function(input_signature=[tf.TensorSpec([4])])
+    def rows(x):
+        found = tf.TensorArray(tf.float32, 3)
+        for at in tf.range(3):
+            row = x[:1]
+            if x[at] >= 0:
+                model.turns.assign_add(1)
+                row = x[:2]
+            found = found.write(at, row)
+        return found.stack(), model.turns + 0
+
+    data = Converter.from_concrete_functions([rows.get_concrete_function()], model).convert()
+    found, turns = run(data, np.arange(4, dtype=np.float32))
+    assert (found.tolist(), turns) == ([[0, 1]] * 3, 3)
+
+
+def test_a_size_times_a_large_number_is_not_cut_to_int32():
+    def scaled(factor):
+        return from_function(lambda x: tf.shape(x, tf.int64)[0] * factor // 7, tf.TensorSpec([None]))
+
+    assert run(scaled(100), uniform(5000))[0] == 500_000 // 7
+    with pytest.raises(ConverterError, match="FLOOR_DIV does not take int64"):
+        scaled(1_000_000)
+
+
+def test_inverse_hyperbolic_functions_of_large_numbers():
+    x = np.array([-1e20, -1e6, 1, 1.5, 1e20, np.inf], np.float32)
+    found = run(from_function(lambda x: (tf.asinh(x), tf.acosh(x)), tf.TensorSpec(x.shape)), x)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(found, [np.arcsinh(x), np.arccosh(x)], 1e-5)

@@ -214,6 +214,9 @@ def test_packed_and_sparse_constants():
     assert stored([1, 2, 3, 4], sparsity=sparsity) == [[0, 0, 1, 2], [3, 4, 0, 0]]
     with pytest.raises(ValueError, match="times its size"):
         stored([1], sparsity=sparsity, shape=[2**20, 2**20])
+    repeated = rows | {"segments": {"values": [0, 200]}, "indices": {"values": [0] * 200}}
+    with pytest.raises(ValueError, match="indices do not fit"):
+        stored([1], sparsity={"traversal_order": [0, 1], "dimensions": [repeated, {"dense_size": 500}]}, shape=[1, 500])
 
 
 def test_subgraphs_that_call_themselves_are_refused():

@@ -73,7 +73,7 @@ def program_v1_layers():
         sparse = tf.SparseTensor([[0, 1], [2, 0]], [3.0, -1.0], [3, 2])
         return [
             early(fed(STEPS)),
-            layers.dense(sparse, 2, kernel_regularizer="l2", bias_regularizer="l1"),
+            layers.dense(sparse, 2, kernel_regularizer="l2", bias_regularizer="l1") + tf.zeros([3, 2]),
             layers.conv1d(fed(STEPS), 3, 2, padding="causal", dilation_rate=2),
             layers.separable_conv1d(fed(STEPS), 3, 3, padding="causal"),
             v1.losses.get_regularization_loss(),

@@ -47,6 +47,14 @@ def _expm1(x: X) -> X:
     return where(abs(x) < 0.01, x * (1 + x * (x * (1 / 6) + 0.5)), raw.Exp(x) - 1)
 
 
+@rule("Asinh")
+def _asinh(x: X) -> X:
+    """Far from zero the square would overflow, and the root equals the magnitude."""
+    size = abs(x)
+    near = raw.Log1p(size + x * x / (1 + raw.Sqrt(x * x + 1)))
+    return raw.Sign(x) * where(size < 1e4, near, raw.Log(size) + math.log(2))
+
+
 @rule("Lgamma")
 def _log_gamma(x: X) -> X:
     """Stirling's series four steps further on, and the reflection formula below one half."""
@@ -270,11 +278,10 @@ def _sorted_places(before: Any, ordered: X, values: X, *, out_type: Any) -> X:
 RULES |= {
     "Abs": lambda x: raw.Maximum(x, -x) if x.dtype is dtypes.int64 else builtin("ABS", x),
     "Acos": lambda x: raw.Atan2(raw.Sqrt(1 - x * x), x),
-    "Acosh": lambda x: raw.Log(x + raw.Sqrt(x * x - 1)),
+    "Acosh": lambda x: raw.Log(x + raw.Sqrt(x - 1) * raw.Sqrt(x + 1)),
     "Add": lambda x, y: raw.AddV2(x, y),
     "AddN": lambda xs: functools.reduce(raw.AddV2, xs),
     "Asin": lambda x: raw.Atan2(x, raw.Sqrt(1 - x * x)),
-    "Asinh": lambda x: raw.Sign(x) * raw.Log1p(abs(x) + x * x / (1 + raw.Sqrt(x * x + 1))),
     "AssignAddVariableOp": lambda handle, x: raw.AssignVariableOp(handle, _read(handle, x) + x) and [],
     "AssignSubVariableOp": lambda handle, x: raw.AssignVariableOp(handle, _read(handle, x) - x) and [],
     "Atan": lambda x: raw.Atan2(x, _filled(x, 1)),

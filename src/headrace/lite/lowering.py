@@ -27,6 +27,7 @@ from headrace.runtime.executor import _maybe_written
 _BUILTIN_FOR = {op_name: name for name, op_name in schema.SAME_AS.items()}
 _IGNORED = frozenset({"Assert", "NoOp", "PrintV2"})
 _MAX_GROWTH = 2**16  # elements that folding an op may add to the file
+_MAX_FACTOR = 1024  # a size times a constant up to this is taken to fit int32
 _SHOWN = 4096  # the most elements of a constant that a rule sees the value of
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16")  # computed in int32 where a builtin does not take them
 _INT32_INDICES = frozenset(
@@ -60,12 +61,20 @@ def _constant(array: Any, name: str) -> Tensor:
     return Tensor.constant(array.astype(_stored(dtypes.FROM_NUMPY[array.dtype]).numpy, copy=False), name)
 
 
+def _magnifies(operator: Operator) -> bool:
+    """Whether its result may pass int32 though its inputs are sizes, as a count of samples in microseconds does."""
+    if operator.name == "MUL":
+        return any(x.data is not None and (abs(x.data) > _MAX_FACTOR).any() for x in operator.inputs)
+    return operator.name == "POW"
+
+
 class Lowering:
     """What the subgraphs of one model share. Options that name a subgraph hold the object until `numbered`."""
 
     def __init__(self, functions: Sequence[Any]) -> None:
         self.unconverted: dict[Operator, Unconverted] = {}
         self.resources: dict[Any, int] = {}  # the variables and tables that the model keeps, by number
+        self.is_trial = False  # whether a loop's body is being converted only for its shapes, without its updates
         self.written = {
             x.op.attrs["_outside"]._value
             for function in functions
@@ -109,7 +118,8 @@ class _Builder:
 
     def add(self, operator: Operator) -> list[Tensor]:
         self.subgraph.operators.append(operator)
-        if operator.name == "SHAPE" or (operator.inputs and all(map(self._is_size, operator.inputs))):
+        from_sizes = operator.inputs and all(map(self._is_size, operator.inputs)) and not _magnifies(operator)
+        if operator.name == "SHAPE" or from_sizes:
             self._sizes.update(operator.outputs)
         return operator.outputs
 
@@ -255,7 +265,8 @@ class _Builder:
         """Adds a builtin. One that does not take a narrow integer type runs in int32."""
         name, outputs = operator.name, operator.outputs
         dtype = operator.inputs[limits.main_input(name)].dtype
-        is_narrow = dtype.name in _NARROW or (dtype is dtypes.int64 and all(map(self._is_size, operator.inputs)))
+        on_sizes = dtype is dtypes.int64 and all(map(self._is_size, operator.inputs)) and not _magnifies(operator)
+        is_narrow = dtype.name in _NARROW or on_sizes
         if not limits.takes(name, dtype.name) and is_narrow and limits.takes(name, "int32"):
             first = limits.main_input(name) if name.startswith("SELECT") else 0  # a condition stays bool
             operator.inputs = [
@@ -316,6 +327,8 @@ class _Builder:
         return self.add(Operator("READ_VARIABLE", [self._variable(variable)], self._like(op.outputs)))
 
     def _assign(self, op: Operation, variable: Any, value: Tensor) -> list[Tensor]:
+        if self.lowering.is_trial:
+            return []
         return self.add(Operator("ASSIGN_VARIABLE", [self._variable(variable), value], [], has_effects=True))
 
     def _find(self, op: Operation, table: Any, keys: Tensor, default: Tensor) -> list[Tensor]:
@@ -352,10 +365,12 @@ class _Builder:
         if not any(type(x) is _Unwritten for x in inputs):
             return list(inputs)
         start, layer = len(self.subgraph.operators), self._layer
-        results = self.inline(body, inputs)
-        trial = [operator for operator in self.subgraph.operators[start:] if operator.name != "ASSIGN_VARIABLE"]
-        self.subgraph.operators[start:], self._layer = trial, layer
-        for operator in trial:
+        outer, self.lowering.is_trial = self.lowering.is_trial, True
+        try:
+            results = self.inline(body, inputs)
+        finally:
+            self.lowering.is_trial, self._layer = outer, layer
+        for operator in self.subgraph.operators[start:]:
             operator.has_effects = False
 
         def shaped(unwritten: _Unwritten, after: Any) -> Any:
