@@ -120,6 +120,16 @@ def geometric_mean(rows, key):
     return statistics.geometric_mean(row["ratios"][key] for row in rows)
 
 
+def chosen_workloads(args):
+    listed = json.loads(subprocess.run([sys.executable, HERE / "worker.py"], capture_output=True, check=True).stdout)
+    prefixes = tuple(args.names) or ""
+    return [
+        w
+        for w in listed
+        if w["held_out"] == args.held_out and (w["name"].startswith(prefixes) or w["group"].startswith(prefixes))
+    ]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", help="workloads or groups whose names start so (default: all)")
@@ -131,17 +141,10 @@ def main():
     )
     parser.add_argument("--json", type=Path, help="also write every figure to this file")
     args = parser.parse_args()
-    listed = json.loads(subprocess.run([sys.executable, HERE / "worker.py"], capture_output=True, check=True).stdout)
-    prefixes = tuple(args.names) or ""
-    chosen = [
-        w
-        for w in listed
-        if w["held_out"] == args.held_out and (w["name"].startswith(prefixes) or w["group"].startswith(prefixes))
-    ]
     line = "{:26} {:>9} {:>9} {:>9} {:>7} | {:>9} {:>9} {:>9} | {:>6} {:>6} {}"
     print(line.format("", "headrace", "default", "XLA", "ratio", "first", "warm", "default", "MB", "default", ""))
     rows = []
-    for workload in chosen:
+    for workload in chosen_workloads(args):
         with tempfile.TemporaryDirectory() as cache:
             rows.append(row := measure(workload, args, cache))
         ours, default = row["headrace"], row["default"]

@@ -5,6 +5,7 @@ It answers with one line of JSON after the first call, and again after timing a 
 
 import itertools
 import json
+import os
 import resource
 import sys
 import time
@@ -36,10 +37,13 @@ def main():
         call, inputs = workload["build"](jit=mode == "xla")
     else:
         call, inputs = peers.BUILDERS[workload["group"]][mode](*workload["build"].args)
+    wait = tf.test.experimental.sync_devices if os.environ.get("HEADRACE_GPU") == "1" else lambda: None
     stream = itertools.cycle(inputs) if isinstance(inputs, list) else inputs
     arguments, began = next(stream), time.perf_counter()
     result = call(*arguments)
-    print(json.dumps({"seconds": time.perf_counter() - began, "result": sample(result)}), file=answers, flush=True)
+    wait()
+    first = {"seconds": time.perf_counter() - began, "result": sample(result)}
+    print(json.dumps(first | {"device": str(getattr(result, "device", ""))}), file=answers, flush=True)
     for _ in sys.stdin:
         if isinstance(inputs, list):  # the other sides have had the caches and the threads have gone to sleep
             call(*next(stream))
@@ -48,6 +52,7 @@ def main():
             for arguments in itertools.islice(stream, max(1, calls // 4)):
                 call(*arguments)
                 calls += 1
+            wait()
         megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(json.dumps({"seconds": elapsed / calls, "megabytes": megabytes}), file=answers, flush=True)
 

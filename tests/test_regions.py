@@ -105,3 +105,32 @@ def test_small_inputs_work_after_one_that_was_too_large():
     with pytest.raises((tf.errors.ResourceExhaustedError, tf.errors.InvalidArgumentError)):
         total(tf.constant(1 << 38, tf.int64))
     assert total(tf.constant(6, tf.int64)) == 63
+
+
+@pytest.mark.parametrize("size", [1, 1000])
+@pytest.mark.parametrize("context", ["plain", "loop", "branch"])
+@pytest.mark.parametrize("update", ["checked", "overwritten", "scattered", "gathered"])
+def test_a_variable_does_not_change_if_a_check_of_its_new_value_fails(update, context, size):
+    variable = tf.Variable(tf.ones([size]))
+
+    def change(zero):
+        if update == "gathered":
+            variable.assign_add(
+                tf.reduce_sum(tf.gather(tf.range(40.0), tf.cast(zero, tf.int32) + 99)) + tf.zeros([size])
+            )
+            return
+        new = tf.range(size, dtype=tf.float32) / zero if update == "overwritten" else variable / zero
+        new = tf.tensor_scatter_nd_update(variable, [[0]], [1 / zero]) if update == "scattered" else new
+        variable.assign(tf.debugging.check_numerics(new, "new"))
+
+    @tf.function
+    def function(zero):
+        if context == "loop":
+            for _ in tf.range(2):
+                change(zero)
+        elif context == "plain" or zero < 1:
+            change(zero)
+
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        function(tf.constant(0.0))
+    np.testing.assert_array_equal(variable, np.ones(size))

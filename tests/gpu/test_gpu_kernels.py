@@ -7,6 +7,7 @@ from op_checks import compiled
 
 from headrace.compiler import arrays, passes
 from headrace.compiler import primitives as p
+from headrace.core.settings import settings
 from headrace.runtime.accelerators import placement
 
 
@@ -95,13 +96,6 @@ def test_scans(shape, axis):
     np.testing.assert_array_equal(products, np.flip(np.flip(np.sign(x), axis).cumprod(axis), axis))
 
 
-@pytest.fixture
-def deterministic():
-    tf.config.experimental.enable_op_determinism()
-    yield
-    tf.config.experimental.disable_op_determinism()
-
-
 @pytest.mark.parametrize(("updates", "width"), [(1, 8), (9, 3), (500, 1), (500, 12)])
 def test_scatters_with_repeated_rows(updates, width):
     x, rows = normal(updates, width), np.random.default_rng(0).integers(-1, 30, updates)
@@ -113,7 +107,8 @@ def test_scatters_with_repeated_rows(updates, width):
     assert_as_on_cpu(lambda *inputs: [tf.cast(y, tf.float32) for y in scattered(*inputs)], x, rows)
 
 
-def test_deterministic_sums_keep_their_order(deterministic):
+def test_deterministic_sums_keep_their_order(monkeypatch):
+    monkeypatch.setattr(settings, "deterministic", True)
     x, rows = normal(3000, 2) * 1e4, np.arange(3000) % 3
     want = np.zeros((3, 2), np.float32)
     np.add.at(want, rows, x)

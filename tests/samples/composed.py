@@ -278,6 +278,18 @@ def _(draw):
     yield {"x": draw(2, 3), "h_prev": draw(2, 2), **weights}
 
 
+@samples("CudnnRNNV3")
+def _(draw):
+    for mode, gates in {"lstm": 4, "gru": 3, "rnn_tanh": 1}.items() if draw.dtype.itemsize > 2 else ():
+        given = {
+            "input": draw(4, 2, 3),
+            "input_h": draw(1, 2, 2),
+            "input_c": draw(1, 2, 2),
+            "params": draw(14 * gates) / 3,
+        }
+        yield Departs(**given, sequence_lengths=np.int32([4, 2]), rnn_mode=mode)  # the reference runs it on GPUs alone
+
+
 @samples("AudioSpectrogram")
 def _(draw):
     sound = draw.rng.standard_normal((50, 2), np.float32)

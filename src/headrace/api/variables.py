@@ -161,7 +161,7 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
 
     def value(self) -> Any:
         """The present value, as a tensor."""
-        if state.graph is None and not state.tapes and type(self.handle) is EagerTensor:
+        if state.graph is None and not state.tapes and type(self.handle) is EagerTensor and not placement:
             return EagerTensor(self.handle._value.read(), self.dtype)
         return raw.ReadVariableOp(self._used(), dtype=self.dtype)
 

@@ -463,7 +463,8 @@ def require(holds: Array, witness: Array, explain: Callable[..., Fault], *sizes:
     if holds.size == 0 or uniform_value(holds):
         return
     worst = reduce(select(holds, constant(PASSED, INT64), maximum(cast(witness, INT64), PASSED + 1)), "maximum")
-    program.append(p.CHECK, (worst,), {"explain": explain, "sizes": sizes})
+    attrs = {"explain": explain, "sizes": sizes, "assignments_before": len(program.variable_states)}
+    program.append(p.CHECK, (worst,), attrs)
 
 
 def require_in_range(indices: Array, limit: Any, what: str = "index") -> None:

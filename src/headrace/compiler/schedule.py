@@ -21,7 +21,7 @@ class Schedule:
         self.needed: set[Value] = set()  # stored values that are read outside the kernel that makes them
         self.steps: list[Step] = []
         self._buffers: dict[Any, Buffer] = {}
-        self._variable_states = set(map(behind_reshapes, program.variable_states))
+        self._variable_states = {behind_reshapes(x): number for number, x in enumerate(program.variable_states)}
         for position, param in enumerate(top.params):
             self._buffers[param] = Buffer(_nbytes(param), "input", position)
         for heap in heaps_of(top) + program.kept_heaps:
@@ -55,6 +55,8 @@ class Schedule:
         for result, target, old in zip(results, targets, previous):
             first = origins.get(result, result)
             if first in graph.writers and self.buffer(first).role == "arena" and self.buffer(first) not in target_set:
+                if target.final.role == "input" and not self._wait_for_checks(graph, first, result):
+                    continue
                 if old is None or (old not in reused and old not in result_set and _overwrite(graph, old, first)):
                     self.buffer(first).merged = target
         ordered = _in_order(graph)
@@ -68,6 +70,16 @@ class Schedule:
             self._add_task(graph, task)
         self._move([(target, self.buffer(result)) for target, result in zip(targets, results)])
 
+    def _wait_for_checks(self, graph: TaskGraph, written: Value, state: Value) -> bool:
+        """Puts the checks before a write to a variable's memory. False if one that guards the write must follow it."""
+        writers, assignment = graph.writers[written], self._variable_states.get(state, math.inf)
+        later = [check for check in graph.checks if any(map(check.follows, writers))]
+        if any(check.head.node.attrs["assignments_before"] <= assignment for check in later):
+            return False
+        for writer in writers:
+            graph.order(set(graph.checks).difference(later), writer)
+        return True
+
     def _reuse_operands(self, graph: TaskGraph, results: set[Value], writable: set[Value]) -> dict[Value, Value]:
         """Lets scatters and loops work in their operands' memory. Maps each result to that memory's first value."""
         origins: dict[Value, Value] = {}
@@ -77,8 +89,9 @@ class Schedule:
             for position in overwritten_operands(node):
                 old, new = behind_reshapes(node.args[position]), node.outs[position]
                 free = (old in graph.writers or old in writable) and old not in results and old not in spent
-                if self.buffer(old).role == "input" and new not in self._variable_states:
-                    continue  # an error on the way would leave a stranger's value in the variable
+                if self.buffer(old).role == "input":
+                    if new not in self._variable_states or not self._wait_for_checks(graph, new, new):
+                        continue  # an error on the way would leave a stranger's value in the variable
                 if free and not _reads_otherwise(graph, node, position) and _overwrite(graph, old, new, consumes=True):
                     spent.add(old)
                     self._buffers[new] = self.buffer(old)
@@ -180,10 +193,6 @@ def _overwrite(graph: TaskGraph, old: Value, new: Value, *, consumes: bool = Fal
             return False
     for writer in writers:
         graph.order([reader for reader in readers if reader is not writer], writer)
-        # A variable only changes once the checks before it have passed.
-        if old.node is None:
-            checks = [task for task in graph.checks if not task.follows(writer)]
-            graph.order(checks, writer)
     return True
 
 

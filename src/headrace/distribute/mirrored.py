@@ -8,22 +8,27 @@ from headrace.api.variables import VariableSynchronization
 from headrace.core import context
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
+from headrace.core.storage import VariableStorage
 from headrace.distribute import variables
 from headrace.distribute.extended import StrategyExtended
 from headrace.distribute.strategy import Strategy
+from headrace.runtime.accelerators import placement
 
 
 def replica_devices(given: Sequence[Any] | None) -> tuple[str, ...]:
-    """The full names of the devices; by default, of every logical one."""
-    names = tuple([logical.full_name(device) for device in given or logical.list_local_devices("CPU")])
+    """The full names of the devices; by default, of every logical GPU, or else CPU."""
+    devices = given or logical.list_local_devices("GPU") or logical.list_local_devices("CPU")
+    names = tuple(map(logical.full_name, devices))
     if len(set(names)) < len(names):
         raise ValueError(f"Each replica needs a device of its own, but the devices are {list(names)}")
     return names
 
 
 def _placed(variable: Any, device: str) -> Any:
-    if variable.device in (context.CPU_NAME, "") and logical.exists(device):
+    if (variable.device in (context.CPU_NAME, "") or "GPU" in variable.device) and logical.exists(device):
         variable.device = device
+        if placement and type(storage := getattr(variable.handle, "_value", None)) is VariableStorage:
+            storage.device = device
     return variable
 
 

@@ -22,7 +22,7 @@ class Outline:
         facts = [
             self._block(program.top),
             [(position, self._numbers[param]) for position, param in program.overwrites.items()],
-            sorted({self._numbers.get(behind_reshapes(state), -1) for state in program.variable_states}),
+            [self._numbers.get(behind_reshapes(state), -1) for state in program.variable_states],
             [self._array(heap) for heap in program.kept_heaps],
             program.symbols.hints,
         ]

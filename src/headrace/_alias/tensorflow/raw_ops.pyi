@@ -119,6 +119,7 @@ def CropAndResize(*, image, boxes, box_ind, crop_size, method='bilinear', extrap
 def CropAndResizeGradBoxes(*, grads, image, boxes, box_ind, method='bilinear', name=None) -> Any: 'Runs the op CropAndResizeGradBoxes. Gives output.'
 def CropAndResizeGradImage(*, grads, boxes, box_ind, image_size, T, method='bilinear', name=None) -> Any: 'Runs the op CropAndResizeGradImage. Gives output.'
 def Cross(*, a, b, name=None) -> Any: 'Runs the op Cross. Gives product.'
+def CudnnRNNV3(*, input, input_h, input_c, params, sequence_lengths, rnn_mode='lstm', input_mode='linear_input', direction='unidirectional', dropout=0.0, seed=0, seed2=0, num_proj=0, is_training=True, time_major=True, name=None) -> Any: 'Runs the op CudnnRNNV3. Gives output, output_h, output_c, reserve_space, host_reserved.'
 def Cumprod(*, x, axis, exclusive=False, reverse=False, name=None) -> Any: 'Runs the op Cumprod. Gives out.'
 def Cumsum(*, x, axis, exclusive=False, reverse=False, name=None) -> Any: 'Runs the op Cumsum. Gives out.'
 def CumulativeLogsumexp(*, x, axis, exclusive=False, reverse=False, name=None) -> Any: 'Runs the op CumulativeLogsumexp. Gives out.'

@@ -114,13 +114,11 @@ def _cudnn_layer(
     is_training: bool = True,
     time_major: bool = True,
 ) -> list[X]:
-    """One layer, so `dropout`, which acts between layers, changes nothing. Outputs past a sequence's length are zero."""
+    """One layer, so `dropout`, which acts between layers, has no effect. Outputs past a sequence's end are zero."""
     if rnn_mode not in _CUDNN_GATES:
         raise Fault(f"rnn_mode must be one of {', '.join(_CUDNN_GATES)}; not {rnn_mode!r}")
     if (input_mode, direction, num_proj) != ("linear_input", "unidirectional", 0):
-        raise Fault(
-            "only one direction, with linear input and no projection, is implemented", running=UnimplementedError
-        )
+        raise Fault("it takes one direction, linear input and no projection", running=UnimplementedError)
     layer_axis = 0 if time_major else 1
     x, h = x if time_major else raw.Transpose(x, [1, 0, 2]), raw.Squeeze(h, axis=[layer_axis])
     cell = raw.Squeeze(cell, axis=[layer_axis]) if rnn_mode == "lstm" else h

@@ -20,7 +20,7 @@ from headrace.runtime.gpu.driver import Driver, Launch
 from headrace.targets.cuda import backend
 from headrace.targets.llvm.kernel import NAME, Kernel, content_name
 
-_OLDEST_DRIVER = 12000
+_OLDEST_DRIVER = 13000
 _CALLS_BEFORE_GRAPH = 2
 _PROCESS = os.getpid()
 

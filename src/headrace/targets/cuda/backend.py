@@ -39,8 +39,7 @@ def ptx(text: str, capability: tuple[int, int], verifying: bool = False) -> str:
     functions = _C_FUNCTION.findall(text)
     for name in functions:
         text = text.replace(f"@{name}(", f"@__nv_{name}(")
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = _TRIPLE, str(compiler.target_data)
+    module = llvm.parse_assembly(f'target triple = "{_TRIPLE}"\ntarget datalayout = "{compiler.target_data}"\n{text}')
     if verifying:
         module.verify()
     if functions:
