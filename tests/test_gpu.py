@@ -55,8 +55,9 @@ def test_cards_are_hidden_and_divided(run_python):
 
 
 @pytest.mark.skipif(ctypes.util.find_library("cuda") is not None, reason="this machine has the driver")
-def test_without_a_driver_only_info_says_so(run_python):
+def test_without_a_driver_only_info_says_so(run_python, monkeypatch):
     done = run_python("import tensorflow as tf; assert 'CPU' in tf.square([2.0]).device", HEADRACE_GPU="1")
     assert not done.stdout + done.stderr
-    done = run_python("from headrace.cli.main import main; main(['info'])", HEADRACE_GPU="1")
+    monkeypatch.setenv("HEADRACE_GPU", "1")
+    done = subprocess.run([sys.executable, "-m", "headrace", "info"], capture_output=True, text=True)
     assert "driver is not installed" in done.stdout

@@ -20,7 +20,7 @@ from cuda.pathfinder import find_nvidia_binary_utility
 
 from gpu.emulated_threads import EmulatedKernel
 
-TOTAL_BYTES = 2 << 30
+CARDS, TOTAL_BYTES = 2, 2 << 30
 _OUT_OF_MEMORY, _UNKNOWN = 2, 999
 _ATTRIBUTES = {75: 9, 76: 0, 115: 1}  # the compute capability's two parts, and whether there are memory pools
 _LONGEST_QUEUE = 1024
@@ -54,8 +54,7 @@ def _int32(word):
 class EmulatedDriver:
     """Each `cu` method takes its arguments as 64-bit words."""
 
-    def __init__(self, cards=2, assembles=True):
-        self.cards, self.assembles = cards, assembles
+    def __init__(self):
         self.calls, self.downloaded_bytes = collections.Counter(), 0
         self.sources = {}  # LLVM IR by kernel name, since PTX cannot be run here
         self.blocks = {}  # size, mapping and card, by address
@@ -127,7 +126,7 @@ class EmulatedDriver:
         _put(out, 13000, c_int)
 
     def cuDeviceGetCount(self, out):
-        _put(out, self.cards, c_int)
+        _put(out, CARDS, c_int)
 
     def cuDeviceGet(self, out, ordinal):
         _put(out, _int32(ordinal), c_int)
@@ -206,9 +205,8 @@ class EmulatedDriver:
 
     def cuModuleLoadData(self, out, image):
         ptx = ctypes.string_at(image)
-        if self.assembles:
-            command = [find_nvidia_binary_utility("ptxas"), "-arch=sm_90", "-O0", "-o", "/dev/null", "-"]
-            subprocess.run(command, input=ptx, check=True)
+        command = [find_nvidia_binary_utility("ptxas"), "-arch=sm_90", "-O0", "-o", "/dev/null", "-"]
+        subprocess.run(command, input=ptx, check=True)
         self._handle(out, ptx)
 
     def cuModuleGetFunction(self, out, module, name):
