@@ -93,3 +93,9 @@ def test_gathering_batches_from_a_variable():
     variable = tf.Variable([[1, 2, 3], [4, 5, 6]])
     got = tf.raw_ops.ResourceGather(resource=variable.handle, indices=[[2], [0]], dtype=tf.int32, batch_dims=1)
     assert got.numpy().tolist() == [[3], [4]]
+
+
+def test_a_long_vector_is_rolled_again_and_again():
+    x = np.arange(1 << 19, dtype=np.float32)
+    for shift in range(5):
+        np.testing.assert_array_equal(tf.roll(tf.constant(x), tf.constant(shift), 0), np.roll(x, shift))

@@ -150,7 +150,11 @@ def _locate_overlaps(at: Position, node: Node) -> Located:
 
 
 def _take(x: Array, indices: Array, axis: int) -> Array:
-    return x.take(np.asarray(indices, np.intp), axis, None, "clip")
+    indices = np.asarray(indices, np.intp)
+    if x.flags.c_contiguous or indices.size >= x.shape[axis]:
+        return x.take(indices, axis, None, "clip")
+    # `take` would first copy all of a view, and one of windows can be far larger than its memory.
+    return x[(*[slice(None)] * axis, indices.clip(0, x.shape[axis] - 1), ...)]
 
 
 def _view(name: str, numpy: Callable[..., Array], locate: Callable[..., Located] | None) -> Primitive:

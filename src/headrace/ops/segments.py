@@ -70,8 +70,9 @@ def _sorted_segments(combiner: str, data: X, ids: X) -> X:
     if is_wide and (out := _wide_segments(combiner, data, ids, shape[0])) is not None:
         return out
     if combiner in ("add", "mean") and data.dtype.kind == "f":
-        sums, rows = np.zeros(shape), data.astype(np.float64, "C")
-        text_loops.selection.sum_runs(rows, ids.astype(np.int64), data.size // ids.size, combiner == "mean", sums)
+        sums, loops = np.zeros(shape), text_loops.selection
+        loop = loops.sum_float_runs if data.dtype == np.float32 else loops.sum_double_runs
+        loop(data.ravel(), np.ascontiguousarray(ids, np.int64), data.size // ids.size, combiner == "mean", sums)
         return sums
     starts = np.append(True, ids[1:] != ids[:-1]).nonzero()[0]
     out = np.full(shape, combiner == "multiply", data.dtype)

@@ -1,5 +1,6 @@
 """Slices, whose starts may be run-time values."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -171,6 +172,12 @@ def _strided_cuts(shape: Any, begin: Any, end: Any, strides: Any, masks: dict[st
     return cuts, tuple(result)
 
 
+@functools.lru_cache(1024)
+def _remembered_cuts(shape: Any, *bounds: tuple[int, ...], **masks: int) -> tuple[list[_Cut], Shape]:
+    begin, end, strides = map(list, bounds)
+    return _strided_cuts(shape, begin, end, strides, masks)
+
+
 def _masks(node: Any) -> dict[str, int]:
     return {name: node.attrs[name] for name in _MASKS}
 
@@ -196,7 +203,10 @@ _BOUNDS = "begin: Index!, end: Index!, strides: Index!"
     work=no_work,
 )
 def _strided_slice(x: X, begin: Any, end: Any, strides: Any, **masks: int) -> X:
-    cuts, shape = _strided_cuts(x.shape, begin, end, strides, masks)
+    if a.compiling():
+        cuts, shape = _strided_cuts(x.shape, begin, end, strides, masks)
+    else:
+        cuts, shape = _remembered_cuts(x.shape, tuple(begin), tuple(end), tuple(strides), **masks)
     return a.reshape(_apply(x, cuts), shape or ())
 
 

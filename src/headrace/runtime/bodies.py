@@ -12,6 +12,8 @@ from headrace.core.errors import Fault, ResourceExhaustedError
 from headrace.core.registry import OpDef
 from headrace.core.tensor import Handle
 
+_LONGEST_KEY, _MOST_ACCEPTED = 32, 256
+
 
 def _widened(arg: Any) -> Any:
     if type(arg) is list:
@@ -51,3 +53,23 @@ def run_on_host(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> 
     args, options = host_arguments(op_def, inputs, attrs), op_def.options(attrs)
     op_def.shape(*args, **options)
     return run_checked_body(op_def, args, options, op_def.output_dtypes(attrs))
+
+
+class HostCall:
+    """`run_on_host` for one op of a graph. It does not check arrays like those that it has accepted before."""
+
+    def __init__(self, op_def: OpDef, attrs: dict[str, Any], input_count: int) -> None:
+        self._op_def, self._attrs = op_def, attrs
+        self._options, self._dtypes, self._accepted = op_def.options(attrs), op_def.output_dtypes(attrs), set[Any]()
+        self._statics = [at for arg, at in zip(op_def.inputs, op_def.group(range(input_count), attrs)) if arg.static]
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        args = host_arguments(self._op_def, inputs, self._attrs)
+        key = [x.shape if type(x) is np.ndarray else None for x in inputs]
+        for at in self._statics:
+            key.append(inputs[at].tobytes() if inputs[at].size <= _LONGEST_KEY else None)
+        if tuple(key) not in self._accepted:
+            self._op_def.shape(*args, **self._options)
+            if None not in key and len(self._accepted) < _MOST_ACCEPTED:
+                self._accepted.add(tuple(key))
+        return run_checked_body(self._op_def, args, self._options, self._dtypes)

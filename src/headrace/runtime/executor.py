@@ -13,7 +13,7 @@ from headrace.core.registry import OpDef
 from headrace.core.settings import settings
 from headrace.core.tensor import EagerTensor
 from headrace.runtime import debug, profiling
-from headrace.runtime.bodies import run_on_host
+from headrace.runtime.bodies import HostCall, run_on_host
 
 if TYPE_CHECKING:
     from headrace.runtime.regions import Region
@@ -35,8 +35,6 @@ class Instruction(NamedTuple):
 class Executor:
     """`patience` is how many different shapes get code of their own before sizes become symbols."""
 
-    host_results = staticmethod(run_on_host)
-
     def __init__(self, code: list[Instruction], inputs: int, outputs: list[int], patience: int = 2) -> None:
         self.code, self.input_count, self.outputs, self.patience = code, inputs, outputs, patience
         self.devices: Sequence[Any] = ()  # of each instruction, where there are others than the CPU
@@ -51,6 +49,7 @@ class Executor:
         self.fixed: set[int] = set()  # slots that hold the same variable in every call
         self.steady: set[int] = set()  # those of them that no op here changes
         self.regions: dict[int, Region] = {}
+        self._host_calls: dict[tuple[OpDef, int], HostCall] = {}
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         slots = [*inputs, *self._blank]
@@ -74,6 +73,13 @@ class Executor:
         from headrace.runtime.regions import Region
 
         return self.regions.setdefault(start, Region(self, start))
+
+    def host_results(self, op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Any]:
+        if op_def.reenters:  # a gradient may yet change the attributes of a loop or a branch
+            return run_on_host(op_def, inputs, attrs)
+        if (call := self._host_calls.get(key := (op_def, id(attrs)))) is None:
+            call = self._host_calls[key] = HostCall(op_def, attrs, len(inputs))
+        return call(inputs)
 
     def run_on_host(self, position: int, slots: list[Any]) -> None:
         op_def, attrs, inputs, outputs, site = self.code[position]

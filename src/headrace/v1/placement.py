@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +16,13 @@ from headrace.core.graph import Graph
 from headrace.core.storage import VariableStorage
 from headrace.function.replay import Replay
 from headrace.ops.dispatch import execute
-from headrace.runtime import profiling, threads
+from headrace.runtime import eager, profiling, threads
 from headrace.runtime.accelerators import placement
-from headrace.runtime.executor import executor_for
+from headrace.runtime.executor import Executor, executor_for
 
 _TASK = CPU_NAME.rpartition("/")[0]
 NOMINAL_MEMORY = 1 << 28  # what TensorFlow reports for a CPU, whatever the machine
+_WORTH_A_KERNEL = 1 << 20  # elements, for an op that runs once
 NEED_NO_VALUE = ("AssignVariableOp", "VarIsInitializedOp")  # of the variable that they take
 
 
@@ -31,6 +33,29 @@ class DeviceAttributes(NamedTuple):
     device_type: str
     memory_limit_bytes: int = NOMINAL_MEMORY
     incarnation: int = 0
+
+
+class _OpByOp(Executor):
+    """Runs on NumPy, and compiles only very large ops, each by itself. For what runs once."""
+
+    def __init__(self, cut: Any) -> None:
+        model = executor_for(cut)
+        super().__init__(model.code, model.input_count, model.outputs)
+        self.cold_seconds = math.inf
+        sizes = [(op, y.shape.num_elements() or 0) for op in cut.operations for y in op.outputs]
+        self._large = {id(op.attrs) for op, size in sizes if size >= _WORTH_A_KERNEL}
+
+    def host_results(self, op_def: Any, inputs: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Any]:
+        if id(attrs) in self._large:
+            return eager.run_op(op_def, inputs, attrs, op_def.output_dtypes(attrs))
+        return super().host_results(op_def, inputs, attrs)
+
+
+def _only_initialises(cut: Any) -> bool:
+    """Whether it gives variables their first values, and has nothing else to give or to change."""
+    initializers = {getattr(variable, "initializer", None) for variable in cut.graph.variables.values()}
+    effects = [op for op in cut.steps if op.has_effects and op.inputs]
+    return bool(effects) and not cut.outputs and initializers.issuperset(effects)
 
 
 class Placement:
@@ -58,7 +83,7 @@ class Placement:
 
     def executor(self, cut: Any) -> Callable[..., Any]:
         if placement is None:
-            return executor_for(cut)
+            return _OpByOp(cut) if _only_initialises(cut) else executor_for(cut)
         default = CPU_NAME if self._counts.get("GPU") == 0 else ""
         return lambda values: list(map(on_host, placement.executor(placement.device_for(default), cut)(values)))
 

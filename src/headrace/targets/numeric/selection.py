@@ -2,6 +2,8 @@
 
 from headrace.targets.text.language import Doubles, Floats, Pointer, Words, exp, real, single
 
+_CACHED_ROWS = 64
+
 
 def _shared_length(a: Pointer, b: Pointer) -> float:
     return min(max(a[0], a[2]), max(b[0], b[2])) - max(min(a[0], a[2]), min(b[0], b[2]))
@@ -81,17 +83,30 @@ def suppress(boxes: Floats, scores: Floats, settings: Doubles, heap: Words, seen
     return count
 
 
-def sum_runs(rows: Doubles, ids: Words, width: int, mean: bool, sums: Doubles) -> None:
+def _sum_runs(rows: Pointer, ids: Words, width: int, mean: bool, sums: Doubles) -> None:
     """Adds each row to the row of `sums` that its id names. Equal ids are neighbours."""
-    count = 0
-    for row in range(len(ids)):
-        total, count = sums + ids[row] * width, count + 1
-        for at in range(width):
-            total[at] += rows[row * width + at]
-        if row + 1 == len(ids) or ids[row + 1] != ids[row]:
-            for at in range(width if mean else 0):
-                total[at] /= real(count)
-            count = 0
+    start = 0
+    while start < len(ids):
+        stop, segment, totals = start + 1, ids[start], sums + ids[start] * width
+        while stop < len(ids) and ids[stop] == segment:
+            stop += 1
+        for first in range(start, stop, _CACHED_ROWS):
+            for column in range(width):
+                total = totals[column]
+                for at in range(first * width + column, min(first + _CACHED_ROWS, stop) * width, width):
+                    total += rows[at]
+                totals[column] = total
+        for column in range(width if mean else 0):
+            totals[column] /= real(stop - start)
+        start = stop
+
+
+def sum_float_runs(rows: Floats, ids: Words, width: int, mean: bool, sums: Doubles) -> None:
+    _sum_runs(rows, ids, width, mean, sums)
+
+
+def sum_double_runs(rows: Doubles, ids: Words, width: int, mean: bool, sums: Doubles) -> None:
+    _sum_runs(rows, ids, width, mean, sums)
 
 
 def fit_decreasing(rows: Doubles, length: int, segments: Words, starts: Words, sums: Doubles) -> None:
