@@ -134,3 +134,15 @@ def test_a_variable_does_not_change_if_a_check_of_its_new_value_fails(update, co
     with pytest.raises(tf.errors.InvalidArgumentError):
         function(tf.constant(0.0))
     np.testing.assert_array_equal(variable, np.ones(size))
+
+
+def test_an_assertion_shows_sizes_that_have_become_symbols():
+    @tf.function(input_signature=[tf.TensorSpec([None])])
+    def function(x):
+        tf.debugging.Assert(tf.reduce_min(x) > 0, ["of shape", tf.shape(x)])
+        return x * 2
+
+    for size in range(2, 8):
+        function(tf.ones([size]))
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"\[of shape\] \[9\]"):
+        function(tf.zeros([9]))

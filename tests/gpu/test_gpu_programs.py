@@ -169,7 +169,7 @@ def test_a_loop_with_a_host_op_keeps_its_arrays_on_the_gpu(driver):
         return x
 
     y = function(X)
-    assert driver.downloaded_bytes < 2 * X.nbytes
+    assert driver.downloaded_bytes < X.nbytes
     np.testing.assert_allclose(y, X * 6, 1e-6)
 
 
@@ -273,3 +273,29 @@ def test_keras_fits_as_on_the_cpu(kind):
     x = X.reshape(16, 5, 4, 3) if kind == "convolution" else tokens
     for got, want in zip(fitted(lambda: stack(True), x, "/GPU:0"), fitted(lambda: stack(False), x, "/CPU:0")):
         np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+def test_a_tape_keeps_only_what_its_gradients_read():
+    x = tf.fill([100_000], 1.0)
+    before = in_use()
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.reduce_sum(-tf.exp(-(x + 1)))
+    assert 400_000 <= in_use() - before < 500_000
+    np.testing.assert_allclose(tape.gradient(y, x), np.exp(-2), 1e-6)
+
+
+def test_a_loop_waits_once_if_it_takes_as_many_turns_as_before(driver):
+    @tf.function
+    def halvings(x):
+        count = 0
+        while tf.reduce_max(x) > 1:
+            x, count = x / 2, count + 1
+        return count
+
+    for turns in (0, 70, 3, 100, 0, 1, 70):
+        assert halvings(tf.fill([8], 2.0**turns)) == turns
+    x = tf.fill([8], 2.0**70)
+    driver.calls.clear()
+    count = halvings(x)
+    assert driver.calls["cuStreamSynchronize"] == 1 and count == 70

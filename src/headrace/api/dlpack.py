@@ -47,7 +47,7 @@ def to_dlpack(tf_tensor: Any) -> Any:
     if type(tf_tensor) is not EagerTensor:
         raise errors.InvalidArgumentError(None, None, f"to_dlpack takes an eager tensor, not {tf_tensor!r}")
     if placement and (is_on_gpu := "GPU" in tf_tensor.device):
-        array = vars(tf_tensor)["_placed"]
+        array = tf_tensor._placed
         address = array.base.address
         placement.wait()
     else:

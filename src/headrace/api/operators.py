@@ -9,7 +9,7 @@ import numpy as np
 
 from headrace.api import dispatch
 from headrace.core import dtypes, errors, nest
-from headrace.core.context import CPU_NAME, state
+from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.registry import raw
 from headrace.core.specs import CompositeTensor
@@ -196,7 +196,7 @@ def _is_plain_index(item: Any) -> bool:
 
 
 def _getitem(x: Any, key: Any) -> Any:
-    if type(x) is EagerTensor and state.graph is None and not state.tapes and x.device is CPU_NAME:
+    if type(x) is EagerTensor and state.graph is None and not state.tapes and x._placed is None:
         items = key if type(key) is tuple else (key,)
         if all(map(_is_plain_index, items)):
             try:  # NumPy's basic indexing is TensorFlow's

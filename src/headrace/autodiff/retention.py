@@ -30,8 +30,20 @@ def twin_of(tensor: Any) -> Any:
     return getattr(tensor, "_twin", tensor)
 
 
-def new_twin(tensor: EagerTensor) -> EagerTensor:
-    return vars(tensor).setdefault("_twin", EagerTensor(_Forgotten(tensor._value), tensor.dtype))
+def new_twin(tensor: EagerTensor, array: Any) -> EagerTensor:
+    return vars(tensor).setdefault("_twin", EagerTensor(_Forgotten(array), tensor.dtype))
+
+
+def _is_forgotten(twin: EagerTensor) -> bool:
+    return twin._placed is None and type(twin._value) is _Forgotten
+
+
+def _keep(twin: EagerTensor, tensor: EagerTensor) -> None:
+    if tensor._placed is None:
+        twin._value = tensor._value
+    else:
+        twin._placed = tensor._placed
+        del twin._value
 
 
 def as_twins(gradient: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], attrs: Any) -> Any:
@@ -43,12 +55,12 @@ def as_twins(gradient: Callable[..., Any], inputs: Sequence[Any], outputs: Seque
     else:
         return inputs, outputs
     twins = list(map(twin_of, tensors))
-    waiting = [i for i, twin in enumerate(twins) if twin is not tensors[i] and type(twin._value) is _Forgotten]
+    waiting = [i for i, twin in enumerate(twins) if twin is not tensors[i] and _is_forgotten(twin)]
     if waiting:
         reads = _reads(gradient, tensors, len(inputs), attrs)
         for position in waiting:
             if reads[position]:
-                twins[position]._value = tensors[position]._value
+                _keep(twins[position], tensors[position])
     return twins[: len(inputs)], twins[len(inputs) :]
 
 

@@ -11,8 +11,9 @@ from numpy import ndarray
 from headrace.autodiff.backprop import Record, backpropagate, is_differentiable, zero_gradient
 from headrace.autodiff.retention import LARGE, as_twins, new_twin, twin_of
 from headrace.core import context, nest
-from headrace.core.context import CPU_NAME, state
+from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
+from headrace.core.device_array import DeviceArray
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.tensor import EagerTensor, SymbolicTensor, Tensor, is_variable
@@ -125,12 +126,11 @@ class GradientTape:
             # Other tapes may know the tensor itself by now, so only a lone tape makes twins.
             if (
                 type(y) is EagerTensor
-                and y.device is CPU_NAME  # to read the value of any other would copy it
-                and type(y._value) is ndarray
-                and y._value.size >= LARGE
+                and (type(value := y._placed) is DeviceArray or type(value := y._value) is ndarray)
+                and value.size >= LARGE
                 and len(state.tapes) == 1
             ):
-                y, self._has_twins = new_twin(y), True
+                y, self._has_twins = new_twin(y, value), True
             watched[id(y)] = y
         if self._has_twins:
             inputs, outputs = as_twins(gradient, inputs, outputs, attrs)

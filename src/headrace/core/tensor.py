@@ -149,6 +149,7 @@ class EagerTensor(Tensor):
     __module__ = "tensorflow.python.framework.ops"
     __slots__ = ("_value",)
     device = backing_device = CPU_NAME
+    _placed: Any = None  # the value as a DeviceArray, once a GPU has it. Reading `_value` then copies it to the host.
 
     def __init__(self, value: Any, dtype: DType) -> None:
         self._value = value

@@ -75,7 +75,14 @@ def _traced_assert(region: Any, condition: X, data: list[X], *, summarize: int) 
         shown = [x.known if type(x) is Value else x.value if not hasattr(x, "slot") else None for x in data]
         if holds.shape or any(x is None for x in shown):
             raise NotCompilable("its message shows run-time values")
-        a.require(holds, a.constant(0, a.INT64), lambda _: _failure(shown, summarize))
+        of_sizes = {n: x.known for n, x in enumerate(data) if type(x) is Value and x.known.dtype == object}
+
+        def explain(_: int, *sizes: int) -> Fault:
+            numbers = iter(sizes)
+            settled = {n: np.fromiter(numbers, np.int64, x.size).reshape(x.shape) for n, x in of_sizes.items()}
+            return _failure([settled.get(n, x) for n, x in enumerate(shown)], summarize)
+
+        a.require(holds, a.constant(0, a.INT64), explain, *[size for x in of_sizes.values() for size in x.flat])
     return []
 
 

@@ -7,12 +7,15 @@ import numpy as np
 
 from headrace.compiler import arrays
 from headrace.core.context import state
+from headrace.core.device_array import DeviceArray
 from headrace.core.dtypes import DType
 from headrace.core.errors import Fault, ResourceExhaustedError
 from headrace.core.registry import OpDef
 from headrace.core.tensor import Handle
 
 _LONGEST_KEY, _MOST_ACCEPTED = 32, 256
+
+_NOT_ARRAYS = (Handle, DeviceArray)
 
 
 def _widened(arg: Any) -> Any:
@@ -28,7 +31,9 @@ def run_body(op_def: OpDef, args: Sequence[Any], options: dict[str, Any], dtypes
     results = op_def.listed(body(*(map(_widened, args) if op_def.widen else args), **options))
     if arrays.compiling():
         return [x if isinstance(x, Handle) else arrays.cast(x, dtype.numpy) for x, dtype in zip(results, dtypes)]
-    return [x if isinstance(x, Handle) else np.asarray(x, dtype.numpy, order="C") for x, dtype in zip(results, dtypes)]
+    return [
+        x if isinstance(x, _NOT_ARRAYS) else np.asarray(x, dtype.numpy, order="C") for x, dtype in zip(results, dtypes)
+    ]
 
 
 def host_arguments(op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> Sequence[Any]:

@@ -59,10 +59,10 @@ class Pool:
             self.peak = max(self.peak, self.in_use)
             return memory
 
-    def upload(self, array: np.ndarray[Any, Any], target: Memory | None = None) -> Memory:
+    def upload(self, array: np.ndarray[Any, Any], target: Memory | None = None, offset: int = 0) -> Memory:
         with self.lock:
             target = target or self.allocate(array.nbytes)
-            self.driver.upload(target.address, array.ctypes.data, array.nbytes)
+            self.driver.upload(target.address + offset, array.ctypes.data, array.nbytes)
         return target
 
     def download(self, address: int, shape: tuple[int, ...], dtype: NumpyType) -> np.ndarray[Any, Any]:

@@ -44,14 +44,14 @@ class PlacedExecutor(Executor):
             return run_on_host(op_def, inputs if is_control_flow else list(map(on_host, inputs)), attrs)
 
 
-def value_anywhere(tensor: Any) -> Any:
+def _value_anywhere(tensor: Any) -> Any:
     """What a tensor holds, with no copying. A large one remembers the copy that a GPU makes of it."""
     if type(tensor) is not EagerTensor:
         raise out_of_scope(tensor)
-    if (placed := vars(tensor).get("_placed")) is not None:
-        return placed
+    if tensor._placed is not None:
+        return tensor._placed
     if type(value := tensor._value) is np.ndarray and value.size > FOLD_SIZE and not value.dtype.hasobject:
-        value = vars(tensor)["_placed"] = DeviceArray(value.shape, value.dtype, None, value)
+        value = tensor._placed = DeviceArray(value.shape, value.dtype, None, value)
     return value
 
 
@@ -69,11 +69,11 @@ def _make_values_lazy() -> None:
 
     def download(tensor: EagerTensor, name: str) -> Any:
         if name == "_value":
-            tensor._value = vars(tensor)["_placed"].on_host()
+            tensor._value = tensor._placed.on_host()
         return object.__getattribute__(tensor, name)
 
     def unplaced(tensor: EagerTensor) -> Any:
-        return tensor._value if (placed := vars(tensor).get("_placed")) is None else placed
+        return tensor._value if tensor._placed is None else tensor._placed
 
     changed: Any = EagerTensor
     changed.__getattr__ = download
@@ -150,11 +150,11 @@ class Placement:
         return function.cache[key]
 
     def run_function(self, function: Subgraph, inputs: Sequence[Any]) -> list[EagerTensor]:
-        results = self.executor(self.device_for(state.device), function)(list(map(value_anywhere, inputs)))
+        results = self.executor(self.device_for(state.device), function)(list(map(_value_anywhere, inputs)))
         return [tensor_of(value, output.dtype) for value, output in zip(results, function.outputs)]
 
     def run_op(self, op_def: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> list[EagerTensor]:
-        values, out_types = list(map(value_anywhere, inputs)), op_def.output_dtypes(attrs)
+        values, out_types = list(map(_value_anywhere, inputs)), op_def.output_dtypes(attrs)
         name = _home(values, op_def) or state.device
         on_cpu = (op_def.host and op_def.unrolled is None) or op_def.reenters or not inputs
         device = CPU if on_cpu else self.device_for(name)

@@ -17,13 +17,13 @@ from headrace.targets.llvm.vectors import Vector, memory_type
 THREADS = 256
 LANES = 4  # neighbouring elements that a thread moves with one instruction
 ALIGNMENT = 16  # of every array
-STATUS_WORDS = 2  # at the start of a frame: which check has failed, and its witness
+STATUS_WORDS = 2  # at the start of a frame: why kernels are to do nothing, and a check's witness or a count of turns
 _GLOBAL = "ptr addrspace(1)"
 
 
 @dataclass(eq=False)
 class GridKernel(Kernel):
-    """`void kernel(frame, slot, ...)`, run as `units` blocks of `threads`. It does nothing once a check has failed."""
+    """`void kernel(frame, slot, ...)`, run as `units` blocks of `threads`. It does nothing unless the status is 0."""
 
     threads: int = THREADS
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from headrace.compiler import primitives as p
-from headrace.compiler.arrays import INT32, PASSED
+from headrace.compiler.arrays import BOOL, INT32, PASSED
 from headrace.compiler.fusion import Task
 from headrace.compiler.ir import Node, Program
 from headrace.compiler.loops import lower
@@ -21,6 +21,7 @@ from headrace.targets.llvm.philox import random_words
 from headrace.targets.llvm.steps import generated_steps
 
 BYTES_COPIED_BY_A_BLOCK = THREADS * ALIGNMENT
+LOOP_ENDED = -1  # a frame's status; checks have numbers from 1
 
 
 def steps_for(program: Program, card: Card) -> list[Step]:
@@ -57,6 +58,15 @@ def copy_kernel() -> GridKernel:
             value = code.fetch(code.offset(source, "i8", byte.counter), np.dtype(np.uint8))
             code.put(code.offset(target, "i8", byte.counter), value)
     return code.finish(None, "copy")
+
+
+def turn_kernel() -> GridKernel:
+    """Takes a loop's condition. It counts the turn in the frame, and stops all later kernels if the loop is over."""
+    code = GridEmitter(1)
+    goes_on = code.fetch(code.argument("condition"), BOOL).lane(0)
+    code.set_word(code.frame, 0, code.choose(goes_on, 0, LOOP_ENDED))
+    code.set_word(code.frame, 1, code.add(code.word(code.frame, 1), 1))
+    return code.finish(1, "turn")
 
 
 def check_kernel() -> GridKernel:
