@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.python.ops import array_ops, gen_math_ops, math_ops
+from tensorflow.python.framework import tensor_spec, type_spec_registry
+from tensorflow.python.ops import array_ops, gen_math_ops, math_ops, random_ops
 from tensorflow.python.util import nest, tf_decorator, tf_export, tf_inspect
 
 LIBRARIES = Path(os.environ.get("TEST_LIBRARIES", Path(sys.prefix, "libraries")))
@@ -26,6 +27,15 @@ def test_private_modules_borrow_public_names_and_raw_ops():
         y = array_ops.prevent_gradient(x, "no")
     with pytest.raises(LookupError):
         tape.gradient(y, x)
+
+
+def test_a_truncated_normal_takes_parameters_for_each_row():
+    rows = random_ops.parameterized_truncated_normal([2, 50], [0.0, 10.0], 1.0, [-1.0, 9.0], [1.0, 11.0], seed=1)
+    assert rows.shape == (2, 50) and np.all(abs(rows - [[0], [10]]) <= 1) and np.all(np.std(rows, 1) > 0.3)
+
+
+def test_a_bounded_spec_has_a_registered_name():
+    assert type_spec_registry.get_name(tensor_spec.BoundedTensorSpec) == "tf.BoundedTensorSpec"
 
 
 def test_nests_by_path_and_up_to_a_depth():

@@ -74,7 +74,8 @@ class _Window:
 def convolve(
     spatial: Any, x: Any, filters: Any, strides: Any, padding: Any, data_format: Any, dilations: Any, name: Any
 ) -> Any:
-    window, apply_op = _Window(spatial, data_format, padding), raw.Conv3D if spatial == 3 else raw.Conv2D
+    window = _Window(spatial, data_format, padding)
+    apply_op = raw.Conv3D if spatial == 3 else raw.Conv2D
     x = convert_to_tensor(x, dtype_hint=getattr(filters, "dtype", None))
     kernel = window.kernel(convert_to_tensor(filters, dtype_hint=x.dtype))
     return window.apply(lambda image: apply_op(image, kernel, name=name, **window.steps(strides, dilations)), x)

@@ -108,7 +108,8 @@ def _comparison(public: str, op_name: str, symbol: str) -> Callable[..., Any]:
 
 def _sign_check(public: str, op_name: str, symbol: str) -> Callable[..., Any]:
     def check(x: Any, message: str | None = None, summarize: int | None = None, name: str | None = None) -> Any:
-        x, problem = convert_to_tensor(x), with_message(message, f"x {symbol} 0 does not hold for every element of x:")
+        x = convert_to_tensor(x)
+        problem = with_message(message, f"x {symbol} 0 does not hold for every element of x:")
         return _assert_all(getattr(raw, op_name)(x, 0), problem, [x], summarize, name)
 
     check.__name__ = check.__qualname__ = public
@@ -155,7 +156,8 @@ def assert_near(
 
 def assert_type(tensor: Any, tf_type: Any, message: str | None = None, name: str | None = None) -> None:
     """Raises TypeError unless the tensor has this dtype."""
-    found, wanted = (tensor if is_tensor(tensor) else convert_to_tensor(tensor)).dtype, dtypes.as_dtype(tf_type)
+    found = (tensor if is_tensor(tensor) else convert_to_tensor(tensor)).dtype
+    wanted = dtypes.as_dtype(tf_type)
     if found != wanted:
         raise TypeError(with_message(message, f"The tensor must be {wanted.name}, but is {found.name}"))
 

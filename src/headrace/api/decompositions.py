@@ -96,7 +96,8 @@ def eigh_tridiagonal(
         chosen = (
             raw.Range(low, high + 1, 1) if select == "i" else indexing.where((values > low) & (values <= high))[:, 0]
         )
-        values, vectors = raw.GatherV2(values, chosen, 0), vectors if eigvals_only else raw.GatherV2(vectors, chosen, 1)
+        values = raw.GatherV2(values, chosen, 0)
+        vectors = vectors if eigvals_only else raw.GatherV2(vectors, chosen, 1)
     return values if eigvals_only else (values, vectors)
 
 

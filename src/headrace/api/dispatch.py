@@ -166,7 +166,8 @@ def dispatching(function: Function, path: str) -> Function:
     if function in wrappers:
         return wrappers[function]
     dispatcher = Dispatcher(function, path)
-    handlers, suspects = dispatcher.handlers, (CompositeTensor, list, tuple) if path in _TAKE_LISTS else CompositeTensor
+    handlers = dispatcher.handlers
+    suspects = (CompositeTensor, list, tuple) if path in _TAKE_LISTS else CompositeTensor
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

@@ -167,7 +167,8 @@ class Generator(AutoTrackable):
 
     def split(self, count: int = 1) -> list["Generator"]:
         """New generators, each independent of this one and of the others."""
-        keys, start = self.uniform_full_int([count], dtypes.int64), [0] * (_state_size(self._alg) - 1)
+        keys = self.uniform_full_int([count], dtypes.int64)
+        start = [0] * (_state_size(self._alg) - 1)
         return [Generator.from_key_counter(key, start, self._alg) for key in shaping.unstack(keys, count)]
 
 

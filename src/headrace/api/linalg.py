@@ -209,7 +209,8 @@ def l2_normalize(x: Any, axis: Any = None, epsilon: float = 1e-12, name: str | N
 
 def _spectral_norm(x: Any, axes: Any) -> Any:
     """The largest singular values over a pair of axes, which stay with size 1."""
-    every, pair = creation.range(creation.rank(x)), convert_to_tensor(axes) % creation.rank(x)
+    every = creation.range(creation.rank(x))
+    pair = convert_to_tensor(axes) % creation.rank(x)
     places = creation.range(creation.rank(x) - 2)
     places += arithmetic.cast(places >= raw.Min(pair, 0), dtypes.int32)
     places += arithmetic.cast(places >= raw.Max(pair, 0), dtypes.int32)
@@ -222,7 +223,8 @@ def norm(
     tensor: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool | None = None, name: str | None = None
 ) -> Any:
     """A vector norm over one axis or all, or a matrix norm over a pair."""
-    x, of_matrices = convert_to_tensor(tensor), isinstance(axis, tuple | list) and len(axis) == 2
+    x = convert_to_tensor(tensor)
+    of_matrices = isinstance(axis, tuple | list) and len(axis) == 2
     allowed = (
         ord in ("euclidean", "fro", 1, 2, np.inf)
         if of_matrices

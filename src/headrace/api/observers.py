@@ -37,9 +37,11 @@ def disable_check_numerics() -> None:
 
 def _log_placement(op_def: OpDef, inputs: list[Any], outputs: list[Any]) -> None:
     if state.graph is not None:
-        action, device = "Placing", placement.name_for(state.device) if placement else CPU_NAME
+        action = "Placing"
+        device = placement.name_for(state.device) if placement else CPU_NAME
     else:
-        action, device = "Executing", next((x.device for x in outputs or inputs), CPU_NAME) if placement else CPU_NAME
+        action = "Executing"
+        device = next((x.device for x in outputs or inputs), CPU_NAME) if placement else CPU_NAME
     print(f"{action} op {op_def.name} in device {device}", file=sys.stderr)
 
 

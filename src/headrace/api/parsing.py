@@ -174,7 +174,8 @@ class _Request:
 
 
 def _merged(feature: SparseFeature, entries: Mapping[str, Any]) -> Any:
-    ids, values = [entries[key] for key in _index_keys(feature)], entries[feature.value_key]
+    ids = [entries[key] for key in _index_keys(feature)]
+    values = entries[feature.value_key]
     indices = shaping.concat([values.indices[:, :-1], *[each.values[:, None] for each in ids]], 1)
     sizes = shaping.reshape(convert_to_tensor(feature.size, dtypes.int64), [len(ids)])
     merged = sparse.SparseTensor(indices, values.values, shaping.concat([values.dense_shape[:-1], sizes], 0))
@@ -194,17 +195,16 @@ def _row_lengths(partition: Any, given: Any, sizes: Any) -> Any:
         return RaggedTensor.from_row_lengths(lengths, counts)
     if kind is RaggedFeature.RowSplits:
         return given[:, 1:].with_values(given[:, 1:].values - given[:, :-1].values)
-    values, records, place = (
-        given.values,
-        given.value_rowids(),
-        creation.range(creation.size(given.values, sizes.dtype)),
-    )
+    values = given.values
+    records = given.value_rowids()
+    place = creation.range(creation.size(given.values, sizes.dtype))
     if kind is RaggedFeature.RowLimits:
         before = shaping.concat([[0], values], 0)[:-1]
         return given.with_values(
             values - indexing.where(place == indexing.gather(given.row_starts(), records), 0, before)
         )
-    after, is_last = shaping.concat([values, [0]], 0)[1:], place + 1 == indexing.gather(given.row_limits(), records)
+    after = shaping.concat([values, [0]], 0)[1:]
+    is_last = place + 1 == indexing.gather(given.row_limits(), records)
     return given.with_values(indexing.where(is_last, indexing.gather(sizes, records), after) - values)
 
 
@@ -275,10 +275,8 @@ def parse_sequence_example(
     attrs = context.attrs("context_") | lists.attrs("feature_list_")
     attrs |= {"Nfeature_list_dense": len(lists.dense), "feature_list_dense_types": [x.dtype for x in lists.defaults()]}
     inputs = serialized, "", *context.keys(), *lists.keys(), optional, context.defaults()
-    outputs, batched = (
-        iter(raw.ParseSequenceExampleV2(*inputs, **attrs, name=name)),
-        _is_batch(serialized, context, lists),
-    )
+    outputs = iter(raw.ParseSequenceExampleV2(*inputs, **attrs, name=name))
+    batched = _is_batch(serialized, context, lists)
     lengths: dict[str, Any] = {}
     return context.results(outputs, batched), lists.results(outputs, batched, lengths), lengths
 

@@ -17,7 +17,8 @@ def _axes(x: Any, axis: Any) -> Any:
 
 
 def _reduction(op_name: str, what: str, public: str = "") -> Callable[..., Any]:
-    call, hint = getattr(raw, op_name), dtypes.bool if op_name in ("All", "Any") else None
+    call = getattr(raw, op_name)
+    hint = dtypes.bool if op_name in ("All", "Any") else None
 
     def reduce(input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None) -> Any:
         x = convert_to_tensor(input_tensor, dtype_hint=hint)

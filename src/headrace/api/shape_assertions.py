@@ -28,7 +28,8 @@ def _check_rank(x: Any, ranks: Any, compare: Any, wording: str, message: str | N
     ranks = [convert_to_tensor(rank) for rank in ranks]
     if any(rank._dims not in ((), None) for rank in ranks):
         raise ValueError("A rank must be a scalar")
-    shape, wanted = creation.shape(x), " or ".join(str(constant_value(rank)) for rank in ranks)
+    shape = creation.shape(x)
+    wanted = " or ".join(str(constant_value(rank)) for rank in ranks)
     holds = raw.Any(compare(raw.Size(shape), ranks), 0)
     return _require(holds, with_message(message, f"The tensor must have rank {wording}{wanted}"), shape)
 

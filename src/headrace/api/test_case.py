@@ -160,7 +160,8 @@ class TestCase(absltest.TestCase):
     @contextlib.contextmanager
     def captureWritesToStream(self, stream: Any) -> Iterator[Any]:
         """Gathers what is written to the stream's file descriptor; `contents()` gives it."""
-        descriptor, path = stream.fileno(), Path(tempfile.mkdtemp(dir=self.get_temp_dir()), "captured")
+        descriptor = stream.fileno()
+        path = Path(tempfile.mkdtemp(dir=self.get_temp_dir()), "captured")
         stream.flush()
         original = os.dup(descriptor)
         with path.open("w") as file:

@@ -43,6 +43,7 @@ def compute_gradient(f: Callable[..., Any], x: Sequence[Any], delta: float | Non
     """Two tuples with a Jacobian for each argument in `x`: by the gradient, and by central differences."""
     if not isinstance(x, list | tuple):
         raise ValueError(f"x must be a list or tuple of the function's arguments, not {type(x).__name__}")
-    xs, step = [convert_to_tensor(np.array(convert_to_tensor(item))) for item in x], 2**-10 if delta is None else delta
+    xs = [convert_to_tensor(np.array(convert_to_tensor(item))) for item in x]
+    step = 2**-10 if delta is None else delta
     exact = tuple([_from_gradient(f, xs, position) for position in range(len(xs))])
     return exact, tuple([_from_differences(f, xs, position, step, like) for position, like in enumerate(exact)])

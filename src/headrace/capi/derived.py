@@ -66,7 +66,8 @@ def _adopt(graph: Graph, trace: Any, results: list[Any], known: dict[Output, Any
     written = {node.name: node for node in graph_def.node}
     for node in written.values():
         node.input[:] = [text for text in node.input if not text.startswith("^")]
-    mapped, keys = {_key_in_file(x): output for output, x in known.items()}, list(map(_key_in_file, results))
+    mapped = {_key_in_file(x): output for output, x in known.items()}
+    keys = list(map(_key_in_file, results))
 
     def before(name: str) -> list[str]:
         return [key[0] for key in map(merging.key_of, written[name].input) if key not in mapped]

@@ -188,7 +188,8 @@ class Op:
         is_free = not self.device or (
             owner.host.config.allow_soft_placement and not running.match_device(self.device, owner.devices)
         )
-        run, device = _runner(owner, definition, len(types)), "" if is_free else owner.device(self.device)
+        run = _runner(owner, definition, len(types))
+        device = "" if is_free else owner.device(self.device)
         if device in ("", context.CPU_NAME) and not (kernels.KERNELS or plugins.DEVICES):
             return run, types
 

@@ -94,7 +94,8 @@ def from_graph(
         copy.input[:] = [inside(references, x, f"{name_of(x)}, an input of '{node.name}',") for x in node.inputs]
         copy.input.extend(f"^{inside(names, x, f'The control input {x.name}')}" for x in node.controls)
         signature.is_stateful |= node.op_def.is_stateful
-        kinds, declared = {each.name: each.type for each in node.op_def.attr}, {each.name for each in signature.attr}
+        kinds = {each.name: each.type for each in node.op_def.attr}
+        declared = {each.name for each in signature.attr}
         for key, value in copy.attr.items():
             if value.placeholder and value.placeholder not in declared:
                 declared.add(signature.attr.add(name=value.placeholder, type=inside(kinds, key, key)).name)

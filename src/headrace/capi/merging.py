@@ -115,7 +115,8 @@ def _renamed(original: Any, names: dict[str, str], options: Options, producer: i
 
 def _add_defaults(node: Node) -> None:
     """Also the types of inputs, which files leave out where they are the op's default and records have none."""
-    op_def, attrs = op_defs.lookup(node.definition.op, node.graph.functions), node.definition.attr
+    op_def = op_defs.lookup(node.definition.op, node.graph.functions)
+    attrs = node.definition.attr
     if op_def is None:
         return
     for each in op_def.attr:

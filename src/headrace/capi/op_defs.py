@@ -110,7 +110,8 @@ def _add_arg(op_def: Any, args: Any, spec: str) -> None:
     if (match := _ARG.fullmatch(spec)) is None:
         raise ValueError(f"{spec!r} is not an input or output such as 'x: float' or 'values: N * T'")
     name, is_ref, count, kind = match.groups()
-    made, declared = args.add(name=name, is_ref=bool(is_ref), number_attr=count), {a.name: a for a in op_def.attr}
+    made = args.add(name=name, is_ref=bool(is_ref), number_attr=count)
+    declared = {a.name: a for a in op_def.attr}
     if kind in _TYPE_NAMES:
         made.type = int(_TYPE_NAMES[kind])
         op_def.is_stateful |= kind == "resource"

@@ -127,7 +127,8 @@ def place(record: OpDef, attrs: Mapping[str, Any], name: str | None) -> OpDef:
         return record
     if state.graph is not None or _node.get() is not None:
         return _placed(record, attrs, state.device, soft, name)
-    known, kernel_count = (host or python_host()).eager_records, len(KERNELS.get(record.name, ()))
+    known = (host or python_host()).eager_records
+    kernel_count = len(KERNELS.get(record.name, ()))
     key = (record, state.device, soft, kernel_count, *devices.get_visible_devices(), *map(_hashable, attrs.items()))
     return known.get(key) or remember(known, key, _placed(record, dict(attrs), state.device, soft, None))
 

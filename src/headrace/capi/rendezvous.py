@@ -55,7 +55,8 @@ class Rendezvous:
 
     def _send(self, _: Any, params: Any) -> None:
         try:
-            key, sent = _key(params.key), (Tensor(shell().share(address_of(params.tensor))), params.is_dead)
+            key = _key(params.key)
+            sent = (Tensor(shell().share(address_of(params.tensor))), params.is_dead)
         except ValueError as error:
             return set_status(params.status, error)
         set_status(params.status, None)

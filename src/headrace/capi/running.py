@@ -37,7 +37,8 @@ class PlacedScope(GraphScope):
             super().apply(function_defs.instantiated(self.library.functions, node))
 
     def _apply_once(self, node: Any) -> None:
-        key, resources = node_defs.attr(node, "shared_name") or node.name, self.library.resources
+        key = node_defs.attr(node, "shared_name") or node.name
+        resources = self.library.resources
         if key not in resources:
             with context.eager_mode():
                 importing.Scope.apply(scope := importing.Scope(self.library, [node], {}), node)

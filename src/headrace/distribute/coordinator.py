@@ -59,7 +59,8 @@ class PerWorkerValues:
         self._values = [convert_to_tensor(x.get() if isinstance(x, RemoteValue) else x) for x in values]
 
     def _stand_in(self) -> EagerTensor:
-        first, same = self._values[0], all(x._dims == self._values[0]._dims for x in self._values)
+        first = self._values[0]
+        same = all(x._dims == self._values[0]._dims for x in self._values)
         shape = first._dims if same else (None,) * first.ndim
         return EagerTensor(_PerWorker(lambda worker: self._values[worker.index]._value, shape), first.dtype)
 

@@ -118,7 +118,8 @@ class Exchange:
     def _agree(self, doing: str, payload: Any = ()) -> Any:
         """Every worker's payload, once all have said that they are doing the same."""
         label = b"%08x" % zlib.crc32(doing.encode()) + doing.encode()[: _LABEL - 8]
-        own, found = np.zeros(_LABEL + _PAYLOAD, np.uint8), np.empty((self.size, _LABEL + _PAYLOAD), np.uint8)
+        own = np.zeros(_LABEL + _PAYLOAD, np.uint8)
+        found = np.empty((self.size, _LABEL + _PAYLOAD), np.uint8)
         own[: len(label)], own[_LABEL : _LABEL + len(payload)] = np.frombuffer(label, np.uint8), payload
         self._finish(self._world.Iallgather(own, found), _SPIN_FOR_ARRIVAL)
         differing = np.flatnonzero((found[:, :8] != own[:8]).any(1))

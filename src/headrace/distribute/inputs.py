@@ -239,7 +239,8 @@ def _per_replica(specs: Sequence[Any]) -> Any:
 
 def _taken_in_turn(strategy: Any, datasets: list[Any]) -> DistributedDataset:
     spec, extended = datasets[0].element_spec, strategy.extended
-    endless, length = all(_length(dataset) == INFINITE for dataset in datasets), _length(datasets[0])
+    endless = all(_length(dataset) == INFINITE for dataset in datasets)
+    length = _length(datasets[0])
     agree, count = extended._workers.size > 1 and not endless, len(extended._devices)
     if strategy.num_replicas_in_sync > 1:
         end_together = endless or (not agree and len(datasets) == 1 and length > 0 and length % count == 0)

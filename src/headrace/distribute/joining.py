@@ -197,7 +197,8 @@ def join_cluster(addresses: Mapping[str, str], task: str) -> tuple[Any, Watch, b
     mpi, deadline = _load_mpi(bundled=True), time.monotonic() + cluster.join_limit()
     if mpi.Is_initialized():
         raise RuntimeError("MPI was started before the strategy was made, so it cannot follow the cluster's spec")
-    names, rank = [f"{name} ({address})" for name, address in addresses.items()], list(addresses).index(task)
+    names = [f"{name} ({address})" for name, address in addresses.items()]
+    rank = list(addresses).index(task)
     places = [cluster.split_address(address) for address in addresses.values()]
     hosts = ["localhost" if cluster.is_loopback(host) else host for host, _ in places]
     own = _patiently(lambda: cluster.resolved(places[rank][0]), deadline, f"{names[rank]} could not be resolved")
@@ -241,7 +242,8 @@ def join_launched() -> tuple[Any, Watch, bool]:
         raise RuntimeError("The MPI library does not belong to this launcher; name its own in MPI4PY_LIBMPI")
     hosts = _texts_of_all(world, socket.gethostname())
     if world.rank == 0:
-        host, secret = "127.0.0.1" if len(set(hosts)) == 1 else cluster.resolved(hosts[0]), secrets.token_hex(16)
+        host = "127.0.0.1" if len(set(hosts)) == 1 else cluster.resolved(hosts[0])
+        secret = secrets.token_hex(16)
         invitation = f"{host} {_start_hub(host, 0, world.size, secret)} {secret}"
     host, port, secret = _texts_of_all(world, invitation)[0].split()
     names = [f"{cluster.task_name('worker', rank)} ({name})" for rank, name in enumerate(hosts)]

@@ -52,7 +52,8 @@ def _described(start: bytes) -> tuple[bytes, Any, tuple[int, ...], int] | None:
 
     try:
         proto = schemas.TensorProto.FromString(start)
-        dtype, shape = dtypes.as_dtype(proto.dtype), tuple([dim.size for dim in proto.tensor_shape.dim])
+        dtype = dtypes.as_dtype(proto.dtype)
+        shape = tuple([dim.size for dim in proto.tensor_shape.dim])
     except (DecodeError, TypeError, ValueError):
         return None
     if (

@@ -60,7 +60,8 @@ def parse_slice(text: str) -> tuple[tuple[int, ...], Extents]:
     """The whole shape and the extents in a specification such as "4 3 0,2:-"."""
     *sizes, axes = text.split()
     pairs = [("0", "-1") if axis == "-" else axis.split(",") for axis in axes.split(":")]
-    shape, extents = tuple(map(int, sizes)), [(int(start), int(length)) for start, length in pairs]
+    shape = tuple(map(int, sizes))
+    extents = [(int(start), int(length)) for start, length in pairs]
     _region(extents, shape)
     return shape, extents
 

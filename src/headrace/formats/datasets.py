@@ -24,7 +24,8 @@ def is_own_attribute(op: Operation, name: str) -> bool:
 
 def element_attributes(op: Operation, *, strict: bool) -> dict[str, Any]:
     """The attributes that only a file has. If `strict`, raises for an op that TensorFlow could not run."""
-    element, is_typed = op.attrs.get("_element"), op.type not in _UNTYPED and "output_shapes" not in op.attrs
+    element = op.attrs.get("_element")
+    is_typed = op.type not in _UNTYPED and "output_shapes" not in op.attrs
     has_layout = any(op.attrs.get(name, REQUIRED) != op.op_def.attrs.get(name, REQUIRED) for name in _LAYOUTS)
     if strict and (op.type.startswith(_UNWRITABLE) or has_layout or (is_typed and element is None)):
         cause = "with sparse, ragged or nested elements" if has_layout else "of this kind"

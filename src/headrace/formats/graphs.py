@@ -85,7 +85,8 @@ class Nodes:
 
     def add_operation(self, op: Operation, *, with_shapes: bool = True, name: str | None = None) -> None:
         op_def, is_loop = op.op_def, op.type in LOOPS
-        inputs, attrs = [self.references[id(x)] for x in _shown_inputs(op)], self.library.attributes(op)
+        inputs = [self.references[id(x)] for x in _shown_inputs(op)]
+        attrs = self.library.attributes(op)
         outputs: list[Any] = op.outputs
         shapes, names = [y._dims for y in outputs], output_names(op_def, op.attrs)
         if is_loop:
@@ -105,7 +106,10 @@ class Nodes:
         if op.type == "DatasetIterator":  # a file makes an iterator, and then starts it
             handle = self.output(self.add("AnonymousIteratorV3", f"{op.name}/handle", **attrs), "handle:0")
             after = [*after, self.add("MakeIterator", f"{op.name}/start", [*inputs, handle])]
-            op_name, inputs, names, attrs = "Identity", [handle], ["output:0"], {"T": {"type": int(dtypes.resource)}}
+            op_name = "Identity"
+            inputs = [handle]
+            names = ["output:0"]
+            attrs = {"T": {"type": int(dtypes.resource)}}
         node = self.add(
             op_name, name or op.name, inputs + [f"^{each}" for each in after if op.type != "Placeholder"], **attrs
         )
@@ -239,7 +243,8 @@ def _add_table(nodes: Nodes, name: str, handle: Any) -> str:
     if table.value_shape:
         attrs["value_shape"] = {"shape": shape_to_proto(table.value_shape)}
     if hasattr(table, "buckets"):
-        kind, reserved = "MutableDenseHashTableV2", [nodes.constant(key) for key in (table.empty, table.deleted)]
+        kind = "MutableDenseHashTableV2"
+        reserved = [nodes.constant(key) for key in (table.empty, table.deleted)]
         attrs |= {"initial_num_buckets": {"i": table.buckets}, "max_load_factor": {"f": table.load}}
     elif hasattr(table, "filled"):
         kind = "HashTableV2"

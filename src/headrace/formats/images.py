@@ -303,7 +303,8 @@ def decode(data: bytes, channels: int, *, wide: bool = False, first_only: bool =
             bits = int.from_bytes(data[28:30], "little")
             if bits == 32 and image.mode == "RGB":  # the fourth byte counts as alpha
                 image._mode, image.tile = "RGBA", [(*image.tile[0][:3], ("BGRA", *image.tile[0][3][1:]))]
-            channels, allowed = channels or (1 if image.mode in "1L" else 3 + (bits == 32)), (1, 3, 4)
+            channels = channels or (1 if image.mode in "1L" else 3 + (bits == 32))
+            allowed = (1, 3, 4)
         elif image.format == "GIF":
             channels, allowed = channels or 3, (3,)  # type: ignore[assignment]
         else:

@@ -12,7 +12,8 @@ def message_classes(messages: Mapping[str, str]) -> dict[str, Any]:
     for name, fields in messages.items():
         message = file.message_type.add(name=name)
         for kind, field_name, number in map(str.split, fields.split(",")):
-            label, kind = kinds.LABEL_REPEATED if kind[0] == "*" else kinds.LABEL_OPTIONAL, kind.lstrip("*")
+            label = kinds.LABEL_REPEATED if kind[0] == "*" else kinds.LABEL_OPTIONAL
+            kind = kind.lstrip("*")
             typed = {"type_name": f".{kind}"} if kind in messages else {"type": f"TYPE_{kind.upper()}"}
             message.field.add(name=field_name, number=int(number), label=label, **typed)
     found = descriptor_pool.DescriptorPool().AddSerializedFile(file.SerializeToString()).message_types_by_name

@@ -208,7 +208,9 @@ def smart_cond(pred: Any, true_fn: Any = None, false_fn: Any = None, name: str |
     """Like cond, but traces only the chosen function where `pred` is known."""
     _check_callable(true_fn=true_fn, false_fn=false_fn)
     value = constant_value(pred) if is_tensor(pred) else pred
-    return cond(pred, true_fn, false_fn, name) if value is None else true_fn() if value else false_fn()
+    if value is None:
+        return cond(pred, true_fn, false_fn, name)
+    return true_fn() if value else false_fn()
 
 
 def switch_case(branch_index: Any, branch_fns: Any, default: Any = None, name: str = "switch_case") -> Any:

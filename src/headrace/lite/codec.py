@@ -69,7 +69,8 @@ def _densified(values: Any, shape: tuple[int, ...], sparsity: dict[str, Any]) ->
         if level["format"] == _DENSE:
             if len(places) * extents[axis] > math.prod(shape):  # which repeated indices lead to
                 raise Damaged("a sparse tensor's indices do not fit its shape")
-            counts, indices = np.full(len(places), extents[axis]), np.tile(np.arange(extents[axis]), len(places))
+            counts = np.full(len(places), extents[axis])
+            indices = np.tile(np.arange(extents[axis]), len(places))
         else:
             ends, indices = (
                 np.array((level[part] or {}).get("values", ()), np.int64) for part in ("segments", "indices")

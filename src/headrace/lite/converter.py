@@ -353,6 +353,7 @@ class TFLiteConverter(Converter):
     @classmethod
     def from_saved_model(cls, saved_model_dir: Any, signature_keys: Any = None, tags: Any = None) -> "TFLiteConverter":
         """A converter for a SavedModel's signatures."""
-        converter, entries = cls([]), signature_entries(saved_model_dir, signature_keys, tags or ["serve"])
+        converter = cls([])
+        entries = signature_entries(saved_model_dir, signature_keys, tags or ["serve"])
         converter._source = lambda: entries
         return converter

@@ -70,7 +70,8 @@ def _decoded_boxes(offsets: X, anchors: X, options: bytes) -> X:
 
 def _detections(offsets: X, scores: X, anchors: X, *, options: bytes) -> list[X]:
     """Boxes, classes and scores, padded with zeros, and their number."""
-    boxes, scores = _decoded_boxes(offsets, anchors, options), scores[0, :, -_option(options, "num_classes") :]
+    boxes = _decoded_boxes(offsets, anchors, options)
+    scores = scores[0, :, -_option(options, "num_classes") :]
     most, each = _option(options, "max_detections"), _option(options, "max_classes_per_detection")
     overlap = float(_option(options, "nms_iou_threshold"))
     least = np.nextafter(np.float32(_option(options, "nms_score_threshold")), np.float32(-np.inf))
@@ -81,7 +82,8 @@ def _detections(offsets: X, scores: X, anchors: X, *, options: bytes) -> list[X]
     else:
         chosen = raw.NonMaxSuppressionV3(boxes, raw.Max(scores, 1), most, overlap, least)
         scores, classes = (raw.Reshape(part, [-1]) for part in raw.TopKV2(raw.GatherV2(scores, chosen, 0), each))
-        boxes, count = raw.Reshape(raw.Tile(raw.GatherV2(boxes, chosen, 0), [1, each]), [-1, 4]), raw.Shape(chosen)
+        boxes = raw.Reshape(raw.Tile(raw.GatherV2(boxes, chosen, 0), [1, each]), [-1, 4])
+        count = raw.Shape(chosen)
 
     def padded(x: X, *tail: int) -> X:
         x = raw.Pad(raw.Cast(x, DstT=dtypes.float32), [[0, most * each - sizes_of(x)[0]], *[[0, 0] for _ in tail]])

@@ -99,7 +99,8 @@ def _pads_as_same(pad: Operator, layer: Operator) -> bool:
         return False
     wanted = [[0, 0] for _ in range(4)]
     for axis, name in (1, "h"), (2, "w"):
-        stride, span = options[f"stride_{name}"], (layer.inputs[1].shape[axis] - 1) * options[f"dilation_{name}"] + 1
+        stride = options[f"stride_{name}"]
+        span = (layer.inputs[1].shape[axis] - 1) * options[f"dilation_{name}"] + 1
         total = max((x.dims[axis] - 1) // stride * stride + span - x.dims[axis], 0)
         wanted[axis] = [total // 2, total - total // 2]
     return widths.data.tolist() == wanted

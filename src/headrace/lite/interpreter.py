@@ -269,7 +269,8 @@ class SignatureRunner:
     def __call__(self, /, **kwargs: Any) -> dict[str, Any]:
         if kwargs.keys() != self._inputs.keys():
             raise ValueError(f"The signature takes the inputs {list(self._inputs)}, but got {list(kwargs)}")
-        session, arrays = self._session, {self._inputs[name]: np.asarray(value) for name, value in kwargs.items()}
+        session = self._session
+        arrays = {self._inputs[name]: np.asarray(value) for name, value in kwargs.items()}
         for tensor, array in arrays.items():
             if array.shape != session.shape(tensor):
                 session.resize(tensor, array.shape)

@@ -195,7 +195,8 @@ def _concatenate(*parts: X, axis: int, activation: str) -> X:
 @kernel("HASHTABLE_LOOKUP")
 def _sorted_lookup(wanted: X, keys: X, values: X) -> list[X]:
     places = raw.Minimum(raw.LowerBound(keys[None], wanted[None])[0], raw.Size(keys) - 1)
-    hits, found = raw.Equal(raw.GatherV2(keys, places, 0), wanted), raw.GatherV2(values, places, 0)
+    hits = raw.Equal(raw.GatherV2(keys, places, 0), wanted)
+    found = raw.GatherV2(values, places, 0)
     return [raw.Select(hits, found, raw.ZerosLike(found)), raw.Cast(hits, DstT=dtypes.uint8)]
 
 

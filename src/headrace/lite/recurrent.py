@@ -35,7 +35,8 @@ def _lstm_cell(parts: Sequence[X], norms: Sequence[X], options: dict[str, Any]) 
     if options.get("basic"):
         raise NotImplementedError("the basic LSTM kernel is not implemented")
     weights, recurrent, biases = _joined(parts[:4]), _joined(parts[4:8]), parts[11:15]
-    peepholes, (projection, projection_bias) = [*parts[8:10], None, parts[10]], parts[15:17]
+    peepholes = [*parts[8:10], None, parts[10]]
+    projection, projection_bias = parts[15:17]
     coupled, activation = parts[0] is None, options["activation"]
 
     def limited(x: X, name: str) -> X:

@@ -191,7 +191,8 @@ def _add_bias(x: X, bias: X, *, data_format: str = "NHWC") -> X:
 def _batch_norm(x: X, scale: X, offset: X, mean: X, variance: X, *, epsilon: float, **attrs: Any) -> list[X]:
     if attrs["is_training"]:
         raise Unsupported("it is in training mode")
-    factor, shape = scale * raw.Rsqrt(variance + epsilon), [-1, *[1] * (rank(x) - 2) * (attrs["data_format"][1] == "C")]
+    factor = scale * raw.Rsqrt(variance + epsilon)
+    shape = [-1, *[1] * (rank(x) - 2)] if attrs["data_format"].startswith("NC") else [-1]
     return [x * raw.Reshape(factor, shape) + raw.Reshape(offset - mean * factor, shape), *[mean, variance] * 2, mean]
 
 

@@ -216,12 +216,11 @@ def _built(pattern: str, whole: bool, matcher: Callable[[bytes], Any]) -> Automa
         _State(later),
         _State(later, has_boundaries),
     ]
-    numbers, targets, strays, flags = {states[AFTER_WORD]: AFTER_WORD, states[LATER]: LATER, _State(): DEAD}, [], [], []
+    numbers = {states[AFTER_WORD]: AFTER_WORD, states[LATER]: LATER, _State(): DEAD}
+    targets, strays, flags = [], [], []
     for state in states:
-        row, found = (
-            np.full(len(starts), UNSURE if state.waiting else DEAD),
-            [number_after(state, *kind) for kind in kinds],
-        )
+        row = np.full(len(starts), UNSURE if state.waiting else DEAD)
+        found = [number_after(state, *kind) for kind in kinds]
         for members, number in zip(kinds.values(), found):
             row[members] = number
         if any(nodes[at][1] in by_tables for at in nodes.reached(state.waiting, ("^", _BOUNDARY))):

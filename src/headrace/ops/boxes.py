@@ -163,7 +163,8 @@ def _combined(
             _suppress(corners[label % len(corners)], column, limit, threshold, lowest, 0)[0]
             for label, column in enumerate(scores[image].T)
         ]
-        rows, labels = np.concatenate(chosen), np.repeat(np.arange(len(chosen)), list(map(len, chosen)))
+        rows = np.concatenate(chosen)
+        labels = np.repeat(np.arange(len(chosen)), list(map(len, chosen)))
         best = np.argsort(-scores[image, rows, labels], kind="stable")[: results[1].shape[1]]
         rows, labels = rows[best], labels[best]
         found = boxes[image, rows, labels % len(corners)]

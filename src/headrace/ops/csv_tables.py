@@ -31,7 +31,8 @@ class Table(csv.Table):
 
     def _read(self, records: Any) -> list[Any] | None:
         chosen, kinds, defaults, wide = self._layout
-        columns, addresses = [np.empty(len(records), default.dtype) for default in wide], np.zeros_like(defaults)
+        columns = [np.empty(len(records), default.dtype) for default in wide]
+        addresses = np.zeros_like(defaults)
         addresses[chosen] = list(map(text_loops.encodings.address_of, columns))
         room = np.empty(text_loops.strings.longest(records), np.uint8)
         form = (

@@ -63,11 +63,9 @@ def _loss(blank_is_last: bool, logits: X, indices: X, labels: X, lengths: X, **a
         raise Fault("a sequence has more labels than frames", "set ignore_longer_outputs_than_inputs to skip it")
     states = np.full((batch, 2 * counts.max(initial=0) + 1), blank)  # the labels, with blanks around each
     states[rows, 2 * _ranks_in_rows(rows) + 1] = labels
-    emitted, used, width = (
-        _log_probabilities(logits),
-        np.where(counts > lengths, 0, lengths.astype(np.int64)),
-        states.shape[1],
-    )
+    emitted = _log_probabilities(logits)
+    used = np.where(counts > lengths, 0, lengths.astype(np.int64))
+    width = states.shape[1]
     gradient, loss = np.exp(emitted), np.zeros(batch)
     gradient[~running | (used == 0)] = 0
     work, merge = np.empty((frames, width)), bool(attrs["ctc_merge_repeated"])
@@ -149,7 +147,8 @@ def _likeliest_prefixes(emitted: X, width: int, wanted: int) -> tuple[X, X]:
 @_decoder("CTCBeamSearchDecoder", "top_paths*")
 def _beam_search(logits: X, lengths: X, *, beam_width: int, top_paths: int, merge_repeated: bool = True) -> Any:
     running, emitted, batch = _running(logits, lengths), _log_probabilities(logits), len(lengths)
-    paths, scores = np.full((top_paths, batch, len(logits)), -1), np.empty((batch, top_paths))
+    paths = np.full((top_paths, batch, len(logits)), -1)
+    scores = np.empty((batch, top_paths))
     for n in range(batch):
         paths[:, n, : lengths[n]], scores[n] = _likeliest_prefixes(emitted[running[:, n], n], beam_width, top_paths)
     kept = paths >= 0

@@ -53,7 +53,8 @@ def _categories(key: X, counter: X, logits: X, count: Any) -> X:
     targets = random.uniform(key, counter, (batch, count), dtypes.float64) * a.narrow(totals, 1, classes - 1, 1)
     if count <= _FEW_SAMPLES:
         return a.reduce(a.cast(a.expand(totals, 1) <= a.expand(targets, 2), a.INT32), "add", [2])
-    flat, starts = a.reshape(totals, (batch * classes,)), a.positions((batch, count), 0) * classes
+    flat = a.reshape(totals, (batch * classes,))
+    starts = a.positions((batch, count), 0) * classes
     passed = a.full((batch, count), 0, a.INT64)
     for bit in reversed(range(int(classes).bit_length())):
         tried = a.minimum(passed + (1 << bit), classes)
@@ -125,7 +126,8 @@ def _truncated(rng: Any, shape: Any, mean: X, deviation: X, low: X, high: X) -> 
     if not (deviation > 0).all() or not (low < high).all():
         raise Fault("each standard deviation must be positive, and each minval below its maxval")
     side = np.where(low + high > 2 * mean, -1, 1)
-    share, ends = rng.random(shape), [log_ndtr(side * (end - mean) / deviation) for end in (low, high)]
+    share = rng.random(shape)
+    ends = [log_ndtr(side * (end - mean) / deviation) for end in (low, high)]
     standard = ndtri_exp(np.logaddexp(ends[0] + np.log1p(-share), ends[1] + np.log(share)))
     return np.clip(mean + side * deviation * standard, low, high)
 

@@ -240,7 +240,8 @@ def _scatter_nd_shape(indices: X, updates: X, shape: Any, **policy: str) -> Shap
     exact=True,
 )
 def _scatter_nd(indices: X, updates: X, shape: list[Any], *, bad_indices_policy: str = "") -> X:
-    combiner, zeros = "or" if updates.dtype == a.BOOL else "add", a.full(shape, _blank(updates), updates.dtype)
+    combiner = "or" if updates.dtype == a.BOOL else "add"
+    zeros = a.full(shape, _blank(updates), updates.dtype)
     return scatter_nd(combiner, zeros, indices, updates, bad_indices_policy=bad_indices_policy)
 
 

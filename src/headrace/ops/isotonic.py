@@ -39,7 +39,8 @@ def _gradient(node: Any, dy: X, _: X) -> Any:
 )
 def _decreasing_fit(x: X, *, output_dtype: DType = dtypes.float32) -> Any:
     length = x.shape[-1]
-    rows, segments = x.astype(np.float64).reshape(math.prod(x.shape[:-1]), length), np.empty(x.shape, np.int64)
+    rows = x.astype(np.float64).reshape(math.prod(x.shape[:-1]), length)
+    segments = np.empty(x.shape, np.int64)
     if x.size:
         text_loops.selection.fit_decreasing(
             rows, length, segments, np.empty(length + 1, np.int64), np.empty(length + 1)

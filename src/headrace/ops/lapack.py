@@ -162,7 +162,8 @@ def cholesky(x: X) -> X:
 def solve_triangular(matrix: X, rhs: X, lower: bool, adjoint: bool) -> X:
     if adjoint:
         matrix, lower = hermitian(matrix), not lower
-    size, shape = rhs.shape[-2], shapes.broadcast(matrix.shape[:-2], rhs.shape[:-2]) + rhs.shape[-2:]
+    size = rhs.shape[-2]
+    shape = shapes.broadcast(matrix.shape[:-2], rhs.shape[:-2]) + rhs.shape[-2:]
     if not _is_many_small(matrix, shape[:-2]) or size * shape[-1] > 256:
         trsm = routine("trsm", rhs.dtype)  # on the transposes, which are in Fortran's order
         return each_matrix(lambda m, b: trsm(1.0, m.T, b.T, side=1, lower=not lower).T, shape, matrix, rhs)

@@ -85,7 +85,8 @@ def _dilation_backprop_shape(by_input: bool, x: X, kernel: X, dy: X, **attrs: An
 
 def _dilation_backprop(by_input: bool, x: X, kernel: X, dy: X, **attrs: Any) -> X:
     axes = _dilation_axes(x, kernel, attrs)
-    numbers, tied = _cell_numbers(axes), _at_maximum(_raised(x, kernel, axes), _inside(x, axes))
+    numbers = _cell_numbers(axes)
+    tied = _at_maximum(_raised(x, kernel, axes), _inside(x, axes))
     first = a.reduce(a.select(tied, numbers, numbers.size), "minimum", _CELLS, keepdims=True, cells=True)
     shares = a.select(a.equal(numbers, first), a.reshape(dy, (*dy.shape, 1, 1)), 0)
     return sum_patches(shares, axes) if by_input else a.move_axis(a.reduce(shares, "add", [0, 1, 2]), 0, 2)

@@ -82,7 +82,8 @@ def _spaced_shape(start: X, stop: X, count: Any) -> Shape:
     partial=True,
 )
 def _spaced(start: X, stop: X, count: Any) -> X:
-    places, steps = a.iota(integer(count, "num")), a.constant(max(integer(count, "num") - 1, 1), a.INT64)
+    places = a.iota(integer(count, "num"))
+    steps = a.constant(max(integer(count, "num") - 1, 1), a.INT64)
     return a.select(
         a.equal(places, steps), stop, start + (stop - start) / a.cast(steps, start.dtype) * a.cast(places, start.dtype)
     )

@@ -130,7 +130,8 @@ def _replaced_by_re2(x: X, pattern: bytes, parts: list[Any], everywhere: bool) -
 
 def _replace(x: X, pattern: bytes, rewrite: bytes, everywhere: bool) -> X:
     parts = _rewrite_parts(rewrite, regex(pattern).groups)
-    machine, groups = _uses(pattern, False).automaton(x), [part for part in parts if type(part) is int]
+    machine = _uses(pattern, False).automaton(x)
+    groups = [part for part in parts if type(part) is int]
     if machine is None or groups not in ([], [0], [machine.is_one_group]):
         return _replaced_by_re2(x, pattern, parts, everywhere)
     place = parts.index(groups[0]) if groups else len(parts)

@@ -167,7 +167,8 @@ def _simplified(x: X, labels: Labels, needed: set[Any]) -> tuple[X, Labels]:
         rest = [axis for axis in range(x.ndim) if axis not in pair]
         extent = x.shape[pair[0]]
         square = a.reshape(a.transpose(x, rest + pair), [*(x.shape[axis] for axis in rest), extent * extent])
-        x, labels = a.take(square, a.iota(extent) * (extent + 1), len(rest)), [*(labels[axis] for axis in rest), twice]
+        x = a.take(square, a.iota(extent) * (extent + 1), len(rest))
+        labels = [*(labels[axis] for axis in rest), twice]
     summed = [axis for axis, label in enumerate(labels) if label not in needed]
     return a.reduce(x, "add", summed), [label for label in labels if label in needed]
 
@@ -179,7 +180,8 @@ def _einsum_gradient(node: Any, dz: X) -> Any:
 
 
 def _operand_gradient(node: Any, dz: X, number: int) -> X:
-    x, others = node.inputs[number], [conj(y) for other, y in enumerate(node.inputs) if other != number]
+    x = node.inputs[number]
+    others = [conj(y) for other, y in enumerate(node.inputs) if other != number]
     left, right = node.attrs["equation"].split("->")
     terms = left.split(",")
     own, sources = terms.pop(number), [right, *terms]

@@ -147,7 +147,8 @@ def _written(x: X, counts: X, field: Any) -> X:
     _need_kind(field, x.dtype)
     if (wrong := (counts < 0) | (counts > x.shape[1])).any():
         raise Fault(f"the field {field.name} has {x.shape[1]} values, but a size of {counts[wrong][0]}")
-    values, lengths = x.ravel() if x.dtype.hasobject else _to_words(x.ravel(), field), np.zeros(x.shape, np.int64)
+    values = x.ravel() if x.dtype.hasobject else _to_words(x.ravel(), field)
+    lengths = np.zeros(x.shape, np.int64)
     if x.dtype.hasobject:
         lengths = each(len, x, np.int64)
     room, results = np.empty(32 * (x.shape[1] + 1) + lengths.sum(1).max(initial=0), np.uint8), np.empty(len(x), object)
@@ -174,7 +175,8 @@ def _encode_proto(
             f"sizes of shape {sizes.shape} do not fit {len(fields)} fields of shapes {[x.shape for x in values]}"
         )
     count = math.prod(batch)
-    counts, order = sizes.reshape(count, len(fields)), sorted(range(len(fields)), key=lambda at: fields[at].number)
+    counts = sizes.reshape(count, len(fields))
+    order = sorted(range(len(fields)), key=lambda at: fields[at].number)
     parts = [_written(values[at].reshape(count, values[at].shape[-1]), counts[:, at], fields[at]) for at in order]
     whole = parts[0] if len(parts) == 1 else joined_at(np.array(parts, object), np.arange(count), len(parts), "", count)
     return whole.reshape(batch)

@@ -139,7 +139,8 @@ def _to_tensor(shape: Any, values: X, default: X, partitions: list[X], *, row_pa
     check_splits(nested, len(values))
     if len(nested) == values.ndim == 1 and not default.ndim:
         lengths = nested[0][1:] - nested[0][:-1]
-        longest, (rows, width) = lengths.max(initial=0), shape if type(shape) is list else (-1, -1)
+        longest = lengths.max(initial=0)
+        rows, width = shape if type(shape) is list else (-1, -1)
         if rows in (-1, len(lengths)) and (width == -1 or width >= longest):  # the usual padded batch
             dense = np.full((len(lengths), max(width, longest)), default, values.dtype)
             dense[np.arange(dense.shape[1]) < lengths[:, None]] = values
@@ -162,7 +163,8 @@ def _to_tensor(shape: Any, values: X, default: X, partitions: list[X], *, row_pa
 
 def _to_sparse_shape(nested: list[X], values: X) -> Any:
     need_rank(values, 1, "rt_dense_values", or_more=True)
-    rank, count = None if values.shape is None else len(nested) + len(values.shape), shapes.product(values.shape)
+    rank = None if values.shape is None else len(nested) + len(values.shape)
+    count = shapes.product(values.shape)
     return (count, rank), (count,), (rank,)
 
 

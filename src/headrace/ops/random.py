@@ -113,12 +113,10 @@ def _truncated_normal(key: X, counter: X, shape: Any, dtype: DType) -> X:
     dtype, pair = (dtype, (-1, 2, 2)) if dtype is dtypes.float64 else (dtypes.float32, (-1, 2))
     group = 16 // dtype.size
     groups = ceil_divide(math.prod(shape), group)
-    values, filled, waiting, used = (
-        np.empty((groups, group), dtype.numpy),
-        np.zeros(groups, np.uint8),
-        np.arange(groups),
-        0,
-    )
+    values = np.empty((groups, group), dtype.numpy)
+    filled = np.zeros(groups, np.uint8)
+    waiting = np.arange(groups)
+    used = 0
     while len(waiting):
         blocks = 3 if len(waiting) < _FEW else 1  # few groups are cheaper to finish in one pass
         offsets = waiting[:, None] * (group * RESERVED_PER_VALUE // 4) + np.arange(used, used + blocks)
@@ -416,7 +414,8 @@ def _shuffle(x: X, stream: X, *, seed: int = 0, seed2: int = 0) -> X:
 
 
 def check_state(variable: X, algorithm: Any) -> None:
-    (dtype, shape), size = variable.contents() or (dtypes.int64, None), _counter_size(algorithm)
+    dtype, shape = variable.contents() or (dtypes.int64, None)
+    size = _counter_size(algorithm)
     if dtype is not dtypes.int64 or not shapes.compatible(shape, (size and size + 1,)):
         raise Fault(f"{dtype.name} of shape {shape} is not a state of algorithm {algorithm}")
 

@@ -88,7 +88,8 @@ def _distinct_offsets(offsets: Array, span: int) -> tuple[Array, Array]:
     for start, end in itertools.pairwise([0, min(32 * span, size), size]):
         if start < end and firsts.max() == size:
             np.minimum.at(firsts, offsets[start:end], np.arange(start, end))
-    places, numbers = np.sort(firsts[firsts < size]), np.empty(span, np.min_scalar_type(-max(size, 2**16)))
+    places = np.sort(firsts[firsts < size])
+    numbers = np.empty(span, np.min_scalar_type(-max(size, 2**16)))
     numbers[offsets[places]] = np.arange(places.size)
     return places, numbers.take(offsets)
 
@@ -97,7 +98,8 @@ def distinct(x: Array) -> tuple[Array, Array]:
     """Where each distinct value of a vector first appears, in that order; and each element's number among those."""
     if x.dtype.kind in "iu" and x.size and (span := int(x.max()) - int(low := x.min())) < 4 * x.size:
         return _distinct_offsets(np.subtract(x, low, dtype=np.intp, casting="unsafe"), span + 1)
-    firsts, numbers = _first_equal(x), np.empty(x.size, np.min_scalar_type(-max(x.size, 2**16)))
+    firsts = _first_equal(x)
+    numbers = np.empty(x.size, np.min_scalar_type(-max(x.size, 2**16)))
     places = np.flatnonzero(firsts == np.arange(x.size))
     numbers[places] = np.arange(places.size)
     return places, numbers.take(firsts)

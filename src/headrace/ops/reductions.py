@@ -78,7 +78,8 @@ def _product_gradient(node: Any, dy: X) -> Any:
     """The product of the other factors, from running products, since a factor may be zero."""
     x, axes = node.inputs
     rank = rank_of(x)
-    every, axes = raw.Range(0, rank, 1), raw.Reshape(raw.Cast(axes, DstT=dtypes.int32), [-1]) % raw.Maximum(rank, 1)
+    every = raw.Range(0, rank, 1)
+    axes = raw.Reshape(raw.Cast(axes, DstT=dtypes.int32), [-1]) % raw.Maximum(rank, 1)
     if isinstance(rank, int) and type(listed := known(axes)) is list:
         order = listed + [axis for axis in range(rank) if axis not in listed]
     else:

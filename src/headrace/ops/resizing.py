@@ -150,7 +150,8 @@ def _cubic(_: int, extent: Any, size: Any, *, align_corners: bool, half_pixel_ce
 
 
 def _area(_: int, extent: Any, size: Any, *, align_corners: bool) -> Taps:
-    step, outputs = _step(extent, size, align_corners), a.expand(a.cast(a.iota(size), a.FLOAT32), 1)
+    step = _step(extent, size, align_corners)
+    outputs = a.expand(a.cast(a.iota(size), a.FLOAT32), 1)
     start, end = outputs * step, (outputs + 1) * step
     count = ceil_divide(extent, size - int(align_corners and size > 1)) + 1
     sources = a.floor(start) + a.cast(a.iota(count), a.FLOAT32)

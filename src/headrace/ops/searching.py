@@ -186,7 +186,8 @@ def _top_k_shape(x: X, k: Any, **_: Any) -> Any:
 
 
 def _top_k_gradient(node: Any, dy: X, _: X) -> Any:
-    shape, indices = shape_of(node.inputs[0]), raw.Cast(node.outputs[1], DstT=dtypes.int32)
+    shape = shape_of(node.inputs[0])
+    indices = raw.Cast(node.outputs[1], DstT=dtypes.int32)
     starts = raw.Reshape(raw.Range(0, raw.Prod(shape[:-1], 0), 1) * shape[-1], raw.ConcatV2([shape[:-1], [1]], 0))
     return (raw.Reshape(raw.UnsortedSegmentSum(dy, starts + indices, raw.Prod(shape, 0)), shape),)
 
@@ -224,7 +225,8 @@ def _few_highest(x: X, k: Any, *, sorted: bool = True, index_type: DType = dtype
     partial=True,
 )
 def _top_k(x: X, k: Any, *, sorted: bool = True, index_type: DType = dtypes.int32) -> Any:
-    shape, rows = (*x.shape[:-1], integer(k, "k")), x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    shape = (*x.shape[:-1], integer(k, "k"))
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
     indices = ranking.highest(rows, shape[-1])
     return rows.take(indices + np.arange(len(rows))[:, None] * x.shape[-1]).reshape(shape), indices.reshape(shape)
 

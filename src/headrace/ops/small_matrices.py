@@ -44,7 +44,8 @@ def _eliminate(system: X, size: int) -> tuple[X, list[X]]:
         system = a.select(is_chosen, a.narrow(system, 0, step, 1), system)
         pivot, rest = a.narrow(leading, 1, 0, 1), system.shape[1] - 1
         pivots.append(a.select(a.equal(chosen, step), pivot, -pivot))
-        scaled, divisor = a.narrow(leading, 1, 1, rest), a.select(a.equal(pivot, 0), 1, pivot)
+        scaled = a.narrow(leading, 1, 1, rest)
+        divisor = a.select(a.equal(pivot, 0), 1, pivot)
         others = a.narrow(system, 1, 1, rest) - a.narrow(system, 1, 0, 1) / divisor * scaled
         system = a.select(a.equal(row, step), scaled / divisor, others)
     return system, pivots

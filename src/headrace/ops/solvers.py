@@ -171,7 +171,8 @@ def _least_squares(matrix: X, rhs: X, regularizer: X, *, fast: bool = True) -> X
     if regularizer < 0:
         raise Fault(f"l2_regularizer must not be negative, but is {regularizer}")
     if not fast:
-        finite, cutoff = lapack.all_finite(matrix), np.finfo(matrix.dtype).eps * min(matrix.shape[-2:])
+        finite = lapack.all_finite(matrix)
+        cutoff = np.finfo(matrix.dtype).eps * min(matrix.shape[-2:])
         return np.where(finite, np.linalg.pinv(np.where(finite, matrix, 0), cutoff) @ rhs, np.nan)
     if matrix.shape[-2] >= matrix.shape[-1]:
         return solve_normal(hermitian(matrix) @ matrix, hermitian(matrix) @ rhs)
@@ -209,7 +210,8 @@ def _tridiagonal_solve(diagonals: X, rhs: X, *, partial_pivoting: bool = True, p
 
 def _solve_apart(diagonals: X, rhs: X, perturb_singular: bool) -> X:
     """Sets aside the singular and non-finite systems, which would spoil their neighbours."""
-    valid, valid_columns = lapack.all_finite(diagonals), np.isfinite(rhs).all(-2, keepdims=True)
+    valid = lapack.all_finite(diagonals)
+    valid_columns = np.isfinite(rhs).all(-2, keepdims=True)
     joined = np.moveaxis(np.where(valid, diagonals, 0), -2, 0).reshape(3, -1)
     above, main, below = np.concatenate(
         [joined, np.array([[0, 0], [1, 1], [0, 0]], rhs.dtype)], 1

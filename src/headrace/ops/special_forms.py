@@ -80,8 +80,12 @@ def _positive_zeta(power: X, start: X) -> X:
         return _whole_power(start / (start + steps), int(known)) if is_whole else a.exp(-power * a.log1p(steps / start))
 
     steps = a.positions((count - 1, *start.shape), 0, start.dtype) + 1
-    head, end, last = a.reduce(term(steps), "add", [0], cells=is_whole) + 1, start + count, term(count)
-    bernoulli, inverse_square, slope = scipy("bernoulli", 2 * corrections).tolist(), 1 / (end * end), 0
+    head = a.reduce(term(steps), "add", [0], cells=is_whole) + 1
+    end = start + count
+    last = term(count)
+    bernoulli = scipy("bernoulli", 2 * corrections).tolist()
+    inverse_square = 1 / (end * end)
+    slope = 0
     for n in range(2 * corrections, 0, -2):
         slope = bernoulli[n] / math.factorial(n) + slope * inverse_square * (power + (n - 1)) * (power + n)
     tail = a.select(a.equal(last, 0), 0, last * (end / (power - 1) + 0.5 + slope * power / end))

@@ -117,7 +117,8 @@ def _tensor(tag: X, tensor: X, metadata: X) -> bytes:
 
 @_declare("MergeSummary", "inputs: N*string")
 def _merge(inputs: list[X]) -> bytes:
-    merged, seen = _parsed(schemas.Summary, b"".join(message for x in inputs for message in x.flat)), set()
+    merged = _parsed(schemas.Summary, b"".join(message for x in inputs for message in x.flat))
+    seen = set()
     for value in merged.value:
         if value.tag and value.tag in seen:
             raise Fault(f"two of the summaries have the tag {value.tag!r}")

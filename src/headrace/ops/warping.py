@@ -127,7 +127,8 @@ def _crop_image_gradient(dy: X, boxes: X, owners: X, shape: Any, *, T: DType, me
             return [(round_half_away(position), 1.0)]
         return [(a.floor(position), 1 - _fraction(position)), (a.ceil(position), _fraction(position))]
 
-    total, count = a.full((math.prod(shape[:3]), shape[3]), 0, a.FLOAT32), math.prod(dy.shape[:3])
+    total = a.full((math.prod(shape[:3]), shape[3]), 0, a.FLOAT32)
+    count = math.prod(dy.shape[:3])
     for row, row_share in shares(rows):
         for column, column_share in shares(columns):
             part = a.reshape(a.select(inside, dy * row_share * column_share, 0), (count, shape[3]))
@@ -212,7 +213,8 @@ def _transform(x: X, transforms: X, size: Any, fill: X = None, *, interpolation:
     depth = t[6] * across + t[7] * down + 1
     columns = _folded((t[0] * across + t[1] * down + t[2]) / depth, x.shape[2], fill_mode)
     rows = _folded((t[3] * across + t[4] * down + t[5]) / depth, x.shape[1], fill_mode)
-    image, fill = a.positions(x.shape[:3], 0), a.cast(a.constant(0, a.FLOAT32) if fill is None else fill, x.dtype)
+    image = a.positions(x.shape[:3], 0)
+    fill = a.cast(a.constant(0, a.FLOAT32) if fill is None else fill, x.dtype)
 
     def read(row: X, column: X) -> X:
         inside = _within(row, x.shape[1]) & _within(column, x.shape[2])
@@ -221,7 +223,9 @@ def _transform(x: X, transforms: X, size: Any, fill: X = None, *, interpolation:
     if interpolation == "NEAREST":
         values = read(round_half_away(rows), round_half_away(columns))
     else:
-        top, left, wide = a.floor(rows), a.floor(columns), a.FLOAT64 if x.dtype == a.FLOAT64 else a.FLOAT32
+        top = a.floor(rows)
+        left = a.floor(columns)
+        wide = a.FLOAT64 if x.dtype == a.FLOAT64 else a.FLOAT32
 
         def mix(low: X, high: X, start: X, position: X) -> X:
             before, after = (a.cast(_per_pixel(share), wide) for share in (start + 1 - position, position - start))
@@ -283,7 +287,8 @@ def _glimpse(
     starts = np.trunc(offsets)[:, :, None, None]
     rows, columns = starts[:, 0] + np.arange(size[0])[:, None], starts[:, 1] + np.arange(size[1])
     values = _pixels(x, a.positions(x.shape[:3], 0), rows, columns)
-    inside, filler = _per_pixel(_within(rows, x.shape[1]) & _within(columns, x.shape[2])), np.zeros_like(values)
+    inside = _per_pixel(_within(rows, x.shape[1]) & _within(columns, x.shape[2]))
+    filler = np.zeros_like(values)
     if noise != "zero" and x.size and not inside.all():
         random, over = np.random.default_rng(), {"axis": (1, 2), "keepdims": True}
         if noise == "uniform" or uniform_noise:

@@ -93,7 +93,8 @@ class Checkpoint(AutoTrackable):
         if session is not None and not context.executing_eagerly():
             with context.eager_mode():
                 return self._write(file_prefix, options, session)
-        prefix, objects = file_prefix if is_tensor(file_prefix) else os.fsdecode(file_prefix), self._object_graph()
+        prefix = file_prefix if is_tensor(file_prefix) else os.fsdecode(file_prefix)
+        objects = self._object_graph()
         write_tensors(prefix, objects.tensors(session), objects, options)
         if not context.executing_eagerly():
             return convert_to_tensor(prefix)

@@ -260,7 +260,8 @@ class GraphScope(Scope):
         kept = [x._dims for x in values]
 
         def turn(values: list[Any]) -> GraphScope:
-            inner, given = self._inner(), first | {merge.name: x for merge, x in zip(carried, values)}
+            inner = self._inner()
+            given = first | {merge.name: x for merge, x in zip(carried, values)}
             for merge in frame.merges:
                 Scope.record(inner, merge, ["output:0"], [given[merge.name]])
             inner._lists.current.update(zip(keys, values[len(carried) :]))

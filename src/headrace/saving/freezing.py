@@ -32,7 +32,9 @@ def _with_nodes(graph_def: Any, nodes: Iterable[Any]) -> Any:
 
 
 def _drop_unused_functions(graph_def: Any) -> None:
-    functions, used, pending = {f.signature.name: f for f in graph_def.library.function}, {}, list(graph_def.node)
+    functions = {f.signature.name: f for f in graph_def.library.function}
+    used = {}
+    pending = list(graph_def.node)
     for node in pending:
         for name in [node.op, *(each.name for each in function_attributes(node))]:
             if name in functions and name not in used:

@@ -254,7 +254,8 @@ def _identity(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
 
 def _identity_n(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
     """This op carries a custom gradient, if there is one."""
-    call, name = scope.library.call_gradient, scope.library.gradients.get(attr(node, "_gradient_op_type"))
+    call = scope.library.call_gradient
+    name = scope.library.gradients.get(attr(node, "_gradient_op_type"))
     if call is None or name is None:
         return _listed(raw.IdentityN(inputs, name=node.name))
 

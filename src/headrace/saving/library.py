@@ -39,7 +39,8 @@ class Library:
 
     def call(self, name: str, args: Sequence[Any]) -> list[Any]:
         """Inlines a function, and gives its results. Another function of the library may be its gradient."""
-        results, count = self._inlined(name, args), len(self.functions[name].signature.output_arg)
+        results = self._inlined(name, args)
+        count = len(self.functions[name].signature.output_arg)
         if name not in self.gradient_functions:
             return results
 

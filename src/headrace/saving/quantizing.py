@@ -153,7 +153,8 @@ class _Quantizer(Replay):
         is_read = op.type in ("ReadVariableOp", "ResourceGather") and id(op.inputs[0]) in source.steady
         if method == QuantizationMethod.METHOD_NO_QUANTIZE and not is_read:
             return super()._apply(op)
-        inputs, place = [self._values[id(x)] for x in op.inputs], -1 if op.type in _PRODUCTS else 0
+        inputs = [self._values[id(x)] for x in op.inputs]
+        place = -1 if op.type in _PRODUCTS else 0
         weights = source.value(op.inputs[place])
         if method == QuantizationMethod.METHOD_NO_QUANTIZE:
             inputs[place] = convert_to_tensor(weights)

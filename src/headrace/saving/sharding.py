@@ -115,7 +115,8 @@ class MaxShardSizePolicy(ShardingCallback):
 
 def write_sharded(prefix: str, tensors: Mapping[str, Any], owner_of: Any, callback: Any) -> None:
     """Writes a checkpoint as a ShardingCallback divides it. That may not lose any part of a tensor."""
-    given, device = {key: convert_to_tensor(x) for key, x in tensors.items()}, DeviceSpec.from_string(CPU_NAME)
+    given = {key: convert_to_tensor(x) for key, x in tensors.items()}
+    device = DeviceSpec.from_string(CPU_NAME)
     listed = [ShardableTensor(None, x, x.dtype, device, k, x.shape, "", k, owner_of(k)) for k, x in given.items()]
     shards = [
         [

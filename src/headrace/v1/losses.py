@@ -230,7 +230,8 @@ def mean_pairwise_squared_error(
 ) -> Any:
     """The sum over the batch of the mean squared difference between the errors of any two elements of a sample."""
     with graphs.name_scope(scope, "mean_pairwise_squared_error"):
-        errors, weights = raw.Sub(*_floats(labels, predictions)), cast(convert_to_tensor(weights), dtypes.float32)
+        errors = raw.Sub(*_floats(labels, predictions))
+        weights = cast(convert_to_tensor(weights), dtypes.float32)
         present = raw.BroadcastTo(cast(raw.NotEqual(weights, 0.0), dtypes.float32), raw.Shape(errors))
         axes = raw.Range(1, raw.Rank(errors), 1)
         count, total, squares = (reduce_sum(x, axes, keepdims=True) for x in (present, errors, errors * errors))

@@ -89,7 +89,8 @@ class MonitoredSession:
     def _run(self, fetches: Any, feed_dict: Any = None, options: Any = None, run_metadata: Any = None) -> Any:
         if self._stop_requested:
             raise RuntimeError("A hook has asked to stop, so the session runs no more; check should_stop()")
-        context, feeds = SessionRunContext(SessionRunArgs(fetches, feed_dict), self._session), dict(feed_dict or {})
+        context = SessionRunContext(SessionRunArgs(fetches, feed_dict), self._session)
+        feeds = dict(feed_dict or {})
         asked = [hook.before_run(context) or SessionRunArgs(None) for hook in self._hooks]
         for request in asked:
             if twice := feeds.keys() & (request.feed_dict or {}).keys():

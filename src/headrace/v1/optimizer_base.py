@@ -155,7 +155,8 @@ class Optimizer(Trackable):
 
     def _apply_for_all(self, strategy: Any, pairs: Any, global_step: Any, name: str | None, summed: bool) -> Any:
         """Gives every copy of each variable the sum of the replicas' gradients."""
-        extended, variables = strategy.extended, [container_of(variable) for _, variable in pairs]
+        extended = strategy.extended
+        variables = [container_of(variable) for _, variable in pairs]
         totals = [gradient for gradient, _ in pairs] if summed else extended.batch_reduce_to("SUM", pairs)
 
         def update(total: Any, variable: Any) -> Any:

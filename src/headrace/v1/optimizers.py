@@ -75,7 +75,8 @@ class _ByRule(Optimizer):
         self._now = {name: self._call_if_callable(value) for name, value in self._settings.items()}
 
     def _by_op(self, op_name: str, variable: Any, **given: Any) -> Any:
-        op_def, held = OPS[op_name], [variable, *(self.get_slot(variable, slot) for slot in self._slot_order)]
+        op_def = OPS[op_name]
+        held = [variable, *(self.get_slot(variable, slot) for slot in self._slot_order)]
         inputs = [
             given[arg.name] if arg.name in given else as_type(self._now[arg.name], arg.dtype or variable.dtype)
             for arg in op_def.inputs[len(held) :]

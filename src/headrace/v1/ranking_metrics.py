@@ -162,7 +162,8 @@ def _label_sets(labels: Any, top: Any) -> Pair:
     """The labels of each row as a padded matrix, and which of its entries count."""
     labels = convert_to_tensor_or_sparse_tensor(labels)
     if isinstance(labels, SparseTensor):
-        present, labels = to_dense(labels.with_values(raw.OnesLike(labels.values))) > 0, to_dense(labels, -1)
+        present = to_dense(labels.with_values(raw.OnesLike(labels.values))) > 0
+        labels = to_dense(labels, -1)
     else:
         present = raw.Fill(raw.Shape(labels), True)
     shape = shaping.concat([raw.Shape(top)[:-1], [-1]], 0)
@@ -235,7 +236,8 @@ def average_precision_at_k(
     """The mean over rows of the precision at each of the top k ranks that holds a label."""
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}")
-    top, dense = cast(raw.TopKV2(predictions, k)[1], dtypes.int64), not hasattr(labels, "dense_shape")
+    top = cast(raw.TopKV2(predictions, k)[1], dtypes.int64)
+    dense = not hasattr(labels, "dense_shape")
     labels, present = _label_sets(labels, top)
     in_range = (labels >= 0) & (labels < raw.Shape(predictions, out_type=dtypes.int64)[-1])
     hits = cast(reduce_any(_among(top, labels), -1), dtypes.float64)

@@ -125,7 +125,8 @@ class Saver:
         tensors += [x for table in self._tables.values() for x in table.export()]
         with control_dependencies([raw.SaveV2(path, names, parts, tensors)]):
             saved = raw.Identity(path, name="control_dependency")
-        values, steps = iter(raw.RestoreV2(path, names, parts, dtypes=[x.dtype for x in tensors])), []
+        values = iter(raw.RestoreV2(path, names, parts, dtypes=[x.dtype for x in tensors]))
+        steps = []
         for _, _, variable in entries:
             value = raw.Reshape(next(values), list(variable._dims)) if self._reshape else next(values)
             steps.append(raw.AssignVariableOp(variable._used(), value))

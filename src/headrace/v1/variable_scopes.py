@@ -308,7 +308,8 @@ def _first_value(name: str, initializer: Any, shape: TensorShape, dtype: Any, pa
         return make
     if not shape.is_fully_defined():
         raise ValueError(f"The new variable {name} needs a full shape, not {shape}")
-    sizes, options = shape.as_list() if part is None else part.var_shape, {"dtype": dtype, "partition_info": part}
+    sizes = shape.as_list() if part is None else part.var_shape
+    options = {"dtype": dtype, "partition_info": part}
     if "partition_info" not in inspect.signature(make).parameters:
         del options["partition_info"]
     return functools.partial(make, sizes, **options)

@@ -100,7 +100,8 @@ def _start_by_vocabulary(source: _Source, name: str, variables: list[Any], info:
     if info.axis not in (0, 1):
         raise ValueError(f"The axis of a vocabulary must be 0 or 1, not {info.axis}")
     old = files.read(info.old_vocab).splitlines()[: None if info.old_vocab_size < 0 else info.old_vocab_size]
-    new, places = files.read(info.new_vocab).splitlines(), {word: place for place, word in enumerate(old)}
+    new = files.read(info.new_vocab).splitlines()
+    places = {word: place for place, word in enumerate(old)}
     shape, count = _whole(variables[0])[1], info.new_vocab_size
     if len(new) < count or shape[info.axis] != count + info.num_oov_buckets:
         raise ValueError(f"{count} words of {len(new)} and {info.num_oov_buckets} buckets do not fit the shape {shape}")

@@ -62,7 +62,8 @@ class WrappedFunction(ConcreteFunction):
                 return get_tensor_from_tensor_info(element, self.graph)
             return element if isinstance(element, CompositeTensor) else self.graph.as_graph_element(element)
 
-        feeds, fetches = list(map(find, nest.flatten(feeds))), nest.map_structure(find, fetches)
+        feeds = list(map(find, nest.flatten(feeds)))
+        fetches = nest.map_structure(find, fetches)
         if any(isinstance(feed, Operation) for feed in feeds):
             raise ValueError("Only tensors can be fed, not operations")
         cut = Cut(self.graph, tensors_in(feeds), tensors_in(fetches))

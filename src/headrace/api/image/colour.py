@@ -78,7 +78,8 @@ def adjust_jpeg_quality(image: Any, jpeg_quality: Any, dct_method: str = "", nam
 
 def per_image_standardization(image: Any) -> Any:
     """Each image as float32, with a mean of 0 and a variance of 1."""
-    x, axes = arithmetic.cast(as_image(image, any_batch=True), dtypes.float32), [-3, -2, -1]
+    x = arithmetic.cast(as_image(image, any_batch=True), dtypes.float32)
+    axes = [-3, -2, -1]
     least = raw.Rsqrt(arithmetic.cast(raw.Prod(creation.shape(x)[-3:], 0), x.dtype))
     return (x - raw.Mean(x, axes, keep_dims=True)) / raw.Maximum(reductions.reduce_std(x, axes, True), least)
 

@@ -205,7 +205,8 @@ def fitted_and_padded(image: Any, target_height: Any, target_width: Any, fit: Ca
 
 def central_crop(image: Any, central_fraction: Any) -> Any:
     """The middle fraction of the height and the width."""
-    x, fraction = as_image(image), known(central_fraction) if is_tensor(central_fraction) else central_fraction
+    x = as_image(image)
+    fraction = known(central_fraction) if is_tensor(central_fraction) else central_fraction
     require((fraction > 0) & (fraction <= 1), "central_fraction must be in (0, 1]")
     extents = sizes(x)[-3:-1]
     wide = raw.Cast(extents, DstT=dtypes.float64)

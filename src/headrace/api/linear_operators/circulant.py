@@ -192,7 +192,8 @@ class LinearOperatorToeplitz(Structured):
         return joined([convert_to_tensor(self._col), self._row[..., :0:-1]], -1, 1)
 
     def _multiply(self, x: Any, adjoint: bool) -> Any:
-        size, spectrum = rows_of(self), raw.FFT(as_type(self._wrapped(), complex_type(self.dtype)))
+        size = rows_of(self)
+        spectrum = raw.FFT(as_type(self._wrapped(), complex_type(self.dtype)))
         padded = fit_tail(x, 2 * size - 1, extent(x, -1))
         return LinearOperatorCirculant(spectrum, self.dtype).matmul(padded, adjoint)[..., :size, :]
 

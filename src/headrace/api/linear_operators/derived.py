@@ -305,10 +305,8 @@ class LinearOperatorLowRankUpdate(Structured):
             "is_diag_update_positive", is_diag_update_positive, diag_update is None or None
         )
         middle = self.diag_operator
-        dtype, (rows, columns, rank) = (
-            common_dtype([base_operator, self._u, self.v, middle]),
-            (base_operator.shape[-2], base_operator.shape[-1], middle.shape[-1]),
-        )
+        dtype = common_dtype([base_operator, self._u, self.v, middle])
+        rows, columns, rank = base_operator.shape[-2], base_operator.shape[-1], middle.shape[-1]
         if not (
             self._u.shape[-2:].is_compatible_with([rows, rank])
             and self.v.shape[-2:].is_compatible_with([columns, rank])

@@ -144,7 +144,8 @@ def _alike(values: Any) -> tuple[list[Any], int | None]:
 
 
 def _equally_deep(parts: list[Any], at_least: int) -> list[Any]:
-    depth, dtype = max(at_least, *(len(partitions_of(x)) for x in parts)), splits_dtype(*parts)
+    depth = max(at_least, *(len(partitions_of(x)) for x in parts))
+    dtype = splits_dtype(*parts)
     return [deepen(x, depth, dtype) for x in parts]
 
 

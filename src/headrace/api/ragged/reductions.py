@@ -137,7 +137,9 @@ def _by_segment(combine: Callable[[_Groups, Any], Any]) -> Function:
     def reduce(data: Any, segment_ids: Any, num_segments: Any, name: str | None = None) -> Any:
         data, ids = as_ragged_or_dense(data), as_ragged_or_dense(segment_ids)
         dtype, last = splits_dtype(data, ids), len(ids.shape) - 1
-        data, ids, count = merge_dims(data, 0, last), cast(merge_dims(ids, 0, last), dtype), cast(num_segments, dtype)
+        data = merge_dims(data, 0, last)
+        ids = cast(merge_dims(ids, 0, last), dtype)
+        count = cast(num_segments, dtype)
         require(raw.Equal(nrows_of(data, dtype), nrows_of(ids, dtype)), "data and segment_ids differ in shape")
         kept = []
         for rows in partitions_of(data):
@@ -158,7 +160,8 @@ unsorted_segment_sqrt_n = _by_segment(lambda groups, x: groups.combine("Sum", x)
 
 
 def _softmax(logits: RaggedTensor, axis: Any, log: bool) -> RaggedTensor:
-    axis, values = positive_axis(-1 if axis is None else axis, logits.shape.rank), logits.flat_values
+    axis = positive_axis(-1 if axis is None else axis, logits.shape.rank)
+    values = logits.flat_values
     groups = _groups_along(logits, [axis])
     if groups.ids is not None:
         return logits.with_flat_values(segment_softmax(values, groups.ids, groups.count, log))

@@ -81,7 +81,8 @@ def concat(axis: int, sp_inputs: Any, expand_nonconcat_dims: bool = False, name:
     if all(x.shape.rank is not None for x in parts):
         known = []
         for number, extents in enumerate(zip(*(x.shape for x in parts))):
-            is_joined, given = number == axis % len(parts[0].shape), [size for size in extents if size is not None]
+            is_joined = number == axis % len(parts[0].shape)
+            given = [size for size in extents if size is not None]
             if None in extents and (is_joined or expand_nonconcat_dims):
                 known.append(None)
             else:

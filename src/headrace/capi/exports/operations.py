@@ -23,7 +23,8 @@ class Description:
         self.attrs: dict[str, Setting] = {}
 
     def finish(self) -> Node:
-        op_def, attrs = op_defs.lookup(self.op, self.graph.functions), attr_values(self.attrs)
+        op_def = op_defs.lookup(self.op, self.graph.functions)
+        attrs = attr_values(self.attrs)
         if op_def is None:
             raise ValueError(f"headrace has no op or function named '{self.op}'")
         if len(self.inputs) != len(op_def.input_arg):

@@ -40,7 +40,8 @@ def read(call: Invocation, index: int, *rest: Any) -> None:
 @api(f"void TF_AssignVariable({_CONTEXT}, int input, int value, bool validate_shape, {_COPY}, TF_Status* status)")
 def assign(call: Invocation, index: int, source: int, validate_shape: bool, _: int) -> None:
     """Gives a variable the value of another input."""
-    variable, value = _variable(call, index), call.inputs[call.index("input", source)].value()
+    variable = _variable(call, index)
+    value = call.inputs[call.index("input", source)].value()
     changes_shape = validate_shape and variable.array is not None and variable.array.shape != value.shape
     if value.dtype != variable.dtype.numpy or changes_shape:
         raise ValueError(f"The variable cannot take a value of type {value.dtype} and shape {value.shape}")

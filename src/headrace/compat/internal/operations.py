@@ -35,10 +35,8 @@ def parameterized_truncated_normal(
     name: str | None = None,
 ) -> Any:
     """Normal values between bounds. The parameters are scalars, or have one element for each row."""
-    key, shape = random.uniform([2], 0, dtypes.int32.max, dtypes.int32, seed), creation.as_shape_tensor(shape)
     parameters = [convert_to_tensor(each, dtype) for each in (means, stddevs, minvals, maxvals)]
-    columns = [raw.Reshape(each, [-1, *[1] * (shape.shape[0] - 1)]) if each.ndim else each for each in parameters]
-    return raw.StatelessParameterizedTruncatedNormal(shape, key, *columns, name=name)
+    return random.draw(raw.ParameterizedTruncatedNormal, seed, creation.as_shape_tensor(shape), *parameters, name=name)
 
 
 def prevent_gradient(input: Any, message: str = "", name: str | None = None) -> Any:

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Callable
 
 from headrace.api.extension_types import NAMED_SPECS
+from headrace.compat.internal.specs import BoundedTensorSpec
 
 _OWN = ("TensorSpec", "SparseTensorSpec", "RaggedTensorSpec", "IndexedSlicesSpec", "TensorArraySpec", "OptionalSpec")
 _NAME_TO_TYPE_SPEC: dict[str, type] = {}
@@ -12,7 +13,8 @@ _TYPE_SPEC_TO_NAME: dict[type, str] = {}
 
 def _classes() -> dict[str, type]:
     tf = importlib.import_module("tensorflow")
-    return {f"tf.{name}": getattr(tf, name) for name in _OWN} | NAMED_SPECS | _NAME_TO_TYPE_SPEC
+    own = {f"tf.{name}": getattr(tf, name) for name in _OWN} | {"tf.BoundedTensorSpec": BoundedTensorSpec}
+    return own | NAMED_SPECS | _NAME_TO_TYPE_SPEC
 
 
 def register(name: str) -> Callable[[type], type]:

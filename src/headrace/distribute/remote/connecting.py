@@ -49,7 +49,8 @@ class Connection:
             return self._ops[key](values)
         results = [(dtype, None, None) for dtype in out_types]
         step = [op_def.name, op_def.name, range(len(inputs)), attrs, results, "", None]
-        forms, outputs = [(dtype, None, None) for dtype in inputs], range(len(inputs), len(inputs) + len(results))
+        forms = [(dtype, None, None) for dtype in inputs]
+        outputs = range(len(inputs), len(inputs) + len(results))
         split = Split(wire.function_from(op_def.name, forms, [step], outputs), self.addresses, default)
         if len(self._ops) >= _MOST_KEPT_OPS:
             self._ops.clear()

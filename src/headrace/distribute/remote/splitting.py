@@ -131,7 +131,8 @@ class _Plan:
         effects: set[_Spot] = set()
         seen_outside: list[_Spot] = []  # the last effect that is not on a resource
         for op in operations:
-            address, used = self._address(op), [self._resources[id(x)] for x in op.inputs if id(x) in self._resources]
+            address = self._address(op)
+            used = [self._resources[id(x)] for x in op.inputs if id(x) in self._resources]
             before = [self._made_at[id(x)] for x in op.inputs if id(x) in self._made_at]
             before += [latest[key] for key in (*used, *[other.name for other in op.control_inputs]) if key in latest]
             if op.has_effects:

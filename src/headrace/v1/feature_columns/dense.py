@@ -213,7 +213,8 @@ class SharedEmbeddingColumn(_OfIds):
 
 
 def _numbers(key: Any, shape: Any, dtype: Any, normalizer_fn: Any) -> tuple[tuple[int, ...], Any]:
-    shape, dtype = tuple([shape] if isinstance(shape, int) else shape), dtypes.as_dtype(dtype)
+    shape = tuple([shape] if isinstance(shape, int) else shape)
+    dtype = dtypes.as_dtype(dtype)
     if not all(isinstance(size, int | np.integer) for size in shape):
         raise TypeError(f"The shape of the column {key} must hold integers, not {shape}")
     if not isinstance(key, str) or min(shape, default=1) < 1 or dtype not in dtypes.REALS:

@@ -167,7 +167,10 @@ class _SeparableConv(_Conv):
         kernels, strides, rates = (self.depthwise_kernel, self.pointwise_kernel), self.strides, self.dilation_rate
         x, padding = self._padded(x)
         if self.rank == 1:
-            x, kernels, strides, rates = x[:, None], (kernels[0][None], kernels[1][None]), strides * 2, (1, *rates)
+            x = x[:, None]
+            kernels = (kernels[0][None], kernels[1][None])
+            strides = strides * 2
+            rates = (1, *rates)
         y = convolution.separable_conv2d(x, *kernels, (1, *strides, 1), padding, dilations=rates)
         return y[:, 0] if self.rank == 1 else y
 
