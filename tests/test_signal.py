@@ -107,3 +107,39 @@ def test_mel_filters_and_cepstra():
     close(S.mfccs_from_log_mel_spectrograms(X), scipy.fft.dct(X) / 12**0.5)
     with pytest.raises(ValueError, match="half of the sample rate"):
         S.linear_to_mel_weight_matrix(upper_edge_hertz=4001)
+
+
+@pytest.mark.parametrize("length", [8, 16, 18, 30, 64, 122, 134, 514, 243, 400, 512, 700, 2048])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+def test_transforms_of_many_rows(name, length):
+    rng, spare = np.random.default_rng(length), 3 * ("r" in name)
+    size = (length // 2 + 1 if name == "irfft" else length) + spare
+    x = rng.normal(size=(3, 7, 2 * size)).astype(np.float32)
+    x = x[..., :size] if name == "rfft" else x.view(np.complex64)
+    x[1, 2, 1] = np.nan
+    found = getattr(tf.raw_ops, name.upper())(input=x, **({"fft_length": [length]} if spare else {})).numpy()
+    with np.errstate(invalid="ignore"):
+        expected = getattr(np.fft, name)(x.astype(np.promote_types(x.dtype, np.float64)), length)
+    assert np.isnan(found[1, 2]).any()
+    found[1, 2] = expected[1, 2] = 0
+    np.testing.assert_allclose(found, expected, rtol=0, atol=4e-7 * abs(expected).max())
+
+
+def test_rows_are_shared_among_threads(monkeypatch):
+    monkeypatch.setattr("headrace.ops.batched_transforms._PIECE", 1 << 12)
+    x = np.random.default_rng(0).normal(size=(101, 512)).astype(np.float32)
+    found = tf.signal.rfft(x).numpy()
+    np.testing.assert_allclose(found, np.fft.rfft(x.astype(np.float64)), atol=4e-5)
+    assert not found[:, [0, -1]].imag.any()
+
+
+@pytest.mark.parametrize("lengths", [(8, 30), (21, 44), (64, 64), (9, 10, 34)])
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+def test_transforms_over_several_axes(name, lengths):
+    shape = [2, *[length + ("r" in name) for length in lengths]]
+    x = np.random.default_rng(0).normal(size=(*shape, 2)).astype(np.float32)
+    x = x[..., 0] if name == "rfft" else x.view(np.complex64)[..., 0]
+    given = {"fft_length": lengths} if "r" in name else {}
+    found = getattr(tf.raw_ops, f"{name.upper()}{len(lengths)}D")(input=x, **given)
+    expected = getattr(np.fft, name + "n")(x.astype(np.promote_types(x.dtype, np.float64)), lengths, range(1, x.ndim))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=5e-7 * abs(expected).max())

@@ -195,10 +195,19 @@ def _is_plain_index(item: Any) -> bool:
     return type(item) is int or item is None or item is ...
 
 
+def _with_ints(item: Any) -> Any:
+    """An index with Python's integers in the place of eager ones."""
+    if type(item) is slice:
+        return slice(*map(_with_ints, (item.start, item.stop, item.step)))
+    return int(item._value) if type(item) is EagerTensor and item.dtype in dtypes.INDICES and not item._dims else item
+
+
 def _getitem(x: Any, key: Any) -> Any:
     if type(x) is EagerTensor and state.graph is None and not state.tapes and x._placed is None:
         items = key if type(key) is tuple else (key,)
-        if all(map(_is_plain_index, items)):
+        if not (is_plain := all(map(_is_plain_index, items))):
+            items = tuple(map(_with_ints, items))
+        if is_plain or all(map(_is_plain_index, items)):
             try:  # NumPy's basic indexing is TensorFlow's
                 return EagerTensor(np.asarray(x._value[items if ... in items else (*items, ...)], None, "C"), x.dtype)
             except (IndexError, ValueError, TypeError):

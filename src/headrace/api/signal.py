@@ -76,17 +76,10 @@ def _step(frame_step: Any) -> Any:
     return step
 
 
-def frame(
-    signal: Any,
-    frame_length: Any,
-    frame_step: Any,
-    pad_end: bool = False,
-    pad_value: Any = 0,
-    axis: int = -1,
-    name: str | None = None,
+def _frames(
+    x: Any, length: Any, step: Any, pad_end: bool, pad_value: Any = 0, axis: Any = -1, zeros: int = 0, name: Any = None
 ) -> Any:
-    """Windows that slide along an axis, which becomes two: the frames, and the samples of each."""
-    x, length, step = convert_to_tensor(signal), as_size(frame_length), _step(frame_step)
+    """`frame`. Frames of the last axis may have `zeros` after each."""
     x.shape.with_rank_at_least(1)
     axis = as_size(axis)
     size = extent(x, axis) if type(axis) is int else creation.shape(x)[axis]
@@ -97,14 +90,31 @@ def frame(
             x, here[:, None] * [0, larger((count - 1) * step + length - size, 0)], constant_values=pad_value
         )
     # Whole blocks of samples move faster than single ones.
-    block = math.gcd(length, step) if type(length) is type(step) is type(axis) is int and axis == -1 else 1
+    block = math.gcd(length, step, zeros) if type(length) is type(step) is type(axis) is int and axis == -1 else 1
     if block > 1:
         blocks = extent(x, -1) // block
         x = shaping.reshape(x[..., : blocks * block], with_tail(x, 1, blocks, block))
     places = creation.range(count)[:, None] * (step // block) + creation.range(length // block)
     if block == 1:
-        return raw.GatherV2(x, places, axis, name=name)
-    return shaping.reshape(raw.GatherV2(x, places, -2), with_tail(x, 2, count, length), name)
+        frames = raw.GatherV2(x, places, axis, name=name)
+        return pad_tail(frames, [0, zeros]) if zeros else frames
+    frames = raw.GatherV2(x, places, -2)
+    frames = pad_tail(frames, [0, zeros // block], [0, 0]) if zeros else frames
+    return shaping.reshape(frames, with_tail(x, 2, count, length + zeros), name)
+
+
+def frame(
+    signal: Any,
+    frame_length: Any,
+    frame_step: Any,
+    pad_end: bool = False,
+    pad_value: Any = 0,
+    axis: int = -1,
+    name: str | None = None,
+) -> Any:
+    """Windows that slide along an axis, which becomes two: the frames, and the samples of each."""
+    length, step = as_size(frame_length), _step(frame_step)
+    return _frames(convert_to_tensor(signal), length, step, pad_end, pad_value, axis, name=name)
 
 
 def overlap_and_add(signal: Any, frame_step: Any, name: str | None = None) -> Any:
@@ -145,9 +155,15 @@ def stft(
     name: str | None = None,
 ) -> Any:
     """The spectrum of each windowed frame of a real signal."""
-    length = as_size(frame_length)
-    frames = _windowed(frame(signals, length, frame_step, pad_end), length, window_fn)
-    return rfft(frames, [_fft_length(fft_length, length)], name)
+    x, length = convert_to_tensor(signals), as_size(frame_length)
+    size = _fft_length(fft_length, length)
+    window = None if window_fn is None else convert_to_tensor(window_fn(length, dtype=x.dtype), dtype_hint=x.dtype)
+    # Padding while the frames are still in blocks is several times quicker than leaving it to `rfft`.
+    pads = type(size) is type(length) is int and size > length and (window is None or window._dims == (length,))
+    frames = _frames(x, length, _step(frame_step), pad_end, zeros=size - length if pads else 0)
+    if window is not None:
+        frames *= fit_tail(window, size) if pads else window
+    return rfft(frames, [size], name)
 
 
 def inverse_stft(

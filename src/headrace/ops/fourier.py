@@ -1,4 +1,4 @@
-"""Fourier transforms over the last one, two or three axes, from SciPy."""
+"""Fourier transforms over the last one, two or three axes. SciPy does all but batches of short ones."""
 
 import functools
 from typing import Any
@@ -10,6 +10,7 @@ from headrace.core.dtypes import DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
+from headrace.ops.batched_transforms import transformed
 from headrace.ops.declare import X, dimensions, integers, known, need_rank, op, shape_of, where
 from headrace.ops.matrices import as_type, extent, fit_tail, real_part
 from headrace.runtime.threads import thread_count
@@ -29,6 +30,8 @@ def _function(name: str) -> Any:
 def transform(name: str, rank: int, x: X, lengths: Any, shape: Any) -> X:
     if x.size == 0 or 0 in shape:
         return np.zeros(shape)
+    if (result := transformed(name, x, lengths or shape[-rank:], shape)) is not None:
+        return result
     workers = thread_count() if x.size >= _WORTH_THREADS else 1
     if rank == 1:
         return _function(name)(x, lengths and lengths[0], workers=workers)

@@ -81,6 +81,7 @@ encodings, numerals, pixels = _Loops("text.encodings"), _Loops("text.numerals"),
 messages, tables = _Loops("text.messages"), _Loops("text.tables")
 matrices, selection = _Loops("numeric.matrices"), _Loops("numeric.selection")
 alignments, entries, sampling = _Loops("numeric.alignments"), _Loops("numeric.entries"), _Loops("numeric.sampling")
+spectra = _Loops("numeric.spectra")
 
 
 def table_of(keys: Any) -> Any:

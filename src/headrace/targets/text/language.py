@@ -4,6 +4,7 @@ Every value is 64 bits and wraps around. Comparisons are signed; `>>`, `//` and 
 and moved in units of its items, and nothing checks its bounds. A call of a Python function is inlined.
 
 A float literal, an item of an array of floats and a result of `real` are float64. Floats and ints do not mix.
+The one wider value is a vector of LANES float32, which has `+`, `-` and `*` with others of its kind.
 """
 
 import math
@@ -21,7 +22,8 @@ class View(NamedTuple):
         raise TypeError("Only translated code has pointers")
 
 
-u8, u32, i64, f64 = View(8), View(32), View(64), View(-64)
+LANES = 16
+u8, u32, i64, f32, f64, lanes = View(8), View(32), View(64), View(-32), View(-64), View(-32 * LANES)
 
 # The parameters of a loop are ints, or these. Arrays must be contiguous; `len` gives their first size.
 Text = Any  # a bytes object, as a pointer to its bytes
@@ -31,11 +33,21 @@ Halves = Any  # an array of 32-bit items
 Words = Any  # an array of 64-bit items, or of the addresses of objects
 Floats = Any  # an array of float32
 Doubles = Any  # an array of float64
-ARRAYS = {"Bytes": u8, "Halves": u32, "Words": i64, "Floats": View(-32), "Doubles": f64}
+ARRAYS = {"Bytes": u8, "Halves": u32, "Words": i64, "Floats": f32, "Doubles": f64}
 
 # Functions of floats, with `abs`. `real` converts an integer, and `single` rounds to float32.
 sqrt, exp, log = math.sqrt, math.exp, math.log
 real = single = float
+
+# `splat` fills a vector with a float. The others take these lanes from two vectors, one after the other.
+splat: Any = object()
+SHUFFLES = {
+    "zip_low": [at // 2 + at % 2 * LANES for at in range(LANES)],
+    "zip_high": [at // 2 + at % 2 * LANES for at in range(LANES, 2 * LANES)],
+    "evens": list(range(0, 2 * LANES, 2)),
+    "odds": list(range(1, 2 * LANES, 2)),
+}
+zip_low = zip_high = evens = odds = splat
 
 # `c.name(...)` calls a function of CPython or the C library, and `c.name` is the address of one of their variables.
 c: Any = object()

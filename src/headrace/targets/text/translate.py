@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from headrace.targets.text import language
-from headrace.targets.text.language import BYTES_START, HEAD, View, c
+from headrace.targets.text.language import BYTES_START, HEAD, LANES, View, c
 
 _BINARY = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.FloorDiv: "udiv", ast.Mod: "urem", ast.Div: "fdiv"},
@@ -19,6 +19,7 @@ _COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "slt", ast.LtE: "sle", as
 
 
 _REAL = 1  # as a value's `bits`, says that its 64 bits are those of a float
+_VECTOR, _VECTOR_TYPE = 2, f"<{LANES} x float>"
 _REAL_BINARY = {"add": "fadd", "sub": "fsub", "mul": "fmul", "fdiv": "fdiv"}
 _REAL_COMPARISONS = {"eq": "oeq", "ne": "une", "slt": "olt", "sle": "ole", "sgt": "ogt", "sge": "oge"}
 _REAL_FUNCTIONS = {"abs": "fabs", "sqrt": "sqrt", "exp": "exp", "log": "log"}
@@ -100,6 +101,16 @@ class _Translator:
             return self._real(f"fpext float {self._single(x)} to double")
         return self._real(f"call double @llvm.{_REAL_FUNCTIONS[name]}.f64(double {self._double(x)})")
 
+    # Vectors
+
+    def _shuffle(self, a: _Value, b: _Value, order: list[int]) -> _Value:
+        mask = f"<{LANES} x i32> <{', '.join(f'i32 {at}' for at in order)}>"
+        return self.define(f"shufflevector {_VECTOR_TYPE} {a.name}, {_VECTOR_TYPE} {b.name}, {mask}", _VECTOR)
+
+    def _splat(self, x: _Value) -> _Value:
+        first = self.define(f"insertelement {_VECTOR_TYPE} poison, float {self._single(x)}, i32 0")
+        return self._shuffle(first, first, [0] * LANES)
+
     # Control flow
 
     def _join(self) -> _Join:
@@ -121,7 +132,8 @@ class _Translator:
 
     @staticmethod
     def _phi(join: _Join, key: Any) -> str:
-        return "phi i64 " + ", ".join(f"[{variables[key].name}, %{block}]" for block, variables in join.edges)
+        kind = _VECTOR_TYPE if join.edges[0][1][key].bits == _VECTOR else "i64"
+        return f"phi {kind} " + ", ".join(f"[{variables[key].name}, %{block}]" for block, variables in join.edges)
 
     def _land(self, join: _Join) -> None:
         """Goes on at a block that has all of its edges."""
@@ -244,6 +256,8 @@ class _Translator:
             place = self._arithmetic("add", self._value(target.value), self._value(target.slice))
             if place.bits == -32:
                 item = f"float {self._single(value)}"
+            elif value.bits == _VECTOR:
+                item = f"{_VECTOR_TYPE} {value.name}"
             else:
                 narrow = value if abs(place.bits) == 64 else self.define(f"trunc i64 {value.name} to i{place.bits}")
                 item = f"i{abs(place.bits)} {narrow.name}"
@@ -255,6 +269,8 @@ class _Translator:
         return self.define(f"inttoptr i64 {address.name} to ptr").name
 
     def _load(self, place: _Value) -> _Value:
+        if place.bits == language.lanes.bits:
+            return self.define(f"load {_VECTOR_TYPE}, ptr {self._pointer(place)}, align 1", _VECTOR)
         if place.bits == -32:
             item = self.define(f"load float, ptr {self._pointer(place)}, align 1")
             return self._real(f"fpext float {item.name} to double")
@@ -267,6 +283,8 @@ class _Translator:
         return self._load(self.define(f"add i64 {address.name}, {offset}", 64))
 
     def _arithmetic(self, instruction: str, a: _Value, b: _Value) -> _Value:
+        if b.bits == _VECTOR:
+            return self.define(f"{_REAL_BINARY[instruction]} contract {_VECTOR_TYPE} {a.name}, {b.name}", _VECTOR)
         if b.bits == _REAL:
             return self._real(f"{_REAL_BINARY[instruction]} double {self._double(a)}, {self._double(b)}")
         if abs(a.bits) > 8 and not b.bits:
@@ -324,6 +342,10 @@ class _Translator:
             return self._call_at(*args)
         if name in ("real", "single", *_REAL_FUNCTIONS):
             return self._real_call(name, *args)
+        if name == "splat":
+            return self._splat(*args)
+        if name in language.SHUFFLES:
+            return self._shuffle(args[0], args[1], language.SHUFFLES[name])
         if name in ("min", "max"):
             a, b = (arg.name for arg in args)
             first = self._compare("slt" if name == "min" else "sgt", *args)
