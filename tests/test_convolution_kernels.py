@@ -56,6 +56,9 @@ def assert_close(results, expected):
         ((30, 8, 8, 64), (4, 4), 70, 2, 1, "SAME"),
         ((9, 700, 48), (7,), 60, 3, 1, "SAME"),
         ((3, 9, 10, 11, 32), (3, 3, 3), 48, 2, 1, "SAME"),
+        ((8, 32, 32, 32), (3, 3), 32, 1, 1, "SAME"),  # Winograd's, in blocks
+        ((3, 47, 45, 40), (3, 3), 52, 1, 1, "VALID"),
+        ((48, 8, 7, 56), (3, 3), 60, 1, 1, "SAME"),
     ],
 )
 def test_convolutions(shape, cells, outputs, stride, dilation, padding):

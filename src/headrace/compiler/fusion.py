@@ -12,7 +12,7 @@ from headrace.compiler.passes import behind_reshapes, overwritten_operands
 from headrace.compiler.sizes import exact_quotient, hint, same
 
 _MAX_DEPTH = 40  # of an expression inside one kernel
-_MAX_OPERATIONS = 320  # in one kernel
+_MAX_OPERATIONS = 600  # in one kernel
 _MAX_GUARDED_CELLS = 25  # in larger windows, testing each cell costs more than a padded copy
 _TINY = 64  # unrelated work on this many elements shares a kernel
 _REPEATING = (p.BROADCAST, p.WINDOWS, p.TAKE)

@@ -22,7 +22,7 @@ from headrace.compiler.indexing import (
     flatten,
     reshape_position,
 )
-from headrace.compiler.ir import CONSTANT, Kind, Node, NumpyType, Value
+from headrace.compiler.ir import CONSTANT, Dims, Kind, Node, NumpyType, Value
 from headrace.compiler.sizes import Size, exact_quotient, hint, same
 
 _ANY_LENGTH = 1 << 40  # the extent of a heap, whose positions are in range by construction
@@ -77,6 +77,36 @@ class Store:
     bounds: tuple[Bound, ...] = ()
 
 
+Access = tuple[Any, Index, tuple[Bound, ...]]  # an array, an offset in it, and the bounds within which it is touched
+
+
+@dataclass(eq=False)
+class Piece:
+    """One of the equal pieces of a domain. The counters of `loops` say which, and are set by the kernel's caller."""
+
+    loops: list[Loop]
+    origin: Position
+    domain: Dims
+    cached: set[Any] = field(default_factory=set)  # the arrays whose piece is in cache already
+    nest: "Nest | None" = None  # once it has been lowered
+
+    @staticmethod
+    def of(domain: Dims, count: int = 1) -> "Piece":
+        """`count` is the product of some leading extents and a divisor of the next."""
+        loops, origin, extents = [], [], []
+        for extent in domain:
+            cuts = 1 if count == 1 else min(count, extent)
+            count //= cuts
+            loops += [Loop(cuts)] * (cuts > 1)
+            extents.append(extent // cuts if cuts > 1 else extent)
+            origin.append(Index.of(loops[-1]) * extents[-1] if cuts > 1 else ZERO)
+        return Piece(loops, tuple(origin), tuple(extents))
+
+    def position(self, within: Sequence[Index]) -> Position:
+        """From a position along some leading axes of the piece, that in the whole domain."""
+        return tuple([start + index for start, index in zip(self.origin, within)])
+
+
 @dataclass
 class Nest:
     loops: list[Loop]  # outermost first, in the order of the domain's elements
@@ -99,6 +129,10 @@ class Nest:
         outer = [index for expression in self.expressions() for index in expression.indices()]
         outer += [index for store in self.stores for index in (store.index, *(i for i, _ in store.bounds))]
         return [part for index in outer for part in index.nested()]
+
+    def accesses(self) -> list[Access]:
+        loads: list[Any] = [expression.leaf for expression in self.expressions() if expression.op == "load"]
+        return loads + [(store.array, store.index, store.bounds) for store in self.stores]
 
     def operations(self) -> Any:
         combined = sum(store.mode in ("reduce", "scan") for store in self.stores)
@@ -253,17 +287,17 @@ def lower_members(task: Task, at: Position, stored: set[Value], needed: set[Valu
     return [store for store in stores if type(store.array) is not Value or store.array in needed]
 
 
-def lower(task: Task, stored: set[Value], needed: set[Value]) -> Nest:
+def lower(task: Task, stored: set[Value], needed: set[Value], piece: Piece | None = None) -> Nest:
     """The task's nest, with loops split to avoid divisions and then merged where memory is contiguous."""
-    head = task.head.node
+    head, piece = task.head.node, piece or Piece.of(task.head.domain)
     serial_axes: dict[Any, Any] = {p.REDUCE: head.attrs.get("axes"), p.SCAN: [head.attrs.get("axis")], p.SCATTER: [0]}
-    factors = [[Loop(extent)] if not same(extent, 1) else [] for extent in task.head.domain]
+    factors = [[Loop(extent)] if not same(extent, 1) else [] for extent in piece.domain]
     for _ in range(8):
-        at = tuple(flatten([Index.of(loop) for loop in axis], [loop.extent for loop in axis]) for axis in factors)
+        at = piece.position([flatten([*map(Index.of, axis)], [loop.extent for loop in axis]) for axis in factors])
         reduced = {loop for axis in serial_axes.get(head.primitive) or () for loop in factors[axis]}
         nest = Nest([loop for axis in factors for loop in axis], lower_members(task, at, stored, needed), reduced)
         splits = _useful_splits(nest.indices())
-        if not splits:
+        if splits.keys().isdisjoint(nest.loops):
             break
         factors = [[part for loop in axis for part in splits.get(loop, [loop])] for axis in factors]
     nest.loops = merge_loops(nest.loops, nest.indices(), nest.reduced)

@@ -182,6 +182,8 @@ def _by_filter(g: _Geometry, x: X, dy: X) -> X:
     n, x, dy = len(g.axes), g.layout.inward(x), g.layout.inward(dy)
     if g.is_depthwise:
         return _depthwise_by_filter(g, x, dy)
+    if g.groups == 1 and winograd.pays_by_filter(x, g.axes, g.outputs):
+        return winograd.by_filter(x, g.axes, dy)
     if g.groups == 1 and g.axes[-1].dilation == 1 and 2 * g.outputs <= min(_FULL_VECTOR, g.cells[-1] * g.depth):
         return _by_filter_across(g, x, dy)
     windows = a.transpose(g.grouped_patches(x, g.axes), [0, *range(n + 2, 2 * n + 3), *range(1, n + 2)])

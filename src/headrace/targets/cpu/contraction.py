@@ -12,9 +12,9 @@ from typing import Any
 from headrace.compiler.fusion import Task
 from headrace.compiler.indexing import ZERO, Index, Loop, flatten, unflatten
 from headrace.compiler.ir import Value
-from headrace.compiler.loops import Nest, lower_members, merge_loops, volume
+from headrace.compiler.loops import Access, Nest, Piece, lower_members, merge_loops, volume
 from headrace.compiler.sizes import Size, ceil_divide, exact_quotient, hint, same
-from headrace.targets.cpu.emitter import Emitter, Partition, Span, operation_cost
+from headrace.targets.cpu.emitter import Emitter, Partition, Span, interleaves, operation_cost
 from headrace.targets.cpu.prefetching import LINE, fits_cache, prefetch
 from headrace.targets.cpu.tiling import Tile, locate
 from headrace.targets.llvm import vectors
@@ -31,8 +31,21 @@ _UNITS = 8
 _UNROLLED = 4  # summed loops this short are written out
 
 
-def contraction_kernel(task: Task, stored: set[Value], needed: set[Value], machine: Machine) -> Kernel:
-    return _Contraction(task, stored, needed, machine).kernel()
+def contraction_kernel(
+    task: Task, stored: set[Value], needed: set[Value], machine: Machine, piece: Piece | None
+) -> Kernel:
+    return _Contraction(task, stored, needed, machine, piece or Piece.of(task.head.domain)).kernel()
+
+
+def contraction_accesses(
+    task: Task, stored: set[Value], needed: set[Value], machine: Machine, piece: Piece
+) -> list[Access]:
+    product = _Contraction(task, stored, needed, machine, piece)
+    return [
+        (product.left, product.left_start, ()),
+        (product.right, product.right_start, ()),
+        *product.epilogue.accesses(),
+    ]
 
 
 def _only(index: Index, loops: Sequence[Loop]) -> Index:
@@ -40,16 +53,17 @@ def _only(index: Index, loops: Sequence[Loop]) -> Index:
 
 
 class _Contraction:
-    def __init__(self, task: Task, stored: set[Value], needed: set[Value], machine: Machine) -> None:
+    def __init__(self, task: Task, stored: set[Value], needed: set[Value], machine: Machine, piece: Piece) -> None:
         node, self.machine = task.head.node, machine
         (a, b), batch, summed = node.args, node.attrs["batch"], node.attrs["summed"]
         self.tile: Tile = node.attrs["tile"]
+        self.domain = task.head.domain
         self.dtype = node.out.dtype  # two bfloat16 or four bytes are moved as if they were one such element
         self.element, self.in_words = scalar_type(self.dtype), b.dtype != self.dtype
-        loops = [Loop(extent) for extent in a.shape]
+        loops = [Loop(extent) for extent in (*piece.domain[:-1], *a.shape[-summed:])]
         self.column = Loop(node.out.shape[-1])
         self.panel = Loop(ceil_divide(self.column.extent, self.tile.columns))
-        at = tuple(map(Index.of, loops))
+        at = (*piece.position([*map(Index.of, loops[:-summed])]), *map(Index.of, loops[-summed:]))
         self.left, left_index = locate(a, at)
         self.in_panels = b.ndim == batch + summed + 2
         if self.in_panels:
@@ -66,9 +80,11 @@ class _Contraction:
         self.left_start, self.right_start = left_index - self.left_steps, right_index - self.right_steps
 
         self.row = Loop(volume(self.rows))
-        position = (*at[:batch], *unflatten(Index.of(self.row), a.shape[batch:-summed]), Index.of(self.column))
+        within = unflatten(Index.of(self.row), piece.domain[batch:-1])
+        position = piece.position([*map(Index.of, self.batch), *within, Index.of(self.column)])
         self.epilogue = Nest([self.row, self.column], lower_members(task, position, stored, needed))
-        self.code = Emitter(machine, self.tile.lanes, self.column)
+        self.code = Emitter(machine, self.tile.lanes, self.column, piece)
+        self.units = 1 if piece.loops else _UNITS
 
         # Where a tile lies within the innermost row loop, its rows are constant steps from the first.
         stride = self.left_start.stride(self.rows[-1]) if self.rows else 0
@@ -91,10 +107,10 @@ class _Contraction:
         across = math.ceil(panels / wanted)
         width = math.ceil(panels / across)
         most = room // width if depth > _SHORT_SUM or width > 1 else max(1, room // 4)
-        others, fewest = hint(volume(self.batch)), 1 if self.in_panels and fits_cache(self.right) else 3
-        down = max(math.ceil(tiles / most), min(math.ceil(_UNITS / (others * across)), math.ceil(tiles / fewest)))
-        if others * across * down < _UNITS:
-            width = math.ceil(panels / min(panels, math.ceil(_UNITS / (others * down))))
+        others, fewest = hint(volume(self.batch)), 1 if self.in_panels and fits_cache(self.code, self.right) else 3
+        down = max(math.ceil(tiles / most), min(math.ceil(self.units / (others * across)), math.ceil(tiles / fewest)))
+        if others * across * down < self.units:
+            width = math.ceil(panels / min(panels, math.ceil(self.units / (others * down))))
         return math.ceil(tiles / down) * tile.rows, width
 
     def kernel(self) -> Kernel:
@@ -104,12 +120,12 @@ class _Contraction:
         down, across = Loop(ceil_divide(self.row.extent, block_rows)), Loop(ceil_divide(self.panel.extent, width))
         units = [*self.batch, down, across]
         # Threads keep to their own rows from kernel to kernel, unless that has each read a large operand whole.
-        if hint(self.column.extent) > hint(self.row.extent) and not fits_cache(self.right):
+        if hint(self.column.extent) > hint(self.row.extent) and not fits_cache(self.code, self.right):
             units = [*self.batch, across, down]
         elif 4 * hint(self.right.size) < hint(self.left.size) and hint(down.extent) >= 4:
             units = [down, *self.batch, across]
         stretches = Partition.of(self.summed, _STRETCH_BYTES / (tile.columns * self.dtype.itemsize))
-        block = code.at_entry(f"alloca {self.element}, i64 {block_rows * self.pitch}, align 64")
+        block = code.at_entry(f"alloca {self.element}, i64 {block_rows * self.pitch + 2 * tile.lanes}, align 64")
         with code.loop("%begin", "%end") as unit:
             code.bind(units, unit.counter)
             first, leftmost = (
@@ -141,7 +157,7 @@ class _Contraction:
         code, tile = self.code, self.tile
         self.panel_pointer, self.panel_steps = code.address(self.right, self.right_start), self.right_steps
         self.next_stretch = None
-        if not fits_cache(self.right) and (self.in_panels or stretches.chunk is not None):
+        if not fits_cache(self.code, self.right) and (self.in_panels or stretches.chunk is not None):
             step = _STRETCH_BYTES // self.dtype.itemsize
             step = step if self.in_panels else self.right_steps.stride(spans[0][0]) * stretches.chunk
             self.next_stretch = code.offset(self.panel_pointer, self.element, code.size(step))
@@ -180,10 +196,10 @@ class _Contraction:
         large = [
             (array, index)
             for array, index in dict.fromkeys(touched + written)
-            if not fits_cache(array)
+            if not fits_cache(self.code, array)
             if same(index.stride(self.column), 1) and self.row in index.loops
         ]
-        if large and hint(self.column.extent) > tile.columns:
+        if large:
             code.counters[self.column] = code.multiply(code.counters[self.panel], tile.columns)
             with code.loop(row, code.add(row, tile.rows)) as line:
                 code.counters[self.row] = line.counter
@@ -250,7 +266,11 @@ class _Contraction:
         item = scalar_type(self.left.dtype)
         places = [code.offset(pointer, item, code.scalar(self.left_steps)) for pointer in self.pointers]
         step = hint(self.left_steps.stride(self.summed[-1]) or 0)
-        if step * self.dtype.itemsize >= 4 * LINE and self.row_stride is not None and not fits_cache(self.left):
+        if (
+            step * self.dtype.itemsize >= 4 * LINE
+            and self.row_stride is not None
+            and not fits_cache(self.code, self.left)
+        ):
             # The rows lie side by side, and each step is a new line. The next tiles will want the one after it.
             prefetch(code, places[0], LINE + tile.rows * self.dtype.itemsize, soon=False)
         if self.row_stride is not None:
@@ -281,6 +301,8 @@ class _Contraction:
         expressions = self.epilogue.expressions()
         product = next(expression for expression in expressions if expression.op == "product")
         right = code.minimum(code.add(left, self.pitch), code.size(self.column.extent))
+        width = self.column.extent if self.pitch >= hint(self.column.extent) else self.pitch
+        code.lanes *= 1 + interleaves(expressions, width, math.prod(self.domain), self.machine)
         with code.loop(first, last) as row:
             code.counters[self.row] = row.counter
             place: Any = code.subtract(row.counter, first)
@@ -290,9 +312,9 @@ class _Contraction:
                     code.compare("sge", row.counter, self.row.extent - tail), code.add(place, tile.rows - tail), place
                 )
             sums = code.offset(block, self.element, code.subtract(code.multiply(place, self.pitch), left))
-            with code.loop(left, right, tile.lanes) as column:
+            with code.loop(left, right, code.lanes) as column:
                 code.counters[self.column] = column.counter
-                if exact_quotient(self.column.extent, tile.lanes) is None:
+                if exact_quotient(self.column.extent, code.lanes) is None or self.pitch % code.lanes:
                     code.mask = code.lanes_below(code.subtract(right, column.counter))
                 code.provide(product, code.load_vector(code.offset(sums, self.element, column.counter), self.dtype))
                 code.evaluate_ready(expressions)

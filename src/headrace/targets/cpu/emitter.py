@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from headrace.compiler.arrays import BOOL, INT32
+from headrace.compiler.arrays import BOOL, FLOAT32, INT32
 from headrace.compiler.indexing import Bound, Index, Loop
 from headrace.compiler.ir import NumpyType
-from headrace.compiler.loops import Expr, Store, volume
+from headrace.compiler.loops import Expr, Piece, Store, volume
 from headrace.compiler.sizes import Size, ceil_divide, hint, same
 from headrace.targets.llvm import vectors
 from headrace.targets.llvm.code import Operand
@@ -17,6 +17,9 @@ from headrace.targets.llvm.kernel import NAME, PLAIN_ADDRESSES, Kernel
 from headrace.targets.llvm.machine import Machine
 from headrace.targets.llvm.vector_math import TRANSCENDENTAL
 from headrace.targets.llvm.vectors import Vector, mangled, memory_type
+
+_POLYNOMIALS = ("exp", "expm1", "tanh", "erf", "erfc", "log", "log1p")
+_MANY_ELEMENTS = 1 << 15  # with fewer, longer code does not repay its compiling
 
 
 @dataclass
@@ -53,12 +56,18 @@ Span = tuple[Loop, Operand, Operand]  # a loop to open, with its start and stop
 
 
 class Emitter(ExpressionEmitter):
-    def __init__(self, machine: Machine, lanes: int = 1, vector_loop: Loop | None = None) -> None:
+    def __init__(
+        self, machine: Machine, lanes: int = 1, vector_loop: Loop | None = None, piece: Piece | None = None
+    ) -> None:
         super().__init__(lanes, vector_loop)
         self._hides_masks = machine.is_x86 and not machine.cheap_masks
         self.mask: Vector | None = None  # the lanes of the vector loop that are in range
         self.has_plain_addresses = True
         self._arguments: dict[Any, tuple[Any, str]] = {}
+        self.scales_in_one_step = machine.vector_bytes == 64
+        self.cached = piece.cached if piece else set()
+        if piece and piece.loops:
+            self.bind(piece.loops, self.word(self.argument(piece), 0))
 
     def finish(
         self, units: Any, unit_cost: float, *, serial: bool = False, summary: str = "", flops: Any = 0
@@ -177,3 +186,10 @@ def operation_cost(expression: Expr) -> float:
     return {"number": 0, "divide": 4, "sqrt": 5, "floor_divide": 20, "mod": 20, "fmod": 20, "load": 1.5}.get(
         expression.op, 0.4
     )
+
+
+def interleaves(expressions: Sequence[Expr], extent: Any, elements: Any, machine: Machine) -> bool:
+    """Whether a loop should do two vectors at once, because it would wait on the long steps of one function."""
+    functions = sum(e.op in _POLYNOMIALS and e.dtype == FLOAT32 for e in expressions)
+    fills = -hint(extent) % (2 * machine.lanes) <= hint(extent) / 6
+    return 0 < functions <= 2 and len(expressions) <= 40 and hint(elements) >= _MANY_ELEMENTS and fills

@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable, Sequence
 
 from headrace.compiler.indexing import Loop
-from headrace.compiler.loops import Expr, Nest, Store, in_two_stages, volume
+from headrace.compiler.loops import Expr, Nest, Piece, Store, in_two_stages, volume
 from headrace.compiler.primitives import accumulator_type, identity_of
 from headrace.compiler.sizes import Size, exact_quotient, hint, same
 from headrace.compiler.sliding import handed_on
 from headrace.compiler.unrolling import shares_loads, side_by_side
 from headrace.targets.cpu import prefetching
-from headrace.targets.cpu.emitter import Emitter, Partition, Span, is_spaced, operation_cost
+from headrace.targets.cpu.emitter import Emitter, Partition, Span, interleaves, is_spaced, operation_cost
 from headrace.targets.llvm import vectors
 from headrace.targets.llvm.code import Operand
 from headrace.targets.llvm.expressions import OPERATIONS
@@ -27,8 +27,8 @@ _LARGE_REDUCTION = 1 << 17  # elements, from which a longer kernel repays its co
 _NARROW_RUN = 2048  # the most products that one lane adds up in float32
 
 
-def nest_kernels(nest: Nest, machine: Machine) -> list[Kernel]:
-    return _Scheduler(nest, machine).kernels() if nest.stores else []
+def nest_kernels(nest: Nest, machine: Machine, piece: Piece | None = None) -> list[Kernel]:
+    return _Scheduler(nest, machine, piece).kernels() if nest.stores else []
 
 
 def _lanes_for(loop: Loop, machine: Machine) -> int:
@@ -36,8 +36,8 @@ def _lanes_for(loop: Loop, machine: Machine) -> int:
 
 
 class _Scheduler:
-    def __init__(self, nest: Nest, machine: Machine) -> None:
-        self.nest, self.machine = nest, machine
+    def __init__(self, nest: Nest, machine: Machine, piece: Piece | None) -> None:
+        self.nest, self.machine, self.piece = nest, machine, piece
         self.expressions = nest.expressions()
         self.totals = [store for store in nest.stores if store.mode in ("reduce", "scan")]
         self.serial = bool(nest.reduced) and any(store.mode == "scatter" for store in nest.stores)
@@ -56,7 +56,10 @@ class _Scheduler:
             and (exact_quotient(self.vector.extent, 2 * self.lanes) is not None or self._is_long(self.vector))
         ):
             self.lanes *= 2  # more sums side by side, and whole pairs of cache lines
-        self.code = Emitter(machine, self.lanes, self.vector)
+        if self.vector and not self.across:
+            if interleaves(self.expressions, self.vector.extent, volume(nest.loops), machine):
+                self.lanes = 2 * machine.lanes
+        self.code = Emitter(machine, self.lanes, self.vector, piece)
         self.kept = self._vector_last([loop for loop in nest.loops if self.serial or loop not in nest.reduced])
         self.reduced = self._vector_last([loop for loop in nest.loops if loop not in self.kept])
         self.parts, self.second_stage = self._parts(), None
@@ -68,7 +71,7 @@ class _Scheduler:
             self.expressions = self.nest.expressions()
         self.totals = [store for store in self.nest.stores if store.mode in ("reduce", "scan")]
         self.sliding, self.carried = self._sliding_loop()
-        self.streams = prefetching.streams([e for e in self.expressions if e not in self.carried], self.vector)
+        self.streams = prefetching.streams(self.code, [e for e in self.expressions if e not in self.carried])
 
     def _tiled_loop(self) -> tuple[Loop | None, int]:
         """A kept loop of a large reduction, and how many of its turns to do side by side."""
@@ -147,7 +150,7 @@ class _Scheduler:
         if self.tiled:  # whose turns must not be dealt out one by one
             grain = max(grain, self.tile * hint(volume(self.kept[self.kept.index(self.tiled) + 1 :])))
         units = Partition.of(self.kept, max(1, grain), steps)
-        follow_ups = nest_kernels(self.second_stage, self.machine) if self.second_stage else []
+        follow_ups = nest_kernels(self.second_stage, self.machine, self.piece) if self.second_stage else []
         with code.loop("%begin", "%end") as unit:
             piece: Operand = unit.counter
             if follow_ups:
@@ -332,7 +335,7 @@ class _Scheduler:
                     at = code.add(block.counter, row)
                     ragged = exact_quotient(vector.extent, lanes) is None
                     code.counters[vector] = code.minimum(at, code.subtract(stop, 1)) if ragged else at
-                    if not prefetching.fits_cache(load.leaf[0]):
+                    if not prefetching.fits_cache(code, load.leaf[0]):
                         prefetching.prefetch(code, code.address(*load.leaf[:2]), 2 * lanes * load.dtype.itemsize)
                     rows.append(
                         code.load_vector(
@@ -348,7 +351,7 @@ class _Scheduler:
                     place = code.offset(tile, memory_type(load.dtype), code.multiply(line.counter, lanes))
                     code.provide(load, code.load_vector(place, load.dtype))
                 for store in self.nest.stores:
-                    if same(store.index.stride(vector), 1) and not prefetching.fits_cache(store.array):
+                    if same(store.index.stride(vector), 1) and not prefetching.fits_cache(code, store.array):
                         place = code.address(store.array, store.index)
                         prefetching.prefetch(code, place, 4 * prefetching.LINE, to_write=True)
                 code.evaluate_ready(self.expressions)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from headrace.compiler.indexing import Index, Loop
+from headrace.compiler.indexing import Index
 from headrace.compiler.loops import Expr
 from headrace.compiler.sizes import hint, same
 from headrace.targets.cpu.emitter import Emitter, Span
@@ -17,8 +17,8 @@ _BLOCK_BYTES = 256 * 1024  # the most that is asked for a whole block ahead
 _MAX_STREAMS = 12
 
 
-def fits_cache(array: Any) -> bool:
-    return hint(math.prod(array.shape)) * array.dtype.itemsize < _UNCACHED_BYTES
+def fits_cache(code: Emitter, array: Any) -> bool:
+    return array in code.cached or hint(math.prod(array.shape)) * array.dtype.itemsize < _UNCACHED_BYTES
 
 
 def prefetch(
@@ -30,15 +30,15 @@ def prefetch(
         code.call("void", "llvm.prefetch.p0", ("ptr", place), ("i32", int(to_write)), ("i32", 2 + soon), ("i32", 1))
 
 
-def streams(expressions: list[Expr], vector: Loop | None) -> list[tuple[Any, Index]]:
+def streams(code: Emitter, expressions: list[Expr]) -> list[tuple[Any, Index]]:
     """The loads of whole vectors from large arrays, without those that closely follow another."""
     found: list[tuple[Any, Index]] = []
     for e in expressions:
-        if e.op == "load" and vector and not list(e.operands()) and not fits_cache(e.leaf[0]):
+        if e.op == "load" and code.vector_loop and not list(e.operands()) and not fits_cache(code, e.leaf[0]):
             array, index = e.leaf[:2]
             gaps = [index - other for seen, other in found if seen is array]
             near = any(not gap.strides and abs(hint(gap.offset)) * e.dtype.itemsize < _AHEAD_BYTES for gap in gaps)
-            if same(index.stride(vector), 1) and not near:
+            if same(index.stride(code.vector_loop), 1) and not near:
                 found.append((array, index))
     return found[:_MAX_STREAMS]
 

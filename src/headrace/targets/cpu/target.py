@@ -3,10 +3,12 @@
 from headrace.compiler import primitives as p
 from headrace.compiler.fusion import Task
 from headrace.compiler.ir import Node, Program
-from headrace.compiler.loops import lower
+from headrace.compiler.loops import Piece, lower
 from headrace.compiler.schedule import Schedule
 from headrace.compiler.sizes import ceil_divide
 from headrace.compiler.steps import Step
+from headrace.targets.cpu.chain_kernels import chain_kernels
+from headrace.targets.cpu.chains import Chain, find_chains
 from headrace.targets.cpu.contraction import contraction_kernel
 from headrace.targets.cpu.emitter import Emitter
 from headrace.targets.cpu.nests import nest_kernels
@@ -31,14 +33,20 @@ def _philox_kernel(node: Node, machine: Machine) -> Kernel:
     return code.finish(ceil_divide(node.out.shape[0], blocks * _INTERLEAVED), 80, summary=f"philox {node.out.shape}")
 
 
-def _kernels(task: Task, schedule: Schedule, machine: Machine) -> list[Kernel]:
+def _kernels(task: Task | Chain, schedule: Schedule, machine: Machine, piece: Piece | None = None) -> list[Kernel]:
     """The kernels that do a task, in order."""
+    if isinstance(task, Chain):
+        return chain_kernels(task, schedule, machine, lambda link, piece: _kernels(link, schedule, machine, piece))
     if task.primitive is p.TILED_CONTRACT:
-        return [contraction_kernel(task, schedule.stored, schedule.needed, machine)]
+        return [contraction_kernel(task, schedule.stored, schedule.needed, machine, piece)]
     if task.primitive is p.PHILOX:
         return [_philox_kernel(task.head.node, machine)]
-    return nest_kernels(lower(task, schedule.stored, schedule.needed), machine)
+    return nest_kernels((piece and piece.nest) or lower(task, schedule.stored, schedule.needed), machine, piece)
 
 
 def steps_for(program: Program, machine: Machine) -> list[Step]:
-    return generated_steps(program, lambda task, schedule: _kernels(task, schedule, machine))
+    return generated_steps(
+        program,
+        lambda task, schedule: _kernels(task, schedule, machine),
+        lambda schedule: find_chains(schedule, machine),
+    )

@@ -121,6 +121,10 @@ def _left_operand(program: Program, a: Value, summed: int) -> Value:
 
 def _right_operand(program: Program, b: Value, batch: int, tile: Tile, rows: int) -> Value:
     """`b` itself if the kernel can read it where it is; else a copy, as [batch..., panel, summed..., column]."""
+    if (node := b.made_by(p.BROADCAST, p.RESHAPE)) and 0 < (added := b.ndim - node.args[0].ndim) <= batch:
+        if all(map(same, b.shape[added:], node.args[0].shape)):  # one copy serves all of these batches
+            shared = _right_operand(program, node.args[0], batch - added, tile, rows * hint(math.prod(b.shape[:added])))
+            return arrays.broadcast(shared, b.shape[:added] + shared.shape)
     loops, index = _offsets(b)
     strides = [index.stride(loop) for loop in loops[batch:]]
     if same(strides[-1], 1) and all(stride is not None for stride in strides):

@@ -21,6 +21,8 @@ class Iteration:
 class Code:
     """The body of one function. Equal pure instructions are emitted once in each scope."""
 
+    scales_in_one_step = False  # whether one instruction multiplies a vector by powers of two
+
     def __init__(self) -> None:
         self.prologue: list[str] = []
         self.lines: list[str] = []

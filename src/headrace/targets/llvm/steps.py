@@ -1,9 +1,9 @@
 """Turns a program into steps, given a target's way of generating kernels."""
 
 from collections.abc import Callable
+from typing import Any
 
 from headrace.compiler import primitives as p
-from headrace.compiler.fusion import Task
 from headrace.compiler.ir import Program
 from headrace.compiler.schedule import Schedule
 from headrace.compiler.sizes import Size
@@ -11,9 +11,15 @@ from headrace.compiler.steps import Buffer, Step
 from headrace.targets.llvm.kernel import Kernel
 
 
-def generated_steps(program: Program, kernels_for: Callable[[Task, Schedule], list[Kernel]]) -> list[Step]:
+def generated_steps(
+    program: Program,
+    kernels_for: Callable[[Any, Schedule], list[Kernel]],
+    regroup: Callable[[Schedule], None] | None = None,
+) -> list[Step]:
     """`program` has been through `passes.own_boundaries`."""
     schedule, steps = Schedule(program), []
+    if regroup:
+        regroup(schedule)
     for step in schedule.steps:
         step.buffers = [buffer.final for buffer in step.buffers]
         if step.op != "kernel":

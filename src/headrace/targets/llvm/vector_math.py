@@ -66,6 +66,11 @@ def _reduced_exp(x: Vector) -> tuple[Vector, Vector]:
 
 def _scaled(x: Vector, exponent: Vector) -> Vector:
     """`x * 2**exponent`, in two steps so that the result may overflow or be subnormal."""
+    if x.code.scales_in_one_step and x.dtype == FLOAT32 and x.lanes >= 4:
+        function = f"llvm.ldexp.{mangled(x.lanes, 'float')}.{mangled(x.lanes, 'i32')}"
+        return Vector(
+            x.code, x.code.call(x.type, function, (x.type, x.name), (exponent.type, exponent.name)), x.dtype, x.lanes
+        )
     half = exponent >> 1
     return x * _power_of_two(half, x.dtype) * _power_of_two(exponent - half, x.dtype)
 
