@@ -36,6 +36,10 @@ def test_case_and_length():
 def test_split(separator, most):
     texts = random_texts(1, [b"a", b"ab", b" ", b"\t", b"\x0b", b"\r\n", b"\0", b"\x1c", b"\xa0"])
     assert tf.strings.split(texts, separator, most).to_list() == [text.split(separator, most) for text in texts]
+    chance = random.Random(0)
+    alphabet = [bytes([code]) for code in range(256)] + [b" ", b"a", b"ab", b"\0", b"\n"] * 40
+    texts = [b"".join(chance.choices(alphabet, k=size % 70)) for size in range(700)]
+    assert tf.strings.split(texts, separator, most).to_list() == [text.split(separator, most) for text in texts]
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])

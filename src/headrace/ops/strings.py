@@ -33,6 +33,7 @@ _LONGEST_FIELD = 1 << 20
 _MOST_PADDING = 1 << 30
 CHARACTER = re.compile(rb"[\x80-\xbf]*[^\x80-\xbf][\x80-\xbf]*|.+", re.DOTALL)
 _NOTHING = np.empty(0, np.int64)
+_WORTH_SHARING = 256  # pieces, among which equal words become one object
 _EXACT_PLACES = 12  # a float32 times ten to this power is still exact in float64
 _SINGLE_BYTES = np.array([bytes([code]) for code in range(256)], object)
 
@@ -343,14 +344,6 @@ def _split_shape(x: X, separator: X, **_: Any) -> Any:
     return (None, 2), (None,), (2,)
 
 
-def _pieces(loop: Any, *given: Any) -> Any:
-    shape = np.empty(2, np.int64)
-    count = loop(*given, _NOTHING, _NOTHING, shape)
-    indices, pieces = np.empty((count, 2), np.int64), np.empty(count, object)
-    loop(*given, indices, pieces, shape)
-    return indices, pieces, shape
-
-
 def _in_rows(values: X, lengths: X) -> Any:
     indices = np.empty((len(values), 2), np.int64)
     indices[:, 0], indices[:, 1] = np.repeat(np.arange(len(lengths)), lengths), _runs(0 * lengths, lengths)
@@ -364,7 +357,11 @@ _SPARSE = "indices: int64, values: string, shape: int64"
 def _split(x: X, separator: X, *, maxsplit: int = -1) -> Any:
     if maxsplit == 0:
         return _in_rows(x, np.ones(len(x), np.int64))
-    return _pieces(text_loops.strings.split, x.ravel(), bytes(separator[()]), maxsplit)
+    given = x.ravel(), bytes(separator[()]), maxsplit, np.empty(len(x), np.int64)
+    count = text_loops.strings.count_pieces(*given)
+    known = np.zeros(1 << min(count.bit_length(), 15), np.int64) if count >= _WORTH_SHARING else _NOTHING
+    indices, pieces = np.empty((count, 2), np.int64), np.empty(count, object)
+    return indices, pieces, (len(x), text_loops.strings.split(*given, known, indices, pieces))
 
 
 @op("StringSplit", f"input: string, delimiter: string -> {_SPARSE}", _split_shape, **HOST)
@@ -374,4 +371,9 @@ def _split_at_any(x: X, delimiters: X, *, skip_empty: bool = True) -> Any:
         return _in_rows(_SINGLE_BYTES.take(np.frombuffer(b"".join(items(x)), np.uint8)), _length(x).astype(np.int64))
     marks = np.zeros(256, bool)
     marks[list(delimiters[()])] = True
-    return _pieces(text_loops.strings.split_at_any, x.ravel(), marks, bool(skip_empty))
+    loop = functools.partial(text_loops.strings.split_at_any, x.ravel(), marks, bool(skip_empty))
+    shape = np.empty(2, np.int64)
+    count = loop(_NOTHING, _NOTHING, shape)
+    indices, pieces = np.empty((count, 2), np.int64), np.empty(count, object)
+    loop(indices, pieces, shape)
+    return indices, pieces, shape

@@ -124,8 +124,45 @@ def strip(texts: Words, results: Words) -> None:
         results[row] = shared(texts[row]) if end - start == size else new_text(text + start, end - start)
 
 
+def _spaces(word: int) -> int:
+    """0x80 in each byte that is white space."""
+    low = word & 0x7F * _ONES
+    is_control = low + (0x80 - 9) * _ONES ^ low + (0x80 - 14) * _ONES
+    return (is_control | low + (0x80 - 32) * _ONES ^ low + (0x80 - 33) * _ONES) & (word ^ -1) & 0x80 * _ONES
+
+
+def _zeros(word: int) -> int:
+    """0x80 in each byte that is zero."""
+    return ((word & 0x7F * _ONES) + 0x7F * _ONES | word) & 0x80 * _ONES ^ 0x80 * _ONES
+
+
+def _first_marked(marks: int) -> int:
+    return ((marks & -marks) >> 7) * 0x0001020304050607 >> 56
+
+
+def _count_marked(marks: int) -> int:
+    return (marks >> 7) * _ONES >> 56
+
+
+def _find_space(text: Pointer, end: Pointer) -> Pointer:
+    """The first white space, or `end`."""
+    while text + 8 <= end:
+        marks = _spaces(i64(text)[0])
+        if marks:
+            return text + _first_marked(marks)
+        text += 8
+    while text < end and not _is_space(text[0]):
+        text += 1
+    return text
+
+
 def _find(text: Pointer, end: Pointer, separator: Text) -> Pointer:
     """The first separator, or `end`."""
+    while len(separator) == 1 and text + 8 <= end:
+        marks = _zeros(i64(text)[0] ^ separator[0] * _ONES)
+        if marks:
+            return text + _first_marked(marks)
+        text += 8
     while text + len(separator) <= end:
         if text[0] == separator[0] and (len(separator) == 1 or same_bytes(text, separator, len(separator))):
             return text
@@ -133,33 +170,70 @@ def _find(text: Pointer, end: Pointer, separator: Text) -> Pointer:
     return end
 
 
-def split(texts: Words, separator: Text, most: int, indices: Words, pieces: Words, shape: Words) -> int:
-    """Counts the pieces, and keeps those for which there is room, with their rows and places."""
-    count, widest = 0, 0
-    for row in range(len(texts)):
-        start, size = text_at(texts, row)
-        end, place = start + size, 0
-        while start <= end:
-            if len(separator):
-                stop = end if place == most else _find(start, end, separator)
-            else:
-                while start < end and _is_space(start[0]):
-                    start += 1
-                if start == end:
-                    break
-                stop = end if place == most else start
-                while stop < end and not _is_space(stop[0]):
-                    stop += 1
-            if count < len(pieces):
-                pieces[count], indices[2 * count], indices[2 * count + 1] = new_text(start, stop - start), row, place
-            start, place, count = stop + max(len(separator), 1), place + 1, count + 1
-        widest = max(widest, place)
-    shape[0], shape[1] = len(texts), widest
+def _count_words(text: Pointer, size: int) -> int:
+    count, after_space = 0, 1
+    for at in range(size >> 3):
+        marks = _spaces(i64(text)[at])
+        count, after_space = count + _count_marked((marks << 8 | after_space << 7) & (marks ^ -1)), marks >> 63
+    for at in range(size & -8, size):
+        is_space = _spaces(text[at]) >> 7
+        count, after_space = count + (after_space > is_space), is_space
     return count
 
 
+def _count_fields(text: Pointer, size: int, separator: Text) -> int:
+    count, start, end = 1, text, text + size
+    while len(separator) == 1 and start + 8 <= end:
+        count, start = count + _count_marked(_zeros(i64(start)[0] ^ separator[0] * _ONES)), start + 8
+    start = _find(start, end, separator)
+    while start < end:
+        count, start = count + 1, _find(start + len(separator), end, separator)
+    return count
+
+
+def count_pieces(texts: Words, separator: Text, most: int, counts: Words) -> int:
+    """How many pieces each text has with up to `most` cuts, if that is not negative. Gives their sum."""
+    total = 0
+    for row in range(len(texts)):
+        text, size = text_at(texts, row)
+        count = _count_fields(text, size, separator) if len(separator) else _count_words(text, size)
+        counts[row] = count if most < 0 else min(count - 1, most) + 1
+        total += counts[row]
+    return total
+
+
+def _piece(start: Pointer, size: int, known: Words) -> int:
+    """A string for a part of another. Short ones are shared through `known`: pairs of a string's bits and itself."""
+    if not 0 < size < 8 or not len(known):
+        return new_text(start, size)
+    key = i64(start + size)[-1] >> 64 - 8 * size | size << 56  # what precedes it is at worst its object's own fields
+    entry = known + 2 * (key * 0x9E3779B97F4A7C15 >> 40 & (len(known) >> 1) - 1)
+    if entry[0] == key:
+        return shared(entry[1])
+    entry[0], entry[1] = key, new_text(start, size)
+    return entry[1]
+
+
+def split(texts: Words, separator: Text, most: int, counts: Words, known: Words, indices: Words, pieces: Words) -> int:
+    """The pieces that `count_pieces` found, with their rows and places. `known` is none or 2 ** n zeros.
+
+    Gives the largest count.
+    """
+    at, widest = 0, 0
+    for row in range(len(texts)):
+        start, size = text_at(texts, row)
+        end, widest = start + size, max(widest, counts[row])
+        for place in range(counts[row]):
+            while not len(separator) and _is_space(start[0]):
+                start += 1
+            stop = end if place == most else _find(start, end, separator) if len(separator) else _find_space(start, end)
+            pieces[at], indices[2 * at], indices[2 * at + 1] = _piece(start, stop - start, known), row, place
+            start, at = stop + max(len(separator), 1), at + 1
+    return widest
+
+
 def split_at_any(texts: Words, marks: Bytes, skip_empty: bool, indices: Words, pieces: Words, shape: Words) -> int:
-    """Like `split`, at each byte that is marked."""
+    """Splits at each marked byte. Counts the pieces, and keeps those for which there is room."""
     count, widest = 0, 0
     for row in range(len(texts)):
         text, size = text_at(texts, row)
