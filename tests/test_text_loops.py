@@ -163,3 +163,14 @@ def test_sequence_examples_are_read_as_protobuf_reads_them():
             messages = list(map(tf.train.SequenceExample.FromString, batch))
             np.testing.assert_equal(context, examples.columns_of([x.context.feature for x in messages], keys, dtypes))
             np.testing.assert_equal(steps, [parsing._steps(messages, *list_) for list_ in zip(keys, dtypes)])
+
+
+def test_numbers_with_exponents():
+    chance = random.Random(0)
+    forms = "{:e}", "{:.0E}", "{:.14e}", "{:.17e}", "{:+g}"
+    texts = [chance.choice(forms).format(chance.gauss() * 10.0 ** chance.randint(-40, 40)) for _ in range(2000)]
+    texts += ["1e5", ".5e1", "5.e-1", "-0e0", "1e+400", "1e022"]
+    assert tf.strings.to_number(texts, tf.float64).numpy().tobytes() == np.array(list(map(float, texts))).tobytes()
+    for text in "e5", "1e", "1e+", "1e1.", "1e1e1", "-e1":
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            tf.strings.to_number(text)

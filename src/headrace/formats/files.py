@@ -97,11 +97,13 @@ def open_file(path: Any, mode: str = "rb") -> IO[bytes]:
 def read(path: Any) -> bytes:
     """All the bytes of a file."""
     system, name = _locate(path)
-    with reported(path):
+    try:  # `reported` takes half as long as reading a small file
         if system:
             return bytes(system.cat_file(name))
         with open(name, "rb", buffering=0) as file:
             return file.read()
+    except OSError as error:
+        raise failure(path, error) from None
 
 
 @contextlib.contextmanager

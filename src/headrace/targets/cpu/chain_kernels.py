@@ -56,7 +56,9 @@ def chain_kernels(
             copy = copies.setdefault(item, Scratch((chain.count, *item.shape), item.dtype))
             return code.offset(code.argument(copy), "i8", code.multiply(seat, code.size(nbytes)))
         if schedule.buffer(item) in chain.private:  # the piece falls on the stretch of this call's seat
-            return code.offset(code.argument(item), "i8", code.multiply(code.subtract(seat, piece), nbytes // chain.count))
+            return code.offset(
+                code.argument(item), "i8", code.multiply(code.subtract(seat, piece), nbytes // chain.count)
+            )
         return code.argument(item)
 
     with code.loop("%begin", "%end") as unit:

@@ -17,7 +17,7 @@ from headrace.targets.text.language import (
 )
 
 SKIPPED, STRING, INTEGER, REAL = range(4)  # the kinds of columns
-_QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _UNDERSCORE = b'"+-.0_'
+_QUOTE, _PLUS, _MINUS, _POINT, _ZERO, _UNDERSCORE, _E = b'"+-.0_e'
 
 
 def _digits(text: Pointer, size: int) -> tuple[int, int, int]:
@@ -49,19 +49,39 @@ def _python_float(text: Pointer, size: int, target: Pointer) -> bool:
     return True
 
 
-def _read_number(text: Pointer, size: int, kind: int, target: Pointer) -> bool:
-    """Stores an int64 or a float64. Returns False at what is not a number, and at unusual integers."""
-    value, count, point = _digits(text, size)
-    if kind == INTEGER:
-        target[0] = -value if count and text[0] == _MINUS else value
-        return 0 < count <= 18 and point < 0
-    if not 0 < count <= 15:
+def _exponent(text: Pointer, size: int) -> tuple[int, int]:
+    """For a text that ends like e-05, the size of what comes before that, and the exponent."""
+    for at in range(max(size - 4, 1), size - 1):
+        if text[at] | 32 == _E:
+            value, count, point = _digits(text + (at + 1), size - at - 1)
+            if count and point < 0:
+                return at, -value if text[at + 1] == _MINUS else value
+    return size, 0
+
+
+def _read_real(text: Pointer, size: int, target: Pointer) -> bool:
+    (value, count, point), length, power = _digits(text, size), size, 0
+    if not count:
+        length, power = _exponent(text, size)
+        value, count, point = _digits(text, length)
+    power -= length - 1 - point if point >= 0 else 0
+    if not (0 < count <= 15 and -22 <= power <= 22):
         return _python_float(text, size, target)
     scale = -1.0 if text[0] == _MINUS else 1.0
-    for _ in range(size - 1 - point if point >= 0 else 0):
+    for _ in range(max(power, -power)):
         scale *= 10.0
-    f64(target)[0] = real(value) / scale  # both are exact, so the quotient is rounded correctly
+    # Both are exact, so the result is rounded correctly.
+    f64(target)[0] = real(value) / scale if power < 0 else real(value) * scale
     return True
+
+
+def _read_number(text: Pointer, size: int, kind: int, target: Pointer) -> bool:
+    """Stores an int64 or a float64. Returns False at what is not a number, and at unusual integers."""
+    if kind != INTEGER:
+        return _read_real(text, size, target)
+    value, count, point = _digits(text, size)
+    target[0] = -value if count and text[0] == _MINUS else value
+    return 0 < count <= 18 and point < 0
 
 
 def read_numbers(texts: Words, kind: int, results: Words) -> bool:
