@@ -6,7 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from headrace.core.registry import OPS
+from headrace.ops.declare import MissingGradient
 from headrace.runtime.executor import executor_for
+
+
+def has_gradient(op_name):
+    return not isinstance(OPS[op_name].gradient, MissingGradient | None)
 
 
 def split_arguments(op_name, arguments):

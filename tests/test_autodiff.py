@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import pytest
 import tensorflow as tf
-from op_checks import check_gradients, noting, split_arguments
+from op_checks import check_gradients, has_gradient, noting, split_arguments
 from samples import SAMPLERS, Bad, Rough, assert_close, cases
 
 from headrace.autodiff import retention
@@ -167,7 +167,7 @@ def test_a_tape_forgets_what_no_gradient_reads():
     np.testing.assert_allclose(tape.gradient(y, x), np.exp(-2), rtol=1e-6)
 
 
-@pytest.mark.parametrize("op_name", [name for name in sorted(SAMPLERS) if OPS[name].gradient])
+@pytest.mark.parametrize("op_name", [name for name in sorted(SAMPLERS) if has_gradient(name)])
 def test_gradient_is_the_same_when_values_are_forgotten(op_name, monkeypatch):
     def gradients(tensors, call):
         moving = [x for x in tensors if x.dtype.is_floating]

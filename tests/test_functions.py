@@ -48,7 +48,7 @@ def test_structures_pass_in_and_out():
 def test_concrete_functions_check_their_arguments():
     f = tf.function(lambda x, k: x * k).get_concrete_function(tf.TensorSpec([None]), 3)
     assert f(x=tf.ones(2)).numpy().tolist() == f([1, 1], 3).numpy().tolist() == [3, 3]
-    for args in [(tf.ones([2, 2]),), (tf.ones(2), 4), ()]:
+    for args in [(tf.ones([2, 2]), 4), (tf.ones(2), 4), ()]:
         with pytest.raises(TypeError):
             f(*args)
 

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from op_checks import check_gradients, compiled, dense, noting, split_arguments
+from op_checks import check_gradients, compiled, dense, has_gradient, noting, split_arguments
 from samples import HOST_OPS, SAMPLERS, Bad, Rough, assert_close, cases
 
 from headrace.core.registry import OPS
 
 pytestmark = pytest.mark.usefixtures("eager_on_cpu")
 SAMPLED = sorted(SAMPLERS)
-DIFFERENTIABLE = [name for name in SAMPLED if OPS[name].gradient or OPS[name].composed]
+DIFFERENTIABLE = [name for name in SAMPLED if has_gradient(name) or OPS[name].composed]
 # One dtype for each way that the generated code can differ.
 COMPILED_TYPES = {"float32", "float64", "bfloat16", "int32", "int64", "uint8", "bool", "complex64", "string"}
 

@@ -130,6 +130,8 @@ def saturate_cast(value: Any, dtype: Any, name: str | None = None) -> Any:
     if x.dtype.is_complex and dtype.is_complex:
         return complex(saturate_cast(real(x), dtype.real_dtype), saturate_cast(imag(x), dtype.real_dtype), name)
     x = real(x)
+    if x.dtype is dtypes.float16 and dtype.is_integer:  # its infinities lie beyond its limits
+        x = cast(x, dtypes.float32)
     (low, high), (own_low, own_high) = (
         [(int if kind.is_integer else float)(limit) for limit in (kind.min, kind.max)]
         for kind in (dtype.real_dtype, x.dtype)

@@ -77,7 +77,7 @@ def numpy_function(
 
     def call(arrays: list[Any]) -> list[Any]:
         with context.eager_mode():
-            result = _call(func, *[x[()] if x.dtype == object and not x.ndim else x.copy() for x in arrays])
+            result = _call(func, *[x.copy() if x.ndim else x[()] for x in arrays])
         is_one_value = isinstance(result, list) and len(types) == 1 and len(result) != 1
         items = [result] if is_one_value else _results(result, len(types))
         results = [to_eager(item if isinstance(item, str | bytes) else np.asarray(item)) for item in items]

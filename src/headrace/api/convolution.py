@@ -260,7 +260,8 @@ def separable_conv2d(
 def _pool(
     kind: str, spatial: int | None, x: Any, ksize: Any, strides: Any, padding: Any, data_format: Any, name: Any
 ) -> Any:
-    x = convert_to_tensor(x)
+    is_plain_max = kind == "Max" and isinstance(x, np.ndarray) and x.ndim == 4  # TensorFlow makes that float32
+    x = convert_to_tensor(x, dtype_hint=dtypes.float32 if is_plain_max else None)
     if spatial is None and x.ndim is not None:
         spatial = x.ndim - 2
     elif spatial is None and data_format:

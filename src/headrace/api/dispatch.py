@@ -10,7 +10,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from headrace.api.result_names import result_name, traced_as
 from headrace.core import errors
+from headrace.core.context import state
 from headrace.core.specs import CompositeTensor
 
 Function = Callable[..., Any]
@@ -81,7 +83,9 @@ RAGGED = {
     **{path: (module, path.rpartition(".")[2]) for module, paths in _OWN_VERSIONS.items() for path in paths},
 }
 # These keep zeros, so they work on the values of a sparse tensor.
-_KEEP_ZEROS = frozenset(_names(math="abs bessel_i1e erf negative sign sqrt square tanh"))
+_KEEP_ZEROS = frozenset(
+    _names(math="abs asin asinh atan atanh bessel_i1e erf negative sign sin sinh sqrt square tan tanh")
+)
 _TAKE_LISTS = frozenset({"concat", "stack", "math.add_n", "print"})
 
 _awake = False
@@ -169,6 +173,8 @@ def dispatching(function: Function, path: str) -> Function:
     handlers = dispatcher.handlers
     suspects = (CompositeTensor, list, tuple) if path in _TAKE_LISTS else CompositeTensor
 
+    entry = result_name(path)
+
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -179,6 +185,8 @@ def dispatching(function: Function, path: str) -> Function:
                             return result
                     if handlers or isinstance(value, suspects):
                         return dispatcher(args, kwargs)
+            if entry and state.graph is not None:
+                return traced_as(entry, function, dispatcher.signature.bind(*args, **kwargs))
             return function(*args, **kwargs)
         except Exception as error:
             if isinstance(error, TypeError | ValueError | AttributeError):  # there may be a foreign tensor in a list

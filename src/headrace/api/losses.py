@@ -58,7 +58,7 @@ def _rows(x: Any) -> Any:
 def softmax_cross_entropy_with_logits(labels: Any, logits: Any, axis: int = -1, name: str | None = None) -> Any:
     """The cross-entropy of distributions of labels against the softmax of the logits."""
     logits = convert_to_tensor(logits)
-    labels = arithmetic.cast(labels, logits.dtype)
+    labels = arithmetic.cast(convert_to_tensor(labels), logits.dtype)
     if axis != -1:
         order = [n for n in range(logits.ndim) if n != axis % logits.ndim] + [axis]
         logits, labels = raw.Transpose(logits, order), raw.Transpose(labels, order)

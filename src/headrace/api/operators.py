@@ -73,6 +73,8 @@ def _logical_or_bitwise(logical: Binary, bitwise: Binary) -> Binary:
 
 
 def _operator(function: Binary, name: str, *, reflected: bool = False) -> Binary:
+    op_name = None if name in ("lt", "le", "gt", "ge") else name
+
     def method(x: Any, y: Any) -> Any:
         try:
             if not isinstance(x, Tensor):
@@ -95,7 +97,7 @@ def _operator(function: Binary, name: str, *, reflected: bool = False) -> Binary
                 if y.dtype is not x.dtype and type(given) in _LITERALS and (reflected or name != "add"):
                     problem = f"Cannot combine {reprlib.repr(given)} with a tensor of {x.dtype.name}"
                     raise TypeError(errors.describe(problem, errors.user_site(), "convert the tensor with tf.cast"))
-            return function(y, x, name=name) if reflected else function(x, y, name=name)
+            return function(y, x, name=op_name) if reflected else function(x, y, name=op_name)
         except Exception as error:
             if dispatch.is_foreign(x) or dispatch.is_foreign(y):
                 return on_foreign(name, *((_like(x, y), x) if reflected else (x, y)))

@@ -90,7 +90,7 @@ def confusion_matrix(
     name: str | None = None,
 ) -> Any:
     """How often each label (the row) met each prediction (the column)."""
-    labels, predictions = cast(labels, dtypes.int64), cast(predictions, dtypes.int64)
+    labels, predictions = (cast(convert_to_tensor(x), dtypes.int64) for x in (labels, predictions))
     labels, predictions = _without_extra_axis(labels, predictions), _without_extra_axis(predictions, labels)
     pairs = raw.Pack([labels, predictions], axis=-1)
     debugging.assert_non_negative(pairs, "labels and predictions must not be negative")

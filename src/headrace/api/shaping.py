@@ -73,8 +73,8 @@ def concat(values: Any, axis: Any, name: str = "concat") -> Any:
     values = list(values) if isinstance(values, list | tuple) else [values]
     if len(values) != 1:
         return raw.ConcatV2(values, axis, name=name)
-    if getattr(axis, "ndim", 0):
-        problem = f"The axis must be a scalar, but has shape {axis.shape}"
+    if type(axis) is not int and (shape := convert_to_tensor(axis).shape).rank:
+        problem = f"The axis must be a scalar, but has shape {shape}"
         raise ValueError(errors.describe(problem, errors.user_site(), "put the tensors in one list"))
     return identity(values[0], name)
 

@@ -7,6 +7,7 @@ from typing import Any
 from headrace.core import nest
 from headrace.core.registry import OPS, raw
 from headrace.ops import load_all
+from headrace.ops.declare import MissingGradient
 from headrace.ops.dispatch import caller
 
 REGISTERED: dict[str, Callable[..., Any] | None] = {}  # by op type, or by a name that overrides refer to
@@ -79,6 +80,7 @@ def _register(op_type: str, function: Callable[..., Any] | None) -> None:
         raise TypeError(f"op_type must be a string, not {op_type!r}")
     load_all()
     own = OPS[op_type].gradient if op_type in OPS else None
+    own = None if isinstance(own, MissingGradient) else own
     if op_type in REGISTERED or (own is not None and not hasattr(own, "is_provisional")):
         raise KeyError(f"{op_type} already has a gradient")
     REGISTERED[op_type] = _as_own(op_type, function)

@@ -5,7 +5,7 @@ from typing import Any
 from headrace.autodiff.backprop import Record, backpropagate, records_of, zero_gradient
 from headrace.autodiff.jacobians import jacobians
 from headrace.autodiff.tape import UnconnectedGradients, seed_for, watchable
-from headrace.core import errors
+from headrace.core import context, errors
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import Graph
@@ -65,8 +65,9 @@ def gradients(
         raise ValueError(f"There are {len(given)} grad_ys for {len(targets)} ys")
     sources = [watchable(getattr(x, "_named_variable", x), "differentiate by") for x in _listed(xs)]
     stops = {id(x) for x in _listed(stop_gradients)}
-    found = backpropagate(_records(graph), targets, list(map(seed_for, targets, given)), sources, stops)
-    return [zero_gradient(x) if dx is None and zeros else dx for x, dx in zip(sources, found)]
+    with context.overridden(name_scope=graph.unique_name(name or "gradients") + "/"):
+        found = backpropagate(_records(graph), targets, list(map(seed_for, targets, given)), sources, stops)
+        return [zero_gradient(x) if dx is None and zeros else dx for x, dx in zip(sources, found)]
 
 
 def hessians(

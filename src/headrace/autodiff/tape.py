@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from headrace.autodiff.backprop import Record, backpropagate, is_differentiable, zero_gradient
 from headrace.autodiff.retention import LARGE, as_twins, new_twin, twin_of
-from headrace.core import context, nest
+from headrace.core import context, dtypes, nest
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.device_array import DeviceArray
@@ -49,7 +49,11 @@ def seed_for(target: Any, given: Any) -> Any:
     """The gradient that the walk back starts from: ones, unless one is given."""
     if target is None or not is_differentiable(target):
         return None
-    return raw.OnesLike(target) if given is None else convert_to_tensor(given, dtype_hint=target.dtype)
+    if given is None:
+        return raw.OnesLike(target)
+    seed = convert_to_tensor(given, dtype_hint=target.dtype)
+    is_short = seed.dtype in dtypes.INEXACT and None not in (seed.ndim, target.ndim) and seed.ndim < target.ndim
+    return raw.BroadcastTo(seed, shape_of(target)) if is_short else seed
 
 
 def _records_in(entries: list[Any], *, once: bool) -> Iterator[Record]:

@@ -62,8 +62,8 @@ class IndexedSlices(CompositeTensor, TensorLike):
         return self.with_values(-self.values)
 
     def __str__(self) -> str:
-        dense = "" if self.dense_shape is None else f", dense_shape={self.dense_shape}"
-        return f"IndexedSlices(indices={self.indices}, values={self.values}{dense})"
+        dense = "" if self.dense_shape is None else f", dense_shape={self.dense_shape!s}"
+        return f"IndexedSlices(indices={self.indices!s}, values={self.values!s}{dense})"
 
 
 class IndexedSlicesSpec(TypeSpec):

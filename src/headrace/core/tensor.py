@@ -199,7 +199,8 @@ class EagerTensor(Tensor):
         return np.array(self._array(), dtype)
 
     def __bool__(self) -> bool:
-        return bool(self._array())
+        array = self._array()
+        return bool(array.size and array)
 
     def __int__(self) -> int:
         return int(self._item())

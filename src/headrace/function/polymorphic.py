@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from headrace.autodiff.tape import variable_accessed
-from headrace.core import context, errors, locks, nest
+from headrace.core import context, errors, locks, nest, shapes
 from headrace.core.context import state
 from headrace.core.graph import Graph
 from headrace.core.registry import raw
@@ -44,15 +44,13 @@ class ConcreteFunction(TracedFunction, TypedCallable):
     """One trace of a tf.function, which takes the same arguments."""
 
     __module__ = "tensorflow.python.eager.polymorphic_function.concrete_function"
-    _function: "Function | None" = None  # kept where a variable is an argument
+    _function: "Function | None" = None  # what makes other traces, for calls that this one cannot serve
 
     def __init__(
         self, function: "Function", args: tuple[Any, ...], kwargs: dict[str, Any], call: Arguments, forms: list[Form]
     ) -> None:
         self._parameters, self._key, self.forms = function._parameters, call.key, forms
         self._closed_over = call.closed_over
-        if call.variables or call.closed_over:
-            self._function = function
         self._given_names = [leaf.name for leaf in nest.flatten((args, kwargs)) if isinstance(leaf, TensorSpec)]
         graph = Graph(self._parameters.name, state.graph)
         placeholders = Placeholders(graph, forms, call.closed_over)
@@ -96,10 +94,10 @@ class ConcreteFunction(TracedFunction, TypedCallable):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._function is None:
             return self.call_with(self.checked_arguments(args, kwargs))
-        # A trace holds for one pattern of which variables are the same. Another pattern needs another trace.
-        args, kwargs = self._completed(args, kwargs)
+        # A trace holds for its shapes, and for one pattern of which variables are the same.
+        args, kwargs, resized = self._completed(args, kwargs, resizable=self._function.input_signature is None)
         call = Arguments(args, kwargs, self._closed_over)
-        if call.key == self._key and not arguments.aliased_handles(call.variables, self.graph):
+        if call.key == self._key and not resized and not arguments.aliased_handles(call.variables, self.graph):
             return self.call_with(call)
         if arguments.key_of_kinds(args, kwargs) != arguments.key_of_kinds(*self.structured_input_signature):
             raise self._other_values()
@@ -111,13 +109,13 @@ class ConcreteFunction(TracedFunction, TypedCallable):
 
     def checked_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         """The arguments of a call that this trace serves."""
-        call = Arguments(*self._completed(args, kwargs), self._closed_over)
+        call = Arguments(*self._completed(args, kwargs)[:2], self._closed_over)
         if call.key != self._key:
             raise self._other_values()
         return call
 
-    def _completed(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Python values that the trace is fixed to may be left out."""
+    def _completed(self, args: Sequence[Any], kwargs: dict[str, Any], *, resizable: bool = False) -> tuple[Any, ...]:
+        """Also the Python values that the trace is fixed to, if they were left out; and whether a shape differs."""
         traced_args, traced_kwargs = self.structured_input_signature
         names = [self._parameters.name_of(position) for position in range(len(traced_args))]
         given, specs = dict(zip(names, args)), dict(zip(names, traced_args)) | traced_kwargs
@@ -132,12 +130,16 @@ class ConcreteFunction(TracedFunction, TypedCallable):
             raise TypeError(
                 f"{self.name}() takes the arguments {', '.join(specs)}, but got {len(args)} and {list(kwargs)}"
             )
+        resized = False
         for name, value in given.items():
-            if type(value) is EagerTensor and isinstance(specs[name], TensorSpec) and value.dtype != specs[name].dtype:
-                problem = f"{self.name}() was traced for {specs[name].dtype.name} {name}, not {value.dtype.name}"
-                raise errors.InvalidArgumentError(None, None, errors.describe(problem, errors.user_site()))
+            if type(value) is EagerTensor and isinstance(spec := specs[name], TensorSpec):
+                if value.dtype != spec.dtype:
+                    problem = f"{self.name}() was traced for {spec.dtype.name} {name}, not {value.dtype.name}"
+                    raise errors.InvalidArgumentError(None, None, errors.describe(problem, errors.user_site()))
+                if resizable and not shapes.compatible(spec.shape._dims, value._dims):
+                    specs[name], resized = TensorSpec(None, spec.dtype), True
         values = {name: fitted(spec, given[name], name) if name in given else spec for name, spec in specs.items()}
-        return tuple([values[name] for name in names]), {name: values[name] for name in traced_kwargs}
+        return tuple([values[name] for name in names]), {name: values[name] for name in traced_kwargs}, resized
 
     def call_with(self, call: Arguments) -> Any:
         """Runs on arguments that have been checked."""
@@ -378,7 +380,10 @@ class Function(TypedCallable):
         args, kwargs = self._parameters.bind(args, kwargs)
         if self.input_signature is not None:
             args = self._fit_signature(args)
-        return self._choose(args, kwargs, Arguments(args, kwargs, self._closed_over), exactly=True).handed_out()
+        trace = self._choose(args, kwargs, Arguments(args, kwargs, self._closed_over), exactly=True)
+        unbound = object.__new__(Function)  # since the trace must not keep a method's instance alive
+        unbound.__dict__, trace._function = self.__dict__, unbound
+        return trace.handed_out()
 
     def _list_all_concrete_functions(self) -> list[ConcreteFunction]:
         if self.input_signature is not None:

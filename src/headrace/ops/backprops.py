@@ -65,7 +65,7 @@ _backprop("SeluGrad", _AT_OUTPUT, FLOATS, lambda dy, y: dy * a.select(y < 0, y +
 
 
 def _of_conjugate(slope: Function) -> Function:
-    return lambda dy, y: dy * slope(a.conj(y))
+    return lambda dy, y: a.select(a.equal(dy, 0), dy, dy * slope(a.conj(y)))
 
 
 _backprop("TanhGrad", "y dy z", INEXACT, lambda dy, y: dy * (1 - y * y), lambda y: -2 * y)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from headrace.core import dtypes, shapes
+from headrace.core import dtypes, errors, shapes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.errors import Fault
 from headrace.core.registry import OPS, REQUIRED, Arg, OpDef, raw
@@ -21,6 +21,25 @@ def no_work(*args: Any, **attrs: Any) -> int:
     return 0
 
 
+# These have derivatives that nobody has written. Passing no gradient through them would silently leave a part out.
+_UNDERIVED = frozenset(
+    """AdjustHue AdjustSaturation AudioSpectrogram CropAndResizeGradBoxes CropAndResizeGradImage
+    Dilation2DBackpropFilter Dilation2DBackpropInput ExtractGlimpseV2 FractionalAvgPoolGrad FractionalMaxPoolGrad
+    LRNGrad Mfcc RandomGammaGrad ResizeArea StatelessShuffle""".split()
+)
+
+
+class MissingGradient:
+    """Stands for the gradient of an op until the user registers one."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, node: Any, *incoming: Any) -> Any:
+        fix = f"put tf.stop_gradient around its result, or add tf.RegisterGradient({self._name!r})"
+        raise LookupError(errors.describe(f"{self._name} has no gradient", errors.user_site(), fix))
+
+
 def op(
     name: str, signature: str, shape: Callable[..., Any], gradient: Any = None, **options: Any
 ) -> Callable[[Body], Body]:
@@ -35,6 +54,7 @@ def op(
     type_attrs += [key for key, value in options.items() if isinstance(value, frozenset)]
     types = {attr: options.pop(attr, dtypes.ANY) for attr in dict.fromkeys(type_attrs)}
     listed = options.pop("attrs", {})
+    gradient = MissingGradient(name) if name in _UNDERIVED else gradient
 
     def register(body: Body) -> Body:
         given: Any = body

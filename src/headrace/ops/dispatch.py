@@ -28,6 +28,8 @@ if placement:
 
 _MOST_OUTPUTS, _LARGEST_WINDOW = 1 << 20, (1 << 31) - 1
 _WINDOW_SIZES = frozenset("dilations explicit_paddings ksize ksizes rates stride strides window_size".split())
+# These turn NumPy's arrays of any dtype into float32, which is the default of their T in TensorFlow.
+_PREFER_FLOAT32 = frozenset("DrawBoundingBoxes DrawBoundingBoxesV2 HSVToRGB LRN MaxPool RGBToHSV".split())
 
 
 class Traced(NamedTuple):
@@ -46,8 +48,12 @@ def _bad_type(problem: str, fix: str | None = None) -> Fault:
 
 
 def _plain_attr(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and not value.ndim:
+        return _plain_attr(value[()])
     if isinstance(value, list | tuple | np.ndarray):
         return tuple([_plain_attr(item) for item in value])
+    if type(value) is EagerTensor and value.dtype.is_numpy_compatible:
+        return _plain_attr(value.numpy())
     if isinstance(value, TensorShape):
         return value._dims
     if isinstance(value, bytes):
@@ -77,7 +83,8 @@ def _convert(op_def: OpDef, arg: Arg, value: Any, attrs: dict[str, Any]) -> Tens
         allowed = op_def.types.get(arg.type_attr)
         no_indices = type(value) in (list, tuple) and not value and allowed and dtypes.float32 not in allowed
         is_literal = type(value) in (float, complex, str, list, tuple)
-        value = convert_to_tensor(value, None, wanted or (dtypes.int32 if no_indices else None))
+        usual = dtypes.float32 if op_def.name in _PREFER_FLOAT32 and arg.type_attr == "T" else None
+        value = convert_to_tensor(value, None, wanted or (dtypes.int32 if no_indices else usual))
         if is_literal and wanted not in (None, value.dtype):
             raise Fault(
                 f"{arg.name} holds {value.dtype.name} values, not {wanted.name}", running=TypeError, tracing=TypeError

@@ -82,19 +82,22 @@ def _count_bits(x: X) -> X:
     return bits
 
 
-def _no_slope(dy: X, x: X, y: X) -> X:
-    return raw.ZerosLike(x)
+def _sign_slope(dy: X, x: X, y: X) -> X:
+    if not x.dtype.is_complex:
+        return raw.ZerosLike(x)
+    return raw.DivNoNan(dy - conj(dy) * y * y, conj(y) * x * 2)  # only the part of dy that turns it
 
 
 _GAUSSIAN = 2 / math.sqrt(math.pi)
 unary("Abs", FLOATS | SIGNED, a.absolute, lambda dy, x, y: dy * raw.Sign(x))
 unary("Neg", INEXACT | SIGNED, a.negative, lambda dy, x, y: -dy)
-unary("Sign", INEXACT | SIGNED, _sign, _no_slope)
+unary("Sign", INEXACT | SIGNED, _sign, _sign_slope)
 unary("Square", NUMBERS, lambda x: x * x, lambda dy, x, y: dy * (conj(x) * 2))
-unary("Sqrt", INEXACT, a.sqrt, lambda dy, x, y: dy * 0.5 / conj(y))
-unary("Rsqrt", INEXACT, lambda x: 1 / a.sqrt(x), lambda dy, x, y: dy * -0.5 * conj(y * y * y))
+# Where dy is 0 these three give 0, so that a masked root of zero or of a negative number leaves no NaN.
+unary("Sqrt", INEXACT, a.sqrt, lambda dy, x, y: raw.MulNoNan(0.5 / conj(y), dy))
+unary("Rsqrt", INEXACT, lambda x: 1 / a.sqrt(x), lambda dy, x, y: raw.MulNoNan(-0.5 * conj(y * y * y), dy))
 for _name in ("Reciprocal", "Inv"):
-    unary(_name, INEXACT, lambda x: 1 / x, lambda dy, x, y: -dy * conj(y * y))
+    unary(_name, INEXACT, lambda x: 1 / x, lambda dy, x, y: raw.MulNoNan(-conj(y * y), dy))
 unary("Exp", INEXACT, a.exp, lambda dy, x, y: dy * conj(y))
 unary("Expm1", INEXACT, a.expm1, lambda dy, x, y: dy * raw.Exp(conj(x)))
 unary("Log", INEXACT, a.log, lambda dy, x, y: dy / conj(x))
@@ -206,7 +209,13 @@ binary("FloorDiv", REALS, _floor_divide)
 binary("TruncateDiv", REALS, _truncating_divide)
 binary("FloorMod", REALS, lambda x, y: a.mod(x, _divisor(y)), _identity, lambda dz, x, y, z: -dz * (x // y))
 for _name in ("TruncateMod", "Mod"):
-    binary(_name, dtypes.INDICES | {dtypes.float32, dtypes.float64}, lambda x, y: a.fmod(x, _divisor(y)))
+    binary(
+        _name,
+        dtypes.INDICES | {dtypes.float32, dtypes.float64},
+        lambda x, y: a.fmod(x, _divisor(y)),
+        _identity,
+        lambda dz, x, y, z: -dz * raw.TruncateDiv(x, y),
+    )
 binary("Pow", INEXACT | SIGNED, _power, _power_by_base, _power_by_exponent)
 binary("Maximum", REALS, a.maximum, lambda dz, x, y, z: where(x >= y, dz), lambda dz, x, y, z: where(x >= y, 0, dz))
 binary("Minimum", REALS, a.minimum, lambda dz, x, y, z: where(x <= y, dz), lambda dz, x, y, z: where(x <= y, 0, dz))

@@ -89,4 +89,4 @@ def _spaced(start: X, stop: X, count: Any) -> X:
     )
 
 
-op("DeepCopy", "x: T -> y: T", same_shape, exact=True, partial=True)(lambda x: x)
+op("DeepCopy", "x: T -> y: T", same_shape, lambda node, dy: (dy,), exact=True, partial=True)(lambda x: x)

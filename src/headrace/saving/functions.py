@@ -27,7 +27,7 @@ class LoadedConcreteFunction(ConcreteFunction):
         self._describe, self._keywords = describe, keywords
         self._wider: dict[Any, ConcreteFunction] = {}
         self._by_place: dict[Any, ConcreteFunction] = {}
-        vars(self).update(known)
+        vars(self).update(known, _function=None)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_describe" not in vars(self) or "graph" in vars(self):

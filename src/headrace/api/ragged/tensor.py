@@ -247,7 +247,7 @@ class RaggedTensor(CompositeTensor, TensorLike):
             for rows in partitions_of(self)
         ]
         sizes = join([cast(raw.Pack([self.nrows(), *widths]), dtype), shape_of(self.flat_values, dtype)[1:]])
-        return sizes if axis is None else take(sizes, convert_to_tensor(axis) % extent(sizes, 0, dtypes.int32))
+        return sizes if axis is None else take(sizes, cast(axis, dtypes.int32) % extent(sizes, 0, dtypes.int32))
 
     def with_values(self, new_values: Any) -> "RaggedTensor":
         """The same rows over other values."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from headrace.api.tnp import weak
-from headrace.core import dtypes, shapes
+from headrace.core import dtypes
 from headrace.core.convert import convert_to_tensor
 from headrace.core.dtypes import DType
 from headrace.core.registry import raw
@@ -120,7 +120,13 @@ def product(numbers: Sequence[Any]) -> Any:
 
 
 def axis_of(x: X, axis: Any) -> int:
-    return shapes.normalize_axis(int(axis), rank(x))
+    return axis_within(rank(x), axis)
+
+
+def axis_within(count: int, axis: Any) -> int:
+    if not -count <= int(axis) < count:
+        raise ValueError(f"axis {int(axis)} is out of range for rank {count}")
+    return int(axis) % count
 
 
 def listed(value: Any) -> list[Any]:

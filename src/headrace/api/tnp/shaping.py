@@ -12,6 +12,7 @@ from headrace.api.tnp.promotion import (
     along,
     asarray,
     axis_of,
+    axis_within,
     cast,
     listed,
     named,
@@ -101,7 +102,7 @@ def expand_dims(a: Any, axis: Any) -> X:
     """Adds axes of size 1."""
     a, axes = asarray(a), listed(axis)
     if len(axes) > 1:
-        axes = sorted(shapes.normalize_axis(axis, rank(a) + len(axes)) for axis in axes)
+        axes = sorted(axis_within(rank(a) + len(axes), axis) for axis in axes)
     return functools.reduce(raw.ExpandDims, axes, a)
 
 

@@ -1,0 +1,111 @@
+"""Arguments and corners that everyday programs meet. The answers are worked by hand."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+v1 = tf.compat.v1
+eagerly_and_traced = pytest.mark.parametrize("wrap", [lambda f: f, tf.function], ids=["eager", "traced"])
+
+
+def slope(function, x, **options):
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = function(x)
+    return tape.gradient(y, x, **options)
+
+
+@eagerly_and_traced
+@pytest.mark.parametrize(
+    "function, at_four", [(tf.sqrt, 1 / 4), (tf.math.rsqrt, -1 / 16), (tf.math.reciprocal, -1 / 16)]
+)
+def test_a_masked_pole_leaves_no_nan_in_the_gradient(wrap, function, at_four):
+    found = wrap(lambda x: slope(lambda x: tf.where(x > 0, function(x), 0), x))(tf.constant([0.0, -1, 4]))
+    np.testing.assert_allclose(found, [0, 0, at_four], rtol=1e-6)
+
+
+def test_a_root_has_its_slope_by_a_seed_of_zero():
+    x = tf.constant([4.0])
+    assert slope(lambda seed: slope(tf.sqrt, x, output_gradients=seed), tf.zeros([1])) == 0.25
+
+
+def test_the_sign_of_a_complex_number_turns():
+    found = slope(lambda z: tf.math.imag(tf.sign(z)), tf.constant([3 + 4j, 0]))
+    np.testing.assert_allclose(found, [(-12 + 9j) / 125, 0])
+
+
+def test_a_scalar_output_gradient_is_broadcast():
+    assert slope(lambda x: x * 2, tf.ones([2]), output_gradients=tf.constant(3.0)).numpy().tolist() == [6, 6]
+
+
+def test_a_missing_gradient_is_never_left_out_silently():
+    with pytest.raises(LookupError, match="AdjustHue has no gradient"):
+        slope(lambda x: x + tf.image.adjust_hue(x, 0.1), tf.ones([1, 1, 3]))
+
+
+def test_eager_tensors_serve_as_attributes():
+    two = tf.constant(2)
+    assert [int(x) for x in tf.unstack([3, 4], num=two)] == [3, 4]
+    assert tf.nn.space_to_depth(tf.ones([1, 2, 2, 1]), two).shape == (1, 1, 1, 4)
+    assert tf.strings.to_hash_bucket_fast("a", two) == tf.strings.to_hash_bucket_fast("a", 2)
+
+
+def test_variables_serve_as_labels():
+    assert tf.math.confusion_matrix(*[tf.Variable(np.int64([1]))] * 2).numpy().tolist() == [[0, 0], [0, 1]]
+    loss = tf.nn.softmax_cross_entropy_with_logits(tf.Variable([1.0, 0]), [0.0, 0])
+    assert float(loss) == pytest.approx(np.log(2))
+
+
+def test_a_traced_numpy_function_gets_scalars_that_can_be_keys():
+    assert tf.function(lambda n: tf.numpy_function({3: "three"}.get, [n], tf.string))(tf.constant(3)) == b"three"
+
+
+def test_some_image_ops_make_float32_of_any_array():
+    image = np.full((1, 2, 2, 3), 4, np.uint8)
+    assert tf.image.rgb_to_hsv(image).numpy()[0, 0, 0].tolist() == [0, 0, 4]
+    assert tf.nn.max_pool2d(image, 2, 2, "SAME").dtype == tf.nn.lrn(image / 2).dtype == tf.float32
+
+
+def test_small_corners():
+    assert not tf.constant([])
+    assert tf.saturate_cast(np.float16([np.inf, -np.inf]), tf.int32).numpy().tolist() == [2**31 - 128, -(2**31)]
+    assert tf.sin(tf.SparseTensor([[1]], [np.pi / 2], [3])).values == 1
+    with pytest.raises(ValueError, match="axis must be a scalar"):
+        tf.concat(0, [tf.ones([2]), tf.ones([2])])
+    with pytest.raises(ValueError, match="out of range"):
+        tf.experimental.numpy.swapaxes([1, 2], 0, 1)
+
+
+def test_a_concrete_function_is_traced_again_for_other_shapes():
+    class Model:
+        @tf.function
+        def mean(self, x):
+            return tf.reduce_sum(x) / x.shape[0]
+
+    model = Model()
+    trace, alive = model.mean.get_concrete_function(tf.TensorSpec([1])), weakref.ref(model)
+    assert trace(tf.constant([1.0, 3])) == 2 and trace(tf.constant([5.0])) == 5
+    del model
+    gc.collect()
+    assert alive() is None
+
+
+def test_results_of_several_ops_have_the_names_that_scripts_fetch():
+    with tf.Graph().as_default():
+        x = v1.placeholder(tf.float32, [None, 2])
+        results = [
+            v1.random_normal([2]),
+            v1.random_normal([2]),
+            v1.nn.xw_plus_b(x, tf.eye(2), [0.0, 0]),
+            tf.nn.sigmoid_cross_entropy_with_logits(x, x, "loss"),
+            tf.nn.dropout(x, 0.5, name="drop"),
+            tf.image.convert_image_dtype(x, tf.uint8, name="pixels"),
+            tf.gradients(tf.exp(x), x)[0] * 1,
+            tf.matmul(x, x),
+        ]
+        names = "random_normal random_normal_1 xw_plus_b loss drop/SelectV2 pixels mul MatMul"
+        assert [y.op.name for y in results] == names.split()
+        assert v1.Session().run("xw_plus_b:0", {x: [[1, 2]]}).tolist() == [[1, 2]]
