@@ -40,6 +40,15 @@ def eager_on_cpu(monkeypatch):
 
 
 @pytest.fixture
+def session():
+    """A default session of a new default graph."""
+    import tensorflow as tf
+
+    with tf.Graph().as_default(), tf.compat.v1.Session() as opened:
+        yield opened
+
+
+@pytest.fixture
 def run_python(tmp_path):
     """Runs source text as a file in a new interpreter, and gives the finished process."""
 

@@ -23,12 +23,6 @@ v1, DATA = tf.compat.v1, Path(__file__).with_name("data")
 policies = tf.train.experimental
 
 
-@pytest.fixture
-def session():
-    with tf.Graph().as_default(), v1.Session() as opened:
-        yield opened
-
-
 class Nodes:
     """Writes a GraphDef by hand."""
 

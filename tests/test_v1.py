@@ -13,12 +13,6 @@ from headrace.compat import old_arguments
 from headrace.compat.manifest.v1_shared import OLD_PARAMETERS
 
 
-@pytest.fixture
-def session():
-    with tf.Graph().as_default(), v1.Session() as opened:
-        yield opened
-
-
 def test_the_versions_are_modules():
     import tensorflow.compat.v2 as v2
     from tensorflow.compat.v2.nn import relu

@@ -16,12 +16,6 @@ RNG = np.random.default_rng(0)
 X = RNG.standard_normal((4, 3, 2, 2)).astype(np.float32)
 
 
-@pytest.fixture
-def session():
-    with tf.Graph().as_default(), v1.Session() as made:
-        yield made
-
-
 def initialized(session):
     session.run([v1.global_variables_initializer(), v1.local_variables_initializer()])
     return session

@@ -2,6 +2,7 @@
 
 import numpy as np
 import tensorflow as tf
+from helpers import failure
 
 METHODS = "bilinear nearest bicubic area lanczos3 lanczos5 gaussian mitchellcubic".split()
 
@@ -26,14 +27,6 @@ def gradient_of(function):
         return [tf.convert_to_tensor(dx) for dx in tape.gradient(loss, xs)]
 
     return gradient
-
-
-def raised(call):
-    try:
-        call()
-    except (tf.errors.OpError, TypeError, ValueError) as error:
-        return type(error).__name__
-    return "no error"
 
 
 def program_resize():
@@ -178,7 +171,7 @@ def program_codecs():
         every_way(run, x),
         [tf.io.decode_png(png, channels, tf.uint16) for png in deep for channels in (0, 1, 3)],
         [tf.audio.decode_wav(wav), tf.audio.decode_wav(wav, 3, 25), tf.audio.decode_wav(wav, 1, 4)],
-        [raised(lambda data=data: tf.audio.decode_wav(data)) for data in (b"RIFX" * 20, wav.numpy()[:-7])],
+        [failure(lambda data=data: tf.audio.decode_wav(data)) for data in (b"RIFX" * 20, wav.numpy()[:-7])],
     ]
 
 
@@ -204,4 +197,4 @@ def program_image_refusals():
         lambda: i.psnr(x, x[1:], 1.0),
         lambda: i.crop_and_resize(x[None], [[0.0, 0, 1, 1]], [1], [2, 2]),
     ]
-    return [raised(call) for call in calls]
+    return [failure(call) for call in calls]

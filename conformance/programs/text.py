@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import tensorflow as tf
+from helpers import failure
 
 LINES = ["The quick, brown fox", "", "jumps  over é€😀", "the lazy dog"]
 
@@ -18,14 +19,6 @@ def parts(value):
 def both_ways(function, *args):
     specs = [tf.TensorSpec([None] * x.ndim, x.dtype) for x in args]
     return parts(function(*args)), parts(tf.function(function, specs)(*args))
-
-
-def refusal(call):
-    try:
-        call()
-    except (tf.errors.OpError, TypeError, ValueError) as error:
-        return type(error).__name__
-    return "no error"
 
 
 def sorted_entries(table):
@@ -85,10 +78,10 @@ def program_static_tables():
         [both_ways(lambda x, table=table: [table[x], table.size()], words) for table in tables],
         [sorted_entries(table) for table in tables[:3]],
         numbers.lookup(tf.range(8)),
-        refusal(lambda: tables[0].lookup(tf.constant([1]))),
-        refusal(lambda: lookup.StaticHashTable(lookup.KeyValueTensorInitializer(["a", "a"], [1, 2]), 0)),
-        refusal(lambda: lookup.StaticHashTable(lookup.TextFileInitializer("absent", tf.string, 0, tf.int64, 1), 0)),
-        refusal(lambda: lookup.StaticHashTable(lookup.TextFileInitializer("words.txt", tf.string, 0, tf.int64, 2), 0)),
+        failure(lambda: tables[0].lookup(tf.constant([1]))),
+        failure(lambda: lookup.StaticHashTable(lookup.KeyValueTensorInitializer(["a", "a"], [1, 2]), 0)),
+        failure(lambda: lookup.StaticHashTable(lookup.TextFileInitializer("absent", tf.string, 0, tf.int64, 1), 0)),
+        failure(lambda: lookup.StaticHashTable(lookup.TextFileInitializer("words.txt", tf.string, 0, tf.int64, 2), 0)),
     ]
 
 
@@ -122,7 +115,7 @@ def program_mutable_tables():
     return [
         [seen, sorted_entries(counts), counts.lookup(["a", "b"], tf.constant([7, 8], tf.int64)), vectors[[[4], [5]]]],
         [buckets, erased, dense[["a", "b"]], dense.size(), pairs[[[3, 4], [4, 3]]]],
-        [refusal(lambda: dense.insert([""], [1])), refusal(lambda: counts.insert(["a"], [1, 2]))],
+        [failure(lambda: dense.insert([""], [1])), failure(lambda: counts.insert(["a"], [1, 2]))],
     ]
 
 

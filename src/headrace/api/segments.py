@@ -54,6 +54,14 @@ def bin_total(values: Any, minlength: Any, maxlength: Any) -> Any:
     return size if maxlength is None else raw.Minimum(size, cast(maxlength, size.dtype))
 
 
+def check_counting(weights: Any, axis: Any, binary_output: bool) -> None:
+    """The arguments that the dense and the sparse bincount share."""
+    if weights is not None and binary_output:
+        raise ValueError("Pass weights or binary_output, not both")
+    if axis not in (None, 0, -1):
+        raise ValueError(f"axis must be None, 0 or -1, not {axis!r}")
+
+
 def bincount(
     arr: Any,
     weights: Any = None,
@@ -65,10 +73,7 @@ def bincount(
     binary_output: bool = False,
 ) -> Any:
     """How often each integer occurs, or the sum of its weights; with `axis=-1`, in each row."""
-    if weights is not None and binary_output:
-        raise ValueError("Pass weights or binary_output, not both")
-    if axis not in (None, 0, -1):
-        raise ValueError(f"axis must be None, 0 or -1, not {axis!r}")
+    check_counting(weights, axis, binary_output)
     values = convert_to_tensor(arr)
     values = values if values.dtype in dtypes.INDICES else cast(values, dtypes.int32)
     amounts = creation.zeros([0], dtype) if weights is None else convert_to_tensor(weights)

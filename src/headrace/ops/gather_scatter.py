@@ -245,7 +245,7 @@ def _scatter_nd(indices: X, updates: X, shape: list[Any], *, bad_indices_policy:
     return scatter_nd(combiner, zeros, indices, updates, bad_indices_policy=bad_indices_policy)
 
 
-def _segment_shape(data: X, ids: X, count: Any) -> Shape:
+def segment_shape(data: X, ids: X, count: Any) -> Shape:
     if data.shape is None or ids.shape is None:
         return None
     if not shapes.compatible(data.shape[: len(ids.shape)], ids.shape):
@@ -301,7 +301,7 @@ for _name, _combiner, _types, _backward in [
         "exact": True,
         "partial": True,
     }
-    op(f"UnsortedSegment{_name}", _signature, lambda *args, T: _segment_shape(*args), _backward, **_options)(
+    op(f"UnsortedSegment{_name}", _signature, lambda *args, T: segment_shape(*args), _backward, **_options)(
         functools.partial(_segment, _combiner)
     )
 

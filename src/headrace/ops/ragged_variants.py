@@ -18,7 +18,7 @@ from headrace.ops.ragged import check_splits, splits_of
 Parts = list[X]
 
 
-def _rows(parts: Parts) -> list[Parts]:
+def rows_of(parts: Parts) -> list[Parts]:
     """Each row's own parts."""
     outer, *inner, values = parts
     found = []
@@ -65,7 +65,7 @@ def _to_variant(nested: list[X], values: X, *, batched_input: bool) -> Boxes:
         check_splits(nested, len(values))
     if not batched_input:
         return Boxes((), [[*nested, values]])
-    rows = _rows([*nested, values]) if nested else [[values[row, ...]] for row in range(len(values))]
+    rows = rows_of([*nested, values]) if nested else [[values[row, ...]] for row in range(len(values))]
     return Boxes((len(rows),), rows)
 
 

@@ -16,7 +16,7 @@ from headrace.core.shapes import Shape, normalize_axis
 from headrace.ops.declare import X, axes_of, conj, integer, known, op, rank_of, shape_of, where
 
 
-def _reduced_shape(x: X, axes: Any, *, keep_dims: bool) -> Shape:
+def reduced_shape(x: X, axes: Any, *, keep_dims: bool) -> Shape:
     if x.shape is None:
         return None
     if axes is None or (type(axes) is list and None in axes):
@@ -114,7 +114,7 @@ for _name, _types, _body, _gradient in [
     op(
         _name,
         "input: T, axis: Tidx! -> output: T",
-        _reduced_shape,
+        reduced_shape,
         _gradient,
         T=_types,
         Tidx=INDICES,
@@ -122,7 +122,7 @@ for _name, _types, _body, _gradient in [
         partial=True,
     )(_body)
 for _name, _combiner in {"All": "and", "Any": "or"}.items():
-    op(_name, "input: bool, axis: Tidx! -> output: bool", _reduced_shape, Tidx=INDICES, partial=True)(
+    op(_name, "input: bool, axis: Tidx! -> output: bool", reduced_shape, Tidx=INDICES, partial=True)(
         functools.partial(_reduce, _combiner)
     )
 

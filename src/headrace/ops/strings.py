@@ -19,13 +19,14 @@ from headrace.ops.declare import (
     X,
     axes_of,
     broadcast_shape,
-    dimensions,
     integer,
     need_choice,
     need_rank,
     op,
     same_shape,
 )
+from headrace.ops.gather_scatter import segment_shape
+from headrace.ops.reductions import reduced_shape
 from headrace.targets.text.numerals import INTEGER, REAL
 
 HOST: dict[str, Any] = {"host": True, "partial": True}
@@ -183,10 +184,7 @@ def _join(parts: list[X], *, separator: str = "") -> X:
 
 
 def _reduce_join_shape(x: X, axes: Any, *, keep_dims: bool, separator: str) -> Shape:
-    if type(axes) is list and None in axes:
-        return None
-    axes = axes_of(axes, len(x.shape))
-    return tuple([1 if axis in axes else size for axis, size in enumerate(x.shape) if keep_dims or axis not in axes])
+    return reduced_shape(x, axes, keep_dims=keep_dims)
 
 
 @op("ReduceJoin", "inputs: string, reduction_indices: int32! -> output: string", _reduce_join_shape, host=True)
@@ -200,11 +198,7 @@ def _reduce_join(x: X, axes: Any, *, keep_dims: bool = False, separator: str = "
 
 
 def _segment_join_shape(x: X, ids: X, count: Any, *, separator: str) -> Shape:
-    if x.shape is None or ids.shape is None:
-        return None
-    if not shapes.compatible(x.shape[: len(ids.shape)], ids.shape):
-        raise Fault(f"the shape of the inputs, {x.shape}, must start with that of segment_ids, {ids.shape}")
-    return dimensions([integer(count, "num_segments"), *x.shape[len(ids.shape) :]])
+    return segment_shape(x, ids, count)
 
 
 @op(

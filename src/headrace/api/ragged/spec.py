@@ -13,6 +13,7 @@ from headrace.core.convert import convert_to_tensor
 from headrace.core.shapes import TensorShape
 from headrace.core.specs import BatchableTypeSpec, CompositeTensor, TensorSpec, leading_size
 from headrace.core.tensor import Tensor
+from headrace.ops.ragged_variants import rows_of
 
 
 class RaggedTensorSpec(BatchableTypeSpec):
@@ -105,15 +106,8 @@ class RaggedTensorSpec(BatchableTypeSpec):
         return [np.concatenate(flats), *(np.concatenate([[0], np.cumsum(each)]).astype(dtype) for each in lengths)]
 
     def _unstack_arrays(self, arrays: Sequence[Any]) -> list[list[Any]]:
-        flat, outer, *inner = arrays
-        rows = []
-        for start, limit in zip(outer.tolist(), outer[1:].tolist()):
-            nested = []
-            for splits in inner:
-                nested.append(splits[start : limit + 1] - splits[start])
-                start, limit = splits[start], splits[limit]
-            rows.append([flat[start:limit], *nested])
-        return rows
+        flat, *splits = arrays
+        return [[values, *inner] for *inner, values in rows_of([*splits, flat])]
 
 
 def _assemble_unchecked(values: Any, nested_splits: Sequence[Any]) -> Any:

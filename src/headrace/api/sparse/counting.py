@@ -5,6 +5,7 @@ from typing import Any
 from headrace.api import creation
 from headrace.api.parts import cast, extent, largest, places_of, require, take
 from headrace.api.ragged.tensor import RaggedTensor, deepen, flat_values_of, same_rows
+from headrace.api.segments import check_counting
 from headrace.api.sparse.arithmetic import group
 from headrace.api.sparse.tensor import SparseTensor, map_values
 from headrace.core import dtypes
@@ -44,10 +45,7 @@ def _entries(x: Any, weights: Any, by_row: bool) -> tuple[Any, Any, Any, Any]:
 
 
 def _checked(x: Any, weights: Any, axis: Any, binary_output: bool) -> tuple[Any, Any, Any, Any]:
-    if weights is not None and binary_output:
-        raise ValueError("Pass weights or binary_output, not both")
-    if axis not in (None, 0, -1):
-        raise ValueError(f"axis must be None, 0 or -1, not {axis!r}")
+    check_counting(weights, axis, binary_output)
     return _entries(x, weights, axis == -1)
 
 
