@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 from pipelines import photograph
 
 CASES = {}
@@ -156,6 +157,13 @@ def ragged_tokens(rng):
 
 
 @case
+def spelled_words(rng):
+    lookup = layers.StringLookup(vocabulary=list("Word0123456789 "))
+    texts = Dataset.from_tensor_slices(sentences(rng, 1000, 6)).map(lambda x: tf.strings.join(["<", x, ">"]))
+    return texts.map(lambda x: lookup(tf.strings.unicode_split(x, "UTF-8"))).padded_batch(32)
+
+
+@case
 def masked_tokens(rng):
     def mask(ids):
         hidden = tf.random.uniform(tf.shape(ids), seed=1) < 0.15
@@ -233,6 +241,13 @@ def click_records(rng):
         return tf.strings.to_hash_bucket_fast(row["user"], 99), tf.sparse.to_dense(row["seen"]), tf.math.log1p(row["x"])
 
     return records("clicks", made).map(parse, AUTOTUNE).padded_batch(64)
+
+
+@case
+def token_records(rng):
+    made = records("tokens", (example(ids=rng.integers(0, 999, n % 30 + 1)) for n in range(2000)))
+    features = {"ids": tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)}
+    return made.map(lambda record: tf.io.parse_single_example(record, features)).padded_batch(32)
 
 
 @case
@@ -374,6 +389,19 @@ def image_records(rng):
         return tf.cast(tf.io.decode_png(row["image"], 3), tf.float32) / 255, row["label"]
 
     return records("images", made).map(parse, AUTOTUNE).batch(32).prefetch(AUTOTUNE)
+
+
+@case
+def segmentation_pairs(rng):
+    photo = Image.fromarray(photograph(rng, 300, 400))
+    photo.save("photo.png")
+    photo.quantize(21).save("mask.png")
+
+    def load(photo, mask):
+        pixels = tf.io.decode_image(tf.io.read_file(photo), 3, tf.float32, expand_animations=False)
+        return tf.image.resize(pixels, [128, 128]), tf.io.decode_png(tf.io.read_file(mask), 3)[::2, ::2]
+
+    return Dataset.from_tensors(("photo.png", "mask.png")).repeat(24).map(load, AUTOTUNE).batch(8)
 
 
 @case

@@ -300,3 +300,10 @@ def test_a_sampler_reads_its_file_again_once_that_has_changed(tmp_path):
     for expected, weights in enumerate(["a,1\nb,0\n", "a,0.0\nb,1\n"]):
         (path := tmp_path / "weights").write_text(weights)
         assert tf.random.fixed_unigram_candidate_sampler([[0]], 1, 1, True, 2, str(path))[0] == expected
+
+
+@pytest.mark.parametrize("colours", [2, 4, 13, 200])
+def test_the_quick_way_to_read_a_palette_agrees_with_pillow(colours):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (19, 21, 3), np.uint8)).quantize(colours)
+    image.save(file := io.BytesIO(), "PNG")
+    np.testing.assert_array_equal(codecs._usual_png(file.getvalue(), 0)[0], image.convert("RGB"))

@@ -6,7 +6,7 @@ import io
 import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ MOST_VALUES = 1 << 29  # TensorFlow's limit too
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _SIGNATURES = {"Jpeg": b"\xff\xd8\xff", "Png": _PNG_SIGNATURE, "Gif": b"GIF8", "Bmp": b"BM"}
 _PNG_CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # by colour type, apart from palettes
+_PALETTE = 3
 _TALLEST_BLOCK = 32  # rows of a JPEG that are coded together
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 
@@ -146,7 +147,7 @@ def _grey(colour: Array) -> Array:
     return ((weighted + (1 << 14) * (colour.dtype == np.uint16)) >> 15).astype(colour.dtype)
 
 
-def with_channels(pixels: Array, channels: int) -> Array:
+def _with_channels(pixels: Array, channels: int) -> Array:
     """Grey or colour pixels, with or without alpha, as another of those kinds."""
     stored = pixels.shape[-1]
     if stored == channels:
@@ -183,34 +184,64 @@ def _png(image: Any, data: bytes, channels: int, wide: bool) -> Array:
         pixels = _png_16_bits(data, stored)
     else:
         pixels = _pixels(image, _MODES[(stored or 3) + keyed])
-    pixels = with_channels(pixels, channels)
-    if wide != (bits == 16):
-        return pixels.astype(np.uint16) * 257 if wide else (pixels >> 8).astype(np.uint8)
+    return _png_as(pixels, channels, wide)
+
+
+def _png_as(pixels: Array, channels: int, wide: bool) -> Array:
+    pixels = _with_channels(pixels, channels or pixels.shape[-1])
+    if wide != (pixels.dtype == np.uint16):
+        return np.multiply(pixels, np.uint16(257)) if wide else (pixels >> 8).astype(np.uint8)
     return pixels
 
 
-def filtered_png(data: bytes) -> tuple[Array, int] | None:
-    """The rows, still filtered, and the channels of a sound PNG that has eight bits for each channel."""
+def _png_chunks(data: bytes) -> tuple[bytes, bytes] | None:
+    """The compressed rows and the palette of a sound PNG that is still, and has no transparent colour."""
     if not data.startswith(_PNG_SIGNATURE + b"\0\0\0\x0dIHDR"):
         return None
-    at, parts = len(_PNG_SIGNATURE), []
+    at, parts, palette = len(_PNG_SIGNATURE), [], b""
     while (kind := data[at + 4 : at + 8]) != b"IEND":
         end = at + 8 + int.from_bytes(data[at : at + 4])
         if kind == b"IDAT":
             parts.append(data[at + 8 : end])
         elif kind in (b"tRNS", b"acTL") or zlib.crc32(data[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
             return None
+        elif kind == b"PLTE" and not parts:
+            palette = data[at + 8 : end]
         at = end + 4
-    width, height, bits, colour_type, methods = struct.unpack_from(">IIBB3s", data, 16)
-    stored = _PNG_CHANNELS.get(colour_type, 0)
-    if bits != 8 or any(methods) or not stored or not 0 < height * width * 4 <= MOST_VALUES:
+    return b"".join(parts), palette
+
+
+def _from_palette(rows: Array, width: int, bits: int, palette: bytes, channels: int, wide: bool) -> Array | None:
+    if bits < 8:
+        fields = np.arange(256, dtype=np.uint8)[:, None] >> np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+        rows = (fields & (1 << bits) - 1).take(rows, 0).reshape(len(rows), -1)[:, :width]
+    if len(palette) % 3 or not rows.max() < len(palette) // 3 <= 256:
         return None
-    size = height * (1 + width * stored)
+    return _png_as(np.frombuffer(palette, np.uint8).reshape(-1, 3), channels, wide).take(rows, 0)
+
+
+def usual_png(data: bytes, channels: int, wide: bool, unfilter: Callable[..., bool]) -> Array | None:
+    """The pixels, or None for a file that is left to Pillow, which is slow with chunks and filters."""
+    if (chunks := _png_chunks(data)) is None:
+        return None
+    width, height, bits, colour_type, methods = struct.unpack_from(">IIBB3s", data, 16)
+    stored, depths = (1, (1, 2, 4, 8)) if colour_type == _PALETTE else (_PNG_CHANNELS.get(colour_type, 0), (8, 16))
+    if bits not in depths or any(methods) or not stored or not 0 < height * width * 4 <= MOST_VALUES:
+        return None
+    size = (width * stored * bits + 7) // 8
     try:
-        rows = inflater().decompressobj().decompress(b"".join(parts), size)
+        filtered = inflater().decompressobj().decompress(chunks[0], height * (1 + size))
     except inflater().error:
         return None
-    return (np.frombuffer(rows, np.uint8).reshape(height, -1), stored) if len(rows) == size else None
+    if len(filtered) != height * (1 + size):
+        return None
+    rows, step = np.empty((height, size), np.uint8), max(stored * bits // 8, 1)
+    if not unfilter(np.ndarray((height, 1 + size), np.uint8, filtered), np.zeros(size, np.uint8), step, rows):
+        return None
+    if colour_type == _PALETTE:
+        return _from_palette(rows, width, bits, chunks[1], channels, wide)
+    samples = rows.view(">u2").astype(np.uint16) if bits == 16 else rows
+    return _png_as(samples.reshape(height, width, stored), channels, wide)
 
 
 def _usual_bmp(data: bytes, channels: int) -> Array | None:

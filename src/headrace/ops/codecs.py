@@ -35,19 +35,15 @@ def _image_shape(contents: X, *, channels: int = 0, ratio: int = 1, dct_method: 
     return None, None, channels or None
 
 
-def _usual_png(data: bytes, channels: int) -> X:
-    """One frame, or None. Pillow is slow to read the chunks and to undo the filters."""
-    if (found := images.filtered_png(data)) is None:
-        return None
-    (rows, stored), size = found, found[0].shape[1] - 1
-    frames = np.empty((1, len(rows), size // stored, stored), np.uint8)
-    is_sound = text_loops.pixels.unfilter(rows, np.zeros(size, np.uint8), stored, frames)
-    return images.with_channels(frames, channels or stored) if is_sound else None
+def _usual_png(data: bytes, channels: int, wide: bool = False) -> X:
+    """One frame, or None."""
+    pixels = images.usual_png(data, channels, wide, lambda *given: text_loops.pixels.unfilter(*given))
+    return None if pixels is None else pixels[None]
 
 
 def _decode(contents: X, channels: int, dtype: DType, **options: Any) -> X:
     data, wide = contents[()], dtype is not dtypes.uint8
-    if wide or (frames := _usual_png(data, channels)) is None:
+    if (frames := _usual_png(data, channels, wide)) is None:
         frames = images.decode(data, channels, wide=wide, **options)
     if dtype is dtypes.float32:
         return frames * np.float32(1 / np.iinfo(frames.dtype).max)

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from headrace.ops import text_loops
+
 Array = Any
 _FEW = 512  # elements, for which the plain way is the quickest
 
@@ -70,8 +72,9 @@ def highest(rows: Array, k: int) -> Array:
 def _first_equal(x: Array) -> Array:
     """For each element of a vector, the position of the first one that equals it."""
     if x.dtype == object:
-        seen: dict[bytes, int] = {}
-        return np.fromiter(map(seen.setdefault, x.tolist(), itertools.count()), np.intp, x.size)
+        firsts, slots = np.empty(x.size, np.int64), np.zeros(2 << x.size.bit_length(), np.uint32)
+        text_loops.hashes.first_rows(x.ravel(), slots, firsts)
+        return firsts
     keys = _keys(x) if x.size > _FEW else None
     order = np.argsort(x) if keys is None else np.sort(_with_positions(keys)).astype(np.uint32).astype(np.intp)
     ranked, begins = x.take(order), np.ones(x.size, bool)

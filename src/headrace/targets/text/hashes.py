@@ -154,3 +154,13 @@ def fill_table(keys: Words, slots: Halves) -> None:
     for row in range(len(keys)):
         key, size = text_at(keys, row)
         slot_of(keys, slots, key, size)[0] = row + 1
+
+
+def first_rows(texts: Words, slots: Halves, rows: Words) -> None:
+    """For each text, the first row that equals it. The table starts empty."""
+    for row in range(len(texts)):
+        text, size = text_at(texts, row)
+        slot = slot_of(texts, slots, text, size)
+        if not slot[0]:
+            slot[0] = row + 1
+        rows[row] = slot[0] - 1
