@@ -38,6 +38,14 @@ def test_every_name_in_the_manifest_resolves():
             assert getattr(module, public) is not None or public == "newaxis"
 
 
+@pytest.mark.parametrize("package", ["keras", "keras.layers", "python.keras", "compat.v2.nn"])
+def test_a_missing_module_is_reported_under_the_name_that_was_asked_for(package):
+    with pytest.raises(ModuleNotFoundError, match=f"'tensorflow.{package}.nothing'"):
+        __import__(f"tensorflow.{package}.nothing")
+    with pytest.raises(ImportError, match="cannot import name 'nothing'"):
+        exec(f"from tensorflow.{package} import nothing")
+
+
 def test_a_missing_name_says_so():
     with pytest.raises(AttributeError, match=r"tf\.nn\.nothing is not implemented in headrace"):
         tf.nn.nothing  # noqa: B018

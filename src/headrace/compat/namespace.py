@@ -173,18 +173,25 @@ class _Finder:
         """The default module serves."""
 
     def exec_module(self, module: types.ModuleType) -> None:
-        if target := _linked(module.__name__[len(ROOT) + 1 :]):
-            sys.modules[module.__name__] = importlib.import_module(target)
-            return
-        if not (target := _keras_module(module.__name__[len(ROOT) + 1 :])):
+        name = module.__name__
+        path = name[len(ROOT) + 1 :]
+        if not (target := _linked(path) or _keras_module(path)):
             _Namespace(module)
             return
-        if target.startswith("tf_keras.") and importlib.util.find_spec("tf_keras") is None:
-            raise ImportError("TF_USE_LEGACY_KERAS asks for Keras 2, which is not installed: pip install tf-keras")
-        parent, _, last = target.rpartition(".")
-        sys.modules[module.__name__] = getattr(
-            __import__(parent, fromlist=[last]), last, None
-        ) or importlib.import_module(f"{parent}.{last}")
+        try:
+            sys.modules[name] = importlib.import_module(target) if _linked(path) else _from_keras(target)
+        except ModuleNotFoundError as error:
+            if error.name != target:
+                raise
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name) from None
+
+
+def _from_keras(target: str) -> Any:
+    """One of Keras's modules, some of which are only attributes of their parents."""
+    if target.startswith("tf_keras.") and importlib.util.find_spec("tf_keras") is None:
+        raise ImportError("TF_USE_LEGACY_KERAS asks for Keras 2, which is not installed: pip install tf-keras")
+    parent, _, last = target.rpartition(".")
+    return getattr(__import__(parent, fromlist=[last]), last, None) or importlib.import_module(target)
 
 
 def install(package: types.ModuleType) -> None:

@@ -109,7 +109,8 @@ class ConcreteFunction(TracedFunction, TypedCallable):
 
     def checked_arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Arguments:
         """The arguments of a call that this trace serves."""
-        call = Arguments(*self._completed(args, kwargs)[:2], self._closed_over)
+        positional, by_name = self._completed(args, kwargs)[:2]
+        call = Arguments(positional, by_name, self._closed_over)
         if call.key != self._key:
             raise self._other_values()
         return call
