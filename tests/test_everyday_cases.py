@@ -1,6 +1,7 @@
 """Arguments and corners that everyday programs meet. The answers are worked by hand."""
 
 import gc
+import runpy
 import weakref
 
 import numpy as np
@@ -70,7 +71,8 @@ def test_some_image_ops_make_float32_of_any_array():
 
 
 def test_small_corners():
-    assert not tf.constant([])
+    assert not tf.constant([]) and tf.Variable(1).is_initialized()
+    assert tf.reshape(tf.ragged.constant([[1], [2, 3]]), [-1]).numpy().tolist() == [1, 2, 3]
     assert tf.saturate_cast(np.float16([np.inf, -np.inf]), tf.int32).numpy().tolist() == [2**31 - 128, -(2**31)]
     assert tf.sin(tf.SparseTensor([[1]], [np.pi / 2], [3])).values == 1
     with pytest.raises(ValueError, match="axis must be a scalar"):
@@ -109,3 +111,41 @@ def test_results_of_several_ops_have_the_names_that_scripts_fetch():
         names = "random_normal random_normal_1 xw_plus_b loss drop/SelectV2 pixels mul MatMul"
         assert [y.op.name for y in results] == names.split()
         assert v1.Session().run("xw_plus_b:0", {x: [[1, 2]]}).tolist() == [[1, 2]]
+
+
+def test_setting_the_seed_again_repeats_a_traced_functions_draws():
+    draw, runs = tf.function(lambda: tf.random.normal([])), []
+    for _ in range(2):
+        tf.random.set_seed(3)
+        runs.append([float(draw()), float(draw())])
+    tf.random.set_seed(None)
+    assert runs[0] == runs[1] and runs[0][0] != runs[0][1]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        "lambda a, b: a - b, lambda b, a: a - b",
+        "lambda a, b: a and b, lambda a, b: a or b",
+        "lambda a, b: a in [b], lambda a, b: a not in [b]",
+        "lambda a, b: a is b, lambda a, b: a is not b",
+        "lambda a, b: 1, lambda a, b: 2",
+        "lambda a, b: -a, lambda a, b: ~a",
+        "lambda a, b: [a, b], lambda a, b: (a, b)",
+        "lambda a, b: dict(x=a), lambda a, b: dict(y=a)",
+        "lambda a, *b: b, lambda a, b: b",
+        "lambda a, b: (lambda x, y: x)(a, b), lambda a, b: (lambda y, x: x)(a, b)",
+    ],
+)
+def test_lambdas_on_one_line_are_told_apart(pair, tmp_path):
+    (tmp_path / "pair.py").write_text(f"pair = {pair}\n")
+    for function in runpy.run_path(str(tmp_path / "pair.py"))["pair"]:
+        assert tf.autograph.to_graph(function)(3, 5) == function(3, 5)
+
+
+def test_a_line_that_was_indented_after_the_import_is_not_used(tmp_path):
+    source = "def f(x):\n    if x > 0:\n        x += 1\n{}    x *= 2\n    return x\n"
+    (path := tmp_path / "edited.py").write_text(source.format(""))
+    function = runpy.run_path(str(path))["f"]
+    path.write_text(source.format("    "))
+    assert tf.function(function)(-3) == -6

@@ -12,7 +12,7 @@ from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
 from headrace.core.graph import session_graph
 from headrace.core.registry import raw
-from headrace.ops.random import WORDS, eager_streams, new_stream
+from headrace.ops.random import WORDS, new_stream, restart_streams
 
 _MODULUS = 2**31 - 1
 _DEFAULT_GLOBAL_SEED = 87654321
@@ -39,14 +39,14 @@ def algorithm_number(alg: Any) -> int:
 
 
 def set_seed(seed: int | None) -> None:
-    """Sets the global seed, and starts every seeded eager op's sequence again."""
+    """Sets the global seed, and starts every seeded op's sequence again."""
     global _global_seed
     if (graph := session_graph()) is not None:
         graph.seed = None if seed is None else int(seed)
         return
     _global_seed = None if seed is None else int(seed)
     _eager_seeds.seed(_global_seed)
-    eager_streams.clear()
+    restart_streams()
 
 
 def _seed_in_force() -> int | None:
@@ -71,7 +71,7 @@ def get_seed(op_seed: int | None) -> tuple[int | None, int | None]:
 
 def draw(op: Callable[..., Any], seed: int | None, *inputs: Any, **attrs: Any) -> Any:
     first, second = (part or 0 for part in get_seed(seed))
-    if seed is None and _seed_in_force() is not None:  # these seeds never come again, so their stream is not kept
+    if seed is None and _global_seed is not None and state.graph is None:  # such seeds never come again: keep no stream
         inputs = (*inputs, new_stream(first, second))
     return op(*inputs, seed=first, seed2=second, **attrs)
 

@@ -271,6 +271,10 @@ class Variable(Operators, TensorLike, Trackable, metaclass=_Creation):
         """The variable of the default graph that a VariableDef describes."""
         return importlib.import_module("headrace.v1.meta_graphs").variable_from_proto(variable_def, import_scope)
 
+    def is_initialized(self, name: str | None = None) -> Any:
+        """Whether it has a value."""
+        return raw.VarIsInitializedOp(self.handle, name=name)
+
     def count_up_to(self, limit: int) -> Any:
         """Adds one and gives the value from before, or raises OutOfRangeError if that is already `limit`."""
         before = self._eager_value()

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -336,6 +337,7 @@ def new_stream(seed: int, seed2: int) -> EagerTensor:
 
 _unseeded = new_stream(0, 0)
 eager_streams: dict[Any, EagerTensor] = {}  # eager ops with equal seeds go on with one stream
+_traced_streams: set[weakref.ref[VariableStorage]] = set()  # those with seeds
 
 
 def _reseed() -> None:
@@ -348,20 +350,25 @@ if hasattr(os, "register_at_fork"):
 
 
 def stream_for(name: str, attrs: dict[str, Any]) -> EagerTensor:
-    seeds = attrs["seed"], attrs["seed2"]
-    if seeds == (0, 0):
-        return _unseeded
-    return (
-        new_stream(*seeds)
-        if state.graph is not None
-        else eager_streams.setdefault((name, *attrs.values()), new_stream(*seeds))
-    )
+    return own_stream(name, attrs) if attrs["seed"] or attrs["seed2"] else _unseeded
 
 
 def own_stream(name: str, attrs: dict[str, Any]) -> EagerTensor:
     """A stream that no other op shares, even without seeds."""
     stream = new_stream(attrs["seed"], attrs["seed2"])
-    return stream if state.graph is not None else eager_streams.setdefault((name, *attrs.values()), stream)
+    if state.graph is None:
+        return eager_streams.setdefault((name, *attrs.values()), stream)
+    if attrs["seed"] or attrs["seed2"]:
+        _traced_streams.add(weakref.ref(stream._value, _traced_streams.discard))
+    return stream
+
+
+def restart_streams() -> None:
+    """Takes every op that has seeds back to its first draw, also in functions that are traced already."""
+    eager_streams.clear()
+    for reference in list(_traced_streams):
+        if (stream := reference()) is not None:
+            stream.write(new_stream(*vars(stream)["seeds"])._value.array)
 
 
 def reserve(stream: X, blocks: Any) -> tuple[X, X]:

@@ -205,8 +205,9 @@ def ones(shape: DynamicRaggedShape, dtype: Any = dtypes.float32, name: Any = Non
 
 
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Any:
-    target = _as_shape(shape)
-    return _cut(raw.Reshape(flat_values_of(tensor), target.inner_shape), target)
+    if not isinstance(shape, DynamicRaggedShape):
+        return raw.Reshape(flat_values_of(tensor), creation.as_shape_tensor(shape), name=name)
+    return _cut(raw.Reshape(flat_values_of(tensor), shape.inner_shape), shape)
 
 
 def _broadcast(x: Any, target: DynamicRaggedShape) -> Any:

@@ -5,6 +5,7 @@ import __future__
 import ast
 import copy
 import functools
+import inspect
 import linecache
 import logging
 import opcode
@@ -24,6 +25,7 @@ _LIBRARIES = frozenset(
 )
 LOG = logging.getLogger("tensorflow.autograph")
 _JUMPS = frozenset(opcode.hasjrel)
+_INCIDENTAL = frozenset({"COPY_FREE_VARS", "EXTENDED_ARG", "NOP", "PUSH_NULL"})
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _converted_code: weakref.WeakKeyDictionary[types.CodeType, dict[str, Any]] = weakref.WeakKeyDictionary()
 
@@ -138,20 +140,23 @@ def _from_source(function: types.FunctionType) -> Any:
 
 def _fingerprint(code: types.CodeType) -> Iterator[Any]:
     """What a function says, apart from where it stands. Calls compile differently after a top-level import."""
+    import bisect
     import dis
 
-    for instruction in dis.get_instructions(code):
-        if isinstance(instruction.argval, types.CodeType):
-            yield from _fingerprint(instruction.argval)
-        elif (
-            instruction.opname.startswith(("LOAD", "STORE", "BINARY", "COMPARE", "UNARY"))
-            and "<locals>" not in instruction.argrepr
-        ):
-            yield (
-                repr(sorted(map(repr, instruction.argval)))
-                if isinstance(instruction.argval, frozenset)
-                else repr(instruction.argval)
-            )
+    collecting = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    count = code.co_argcount + code.co_kwonlyargcount + collecting.bit_count()
+    yield code.co_varnames[:count], code.co_posonlyargcount, code.co_argcount, collecting
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _INCIDENTAL]
+    offsets = [step.offset for step in steps]
+    for step in steps:
+        value = code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.argval
+        if isinstance(value, types.CodeType):
+            yield from _fingerprint(value)
+        elif step.opcode in _JUMPS:
+            yield step.opname, bisect.bisect_left(offsets, value)
+        elif "<locals>" not in step.argrepr:
+            shown = repr(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
+            yield step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), shown
 
 
 def _class_of(code: types.CodeType) -> str:

@@ -298,7 +298,7 @@ def scatter_sub(ref, indices, updates, use_locking=False, name=None) -> Any: 'Ch
 def scatter_update(ref, indices, updates, use_locking=True, name=None) -> Any: 'Changes a variable at `indices`, and gives its new value.'
 def self_adjoint_eig(tensor, name=None) -> Any: 'The rising eigenvalues and the eigenvectors of self-adjoint matrices, read from the lower triangle.'
 def self_adjoint_eigvals(tensor, name=None) -> Any: 'The rising eigenvalues of self-adjoint matrices.'
-def set_random_seed(seed) -> Any: "Sets the global seed, and starts every seeded eager op's sequence again."
+def set_random_seed(seed) -> Any: "Sets the global seed, and starts every seeded op's sequence again."
 def sparse_add(a, b, threshold=None, thresh=None) -> Any: 'The sum: sparse if both are, without the sums of two entries smaller than `threshold`; else dense.'
 def sparse_concat(axis, sp_inputs, name=None, expand_nonconcat_dim=False, concat_dim=None, expand_nonconcat_dims=None) -> Any: 'Joins sparse tensors along an axis. The other axes must match, or else grow to the largest.'
 def sparse_fill_empty_rows(sp_input, default_value, name=None) -> Any: 'Puts `default_value` at the start of each row that has no entry. Also tells which rows those were.'
