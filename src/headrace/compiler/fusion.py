@@ -12,7 +12,7 @@ from headrace.compiler.passes import behind_reshapes, overwritten_operands
 from headrace.compiler.sizes import exact_quotient, hint, same
 
 _MAX_DEPTH = 40  # of an expression inside one kernel
-_MAX_OPERATIONS = 600  # in one kernel
+_MAX_OPERATIONS = 320  # in one kernel
 _MAX_GUARDED_CELLS = 25  # in larger windows, testing each cell costs more than a padded copy
 _TINY = 64  # unrelated work on this many elements shares a kernel
 _REPEATING = (p.BROADCAST, p.WINDOWS, p.TAKE)
@@ -50,7 +50,7 @@ def stored_values(top: Block) -> set[Value]:
                 or (costly and (kind in (Kind.ELEMENTWISE, Kind.FOLD) or _takes_many(node)))
                 or demand.depth > _MAX_DEPTH
                 or (node.primitive is p.PAD and max(demand.copies, demand.cells) > _MAX_GUARDED_CELLS)
-                or (node.primitive is p.TRANSPOSE and demand.cells > 1 and _moves_last_axis(node))
+                or (node.primitive is p.TRANSPOSE and _is_turned_often(node, demand))
             ):
                 stored.update(node.outs)
             force(node.args[position] for position in overwritten_operands(node))
@@ -71,8 +71,10 @@ def _is_table(node: Node) -> bool:
     return node.primitive is CONSTANT and is_table(node.out)
 
 
-def _moves_last_axis(node: Node) -> bool:
-    return node.attrs["order"][-1] != node.out.ndim - 1
+def _is_turned_often(node: Node, demand: _Demand) -> bool:
+    """Whether a transpose would have vectors gathered from each element several times."""
+    often = demand.cells > 1 or (len(demand.paths) > 1 and not demand.in_memory)
+    return often and node.attrs["order"][-1] != node.out.ndim - 1 and hint(node.out.size) > _TINY
 
 
 def _takes_many(node: Node) -> bool:
@@ -191,7 +193,9 @@ class TaskGraph:
                 pending += [(arg, pointwise and _stays_pointwise(value.node, arg)) for arg in value.node.args]
         folds = [value.node for value, _ in seen if value not in self.stored and value.made_by(p.FOLD)]
         folds += [member.node] * (member.node.primitive is p.FOLD)
-        return reads, len(seen) + sum(3 * hint(fold.args[0].size) // hint(fold.out.size) for fold in folds if fold)
+        computed = [value for value, _ in seen if value.node and value.node.primitive.kind is Kind.ELEMENTWISE]
+        cells = sum(hint(fold.args[0].size) // hint(fold.out.size) for fold in folds if fold)
+        return reads, 1 + sum(value not in self.stored for value in computed) + 3 * cells
 
     def _place(self, member: Member) -> None:
         reads, operations = self._reads(member)

@@ -14,14 +14,14 @@ import numpy as np
 
 from headrace.compiler import arrays as a
 from headrace.compiler.ir import BUILDING
-from headrace.compiler.sizes import Size, ceil_divide, hint, same
+from headrace.compiler.sizes import Size, ceil_divide, hint
 from headrace.ops.declare import X
 from headrace.ops.windows import Axis, patches
 
 _MIN_TILES = 32  # with fewer, reading the larger filter takes longer than the products saved
 _MIN_CHANNEL_MEAN = 22  # below it, the transforms do
-_MIN_CHANNEL_MEAN_IN_BLOCKS = 8
-_MIN_PRODUCTS = 1 << 26  # of a convolution, to repay compiling more and longer kernels
+_MIN_CHANNEL_MEAN_IN_BLOCKS = 10
+_MIN_PRODUCTS = 1 << 27  # of a convolution, to repay compiling more and longer kernels
 _BLOCK_TILES = 48
 _MIN_BLOCKS = 12
 _CACHED_ELEMENTS = 1 << 20
@@ -44,7 +44,7 @@ class _Tiling(NamedTuple):
 
     axes: list[Axis]
     blocks: int
-    count: int  # of tiles
+    total: int  # of tiles
     used: float  # the share of their outputs that is wanted
     mean: float  # half the harmonic mean of the two numbers of channels
     is_long: bool
@@ -70,7 +70,7 @@ def pays(x: X, axes: Sequence[Axis], outputs: Any) -> bool:
     if not _applies(x, axes):
         return False
     tiles = _Tiling.of(x, axes, outputs, 2)
-    return tiles.pays_in_blocks or (tiles.mean >= _MIN_CHANNEL_MEAN and tiles.count >= _MIN_TILES and tiles.used > 0.69)
+    return tiles.pays_in_blocks or (tiles.mean >= _MIN_CHANNEL_MEAN and tiles.total >= _MIN_TILES and tiles.used > 0.69)
 
 
 def pays_by_filter(x: X, axes: Sequence[Axis], outputs: Any) -> bool:
@@ -78,7 +78,7 @@ def pays_by_filter(x: X, axes: Sequence[Axis], outputs: Any) -> bool:
         return False
     tiles = _Tiling.of(x, axes, outputs, 4)
     is_wide = tiles.mean * tiles.used >= 0.7 * _MIN_CHANNEL_MEAN and tiles.used > 0.5
-    return tiles.pays_in_blocks or (tiles.is_long and is_wide and tiles.count >= _MIN_TILES)
+    return tiles.pays_in_blocks or (tiles.is_long and is_wide and tiles.total >= _MIN_TILES)
 
 
 def _in_blocks(batch: Any, tiled: list[Axis], elements: Any, fewest: float) -> tuple[int, list[Axis]]:
@@ -139,8 +139,7 @@ def convolve(x: X, axes: Sequence[Axis], kernel: X) -> X:
     products = a.contract(data, a.broadcast(weights, (blocks, *weights.shape)), 2)
     batch, outputs, counts = x.shape[0], kernel.shape[-1], [axis.count for axis in tiled]
     products = a.reshape(a.move_axis(products, 1, 0), (4, 4, batch, *counts, outputs))
-    is_cut = any(not same(2 * count, axis.count) for count, axis in zip(counts, axes))
-    squares = (_stored_squares if blocks > 1 and is_cut else _fusing_squares)(products)
+    squares = (_stored_squares if blocks > 1 else _fusing_squares)(products)
     whole = a.reshape(squares, (batch, 2 * counts[0], 2 * counts[1], outputs))
     return a.strided(whole, (0, 0, 0, 0), (batch, axes[0].count, axes[1].count, outputs))
 

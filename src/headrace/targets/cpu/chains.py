@@ -17,13 +17,15 @@ from headrace.compiler.schedule import Schedule
 from headrace.compiler.sizes import Size, hint
 from headrace.compiler.steps import Buffer, Step
 from headrace.targets.cpu.contraction import contraction_accesses
+from headrace.targets.cpu.tiling import array_behind
 from headrace.targets.llvm.machine import Machine
 
-_LARGE_BYTES = 2 << 20  # smaller arrays gain nothing from being cut up
+_LARGE_BYTES = 4 << 20  # smaller arrays gain nothing from being cut up
 _PIECE_BYTES = 512 * 1024  # what a piece should touch at most, to stay in a core's own caches
 _LARGEST_PIECE_BYTES = 6 << 20  # and to stay in the shared one
 _FEWEST_PIECES = 12
 _FEWEST_ROWS = 32  # of a contraction's piece, or reading its right operand again would show
+_MAX_INTENSITY = 32  # operations for each byte, beyond which a contraction does not wait for memory
 _LOOK_AHEAD = 16  # steps
 _UNCHAINED = (p.UNSET, p.SCAN, p.SCATTER, p.PHILOX, p.PUSH)
 
@@ -77,6 +79,9 @@ def _counts(task: Task) -> set[int]:
         counts = {count for count in counts if hint(math.prod(joined.out.shape[: joined.attrs["axis"]])) % count == 0}
     if not is_product:
         return counts
+    operands = [x.size for x in (node.out, *map(array_behind, node.args))]
+    if 2 * hint(node.args[0].size) * domain[-1] > _MAX_INTENSITY * hint(sum(operands)) * node.out.dtype.itemsize:
+        return set()
     batch, height = math.prod(domain[: node.attrs["batch"]]), node.attrs["tile"].rows
     rows = {count: math.prod(domain[:-1]) // count for count in counts if count > batch}
     return counts - {count for count, n in rows.items() if n < _FEWEST_ROWS or -n % height > n / 12}

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from headrace.compiler.indexing import Loop
 from headrace.compiler.loops import Expr, Nest, Piece, Store, in_two_stages, volume
@@ -71,7 +72,9 @@ class _Scheduler:
             self.expressions = self.nest.expressions()
         self.totals = [store for store in self.nest.stores if store.mode in ("reduce", "scan")]
         self.sliding, self.carried = self._sliding_loop()
-        self.streams = prefetching.streams(self.code, [e for e in self.expressions if e not in self.carried])
+        loads: list[Any] = [e.leaf for e in self.expressions if e.op == "load" and e not in self.carried]
+        writes = [(store.array, store.index, ()) for store in nest.stores if store.mode == "write"]
+        self.streams = prefetching.streams(self.code, loads + writes)
 
     def _tiled_loop(self) -> tuple[Loop | None, int]:
         """A kept loop of a large reduction, and how many of its turns to do side by side."""

@@ -4,7 +4,8 @@ import math
 from typing import Any
 
 from headrace.compiler.indexing import Index
-from headrace.compiler.loops import Expr
+from headrace.compiler.ir import Value
+from headrace.compiler.loops import Access, loaded_in
 from headrace.compiler.sizes import hint, same
 from headrace.targets.cpu.emitter import Emitter, Span
 from headrace.targets.llvm.code import Operand
@@ -30,27 +31,26 @@ def prefetch(
         code.call("void", "llvm.prefetch.p0", ("ptr", place), ("i32", int(to_write)), ("i32", 2 + soon), ("i32", 1))
 
 
-def streams(code: Emitter, expressions: list[Expr]) -> list[tuple[Any, Index]]:
-    """The loads of whole vectors from large arrays, without those that closely follow another."""
+def streams(code: Emitter, accesses: list[Access]) -> list[tuple[Any, Index]]:
+    """The accesses of whole vectors in large arrays, without those that closely follow another."""
     found: list[tuple[Any, Index]] = []
-    for e in expressions:
-        if e.op == "load" and code.vector_loop and not list(e.operands()) and not fits_cache(code, e.leaf[0]):
-            array, index = e.leaf[:2]
+    for array, index, _ in accesses:
+        if code.vector_loop and type(array) is Value and not fits_cache(code, array) and not any(loaded_in(index)):
             gaps = [index - other for seen, other in found if seen is array]
-            near = any(not gap.strides and abs(hint(gap.offset)) * e.dtype.itemsize < _AHEAD_BYTES for gap in gaps)
+            near = any(not gap.strides and abs(hint(gap.offset)) * array.dtype.itemsize < _AHEAD_BYTES for gap in gaps)
             if same(index.stride(code.vector_loop), 1) and not near:
                 found.append((array, index))
     return found[:_MAX_STREAMS]
 
 
 def prefetch_stream(code: Emitter, array: Any, index: Index, innermost: Span) -> None:
-    """Emits, for one turn of the innermost loop, its share of the requests for what is read later."""
+    """Emits, for one turn of the innermost loop, its share of the requests for what is touched later."""
     (loop, start, stop), vector, itemsize = innermost, code.vector_loop, array.dtype.itemsize
     assert vector is not None
     step, nbytes = index.stride(loop), code.lanes * itemsize
-    if step is None or hint(step) <= 0:
+    if step is not None and hint(step) <= 0:
         return
-    if loop is vector:
+    if loop is vector or step is None:
         return prefetch(code, code.address(array, index), _AHEAD_BYTES, nbytes)
     if hint(step) * itemsize > _AHEAD_BYTES:
         if hint(vector.extent) * itemsize > 2 * _AHEAD_IN_ROW_BYTES:

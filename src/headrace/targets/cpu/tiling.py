@@ -71,6 +71,13 @@ def locate(value: Value, at: Position) -> tuple[Value, Index]:
     return value, flatten(at, value.shape)
 
 
+def array_behind(value: Value) -> Value:
+    """What a chain of plain views shows."""
+    while node := value.made_by(*_PLAIN_VIEWS):
+        value = node.args[0]
+    return value
+
+
 def _stored(program: Program, value: Value) -> Value:
     return program.apply(p.STORED, [value], value.shape, value.dtype)
 
