@@ -29,7 +29,7 @@ def found(monkeypatch):
 
 
 def test_attention_and_its_gradient(found):
-    q, k, v, dy = (normal(2, 3, 333, 20) for _ in range(4))
+    q, k, v, dy = (normal(2, 5, 333, 20) for _ in range(4))
     mask = np.tril(np.ones((333, 333), bool))
 
     def run(q, k, v):
@@ -66,14 +66,14 @@ def test_long_rows_have_partial_sums_of_their_own(found):
     ],
 )
 def test_a_step_that_reads_other_pieces_waits_for_them(use):
-    x = normal(768, 768)
+    x = normal(1152, 1152)
     want = use(np, scipy.special.softmax(x.astype(np.float64), -1))
     got = compiled(lambda x: use(tf, tf.nn.softmax(x)), tf.constant(x))
     np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
 
 
 def test_a_variable_that_every_piece_reads_is_not_overwritten_early():
-    x = normal(768, 768)
+    x = normal(1152, 1152)
     variable = tf.Variable(x)
     tf.function(lambda: variable.assign(tf.nn.softmax(variable @ variable * 0.01)))()
     np.testing.assert_allclose(variable, scipy.special.softmax(x.astype(np.float64) @ x * 0.01, -1), rtol=1e-4)

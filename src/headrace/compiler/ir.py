@@ -104,6 +104,7 @@ class Block:
         self.nodes: list[Node] = []
         self.results: list[Value] = []
         self.shared: dict[Any, Value] = {}
+        self.assumed_equal: list[tuple[Value, Value]] = []  # integers of a loop's body; adding the loop proves it
 
     def add_param(self, shape: Dims, dtype: NumpyType) -> Value:
         self.params.append(Value(shape, dtype, self))

@@ -6,7 +6,7 @@ from typing import Any
 
 from headrace.compiler import arrays
 from headrace.compiler import primitives as p
-from headrace.compiler.ir import Block, Program, Value
+from headrace.compiler.ir import Block, NotCompilable, Program, Value
 from headrace.compiler.sizes import hint
 
 _SHORT_SUM = 256  # a product over fewer terms spends much of its time on its result
@@ -17,19 +17,31 @@ def _number(value: Value) -> Any:
     return value.known.item() if value.known is not None and not value.shape and value.dtype.kind == "i" else None
 
 
+def _offset(value: Value) -> tuple[Value, Any]:
+    """An integer as another plus a known number."""
+    node = value.made_by(p.ELEMENTWISE["add"], p.ELEMENTWISE["subtract"])
+    if node is None or (number := _number(node.args[1])) is None:
+        return value, 0
+    base, offset = _offset(node.args[0])
+    return base, offset + (number if node.primitive.name == "add" else -number)
+
+
 def _counter_steps(body: Block, first: list[Value]) -> dict[int, Any]:
     """The carried integers that start at a known value and change by a fixed step."""
     steps = {}
     for position, (param, result) in enumerate(zip(body.params, body.results)):
-        node = result.made_by(p.ELEMENTWISE["add"], p.ELEMENTWISE["subtract"])
-        if (
-            node
-            and node.args[0] is param
-            and _number(node.args[1]) is not None
-            and _number(first[position]) is not None
-        ):
-            steps[position] = _number(node.args[1]) * (1 if node.primitive.name == "add" else -1)
+        base, step = _offset(result)
+        if base is param and result is not param and _number(first[position]) is not None:
+            steps[position] = step
     return steps
+
+
+def _prove_assumptions(body: Block, first: list[Value], steps: dict[int, Any]) -> None:
+    counters = {body.params[position]: (_number(first[position]), step) for position, step in steps.items()}
+    for pair in body.assumed_equal:
+        courses = [(counters[x][0] + offset, counters[x][1]) for x, offset in map(_offset, pair) if x in counters]
+        if len(courses) < 2 or courses[0] != courses[1]:
+            raise NotCompilable("a list may grow by more than one element")
 
 
 def _turns(holds: Value, starts: dict[Value, Any]) -> Any:
@@ -46,6 +58,7 @@ def _turns(holds: Value, starts: dict[Value, Any]) -> Any:
 def add_loop(program: Program, body: Block, first: list[Value]) -> list[Value]:
     """The carried values after the loop. The first of them is its condition."""
     count, steps = len(first), _counter_steps(body, first)
+    _prove_assumptions(body, first, steps)
     upward = [position for position, step in steps.items() if step == 1]
     turns = _turns(body.results[0], {body.results[position]: _number(first[position]) for position in upward})
     if turns is not None and not arrays.uniform_value(first[0]):

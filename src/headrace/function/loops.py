@@ -128,12 +128,33 @@ class _Saver:
         value._contents = tensor._contents
         return value
 
+    def lend_list(self, graph: BackwardGraph, filled: X) -> tuple[X, X]:
+        """Has an inner loop go on with one list through all turns of this one, in place of a new list in each.
+
+        Gives that list after this loop, and the backward graph's stand-in for it.
+        """
+        inner, position = filled.op, filled.value_index
+        dtype, shape = filled._contents
+        with self.forward.graph.as_default():
+            empty = raw.EmptyTensorList(encoded(shape), -1, element_dtype=dtype)
+        inner.inputs = [*inner.inputs[:position], self._add_input(empty), *inner.inputs[position + 1 :]]
+        self.outputs.append(filled)
+        return self.forward.add_output(dtypes.variant, (), empty._contents), graph.placeholder_like(empty)
+
     def finish(self) -> None:
         self.forward.attrs = {
             "T": tuple([x.dtype for x in self.inputs]),
             "cond": Subgraph(self.condition.graph, self.condition_inputs, self.condition.outputs),
             "body": Subgraph(self.body.graph, self.inputs, self.outputs),
         }
+
+
+class _BackwardBody(BackwardGraph):
+    """The body of a loop's gradient."""
+
+    def __init__(self, saver: _Saver) -> None:
+        super().__init__(saver.body.graph, state.graph, saver.fetch)
+        self.saver = saver
 
 
 def _gradient(node: Any, *incoming: X) -> list[Any]:
@@ -149,7 +170,7 @@ def _gradient(node: Any, *incoming: X) -> list[Any]:
         zero_gradient(forward.inputs[i] if fixed[i] else forward.outputs[i]) if incoming[i] is None else incoming[i]
         for i in active
     ]
-    graph = BackwardGraph(body.graph, state.graph, saver.fetch)
+    graph = _BackwardBody(saver)
     graph.passed_in.update((id(x), outside) for x, outside, same in zip(body.inputs, forward.inputs, fixed) if same)
     with graph.as_default():
         counter = graph.placeholder(dtypes.int32, ())
@@ -164,6 +185,10 @@ def _gradient(node: Any, *incoming: X) -> list[Any]:
         following = [graph.capture(x) for x in (counter + 1, *following)]
     saver.finish()
     lists, before, after = (list(part) for part in zip(*saver.lists)) if saver.lists else ([], [], [])
+    around, lent = state.graph, []
+    if type(around) is _BackwardBody and around.forward is forward.graph:
+        lent = [around.saver.lend_list(around, filled) for filled in lists]
+        lists = [stand_in for _, stand_in in lent]
     params = [counter, *carried, *before]
     with FuncGraph("while_grad_cond").as_default() as test:
         test_params = [test.placeholder_like(x) for x in params]
@@ -171,6 +196,8 @@ def _gradient(node: Any, *incoming: X) -> list[Any]:
     results = _add_loop(
         [test, graph], [test_params, params], [[holds], following + after], [convert_to_tensor(0), *first, *lists]
     )
+    for (filled, stand_in), rest in zip(lent, results[1 + len(first) :]):
+        around.saver.lists.append((filled, stand_in, rest))
     by_position = dict(zip(active, results[1:]))
     return [by_position.get(position) for position in range(len(node.inputs))]
 

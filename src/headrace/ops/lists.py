@@ -1,5 +1,6 @@
 """Lists of tensors and optionals: the variant tensors behind TensorArray and loop gradients."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from headrace.compiler import arrays as a
 from headrace.core import dtypes, shapes
+from headrace.core.context import state
 from headrace.core.dtypes import INDICES, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
@@ -156,7 +158,7 @@ def _stack_boxes(handle: X, hint: Shape) -> Boxes:
     **_LIST,
 )
 def _stack(handle: X, hint: Any, *, element_dtype: DType, num_elements: int = -1) -> X:
-    stacked = (_stack_boxes if element_dtype is dtypes.variant else type(handle).stack)(handle, _decoded(hint))
+    stacked = _stack_boxes(handle, _decoded(hint)) if element_dtype is dtypes.variant else handle.stack(_decoded(hint))
     if num_elements >= 0 and stacked.shape[0] != num_elements:
         raise Fault(f"the list has {stacked.shape[0]} elements, not {num_elements}")
     return stacked
@@ -212,16 +214,22 @@ def _set_shape(handle: X, index: X, item: X, *, resize_if_index_out_of_bounds: b
     return _written_shape(handle, item)
 
 
+def _length_then(handle: X) -> X:
+    """A list's length, taken in the loop or branch that is being differentiated, which then need not save the list."""
+    forward: Any = getattr(state.graph, "forward", None)
+    with forward.as_default() if forward and forward is getattr(handle, "graph", None) else contextlib.nullcontext():
+        return raw.TensorListLength(handle)
+
+
 def _set_gradient(node: Any, dlist: X) -> Any:
     handle, index, item = node.inputs
 
     def by_list() -> X:
         rest = raw.TensorListSetItem(dlist, index, zeros_like(item))
-        return (
-            raw.TensorListResize(rest, raw.TensorListLength(handle))
-            if node.attrs["resize_if_index_out_of_bounds"]
-            else rest
-        )
+        if not node.attrs["resize_if_index_out_of_bounds"]:
+            return rest
+        # The minimum changes nothing, but shows the compiler that the list only shrinks.
+        return raw.TensorListResize(rest, raw.Minimum(_length_then(handle), raw.TensorListLength(rest)))
 
     return by_list, None, lambda: raw.TensorListGetItem(dlist, index, shape_of(item), element_dtype=item.dtype)
 
@@ -247,6 +255,7 @@ def _resize_shape(handle: X, size: Any) -> Traced:
     "input_handle: variant, size: int32! -> output_handle: variant",
     _resize_shape,
     lambda node, dlist: (raw.TensorListResize(dlist, raw.TensorListLength(node.inputs[0])),),
+    dynamic=True,
     **_LIST,
 )
 def _resize(handle: X, size: Any) -> X:

@@ -13,7 +13,7 @@ from headrace.compiler.ir import FOLD_SIZE, Block, NotCompilable, Program, Value
 from headrace.compiler.recurrences import add_loop
 from headrace.core.device_array import DeviceArray
 from headrace.core.errors import Fault, Site
-from headrace.core.graph import Subgraph
+from headrace.core.graph import Subgraph, subgraphs
 from headrace.core.registry import OpDef
 from headrace.core.shapes import is_known
 from headrace.core.storage import VariableStorage
@@ -200,6 +200,8 @@ class Specialiser:
         moving = [i for i, (before, after) in enumerate(zip(body.inputs, body.outputs)) if before is not after]
         for i in moving:
             values[i] = self.use(values[i], lists=True)
+            if type(values[i]) is DenseList and _grows_lists(body):
+                values[i] = values[i].for_growing()
             if type(values[i]) is Stack and values[i].phase != "filled":
                 if values[i].home is not program.current:
                     raise NotCompilable("two loops push onto one list")
@@ -276,6 +278,13 @@ class Specialiser:
         for variable, value in zip(written, results[count:]):
             variable.write(value)
         return results[:count]
+
+
+def _grows_lists(function: Subgraph) -> bool:
+    return any(
+        op.attrs.get("resize_if_index_out_of_bounds") or any(map(_grows_lists, subgraphs(op.attrs)))
+        for op in function.operations
+    )
 
 
 def _unknown_as_none(items: Any) -> Any:

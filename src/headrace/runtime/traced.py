@@ -7,8 +7,10 @@ from headrace.compiler import arrays
 from headrace.compiler import primitives as p
 from headrace.compiler.arrays import INT32
 from headrace.compiler.ir import BUILDING, Heap, NotCompilable, Value, check_dtype
+from headrace.compiler.sizes import same
 from headrace.core import dtypes, shapes
 from headrace.core.dtypes import DType
+from headrace.core.errors import Fault
 from headrace.core.shapes import Shape
 from headrace.core.tensor import Contents, Handle
 from headrace.runtime.variants import ListBase, OptionalValue, zeros
@@ -71,16 +73,36 @@ class DenseList(_TracedList):
     def size(self) -> Any:
         return arrays.constant(self.capacity, INT32) if self.popped is None else self.popped
 
-    def get(self, index: Value, hint: Shape = None) -> Any:
+    def _holding_index(self, index: Value, hint: Shape) -> Any:
+        """The array of all elements, once `index` is checked."""
+        if self.popped is not None:
+            arrays.require(index < self.popped, index, lambda at: Fault(f"index {at} is beyond the list's end"))
         arrays.require_in_range(index, self.capacity)
-        return arrays.take(self.stack(hint), index)
+        return self.holding(self.buffer).stack(hint)
 
-    def set(self, index: Value, item: Value, grow: bool = False) -> "DenseList":
+    def get(self, index: Value, hint: Shape = None) -> Any:
+        return arrays.take(self._holding_index(index, hint), index)
+
+    def set(self, index: Value, item: Value, grow: bool = False) -> Any:
         if grow:
-            raise NotCompilable("the list may grow")
+            if (stack := self.for_growing()) is self:
+                raise NotCompilable("the list may grow")
+            return stack.set(index, item, grow)
         self.check_item(item)
-        arrays.require_in_range(index, self.capacity)
-        return self.holding(arrays.scatter(self.stack(item.shape), arrays.reshape(index, (1,)), arrays.expand(item, 0)))
+        buffer = self._holding_index(index, item.shape)
+        return self.holding(arrays.scatter(buffer, arrays.reshape(index, (1,)), arrays.expand(item, 0)), self.popped)
+
+    def for_growing(self) -> Any:
+        """The list as a stack, if it is empty."""
+        is_empty = same(self.capacity, 0) and self.buffer is None
+        return Stack(self.dtype, self.element_shape, arrays.constant(0, INT32)) if is_empty else self
+
+    def resized(self, length: Any) -> "DenseList":
+        node = length.made_by(p.ELEMENTWISE["minimum"]) if type(length) is Value else None
+        if node is None or not any(arg is self.size() for arg in node.args):
+            raise NotCompilable("the list may grow")
+        arrays.require(length >= 0, length, lambda size: Fault(f"the list's size cannot be {size}"))
+        return self.holding(self.buffer, length)
 
     def pop(self, hint: Shape = None) -> tuple["DenseList", Any]:
         buffer = self.stack(hint) if self.buffer is None else self.buffer
@@ -122,14 +144,31 @@ class Stack(_TracedList):
     def size(self) -> Value:
         return self.length
 
-    def push(self, item: Any) -> "Stack":
+    def set(self, index: Value, item: Value, grow: bool = False) -> "Stack":
+        """A write just past the end. Inside a loop, the loop has yet to prove that it always is."""
         program = _program()
-        if self.phase == "filled" or self.home is not program.current or not self.home.is_loop:
+        if not grow or type(item) is not Value or not (index is self.length or program.current.is_loop):
+            raise NotCompilable("the list may grow by more than one element")
+        self.check_item(item)
+        if index is not self.length:
+            program.current.assumed_equal.append((index, self.length))
+        if self.home is program.current.parent and not program.current.is_loop:
+            self.home = program.current  # the first branch that writes may
+        return self._pushed(item, self.heaps or (Heap(item.shape, item.dtype),))
+
+    def push(self, item: Any) -> "Stack":
+        if not _program().current.is_loop:
+            raise NotCompilable("a list is pushed onto outside a loop")
+        return self._pushed(item, self.heaps)
+
+    def _pushed(self, item: Any, heaps: Heaps) -> "Stack":
+        program = _program()
+        if self.phase == "filled" or self.home is not program.current:
             raise NotCompilable("a list is pushed onto other than once in each turn of a loop")
         parts = [item.present, *item.values] if type(item) is OptionalValue and item.values else [item]
         if any(type(part) is not Value for part in parts):
             raise NotCompilable("a list holds other lists")
-        heaps = self.heaps or tuple([Heap(x.shape, x.dtype, x if x.block.depth == 0 else None) for x in parts])
+        heaps = heaps or tuple([Heap(x.shape, x.dtype, x if x.block.depth == 0 else None) for x in parts])
         self.home = None
         for heap, part in zip(heaps, parts, strict=True):
             if heap.shape != part.shape or heap.only not in (None, part):
