@@ -1,6 +1,6 @@
 """Times headrace on a GPU beside Keras on JAX, which is XLA, on the training and inference workloads of run.py.
 
-    python benchmarks/gpu.py --jax PYTHON [NAME ...] [--repeats 5] [--held-out]
+    python benchmarks/gpu.py --jax PYTHON [NAME ...] [--repeats 5] [--held-out | --large]
 
 PYTHON is an interpreter with headrace and a JAX that uses the card. The two sides take turns, as in run.py.
 """
@@ -30,6 +30,7 @@ def main():
     parser.add_argument("--jax", metavar="PYTHON", default=sys.executable)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--held-out", action="store_true")
+    parser.add_argument("--large", action="store_const", const=None, dest="held_out", help="two large training steps")
     args, ratios = parser.parse_args(), {"steady": [], "first": []}
     for workload in chosen_workloads(args):
         if workload["group"] in PEERS:

@@ -285,6 +285,16 @@ for name, held_out, make, batch in [
     ("inceptionv3_2", True, partial(application, "InceptionV3", 181), 2),
 ]:
     add("inference", name, inference, make, batch, held_out=held_out)
+
+
+def gpt2_sized(layers):
+    tf.keras.mixed_precision.set_global_policy("mixed_bfloat16")
+    return transformer(layers, length=1024, width=768, heads=12, depth=12)
+
+
+# In neither set: only gpu.py --large runs these.
+add("training", "train_resnet50_128", training, partial(application, "ResNet50", 224), 128, held_out=None)
+add("training", "train_gpt2_sized", training, gpt2_sized, 8, held_out=None)
 add("keras fit", "fit_mlp", fit, partial(mlp, inputs=21, widths=(64, 33)), 32 * 300)
 add("keras fit", "fit_convnet", fit, partial(convnet, size=9, widths=(8,)), 32 * 200, held_out=True)
 add("keras predict", "predict_mlp", predict, partial(mlp, inputs=21, widths=(64, 33)))
