@@ -71,6 +71,7 @@ def test_some_image_ops_make_float32_of_any_array():
 
 
 def test_small_corners():
+    assert tf.sinh(tf.ragged.constant([[0.0], []])).to_list() == [[0], []]
     assert not tf.constant([]) and tf.Variable(1).is_initialized()
     assert tf.reshape(tf.ragged.constant([[1], [2, 3]]), [-1]).numpy().tolist() == [1, 2, 3]
     assert tf.saturate_cast(np.float16([np.inf, -np.inf]), tf.int32).numpy().tolist() == [2**31 - 128, -(2**31)]
@@ -149,3 +150,20 @@ def test_a_line_that_was_indented_after_the_import_is_not_used(tmp_path):
     function = runpy.run_path(str(path))["f"]
     path.write_text(source.format("    "))
     assert tf.function(function)(-3) == -6
+
+
+@eagerly_and_traced
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("size", [2, 300_000])
+def test_what_only_an_unused_result_of_a_function_needs_has_a_gradient_of_zeros(wrap, persistent, size):
+    used, unused, earlier, stopped = variables = [tf.Variable(tf.ones([size])) for _ in range(4)]
+    heads = tf.function(lambda x: (tf.gather(used, [0]) * 2 + tf.stop_gradient(stopped), unused * x))
+
+    def gradients():
+        with tf.GradientTape(persistent) as tape:
+            loss = heads(earlier * 3)[0] * 1
+        return tape.gradient(loss, variables)
+
+    of_used, *zeros, of_stopped = wrap(gradients)()
+    assert of_used.values.numpy().tolist() == [2 * size] and of_stopped is None
+    assert all(np.array_equal(found, np.zeros(size)) for found in zeros)

@@ -30,6 +30,23 @@ def records_of(operations: Iterable[Operation]) -> list[Record]:
     return [Record(op.op_def.gradient, op.inputs, op.outputs, op.attrs) for op in operations if op.op_def.gradient]
 
 
+def link(node: Record, *incoming: Any) -> list[Any]:
+    """The gradient of a record that stands for a whole call, after the records of its ops.
+
+    Once one of its outputs has a gradient, its inputs have one too, if only of zeros.
+    """
+    return [None] * len(node.inputs)
+
+
+def needed_for(operations: Sequence[Operation], outputs: Iterable[Any]) -> set[int]:
+    """The ids of the tensors that a gradient could reach from `outputs`."""
+    found = {id(y) for y in outputs if is_differentiable(y)}
+    for op in reversed(operations):
+        if op.op_def.gradient and not found.isdisjoint(map(id, op.outputs)):
+            found.update([id(x) for x in op.inputs if is_differentiable(x)])
+    return found
+
+
 def is_differentiable(tensor: Any) -> bool:
     if tensor.dtype.is_numpy_compatible:
         return tensor.dtype in _CARRY_GRADIENTS
@@ -83,9 +100,13 @@ def backpropagate(
     for target, seed in zip(targets, seeds, strict=True):
         if seed is not None:
             pending.setdefault(id(target), []).append(seed)
+    linked: set[int] = set()  # the tensors whose gradient is zero unless they get another
     while kept:
         record = kept.pop()
-        if pending.keys().isdisjoint(map(id, record.outputs)):
+        is_reached = not pending.keys().isdisjoint(map(id, record.outputs))
+        if (is_reached and record.gradient is link) or (linked and not linked.isdisjoint(map(id, record.outputs))):
+            linked.update([id(x) for x in record.inputs if id(x) in dependent])
+        if not is_reached or record.gradient is link:
             continue
         takes_slices = hasattr(record.gradient, "takes_slices")
         incoming = []
@@ -110,4 +131,6 @@ def backpropagate(
                     if shapes.compatible(gradient._dims, x._dims):
                         gradient._dims = shapes.merge(gradient._dims, x._dims)
                 pending.setdefault(id(x), []).append(gradient)
-    return [total(pending[id(source)]) if id(source) in pending else None for source in sources]
+    return [
+        total(pending[id(x)]) if id(x) in pending else zero_gradient(x) if id(x) in linked else None for x in sources
+    ]

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from headrace.autodiff.backprop import Record, backpropagate, is_differentiable, zero_gradient
+from headrace.autodiff.backprop import Record, backpropagate, is_differentiable, link, zero_gradient
 from headrace.autodiff.retention import LARGE, as_twins, new_twin, twin_of
 from headrace.core import context, dtypes, nest
 from headrace.core.context import state
@@ -139,6 +139,13 @@ class GradientTape:
         if self._has_twins:
             inputs, outputs = as_twins(gradient, inputs, outputs, attrs)
         self._records.append((gradient, inputs, outputs, attrs))
+
+    def link(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Notes that the ops which were just recorded are one call of a function."""
+        outputs = [twin_of(y) for y in outputs if is_differentiable(y)]
+        if inputs := [twin_of(x) for x in inputs if self.watches(x)]:
+            self._watched.update(zip(map(id, outputs), outputs))
+            self._records.append((link, inputs, outputs, None))
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:

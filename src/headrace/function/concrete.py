@@ -1,10 +1,12 @@
 """One trace of a function: calling it, inlining it, and differentiating through it."""
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace.autodiff.backprop import is_differentiable, zero_gradient
-from headrace.autodiff.tape import variable_accessed
+from headrace.autodiff.backprop import is_differentiable, needed_for, zero_gradient
+from headrace.autodiff.tape import GradientTape, variable_accessed
 from headrace.core import nest
 from headrace.core.context import clusters, state
 from headrace.core.graph import Graph, Subgraph
@@ -39,6 +41,8 @@ def _packer(outline: Any) -> Callable[[list[Any]], Any]:
 class TracedFunction:
     """A graph as a function from a flat list of tensors to a structure of them."""
 
+    is_one_call = False  # whether an input that only unused results depend on has a gradient of zeros, and not None
+
     def __init__(self, graph: Graph, params: Sequence[SymbolicTensor], result: Any) -> None:
         with graph.as_default():
             self.structured_outputs = nest.map_structure(as_graph_value, result)
@@ -66,8 +70,18 @@ class TracedFunction:
         tapes = [tape for tape in state.tapes if any(map(tape.watches, inputs))]
         # A gradient that may be differentiated again needs every op on the tapes.
         if state.graph is not None or len(tapes) > 1 or any(tape.persistent for tape in tapes):
-            return self._pack(replay(self.subgraph, inputs))
+            results = replay(self.subgraph, inputs)
+            for tape in tapes if self.is_one_call else ():
+                if isinstance(tape, GradientTape):
+                    tape.link(list(itertools.compress(inputs, self._connected)), results)
+            return self._pack(results)
         return self._pack(self._run_recorded(tapes[0], inputs) if tapes else _run(self.subgraph, inputs))
+
+    @functools.cached_property
+    def _connected(self) -> list[bool]:
+        """Whether a gradient could reach each input."""
+        found = needed_for(self.subgraph.operations, self.outputs)
+        return [id(x) in found for x in self.inputs]
 
     def _inline_with_effects(self, graph: Graph, inputs: list[Any]) -> Any:
         """A session runs only what it fetches, so the results wait for the effects."""

@@ -44,6 +44,7 @@ class ConcreteFunction(TracedFunction, TypedCallable):
     """One trace of a tf.function, which takes the same arguments."""
 
     __module__ = "tensorflow.python.eager.polymorphic_function.concrete_function"
+    is_one_call = True
     _function: "Function | None" = None  # what makes other traces, for calls that this one cannot serve
 
     def __init__(
