@@ -167,3 +167,15 @@ def test_what_only_an_unused_result_of_a_function_needs_has_a_gradient_of_zeros(
     of_used, *zeros, of_stopped = wrap(gradients)()
     assert of_used.values.numpy().tolist() == [2 * size] and of_stopped is None
     assert all(np.array_equal(found, np.zeros(size)) for found in zeros)
+
+
+def test_the_traced_logarithm_of_a_softmax_is_finite():
+    assert tf.function(lambda x: tf.math.log(tf.nn.softmax(x)))(tf.constant([0.0, 200])).numpy().tolist() == [-200, 0]
+
+
+def test_a_large_intermediate_of_an_unused_result_has_zeros():
+    v = tf.Variable(tf.ones([300_000]))
+    with tf.GradientTape(persistent=True) as tape:
+        between = v + 1
+        loss = tf.function(lambda x: (v[0], x + 1))(between)[0]
+    assert np.array_equal(tape.gradient(loss, between), np.zeros(300_000))

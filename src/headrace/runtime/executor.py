@@ -9,7 +9,7 @@ from headrace.core.context import state
 from headrace.core.dtypes import INEXACT
 from headrace.core.errors import Fault, ResourceExhaustedError, Site, user_site
 from headrace.core.graph import Subgraph, subgraphs
-from headrace.core.registry import OpDef
+from headrace.core.registry import OPS, OpDef
 from headrace.core.settings import settings
 from headrace.core.tensor import EagerTensor
 from headrace.runtime import debug, profiling
@@ -127,7 +127,10 @@ def executor_for(function: Subgraph) -> Executor:
         count, code = len(function.inputs), []
         for op in function.operations:
             outputs = list(range(count, count + len(op.outputs)))
-            code.append(Instruction(op.op_def, op.attrs, [slots[id(x)] for x in op.inputs], outputs, op.site))
+            op_def, inputs = op.op_def, op.inputs
+            if op.type == "Log" and (source := inputs[0].op).type == "Softmax" and id(source.inputs[0]) in slots:
+                op_def, inputs = OPS["LogSoftmax"], source.inputs  # as in TensorFlow, it is then finite
+            code.append(Instruction(op_def, op.attrs, [slots[id(x)] for x in inputs], outputs, op.site))
             slots.update(zip(map(id, op.outputs), outputs))
             count += len(outputs)
         executor = Executor(code, len(function.inputs), [slots[id(output)] for output in function.outputs])
