@@ -93,3 +93,10 @@ def test_a_nan_reaches_only_the_windows_that_hold_it():
     x[4, 10, 20, 3] = np.nan
     y = compiled(lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), tf.constant(x), tf.constant(normal(3, 3, 20, 2)))
     assert np.isnan(y[4, 9:12, 19:22]).all() and np.isnan(y).sum() == 18
+
+
+def test_channels_first_without_padding():
+    x, w = normal(3, 20, 23, 17), normal(3, 4, 17, 24)
+    dy, got = with_gradients(lambda x, w: tf.nn.conv2d(x, w, 1, "VALID", "NCHW"), np.moveaxis(x, 3, 1), w)
+    y, dx, dw = by_shifting(x, w, np.moveaxis(dy, 1, 3), 1, 1, "VALID")
+    assert_close(got, [np.moveaxis(y, 3, 1), np.moveaxis(dx, 3, 1), dw])

@@ -27,6 +27,7 @@ class _Demand:
     depth: int = 0
     copies: int = 1  # how often it would be written out: once for each cell of a window
     cells: int = 1  # of the windows that it is read through
+    addressed: bool = False  # a contraction reads the array behind this view, so the view itself cannot be stored
 
 
 def stored_values(top: Block) -> set[Value]:
@@ -48,7 +49,7 @@ def stored_values(top: Block) -> set[Value]:
                 kind in (Kind.KERNEL, Kind.CONTROL)
                 or _is_table(node)
                 or (costly and (kind in (Kind.ELEMENTWISE, Kind.FOLD) or _takes_many(node)))
-                or demand.depth > _MAX_DEPTH
+                or (demand.depth > _MAX_DEPTH and not (demand.addressed and kind is Kind.VIEW))
                 or (node.primitive is p.PAD and max(demand.copies, demand.cells) > _MAX_GUARDED_CELLS)
                 or (node.primitive is p.TRANSPOSE and _is_turned_often(node, demand))
             ):
@@ -74,7 +75,9 @@ def _is_table(node: Node) -> bool:
 def _is_turned_often(node: Node, demand: _Demand) -> bool:
     """Whether a transpose would have vectors gathered from each element several times."""
     often = demand.cells > 1 or (len(demand.paths) > 1 and not demand.in_memory)
-    return often and node.attrs["order"][-1] != node.out.ndim - 1 and hint(node.out.size) > _TINY
+    return (
+        often and not demand.addressed and node.attrs["order"][-1] != node.out.ndim - 1 and hint(node.out.size) > _TINY
+    )
 
 
 def _takes_many(node: Node) -> bool:
@@ -89,6 +92,7 @@ def _pass_on(demand: _Demand, node: Node, position: int, operand: _Demand) -> No
     operand.copies = max(operand.copies, demand.copies * cells)
     if primitive.kind is Kind.VIEW:
         operand.cells = max(operand.cells, demand.cells * (hint(node.attrs["size"]) if primitive is p.WINDOWS else 1))
+    operand.addressed |= primitive is p.TILED_CONTRACT or (demand.addressed and primitive.kind is Kind.VIEW)
     operand.depth = max(operand.depth, demand.depth + 1)
     repeats = primitive in _REPEATING and hint(node.out.size) > hint(node.args[position].size)
     operand.in_memory |= (
