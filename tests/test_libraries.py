@@ -4,6 +4,7 @@
 """
 
 import collections
+import functools
 import os
 import sys
 from pathlib import Path
@@ -50,6 +51,27 @@ def test_nests_by_path_and_up_to_a_depth():
         nest.flatten_up_to([0, 0], (1, 2))
     with pytest.raises(ValueError, match="length"):
         nest.flatten_up_to([0, 0], [1])
+
+
+def test_inspection_looks_through_tf_function():
+    class Model:
+        @tf.function
+        def call(self, x): ...
+
+    traced = tf.function(lambda x: x)
+    assert tf_inspect.isfunction(traced) and not tf_inspect.ismethod(traced)
+    assert tf_inspect.ismethod(Model().call) and not tf_inspect.isfunction(Model().call)
+    assert tf_inspect.isanytargetmethod(functools.partial(Model().call)) and not tf_inspect.isanytargetmethod(traced)
+    assert tf_inspect.getsourcefile(traced) == __file__
+
+
+def test_an_argspec_keeps_the_keywords_of_a_partial():
+    def function(a, b, c=3, **rest): ...
+
+    assert tf_inspect.getargspec(functools.partial(function, b=2)) == (["a", "b", "c"], None, "rest", (2, 3))
+    assert tf_inspect.getargspec(functools.partial(function, 1, c=7)) == (["b", "c"], None, "rest", (7,))
+    with pytest.raises(ValueError, match="no default"):
+        tf_inspect.getargspec(functools.partial(function, a=1))
 
 
 def test_inspection_looks_through_decorators():

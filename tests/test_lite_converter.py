@@ -6,6 +6,7 @@ import keras
 import numpy as np
 import pytest
 import samples
+import scipy.special
 import tensorflow as tf
 from keras import layers
 from lite_models import RNG, op_names, run, seeded  # noqa: F401
@@ -347,6 +348,38 @@ def test_a_size_times_a_large_number_is_not_cut_to_int32():
     assert run(scaled(100), uniform(5000))[0] == 500_000 // 7
     with pytest.raises(ConverterError, match="FLOOR_DIV does not take int64"):
         scaled(1_000_000)
+
+
+@pytest.mark.parametrize("grown", [lambda n: n * 1000 * 1000, lambda n: n * n * n, lambda n: -n - (2**31 - 3000)])
+def test_sizes_that_outgrow_int32_stop_the_model(grown):
+    data = from_function(lambda x: grown(tf.shape(x, tf.int64)[0]) // 7, tf.TensorSpec([None]))
+    assert run(data, uniform(1200))[0] == grown(1200) // 7
+    with pytest.raises(RuntimeError, match="zero"):
+        run(data, uniform(5000))
+
+
+def test_results_that_outgrow_sizes_are_exact_or_refused():
+    def on_size(function):
+        return from_function(lambda x: function(tf.shape(x, tf.int64)), tf.TensorSpec([None]))
+
+    assert run(on_size(lambda n: tf.math.squared_difference(n, 1)), uniform(100_001))[0] == 10**10
+    assert op_names(on_size(lambda n: n // 2)).count("FLOOR_DIV") == 1
+    with pytest.raises(ConverterError, match="does not take int64"):
+        on_size(lambda n: tf.math.unsorted_segment_prod(tf.tile(n, [3]), [0, 0, 0], 1))
+
+
+@pytest.mark.parametrize(
+    ("name", "exact"), [("lgamma", scipy.special.gammaln), ("sinh", np.sinh), ("cosh", np.cosh), ("acosh", np.arccosh)]
+)
+def test_functions_overflow_only_where_their_values_do(name, exact):
+    sizes = np.array([0, 1e-20, 0.3, 0.99, 2.5, 30.5, 89.2, 89.5, 1e7, 1e20, 4e36, 3e38, np.inf, np.nan], np.float32)
+    x = np.concatenate([sizes, -sizes])
+    with np.errstate(all="ignore"):
+        expected = exact(x.astype(np.float64)).astype(np.float32)
+    if name == "lgamma":
+        expected[np.isinf(x)] = np.inf
+    (found,) = run(from_function(getattr(tf.math, name), tf.TensorSpec(x.shape)), x)
+    np.testing.assert_allclose(found, expected, rtol=2e-5, atol=2e-6)
 
 
 def test_inverse_hyperbolic_functions_of_large_numbers():

@@ -20,6 +20,7 @@ from headrace.ops.declare import X, conj, shape_of, where
 # Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of erf.
 _ERF_SCALE, _ERF_TERMS = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_HUGE = 2.0**24  # from here on, adding one to a float32 changes nothing
 
 
 def _like(x: X, value: Any) -> X:
@@ -55,13 +56,35 @@ def _asinh(x: X) -> X:
     return raw.Sign(x) * where(size < 1e4, near, raw.Log(size) + math.log(2))
 
 
+@rule("Acosh")
+def _acosh(x: X) -> X:
+    return where(x < _HUGE, raw.Log(x + raw.Sqrt(x - 1) * raw.Sqrt(x + 1)), raw.Log(x) + math.log(2))
+
+
+def _half_exp(x: X) -> X:
+    """It is finite a little further than the exponential itself."""
+    root = raw.Exp(0.5 * x)
+    return (0.5 * root) * root
+
+
+@rule("Sinh")
+def _sinh(x: X) -> X:
+    return where(abs(x) < 1, 0.5 * (raw.Expm1(x) - raw.Expm1(-x)), _half_exp(x) - _half_exp(-x))
+
+
+@rule("SquaredDifference")
+def _squared_difference(x: X, y: X) -> X:
+    return raw.Square(x - y) if x.dtype is dtypes.int64 else builtin("SQUARED_DIFFERENCE", x, y)
+
+
 @rule("Lgamma")
 def _log_gamma(x: X) -> X:
     """Stirling's series four steps further on, and the reflection formula below one half."""
+    x = where(x < -_HUGE, -_HUGE, x)  # all of those are poles
     z = where(x < 0.5, 1 - x, x)
-    far = z + 4
-    series = (far - 0.5) * raw.Log(far) - far + math.log(2 * math.pi) / 2 + (1 / 12 - (1 / 360) / (far * far)) / far
-    direct = series - raw.Log(z * (z + 1)) - raw.Log((z + 2) * (z + 3))
+    far, near = z + 4, raw.Minimum(z, _HUGE)
+    series = (far - 0.5) * (raw.Log(far) - 1) + (math.log(2 * math.pi) - 1) / 2 + (1 / 12 - (1 / 360) / (far * far)) / far
+    direct = series - raw.Log(near * (near + 1)) - raw.Log((near + 2) * (near + 3))
     return where(x < 0.5, math.log(math.pi) - raw.Log(abs(raw.Sin(math.pi * (x - raw.Round(x))))) - direct, direct)
 
 
@@ -278,7 +301,6 @@ def _sorted_places(before: Any, ordered: X, values: X, *, out_type: Any) -> X:
 RULES |= {
     "Abs": lambda x: raw.Maximum(x, -x) if x.dtype is dtypes.int64 else builtin("ABS", x),
     "Acos": lambda x: raw.Atan2(raw.Sqrt(1 - x * x), x),
-    "Acosh": lambda x: raw.Log(x + raw.Sqrt(x - 1) * raw.Sqrt(x + 1)),
     "Add": lambda x, y: raw.AddV2(x, y),
     "AddN": lambda xs: functools.reduce(raw.AddV2, xs),
     "Asin": lambda x: raw.Atan2(x, raw.Sqrt(1 - x * x)),
@@ -288,7 +310,7 @@ RULES |= {
     "Atanh": lambda x: 0.5 * (raw.Log1p(x) - raw.Log1p(-x)),
     "BatchToSpace": lambda x, crops, *, block_size: raw.BatchToSpaceND(x, [block_size] * 2, crops),
     "ClipByValue": lambda x, low, high: raw.Maximum(raw.Minimum(x, high), low),
-    "Cosh": lambda x: 0.5 * (raw.Exp(x) + raw.Exp(-x)),
+    "Cosh": lambda x: _half_exp(x) + _half_exp(-x),
     "DivNoNan": lambda x, y: _no_nan(x / y, y),
     "Erf": lambda x: where(abs(x) < 0.03, x * (2 / math.sqrt(math.pi)) * (1 - x * x * (1 / 3)), 1 - _erfc(x)),
     "FakeQuantWithMinMaxVarsPerChannel": lambda x, low, high, **attrs: _on_grid(
@@ -322,7 +344,6 @@ RULES |= {
     "SeluGrad": lambda dy, y: dy * where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE),
     "SigmoidGrad": lambda y, dy: dy * conj(y * (1 - y)),
     "Sign": lambda x: raw.Minimum(raw.Maximum(x, -1), 1) if x.dtype.is_integer else builtin("SIGN", x),
-    "Sinh": lambda x: 0.5 * (raw.Expm1(x) - raw.Expm1(-x)),
     "Size": lambda x, *, out_type: raw.Prod(raw.Shape(x, out_type=out_type), 0),
     "Softplus": lambda x: raw.Relu(x) + raw.Log(1 + raw.Exp(-abs(x))),
     "Softsign": lambda x: x / (1 + abs(x)),

@@ -19,6 +19,7 @@ from headrace.lite import custom, expansions, flatbuffer, limits, schema
 from headrace.lite.curves import Curve, curve_of
 from headrace.lite.model import Operator, Subgraph, Tensor
 from headrace.lite.rules import BUILTIN, RULES, Unsupported, constant_shape
+from headrace.lite.sizes import Sizes, checked_int32
 from headrace.ops.dispatch import values_of
 from headrace.ops.lookup import StaticTable
 from headrace.runtime.bodies import run_on_host
@@ -27,7 +28,6 @@ from headrace.runtime.executor import _maybe_written
 _BUILTIN_FOR = {op_name: name for name, op_name in schema.SAME_AS.items()}
 _IGNORED = frozenset({"Assert", "NoOp", "PrintV2"})
 _MAX_GROWTH = 2**16  # elements that folding an op may add to the file
-_MAX_FACTOR = 1024  # a size times a constant up to this is taken to fit int32
 _SHOWN = 4096  # the most elements of a constant that a rule sees the value of
 _NARROW = ("bool", "int8", "uint8", "int16", "uint16")  # computed in int32 where a builtin does not take them
 _INT32_INDICES = frozenset(
@@ -59,13 +59,6 @@ def _stored(dtype: Any) -> Any:
 
 def _constant(array: Any, name: str) -> Tensor:
     return Tensor.constant(array.astype(_stored(dtypes.FROM_NUMPY[array.dtype]).numpy, copy=False), name)
-
-
-def _magnifies(operator: Operator) -> bool:
-    """Whether its result may pass int32 though its inputs are sizes, as a count of samples in microseconds does."""
-    if operator.name == "MUL":
-        return any(x.data is not None and (abs(x.data) > _MAX_FACTOR).any() for x in operator.inputs)
-    return operator.name == "POW"
 
 
 class Lowering:
@@ -112,22 +105,14 @@ class _Builder:
         self.lowering, self.subgraph = lowering, Subgraph(name)
         self._handles: dict[Any, Tensor] = {}
         self._curves: dict[Tensor, Curve] = {}
-        self._sizes: set[Tensor] = set()
+        self._sizes = Sizes()
         self._last_item: dict[Tensor, Tensor] = {}  # of a list
         self._layer, self._in_rule = name, False  # the name of the program's op that is being converted
 
     def add(self, operator: Operator) -> list[Tensor]:
         self.subgraph.operators.append(operator)
-        from_sizes = operator.inputs and all(map(self._is_size, operator.inputs)) and not _magnifies(operator)
-        if operator.name == "SHAPE" or from_sizes:
-            self._sizes.update(operator.outputs)
+        self._sizes.note(operator)
         return operator.outputs
-
-    def _is_size(self, x: Any) -> bool:
-        """Whether `x` follows from shapes and small numbers, and so fits int32 as every shape must."""
-        return x in self._sizes or (
-            x is not None and x.dtype.is_integer and x.data is not None and bool((abs(x.data) < 2**31).all())
-        )
 
     def _like(self, tensors: Sequence[Any]) -> list[Tensor]:
         return [Tensor(self._layer, _stored(y.dtype), y._dims) for y in tensors]
@@ -261,16 +246,21 @@ class _Builder:
         rule = RULES[op.type]
         return self.expand(lambda *params: rule(*op.op_def.group(params, op.attrs), **attrs), inputs)
 
+    def _as_int32(self, x: Tensor) -> Tensor:
+        if x.dtype is dtypes.int64 and not self._sizes.fits(x):
+            return self.expand(checked_int32, [x])[0]
+        return self.cast(x, dtypes.int32)
+
     def _checked(self, operator: Operator) -> list[Tensor]:
         """Adds a builtin. One that does not take a narrow integer type runs in int32."""
         name, outputs = operator.name, operator.outputs
         dtype = operator.inputs[limits.main_input(name)].dtype
-        on_sizes = dtype is dtypes.int64 and all(map(self._is_size, operator.inputs)) and not _magnifies(operator)
+        on_sizes = dtype is dtypes.int64 and self._sizes.can_narrow(operator)
         is_narrow = dtype.name in _NARROW or on_sizes
         if not limits.takes(name, dtype.name) and is_narrow and limits.takes(name, "int32"):
             first = limits.main_input(name) if name.startswith("SELECT") else 0  # a condition stays bool
             operator.inputs = [
-                self.cast(x, dtypes.int32) if x.dtype is dtype and at >= first else x
+                self._as_int32(x) if x.dtype is dtype and at >= first else x
                 for at, x in enumerate(operator.inputs)
             ]
             compares = "EQUAL" in name or name in ("LESS", "GREATER")

@@ -1,6 +1,7 @@
 """Decorators that remember what they wrap, and `inspect` functions that look through them."""
 
 import contextlib
+import functools
 import inspect
 import types
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from typing import Any, NamedTuple
 from headrace.function.polymorphic import Function
 
 contextmanager = contextlib.contextmanager
+_ABOUT_TARGET = """getfile getsource getsourcefile getsourcelines isbuiltin isclass isfunction isgenerator
+    isgeneratorfunction ismethod ismodule isroutine""".split()
 
 
 @dataclass
@@ -101,8 +104,23 @@ def getfullargspec(obj: Any) -> inspect.FullArgSpec:
 
 
 def getargspec(obj: Any) -> ArgSpec:
-    """The first four parts of `getfullargspec`."""
-    return ArgSpec(*getfullargspec(obj)[:4])
+    """The older form, in which keyword-only parameters follow the others, as do those that a partial has set."""
+    spec = getfullargspec(obj)
+    if isinstance(spec, ArgSpec):
+        return spec
+    names, defaults = [*spec.args, *spec.kwonlyargs], _defaults(spec)
+    optional = names[next((at for at, name in enumerate(names) if name in defaults), len(names)) :]
+    if required := [name for name in optional if name not in defaults]:
+        raise ValueError(f"An ArgSpec cannot describe {obj!r}: {required} have no default, but follow one that has")
+    return ArgSpec(names, spec.varargs, spec.varkw, tuple(defaults[name] for name in optional) or None)
+
+
+def isanytargetmethod(object: Any) -> bool:
+    """Whether a call passes a `self`, through any decorators and partials."""
+    target = unwrap(object)[1]
+    if isinstance(target, functools.partial):
+        return isanytargetmethod(target.func)
+    return callable(target) and not inspect.isfunction(target)
 
 
 def getcallargs(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -113,5 +131,7 @@ def getcallargs(function: Any, /, *args: Any, **kwargs: Any) -> dict[str, Any]:
 
 
 def __getattr__(name: str) -> Any:
-    """The rest of tf_inspect is the standard library's."""
+    """The rest of tf_inspect is the standard library's, asked about what the decorators wrap."""
+    if name in _ABOUT_TARGET:
+        return lambda object: getattr(inspect, name)(unwrap(object)[1])
     return inspect if name == "_inspect" else getattr(inspect, name)
