@@ -13,6 +13,15 @@ def test_sums_and_joins():
     np.testing.assert_array_equal(ops.ParallelConcat(values=[X[2:3], X[:1]], shape=[2, 5]), X[[2, 0]])
 
 
+def test_a_dynamic_slice_is_moved_to_fit():
+    from tensorflow.compiler.tf2xla.python.xla import dynamic_slice
+
+    window = tf.function(lambda row: dynamic_slice(X, (row, 1), (2, 3)))
+    assert window.get_concrete_function(tf.TensorSpec([], tf.int64)).output_shapes == (2, 3)
+    for row, start in [(-1, 0), (1, 1), (9, 2)]:
+        np.testing.assert_array_equal(window(tf.constant(row, tf.int64)), X[start : start + 2, 1:4])
+
+
 def test_largest_and_smallest():
     np.testing.assert_array_equal(ops.TopK(input=X, k=2).indices, np.argsort(-X)[:, :2])
     found = ops.ApproxTopK(input=X, k=2, reduction_dimension=0, is_max_k=False)

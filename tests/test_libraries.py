@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.framework import tensor_spec, type_spec_registry
-from tensorflow.python.ops import array_ops, gen_math_ops, math_ops, random_ops
+from tensorflow.python.ops import array_ops, clustering_ops, gen_math_ops, math_ops, random_ops
+from tensorflow.python.ops.linalg.sparse import sparse
 from tensorflow.python.util import nest, tf_decorator, tf_export, tf_inspect
 
 LIBRARIES = Path(os.environ.get("TEST_LIBRARIES", Path(sys.prefix, "libraries")))
@@ -33,6 +34,29 @@ def test_private_modules_borrow_public_names_and_raw_ops():
 def test_a_truncated_normal_takes_parameters_for_each_row():
     rows = random_ops.parameterized_truncated_normal([2, 50], [0.0, 10.0], 1.0, [-1.0, 9.0], [1.0, 11.0], seed=1)
     assert rows.shape == (2, 50) and np.all(abs(rows - [[0], [10]]) <= 1) and np.all(np.std(rows, 1) > 0.3)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+@pytest.mark.parametrize("are_sparse", [(True, False), (False, True), (True, True)])
+def test_products_of_sparse_matrices(batch, are_sparse):
+    rng = np.random.default_rng(0)
+    a, b = (np.maximum(rng.normal(size=(*batch, 4, columns)), 0) for columns in (3, 5))
+    operands = [sparse.CSRSparseMatrix(x) if is_sparse else x for x, is_sparse in zip((a, b), are_sparse)]
+    found = sparse.matmul(*operands, transpose_a=True)
+    np.testing.assert_allclose(found.to_dense() if all(are_sparse) else found, np.swapaxes(a, -1, -2) @ b)
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        sparse.matmul(*operands)
+
+
+def test_kmeans_starts_from_one_point_of_each_cluster():
+    points = np.repeat([0.0, 10, 20, 30], 25)[:, None] + np.random.default_rng(0).random((100, 1)) / 10
+    centres = clustering_ops.kmeans_plus_plus_initialization(points.astype("f4"), 4, 9, -1)
+    assert sorted(np.floor(centres[:, 0])) == [0, 10, 20, 30]
+
+
+def test_version_2_can_be_asked_for():
+    tf.compat.v2.enable_v2_behavior()
+    assert tf.executing_eagerly()
 
 
 def test_a_bounded_spec_has_a_registered_name():

@@ -58,6 +58,12 @@ def strided_slice(
     return raw.StridedSlice(input_, begin, end, raw.OnesLike(begin) if strides is None else strides, name=name, **masks)
 
 
+def dynamic_slice(input: Any, start_indices: Any, size_indices: Any, name: str | None = None) -> Any:
+    """A slice whose start is moved so that it fits."""
+    starts = convert_to_tensor(start_indices)
+    return raw.XlaDynamicSlice(input, starts, convert_to_tensor(size_indices, dtype_hint=starts.dtype), name=name)
+
+
 def dynamic_update_slice(input: Any, update: Any, indices: Any, name: str | None = None) -> Any:
     """`input` with `update` written from `indices` on."""
     return raw.XlaDynamicUpdateSlice(input, update, indices, name=name)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import traceback
+import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -223,6 +224,19 @@ class Graph:
         from headrace.formats.graphs import graph_def_of
 
         return graph_def_of(self, add_shapes)
+
+    @property
+    def _functions(self) -> dict[str, Any]:
+        """The functions that its ops name, for converters to other formats."""
+        from headrace.formats.graphs import functions_of
+
+        return functions_of(self)
+
+    @property
+    def function_captures(self) -> Any:
+        """The captured tensors outside and inside, as converters to other formats read them."""
+        outside, inside = ({key: pair[side] for key, pair in self.captured.items()} for side in (0, 1))
+        return types.SimpleNamespace(by_val_external=outside, by_val_internal=inside)
 
     @property
     def graph_def_versions(self) -> Any:

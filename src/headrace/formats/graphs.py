@@ -10,13 +10,14 @@ import uuid
 import warnings
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from headrace.core import dtypes
 from headrace.core.cuts import Cut
-from headrace.core.graph import Graph, Operation, Subgraph, in_order
+from headrace.core.graph import Graph, Operation, Subgraph, in_order, subgraphs
 from headrace.core.registry import OpDef
 from headrace.core.storage import VariableStorage
 from headrace.core.tensor import SymbolicTensor
@@ -228,6 +229,16 @@ def node_def_of(op: Operation) -> Any:
     node = schemas.NodeDef(name=op.name, op=op.type, input=inputs, attr=attrs)
     _describe_placement(op, node)
     return node
+
+
+def functions_of(graph: Graph) -> dict[str, Any]:
+    """An object with the `definition` of each function that the NodeDefs of a graph's ops name, at any depth."""
+    found: dict[str, Any] = {}
+    for op in graph.operations:
+        if subgraphs(op.attrs):
+            Library(holder := schemas.GraphDef(), strict=False).attributes(op)
+            found |= {f.signature.name: SimpleNamespace(definition=f) for f in holder.library.function}
+    return found
 
 
 def snapshot_name(variable: Any) -> str:

@@ -83,7 +83,8 @@ def _log_gamma(x: X) -> X:
     x = where(x < -_HUGE, -_HUGE, x)  # all of those are poles
     z = where(x < 0.5, 1 - x, x)
     far, near = z + 4, raw.Minimum(z, _HUGE)
-    series = (far - 0.5) * (raw.Log(far) - 1) + (math.log(2 * math.pi) - 1) / 2 + (1 / 12 - (1 / 360) / (far * far)) / far
+    tail = (math.log(2 * math.pi) - 1) / 2 + (1 / 12 - (1 / 360) / (far * far)) / far
+    series = (far - 0.5) * (raw.Log(far) - 1) + tail
     direct = series - raw.Log(near * (near + 1)) - raw.Log((near + 2) * (near + 3))
     return where(x < 0.5, math.log(math.pi) - raw.Log(abs(raw.Sin(math.pi * (x - raw.Round(x))))) - direct, direct)
 

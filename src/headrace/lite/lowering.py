@@ -260,8 +260,7 @@ class _Builder:
         if not limits.takes(name, dtype.name) and is_narrow and limits.takes(name, "int32"):
             first = limits.main_input(name) if name.startswith("SELECT") else 0  # a condition stays bool
             operator.inputs = [
-                self._as_int32(x) if x.dtype is dtype and at >= first else x
-                for at, x in enumerate(operator.inputs)
+                self._as_int32(x) if x.dtype is dtype and at >= first else x for at, x in enumerate(operator.inputs)
             ]
             compares = "EQUAL" in name or name in ("LESS", "GREATER")
             widened = [y.dtype is dtype and not compares for y in outputs]

@@ -52,5 +52,5 @@ class Sizes:
 
 
 def checked_int32(x: X) -> X:
-    """A rule that narrows `x`. Runtimes have no assertion, so one that does not fit stops them by a division by zero."""
+    """Narrows `x`. Runtimes have no assertion, so a division by zero stops them if it does not fit."""
     return raw.FloorDiv(int32(x), int32((x > -_LIMIT) & (x < _LIMIT)))

@@ -86,6 +86,7 @@ from headrace.function.branches import (case as case, cond as cond, switch_case 
 from headrace.function.loops import (while_loop as while_loop)
 from headrace.function.polymorphic import (function as function)
 from headrace.saving.graph_defs import (import_graph_def as import_graph_def)
+from headrace.v1.behavior import (enable_v2_behavior as enable_v2_behavior)
 Graph: Any
 from headrace.api.build import COMPILER_VERSION as ___compiler_version__
 __compiler_version__ = ___compiler_version__

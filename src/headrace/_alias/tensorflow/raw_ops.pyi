@@ -817,6 +817,7 @@ def WriteRawProtoSummary(*, writer, step, tensor, name=None) -> Any: 'Runs the o
 def WriteScalarSummary(*, writer, step, tag, value, name=None) -> Any: 'Runs the op WriteScalarSummary. Gives nothing.'
 def WriteSummary(*, writer, step, tensor, tag, summary_metadata, name=None) -> Any: 'Runs the op WriteSummary. Gives nothing.'
 def Xdivy(*, x, y, name=None) -> Any: 'Runs the op Xdivy. Gives z.'
+def XlaDynamicSlice(*, input, start_indices, size_indices, name=None) -> Any: 'Runs the op XlaDynamicSlice. Gives output.'
 def XlaDynamicUpdateSlice(*, input, update, indices, name=None) -> Any: 'Runs the op XlaDynamicUpdateSlice. Gives output.'
 def Xlog1py(*, x, y, name=None) -> Any: 'Runs the op Xlog1py. Gives z.'
 def Xlogy(*, x, y, name=None) -> Any: 'Runs the op Xlogy. Gives z.'

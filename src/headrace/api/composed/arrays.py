@@ -41,6 +41,11 @@ composed("DeviceIndex", " -> index: int32")(
 )
 
 
+@composed("XlaDynamicSlice", "input: T, start_indices: Tindices, size_indices: Tindices -> output: T", Tindices=INDICES)
+def _clamped_slice(x: X, starts: X, sizes: X) -> X:
+    return raw.Slice(x, raw.Minimum(raw.Maximum(starts, 0), shape_of(x, starts.dtype) - sizes), sizes)
+
+
 @composed("FakeParam", " -> output: dtype")
 def _unused_value(*, dtype: DType, shape: Shape) -> X:
     """Stands in one branch for what only the other computes."""

@@ -7,7 +7,7 @@ import types
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from headrace.function.polymorphic import Function
+from headrace.function.polymorphic import Function, _WeakMethod
 
 contextmanager = contextlib.contextmanager
 _ABOUT_TARGET = """getfile getsource getsourcefile getsourcelines isbuiltin isclass isfunction isgenerator
@@ -85,8 +85,10 @@ def unwrap(maybe_tf_decorator: Any) -> tuple[list[TFDecorator], Any]:
     found, target = [], maybe_tf_decorator
     while not isinstance(target, type):
         if isinstance(target, Function):
-            spec = inspect.getfullargspec(target)
-            found.append(TFDecorator("tf.function", target.python_function, decorator_argspec=spec))
+            inner = target.python_function
+            if isinstance(inner, _WeakMethod):
+                inner = types.MethodType(inner._function, inner._instance())
+            found.append(TFDecorator("tf.function", inner, decorator_argspec=inspect.getfullargspec(inner)))
         elif isinstance(decorator := getattr(target, "_tf_decorator", None), TFDecorator):
             found.append(decorator)
         else:

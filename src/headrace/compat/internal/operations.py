@@ -4,7 +4,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from headrace.api import convolution, creation, debugging, functional, random
+from headrace.api.callbacks import numpy_function
 from headrace.autodiff.custom import custom_gradient
 from headrace.core import dtypes, nest
 from headrace.core.convert import convert_to_tensor
@@ -97,3 +100,26 @@ def Convolution(
 ) -> Callable[[Any, Any], Any]:
     """A convolution as a function of its input and filters."""
     return lambda inp, filter: convolution.convolution(inp, filter, strides, padding, data_format, dilation_rate, name)
+
+
+def kmeans_plus_plus_initialization(
+    points: Any, num_to_sample: Any, seed: Any, num_retries_per_sample: Any, name: str | None = None
+) -> Any:
+    """Rows of `points` that lie far apart. Each is the best of a few draws, weighted by squared distance."""
+
+    def choose(points: Any, count: Any, seed: Any, retries: Any) -> Any:
+        if points.ndim != 2 or not 0 < count <= len(points):
+            raise ValueError(f"Cannot choose {count} rows from points of shape {points.shape}")
+        rng, exact = np.random.default_rng(int(seed) % 2**64), points.astype(np.float64)
+        draws = 1 + (retries if retries >= 0 else 2 + int(np.log(count)))
+        chosen, nearest = [], np.full(len(points), np.inf)
+        for _ in range(count):
+            total = nearest.sum()
+            rows = rng.choice(len(points), draws if chosen else 1, p=nearest / total if 0 < total < np.inf else None)
+            options = {row: np.minimum(nearest, np.square(exact - exact[row]).sum(1)) for row in rows}
+            chosen.append(min(options, key=lambda row: options[row].sum()))
+            nearest = options[chosen[-1]]
+        return points[chosen]
+
+    points = convert_to_tensor(points, dtypes.float32)
+    return numpy_function(choose, [points, num_to_sample, seed, num_retries_per_sample], points.dtype, name=name)

@@ -3,6 +3,7 @@
 _MARKS = "compat.internal.deprecation"
 _DECORATORS = "compat.internal.decorators"
 _DISPATCH = {"compat.internal.dispatchers": "GlobalOpDispatcher OpDispatcher add_dispatch_support dispatch_for_types"}
+_EXPORTING = "compat.internal.exporting"
 _FRAMEWORK = "compat.internal.framework"
 _NESTS = "compat.internal.nests"
 _OPERATIONS = "compat.internal.operations"
@@ -95,7 +96,7 @@ _EMPTY = """python.autograph.converters.break_statements python.autograph.conver
     python.autograph.pyct.common_transformers.anf python.autograph.pyct.inspect_utils python.autograph.pyct.loader
     python.autograph.pyct.naming python.autograph.pyct.parser python.autograph.pyct.qual_names
     python.autograph.pyct.static_analysis.activity python.autograph.pyct.templates python.distribute.input_ops
-    python.ops.clustering_ops python.ops.linalg.linear_operator_addition"""
+    python.ops.linalg.linear_operator_addition"""
 
 NAMES = {
     **{module: {} for module in (*BORROWED, *STAND_INS, *_EMPTY.split())},
@@ -142,7 +143,12 @@ NAMES = {
             no_automatic_dependency_tracking""",
     },
     "__internal__.types": {"core.tensor": "Tensor=TensorLike"},
-    "compiler.tf2xla.python.xla": {"api.indexing": "dynamic_update_slice"},
+    "compiler.tf2xla.python.xla": {"api.indexing": "dynamic_slice dynamic_update_slice"},
+    "": {"v1.behavior": "enable_v2_behavior"},  # of tensorflow.compat.v2, which is the same module
+    "python.framework.c_api_util": {_EXPORTING: "ApiDefMap"},
+    "python.grappler.tf_optimizer": {_EXPORTING: "OptimizeGraph"},
+    "python.ops.clustering_ops": {_OPERATIONS: "kmeans_plus_plus_initialization"},
+    "python.ops.linalg.sparse.sparse": {"compat.internal.sparse_matrices": "CSRSparseMatrix matmul"},
     "python.data.ops.dataset_ops": {"data.dataset": "DatasetV2"},
     "python.data.ops.from_generator_op": {"compat.absent": "_GeneratorDataset=DatasetClass"},
     "python.data.ops.from_sparse_tensor_slices_op": {"compat.absent": "_SparseTensorSliceDataset=DatasetClass"},
