@@ -1,6 +1,5 @@
 """Index expressions: sums of loop counters, quotients, remainders and loaded integers."""
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -68,17 +67,25 @@ class Loaded(Atom):
 class Index:
     """`offset + sum(stride * atom)`. Dividing one assumes that it is not negative."""
 
+    __slots__ = ("_key", "_loops", "offset", "strides")
+
     def __init__(self, strides: dict[Atom, Any] | None = None, offset: Any = 0) -> None:
         self.strides = {atom: s for atom, s in strides.items() if type(s) is Size or s} if strides else {}
         self.offset = offset
+        self._loops: frozenset[Loop] | None = None
+        self._key: frozenset[Any] | None = None
 
-    @functools.cached_property
+    @property
     def loops(self) -> frozenset[Loop]:
-        return frozenset().union(*[atom.loops for atom in self.strides])
+        if self._loops is None:
+            self._loops = frozenset().union(*[atom.loops for atom in self.strides])
+        return self._loops
 
-    @functools.cached_property
-    def _key(self) -> Any:
-        return frozenset([(atom, str(stride)) for atom, stride in self.strides.items()]), str(self.offset)
+    def _identity(self) -> frozenset[Any]:
+        if self._key is None:
+            terms = [*self.strides.items(), (None, self.offset)]
+            self._key = frozenset([(atom, str(size) if type(size) is Size else size) for atom, size in terms])
+        return self._key
 
     @staticmethod
     def of(atom: Atom) -> "Index":
@@ -87,6 +94,8 @@ class Index:
     def __add__(self, other: Any) -> "Index":
         if type(other) is not Index:
             return Index(self.strides, self.offset + other)
+        if other is ZERO or self is ZERO:
+            return other if self is ZERO else self
         strides = dict(self.strides)
         for atom, stride in other.strides.items():
             strides[atom] = strides.get(atom, 0) + stride
@@ -179,15 +188,16 @@ class Index:
 
     def stride(self, loop: Loop) -> Any:
         """How far one step of `loop` moves it, or None if that is not constant."""
-        if any(loop in atom.loops and atom is not loop for atom in self.strides):
-            return None
+        for atom in self.strides:
+            if atom is not loop and loop in atom.loops:
+                return None
         return self.strides.get(loop, 0)
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return hash(self._key or self._identity())
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Index and self._key == other._key
+        return type(other) is Index and self._identity() == other._identity()
 
     def __repr__(self) -> str:
         parts = [str(atom) if same(stride, 1) else f"{stride} * {atom}" for atom, stride in self.strides.items()]
@@ -225,6 +235,10 @@ def reshape_position(position: Sequence[Index], shape: Sequence[Any], target: Se
     source = [(index, extent) for index, extent in zip(position, shape, strict=True) if not same(extent, 1)]
     axes = [axis for axis, extent in enumerate(target) if not same(extent, 1)]
     result = [ZERO] * len(target)
+    if len(source) == len(axes) and all(same(extent, target[axis]) for (_, extent), axis in zip(source, axes)):
+        for (index, _), axis in zip(source, axes):  # only ones come and go
+            result[axis] = index
+        return tuple(result)
     while axes:
         taken, given = _matching_runs([extent for _, extent in source], [target[axis] for axis in axes])
         flat = flatten([index for index, _ in source[:taken]], [extent for _, extent in source[:taken]])

@@ -35,21 +35,21 @@ class Expr:
     result of the contraction that the kernel is built around.
     """
 
-    __slots__ = ("args", "dtype", "leaf", "loops", "op")
+    __slots__ = ("_indices", "_operands", "args", "dtype", "leaf", "loops", "op")
 
     def __init__(self, op: str, dtype: NumpyType, args: Sequence["Expr"] = (), leaf: Sequence[Any] = ()) -> None:
         self.op, self.dtype, self.args, self.leaf = op, dtype, tuple(args), tuple(leaf)
-        parts: list[Any] = [*self.args, *self.indices()]
+        bounds = self.leaf[-1] if op in ("load", "inside") else ()
+        self._indices = [part for part in self.leaf if type(part) is Index] + [index for index, _ in bounds]
+        self._operands = (*self.args, *[loaded for index in self._indices for loaded in loaded_in(index)])
+        parts: list[Any] = [*self.args, *self._indices]
         self.loops: frozenset[Loop] = frozenset().union(*[part.loops for part in parts])
 
     def indices(self) -> list[Index]:
-        bounds = self.leaf[-1] if self.op in ("load", "inside") else ()
-        return [part for part in self.leaf if type(part) is Index] + [index for index, _ in bounds]
+        return self._indices
 
-    def operands(self) -> Iterator["Expr"]:
-        yield from self.args
-        for index in self.indices():
-            yield from loaded_in(index)
+    def operands(self) -> Sequence["Expr"]:
+        return self._operands
 
     def __repr__(self) -> str:
         if self.op == "load":
@@ -115,6 +115,10 @@ class Nest:
 
     def expressions(self) -> list[Expr]:
         """Every expression once, each after its operands."""
+        return self._expressions
+
+    @functools.cached_property
+    def _expressions(self) -> list[Expr]:
         ordered: dict[Expr, None] = {}
         pending = [e for store in self.stores for e in (store.value, *loaded_in(store.index))][::-1]
         while pending:

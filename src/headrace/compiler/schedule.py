@@ -8,7 +8,7 @@ from headrace.compiler import primitives as p
 from headrace.compiler.fusion import Task, TaskGraph, stored_values
 from headrace.compiler.ir import Heap, Node, Program, Value
 from headrace.compiler.passes import behind_reshapes, heaps_of, overwritten_operands
-from headrace.compiler.sizes import same
+from headrace.compiler.sizes import hint, same
 from headrace.compiler.steps import Buffer, Step
 
 
@@ -102,7 +102,7 @@ class Schedule:
         """Has a kernel write over an operand that it is the last to read, whose cache lines it holds already."""
         last_readers = {value: task for task in ordered for value in task.reads}
         for task in reversed(ordered):
-            if task.primitive in (p.SCAN, p.SCATTER) or task.head.node.blocks:
+            if task.primitive in (p.SCAN, p.SCATTER) or task.head.node.blocks or _has_short_rows(task):
                 continue
             spent = [
                 value
@@ -159,6 +159,12 @@ class Schedule:
 
 def _nbytes(array: Value | Heap) -> Any:
     return math.prod(array.shape) * array.dtype.itemsize
+
+
+def _has_short_rows(task: Task) -> bool:
+    """Whether a row may fill part of a vector. In place, loading the next row would wait for this one's store."""
+    row = hint(task.head.domain[-1]) if len(task.head.domain) > 1 else 1
+    return row < 16 and row & (row - 1) != 0 and (task.primitive is p.REDUCE or not all(task.reads.values()))
 
 
 def _reads_otherwise(graph: TaskGraph, node: Node, position: int) -> bool:

@@ -12,6 +12,7 @@ from headrace.targets.cpu.chains import Chain, find_chains
 from headrace.targets.cpu.contraction import contraction_kernel
 from headrace.targets.cpu.emitter import Emitter
 from headrace.targets.cpu.nests import nest_kernels
+from headrace.targets.cpu.repeats import Repeats
 from headrace.targets.llvm.kernel import Kernel
 from headrace.targets.llvm.machine import Machine
 from headrace.targets.llvm.philox import random_words
@@ -47,6 +48,6 @@ def _kernels(task: Task | Chain, schedule: Schedule, machine: Machine, piece: Pi
 def steps_for(program: Program, machine: Machine) -> list[Step]:
     return generated_steps(
         program,
-        lambda task, schedule: _kernels(task, schedule, machine),
+        Repeats(lambda task, schedule: _kernels(task, schedule, machine)),
         lambda schedule: find_chains(schedule, machine),
     )
