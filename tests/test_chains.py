@@ -77,3 +77,13 @@ def test_a_variable_that_every_piece_reads_is_not_overwritten_early():
     variable = tf.Variable(x)
     tf.function(lambda: variable.assign(tf.nn.softmax(variable @ variable * 0.01)))()
     np.testing.assert_allclose(variable, scipy.special.softmax(x.astype(np.float64) @ x * 0.01, -1), rtol=1e-4)
+
+
+def test_tasks_that_differ_only_in_a_number_or_in_their_operands_keep_their_own_code():
+    x, y, z = (normal(40, 50) for _ in range(3))
+
+    def run(m, x, y, z):
+        return [m.cumsum(a * factor - b, 1) for a, b, factor in ((x, y, 2), (y, z, 2), (z, z, 2), (z, x, 3))]
+
+    got = compiled(lambda *args: run(tf, *args), *map(tf.constant, (x, y, z)))
+    np.testing.assert_allclose(got, run(np, x, y, z), atol=1e-4)

@@ -10,7 +10,6 @@ from headrace.compiler.loops import Scratch
 from headrace.compiler.schedule import Schedule
 from headrace.targets.llvm.kernel import Kernel
 
-
 _ARRAYS = (Value, Heap, Scratch)
 
 
