@@ -33,9 +33,14 @@ class Regression(tf.Module):
         self.weights.assign_sub(tape.gradient(loss, self.weights))
 
 
+def product(a, b):
+    """Without BLAS. A fork waits for headrace's calls of it, but hangs one that NumPy makes for other code."""
+    return np.einsum("ij,jk->ik", a, b, dtype=np.float64)
+
+
 def stepped(weights, x):
-    y = np.tanh(x.astype(np.float64) @ weights)
-    return weights - x.T @ (2 * (y - x) * (1 - y * y)) / x.size
+    y = np.tanh(product(x, weights))
+    return weights - product(x.T, 2 * (y - x) * (1 - y * y)) / x.size
 
 
 class Counter(tf.Module):
@@ -70,12 +75,12 @@ class Worker:
 
     def serve(self):
         for x in [self.rows() for _ in range(20)]:
-            close(self.served.predict(x), np.tanh(x @ WEIGHTS))
+            close(self.served.predict(x), np.tanh(product(x, WEIGHTS)))
 
     def train(self):
         for x in [self.rows() for _ in range(10)]:
             before = self.model.weights.numpy()
-            close(self.model.predict(x), np.tanh(x @ before))
+            close(self.model.predict(x), np.tanh(product(x, before)))
             self.model.step(x)
             close(self.model.weights, stepped(before, x))
 
@@ -98,11 +103,9 @@ class Worker:
             with tf.GradientTape() as tape:
                 tape.watch(t)
                 y = tf.reduce_sum(tf.sin(t @ WEIGHTS), 0)
-            close(tape.gradient(y, t), np.cos(x @ WEIGHTS) @ WEIGHTS.T)
+            close(tape.gradient(y, t), product(np.cos(product(x, WEIGHTS)), WEIGHTS.T))
             close(tf.math.top_k(t, 3).values, -np.sort(-x)[:, :3])
-        close(
-            tf.linalg.solve(WEIGHTS + 3 * np.eye(WIDTH, dtype="f"), x.T).numpy().T @ (WEIGHTS.T + 3 * np.eye(WIDTH)), x
-        )
+        close(product(WEIGHTS + 3 * np.eye(WIDTH), tf.linalg.solve(WEIGHTS + 3 * np.eye(WIDTH, dtype="f"), x.T)).T, x)
 
     def retrace(self):
         @tf.function
@@ -143,7 +146,7 @@ class Worker:
         tf.saved_model.save(Regression(), path)
         loaded = tf.saved_model.load(path)
         loaded.step(x)
-        close(loaded.predict(x), np.tanh(x @ stepped(WEIGHTS, x)))
+        close(loaded.predict(x), np.tanh(product(x, stepped(WEIGHTS, x))))
 
     def keras(self):
         model = tf.keras.Sequential([tf.keras.Input([WIDTH]), tf.keras.layers.Dense(WIDTH, "tanh", use_bias=False)])
@@ -151,7 +154,13 @@ class Worker:
         model.compile(tf.keras.optimizers.SGD(1.0), "mse")
         x = self.rows()[:4]
         model.fit(x, x, verbose=0)
-        close(model.predict(x, verbose=0), np.tanh(x @ stepped(WEIGHTS, x)))
+        close(model.predict(x, verbose=0), np.tanh(product(x, stepped(WEIGHTS, x))))
+
+    def blas(self):
+        """Calls that are large enough for OpenBLAS to use its threads."""
+        twice = 2 * tf.eye(128, dtype="complex64")
+        close(tf.math.real(twice @ twice), 4 * np.eye(128))
+        close(tf.linalg.diag_part(tf.linalg.cholesky(4 * tf.eye(1024))), np.full(1024, 2))
 
     def fork(self):
         """The child has only this thread, and uses what the others were in the middle of."""
@@ -168,7 +177,7 @@ class Worker:
             faulthandler.register(signal.SIGALRM, chain=True)
             signal.alarm(CHILD_SECONDS)
             assert (self.counter.cells.numpy() == float(self.counter.steps)).all()
-            for job in self.serve, self.serve_while_training, self.retrace, self.pipeline, self.eager:
+            for job in self.serve, self.serve_while_training, self.retrace, self.pipeline, self.eager, self.blas:
                 job()
             os._exit(0)
         except BaseException:

@@ -51,7 +51,7 @@ def in_thread(call):
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
-    return lambda: thread.join(30) or outcome[0]
+    return lambda: thread.join() or outcome[0]
 
 
 def wait_for_size(queue, size):
