@@ -214,3 +214,10 @@ def program_v1_gradient_checks():
         y = tf.reduce_sum(tf.sin(x), 0)
         arguments = x, [3, 4], y, [4], X.astype(np.float64)
         return v1.test.compute_gradient(*arguments), bool(v1.test.compute_gradient_error(*arguments) < 1e-6)
+
+
+def program_xla_slices():
+    from tensorflow.compiler.tf2xla.python import xla
+
+    x = tf.reshape(tf.range(12.0), [3, 4])
+    return [xla.dynamic_slice(x, [row, 1], [2, 2]) for row in (-1, 1, 5)]

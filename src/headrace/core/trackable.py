@@ -97,6 +97,10 @@ class Trackable:
 
     _unconditional_dependency_names = _self_unconditional_dependency_names
 
+    @property
+    def _unconditional_checkpoint_dependencies(self) -> list[TrackableReference]:
+        return [TrackableReference(*item) for item in children_of(Trackable._trackable_children(self)).items()]
+
 
 class TrackableDataStructure(Trackable):
     """A plain list, tuple or dict, for a library that expects each dependency to be trackable."""

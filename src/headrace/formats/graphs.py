@@ -8,6 +8,7 @@ import itertools
 import re
 import uuid
 import warnings
+import weakref
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from types import SimpleNamespace
@@ -27,6 +28,7 @@ from headrace.formats.tensors import array_to_proto, shape_to_proto
 VERSIONS = {"producer": 2474, "min_consumer": 12}
 LOOPS = ("While", "StatelessWhile")
 BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
+NAMED = weakref.WeakValueDictionary[str, Subgraph]()  # the functions that NodeDefs of single ops name
 _PARALLEL_ITERATIONS = 10
 _FILLS_TABLE, _FILLER = "LookupTableImportV2", "/fill_table"
 
@@ -42,6 +44,11 @@ def shape_list(shapes: Iterable[Any]) -> dict[str, Any]:
 
 def type_list(types: Iterable[Any]) -> dict[str, Any]:
     return {"list": {"type": list(map(int, types))}}
+
+
+def _lacks_limit(function: Subgraph) -> bool:
+    """Whether a loop's condition or body has no second value for the limit. One from a file may have kept it."""
+    return not hasattr(function.graph, "carries_limit")
 
 
 def _with_limit(values: Sequence[Any], limit: Any) -> list[Any]:
@@ -90,11 +97,12 @@ class Nodes:
         attrs = self.library.attributes(op)
         outputs: list[Any] = op.outputs
         shapes, names = [y._dims for y in outputs], output_names(op_def, op.attrs)
-        if is_loop:
+        if is_loop and _lacks_limit(op.attrs["body"]):
             inputs = _with_limit(inputs, self.output(self.constant(np.array(-1, np.int32), f"{op.name}/limit")))
             outputs, shapes = _with_limit(outputs, None), _with_limit(shapes, ())
             names.append(f"output:{len(names)}")
             attrs |= {"T": type_list(_with_limit(op.attrs["T"], dtypes.int32))}
+        if is_loop:
             attrs |= {"parallel_iterations": {"i": _PARALLEL_ITERATIONS}}
         if is_loop or op.type in BRANCHES:
             attrs |= {"output_shapes": shape_list(shapes), "_lower_using_switch_merge": {"b": True}}
@@ -185,7 +193,7 @@ class Library:
         nodes, signature = Nodes(self, function.node_def, in_function=True), function.signature
         inputs: list[Any] = [x for position, x in enumerate(subgraph.inputs) if position not in unused]
         outputs: list[Any] = subgraph.outputs
-        if in_loop:
+        if in_loop and _lacks_limit(subgraph):
             is_body = not outputs[0].dtype.is_bool
             inputs, outputs = _with_limit(inputs, None), _with_limit(outputs, None) if is_body else outputs
         shapes = [() if x is None else x._dims for x in inputs]
@@ -213,7 +221,7 @@ class Library:
             function.ret[name] = result
         # TensorFlow refuses a function that has the name of another one, even from another file.
         number = next(self._serials) << 32 | zlib.crc32(function.SerializeToString(deterministic=True))
-        signature.name = f"__inference_{re.sub(r'[^A-Za-z0-9_]', '_', subgraph.name)}_{number}"
+        signature.name = _function_name(subgraph, number)
         for complete in self.completions:
             complete(nodes, signature.name)
         signature.is_stateful = subgraph.stateful
@@ -222,10 +230,25 @@ class Library:
         return signature.name
 
 
+class _Naming(Library):
+    """Only names functions. Each keeps its name, by which `NAMED` has it for as long as it lives."""
+
+    def __init__(self) -> None:
+        super().__init__(schemas.GraphDef(), strict=False)
+
+    def function(self, subgraph: Subgraph, *, in_loop: bool = False, unused: Collection[int] = ()) -> str:
+        NAMED[name := _function_name(subgraph, id(subgraph))] = subgraph
+        return name
+
+
+def _function_name(subgraph: Subgraph, number: int) -> str:
+    return f"__inference_{re.sub(r'[^A-Za-z0-9_]', '_', subgraph.name)}_{number}"
+
+
 def node_def_of(op: Operation) -> Any:
     """The NodeDef of one op."""
     inputs = [x.name.removesuffix(":0") for x in _shown_inputs(op)] + [f"^{each.name}" for each in op.control_inputs]
-    attrs = Library(schemas.GraphDef(), strict=False).attributes(op)
+    attrs = _Naming().attributes(op)
     node = schemas.NodeDef(name=op.name, op=op.type, input=inputs, attr=attrs)
     _describe_placement(op, node)
     return node
@@ -234,10 +257,14 @@ def node_def_of(op: Operation) -> Any:
 def functions_of(graph: Graph) -> dict[str, Any]:
     """An object with the `definition` of each function that the NodeDefs of a graph's ops name, at any depth."""
     found: dict[str, Any] = {}
-    for op in graph.operations:
-        if subgraphs(op.attrs):
-            Library(holder := schemas.GraphDef(), strict=False).attributes(op)
-            found |= {f.signature.name: SimpleNamespace(definition=f) for f in holder.library.function}
+    pending = list(graph.operations)
+    for op in pending:
+        for function in subgraphs(op.attrs):
+            Library(holder := schemas.GraphDef(), strict=False).function(function, in_loop=op.type in LOOPS)
+            definition = holder.library.function[0]
+            definition.signature.name = _Naming().function(function)
+            found[definition.signature.name] = SimpleNamespace(definition=definition)
+            pending += function.operations
     return found
 
 

@@ -294,21 +294,27 @@ def _loop(scope: Scope, node: Any, inputs: list[Any]) -> Outputs:
         shapes.common(x._dims, recorded[i]) if x.dtype.is_numpy_compatible else x._dims for x, i in zip(first, carried)
     ]
 
+    # Converters read a session graph's loop by position, as a file has it, so there its limit stays its second value.
+    limit = [convert_to_tensor(-1)] if session_graph() is not None else []
+
+    def called(function: str, values: Sequence[Any]) -> list[Any]:
+        if limit:
+            state.graph.carries_limit = True
+        return library.call(function, merged(values))
+
     def merged(values: Sequence[Any]) -> list[Any]:
-        changed = dict(zip(carried, values))
+        changed = dict(zip(carried, values[len(limit) :]))
         return [changed.get(position, x) for position, x in enumerate(inputs)]
 
     def step(values: list[Any]) -> list[Any]:
-        results = library.call(body, merged(values))
+        results = called(body, values)
         following = [state.graph.capture(results[position]) for position in carried]
         for y, dims in zip(following, kept):
             _refine(y, dims)
-        return following
+        return values[: len(limit)] + following
 
-    invariants = list(map(TensorShape, kept))
-    return _listed(
-        merged(trace_loop(lambda values: library.call(condition, merged(values))[0], step, first, invariants))
-    )
+    invariants = [None] * len(limit) + list(map(TensorShape, kept))
+    return _listed(merged(trace_loop(lambda values: called(condition, values)[0], step, limit + first, invariants)))
 
 
 def _resource_key(scope: Scope, node: Any) -> Any:

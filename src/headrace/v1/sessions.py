@@ -113,6 +113,8 @@ class _Plan:
         for x in flat:
             if not graph.is_fetchable(x):
                 raise ValueError(f"{x.name} is marked as not fetchable")
+            if type(x) is SymbolicTensor and x.dtype is dtypes.variant:
+                raise errors.InternalError(None, x.op, f"{x.name} is a variant, which has no form in NumPy to fetch")
         self.cut, self.graph_size = Cut(graph, self.feeds, flat, done), len(graph.operations)
         for op in self.cut.unfed:
             problem = f"The placeholder {op.name} ({op.outputs[0].dtype.name}, {op.outputs[0].shape}) needs a value"

@@ -112,7 +112,7 @@ def kmeans_plus_plus_initialization(
             raise ValueError(f"Cannot choose {count} rows from points of shape {points.shape}")
         rng, exact = np.random.default_rng(int(seed) % 2**64), points.astype(np.float64)
         draws = 1 + (retries if retries >= 0 else 2 + int(np.log(count)))
-        chosen, nearest = [], np.full(len(points), np.inf)
+        chosen, nearest = list[int](), np.full(len(points), np.inf)
         for _ in range(count):
             total = nearest.sum()
             rows = rng.choice(len(points), draws if chosen else 1, p=nearest / total if 0 < total < np.inf else None)

@@ -34,6 +34,12 @@ NAMES = {
             enable_resource_variables enable_tensor_equality enable_v2_behavior enable_v2_tensorshape
             resource_variables_enabled""",
     },
+    "compat.v1.distributions": {
+        "v1.distributions.base": """Distribution FULLY_REPARAMETERIZED NOT_REPARAMETERIZED RegisterKL
+            ReparameterizationType kl_divergence""",
+        "v1.distributions.continuous": "Beta Dirichlet Exponential Gamma Laplace Normal StudentT Uniform",
+        "v1.distributions.discrete": "Bernoulli Categorical DirichletMultinomial Multinomial",
+    },
     "compat.v1.graph_util": {"saving.freezing": _GRAPH_UTIL},
     "compat.v1.saved_model": {
         "saving.model_files": "LEGACY_INIT_OP_KEY MAIN_OP_KEY",

@@ -24,6 +24,8 @@ BORROWED = {
     "python.framework.random_seed": "compat.v1",
     "python.keras": "keras",
     "python.keras.backend": "keras.backend",
+    "python.keras.saving": "keras.saving",
+    "python.keras.saving.saving_utils": "",
     "python.lib.io.tf_record": "io",
     "python.ops.array_ops": "compat.v1 compat.v1.linalg",
     "python.ops.check_ops": "compat.v1 compat.v1.debugging",
@@ -146,6 +148,8 @@ NAMES = {
     "compiler.tf2xla.python.xla": {"api.indexing": "dynamic_slice dynamic_update_slice"},
     "": {"v1.behavior": "enable_v2_behavior"},  # of tensorflow.compat.v2, which is the same module
     "python.framework.c_api_util": {_EXPORTING: "ApiDefMap"},
+    "python.framework.function_def_to_graph": {_EXPORTING: "function_def_to_graph"},
+    "python.keras.saving.saving_utils": {_EXPORTING: "trace_model_call"},
     "python.grappler.tf_optimizer": {_EXPORTING: "OptimizeGraph"},
     "python.ops.clustering_ops": {_OPERATIONS: "kmeans_plus_plus_initialization"},
     "python.ops.linalg.sparse.sparse": {"compat.internal.sparse_matrices": "CSRSparseMatrix matmul"},
