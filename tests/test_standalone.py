@@ -195,3 +195,13 @@ def test_one_error_lists_every_op_that_cannot_be_compiled(compile_model, tmp_pat
 def test_bad_options_are_named(compile_model, tmp_path, flags, message):
     with pytest.raises(SystemExit, match=message):
         compile_model(saved(lambda x: x + 1, tmp_path / "model", tf.TensorSpec([None, None])), *flags)
+
+
+@pytest.mark.parametrize("target", ["host", "neon"])
+def test_kernels_that_take_turns_on_a_large_array(run_compiled, tmp_path, target):
+    def attend(x):
+        return tf.nn.softmax(tf.matmul(x, x, transpose_b=True)) @ x
+
+    x = RNG.standard_normal((16, 260, 4), np.float32)
+    path = saved(attend, tmp_path / "model", tf.TensorSpec(x.shape))
+    assert run_compiled(path, target, [x], [attend(x).numpy()]).returncode == 0

@@ -26,7 +26,7 @@ class _Demand:
     in_memory: bool = False  # it is read more than once, or by something that cannot compute it
     depth: int = 0
     copies: int = 1  # how often it would be written out: once for each cell of a window
-    cells: int = 1  # of the windows that it is read through
+    cells: int = 0  # of the windows that it is read through, unless a gather picks among those
     addressed: bool = False  # a contraction reads the array behind this view, so the view itself cannot be stored
 
 
@@ -60,7 +60,7 @@ def stored_values(top: Block) -> set[Value]:
             for inner in node.blocks:
                 visit(inner)
             if not node.outs or node.out in stored:
-                demand = _Demand({node})
+                demand = _Demand({node}, cells=1)
             for position, arg in enumerate(node.args):
                 _pass_on(demand, node, position, demands.setdefault(arg, _Demand()))
 
@@ -90,8 +90,8 @@ def _pass_on(demand: _Demand, node: Node, position: int, operand: _Demand) -> No
     operand.paths.update(hash((path, node, position)) if moves else path for path in list(demand.paths)[:2])
     cells = hint(node.args[0].size) // hint(node.out.size) if primitive is p.FOLD else 1
     operand.copies = max(operand.copies, demand.copies * cells)
-    if primitive.kind is Kind.VIEW:
-        operand.cells = max(operand.cells, demand.cells * (hint(node.attrs["size"]) if primitive is p.WINDOWS else 1))
+    window = hint(node.attrs["size"]) if primitive is p.WINDOWS else int(primitive is not p.TAKE)
+    operand.cells = max(operand.cells, demand.cells * window if primitive.kind is Kind.VIEW else 1)
     operand.addressed |= primitive is p.TILED_CONTRACT or (demand.addressed and primitive.kind is Kind.VIEW)
     operand.depth = max(operand.depth, demand.depth + 1)
     repeats = primitive in _REPEATING and hint(node.out.size) > hint(node.args[position].size)

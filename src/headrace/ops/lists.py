@@ -13,7 +13,7 @@ from headrace.core.dtypes import INDICES, DType
 from headrace.core.errors import Fault
 from headrace.core.registry import raw
 from headrace.core.shapes import Shape
-from headrace.core.tensor import Handle
+from headrace.core.tensor import Handle, SymbolicTensor
 from headrace.ops.declare import (
     X,
     dimensions,
@@ -216,8 +216,8 @@ def _set_shape(handle: X, index: X, item: X, *, resize_if_index_out_of_bounds: b
 
 def _length_then(handle: X) -> X:
     """A list's length, taken in the loop or branch that is being differentiated, which then need not save the list."""
-    forward: Any = getattr(state.graph, "forward", None)
-    with forward.as_default() if forward and forward is getattr(handle, "graph", None) else contextlib.nullcontext():
+    is_inside = type(handle) is SymbolicTensor and handle.graph is getattr(state.graph, "forward", None)
+    with handle.graph.as_default() if is_inside else contextlib.nullcontext():
         return raw.TensorListLength(handle)
 
 

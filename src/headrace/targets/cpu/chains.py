@@ -22,7 +22,7 @@ from headrace.targets.llvm.machine import Machine
 
 _LARGE_BYTES = 4 << 20  # smaller arrays gain nothing from being cut up
 _PIECE_BYTES = 512 * 1024  # what a piece should touch at most, to stay in a core's own caches
-_LARGEST_PIECE_BYTES = 6 << 20  # and to stay in the shared one
+_LARGEST_PIECE_BYTES = 3 << 20  # beyond which so few pieces would leave cores idle
 _FEWEST_PIECES = 12
 _FEWEST_ROWS = 32  # of a contraction's piece, or reading its right operand again would show
 _MAX_INTENSITY = 32  # operations for each byte, beyond which a contraction does not wait for memory
