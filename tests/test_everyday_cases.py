@@ -179,3 +179,32 @@ def test_a_large_intermediate_of_an_unused_result_has_zeros():
         between = v + 1
         loss = tf.function(lambda x: (v[0], x + 1))(between)[0]
     assert np.array_equal(tape.gradient(loss, between), np.zeros(300_000))
+
+
+@pytest.mark.parametrize(
+    "both",
+    [
+        lambda step: tf.cond(tf.constant(True), lambda: step(0.0, 0.0), lambda: (0.0, 0.0)),
+        lambda step: tf.while_loop(lambda a, b: a < 1, step, (0.0, 0.0)),
+    ],
+)
+def test_so_has_what_only_an_unused_result_of_a_branch_or_loop_needs(both):
+    used, unused, stopped = variables = [tf.Variable(1.0) for _ in range(3)]
+
+    @tf.function
+    def gradients():
+        with tf.GradientTape() as tape:
+            loss, _ = both(lambda a, b: (a + used * 2, b + unused * tf.stop_gradient(stopped)))
+        return tape.gradient(loss, variables)
+
+    assert gradients() == [2, 0, None]
+
+
+def test_private_paths_that_answers_on_the_web_import():
+    from tensorflow.python.data import AUTOTUNE
+    from tensorflow.python.keras.utils.np_utils import to_categorical
+    from tensorflow.python.lib.io import file_io
+    from tensorflow.python.ops import array_ops_stack, string_ops
+
+    assert AUTOTUNE == -1 and to_categorical([1]).tolist() == [[0, 1]] and file_io.file_exists(__file__)
+    assert string_ops.string_join(["a", "b"]) == b"ab" and array_ops_stack.stack([1, 2]).shape == (2,)

@@ -6,7 +6,7 @@ from typing import Any
 from headrace.core import dtypes, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
-from headrace.core.graph import Operation
+from headrace.core.graph import Operation, Subgraph
 from headrace.core.indexed_slices import IndexedSlices
 from headrace.core.registry import raw
 from headrace.core.tensor import SymbolicTensor
@@ -31,20 +31,24 @@ def records_of(operations: Iterable[Operation]) -> list[Record]:
 
 
 def link(node: Record, *incoming: Any) -> list[Any]:
-    """The gradient of a record that stands for a whole call, after the records of its ops.
-
-    Once one of its outputs has a gradient, its inputs have one too, if only of zeros.
-    """
+    """The gradient of a record that stands for a whole call, after the records of its ops."""
     return [None] * len(node.inputs)
 
 
-def needed_for(operations: Sequence[Operation], outputs: Iterable[Any]) -> set[int]:
-    """The ids of the tensors that a gradient could reach from `outputs`."""
+def _inputs(node: Record) -> Sequence[Any]:
+    return node.inputs
+
+
+link.connected = _inputs  # type: ignore[attr-defined]
+
+
+def needed_for(function: Subgraph, outputs: Iterable[Any], arguments: Iterable[Any]) -> list[Any]:
+    """Those of a function's arguments that a gradient could reach from these outputs."""
     found = {id(y) for y in outputs if is_differentiable(y)}
-    for op in reversed(operations):
+    for op in reversed(function.operations):
         if op.op_def.gradient and not found.isdisjoint(map(id, op.outputs)):
             found.update([id(x) for x in op.inputs if is_differentiable(x)])
-    return found
+    return [argument for argument, x in zip(arguments, function.inputs) if id(x) in found]
 
 
 def is_differentiable(tensor: Any) -> bool:
@@ -89,10 +93,13 @@ def backpropagate(
     seeds: Sequence[Any],
     sources: Sequence[Any],
     stops: Container[int] = (),
+    *,
+    links: bool = False,
 ) -> list[Any]:
     """The gradient for each source, or None where no target depends on it.
 
-    A seed of None is skipped. No gradient passes back through the tensors whose ids are in `stops`.
+    A seed of None is skipped. No gradient passes back through the tensors whose ids are in `stops`. With `links`,
+    what only the unused results of a call, a branch or a loop depend on has a gradient of zeros.
     """
     kept, dependent = reaching(records, sources)
     wanted = {id(source) for source in sources}
@@ -104,8 +111,9 @@ def backpropagate(
     while kept:
         record = kept.pop()
         is_reached = not pending.keys().isdisjoint(map(id, record.outputs))
-        if (is_reached and record.gradient is link) or (linked and not linked.isdisjoint(map(id, record.outputs))):
-            linked.update([id(x) for x in record.inputs if id(x) in dependent])
+        is_linked = linked and not linked.isdisjoint(map(id, record.outputs))
+        if is_linked or (links and is_reached and hasattr(record.gradient, "connected")):
+            linked.update(dependent.intersection(map(id, getattr(record.gradient, "connected", _inputs)(record))))
         if not is_reached or record.gradient is link:
             continue
         takes_slices = hasattr(record.gradient, "takes_slices")

@@ -221,7 +221,7 @@ class GradientTape:
             self._records, self._watched, self._used = [], {}, True
 
         def pull(*seeds: Any) -> list[Any]:
-            found = backpropagate(_records_in(records, once=once), targets, seeds, live)
+            found = backpropagate(_records_in(records, once=once), targets, seeds, live, links=True)
             return list(map(dict(zip(map(id, live), found)).get, map(id, sources)))
 
         return pull

@@ -181,7 +181,7 @@ class _Finder:
         try:
             sys.modules[name] = importlib.import_module(target) if _linked(path) else _from_keras(target)
         except ModuleNotFoundError as error:
-            if error.name != target:
+            if not f"{target}.".startswith(f"{error.name}.") or "." not in str(error.name):
                 raise
             raise ModuleNotFoundError(f"No module named {name!r}", name=name) from None
 

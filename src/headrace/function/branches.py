@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from headrace.autodiff.backprop import is_differentiable, zero_gradient
+from headrace.autodiff.backprop import is_differentiable, needed_for, zero_gradient
 from headrace.compiler import arrays
 from headrace.compiler.ir import NotCompilable
 from headrace.core import dtypes, errors, nest, shapes
@@ -116,6 +116,13 @@ def _gradient(node: Any, *incoming: X) -> list[Any]:
     by_position = {wanted[n] + 1: gradient for n, gradient in zip(connected, gradients)}
     return [by_position.get(position) for position in range(len(node.inputs))]
 
+
+def _connected(node: Any) -> list[Any]:
+    """The inputs that a gradient could reach from some result."""
+    return [x for branch in subgraphs(node.attrs) for x in needed_for(branch, branch.outputs, node.inputs[1:])]
+
+
+_gradient.connected = _connected  # type: ignore[attr-defined]
 
 for _name, _choice, _body in [("If", "cond: Tcond", _run_if), ("Case", "branch_index: int32", _run_case)]:
     for _prefix in ("", "Stateless"):

@@ -1,7 +1,6 @@
 """One trace of a function: calling it, inlining it, and differentiating through it."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,15 +72,14 @@ class TracedFunction:
             results = replay(self.subgraph, inputs)
             for tape in tapes if self.is_one_call else ():
                 if isinstance(tape, GradientTape):
-                    tape.link(list(itertools.compress(inputs, self._connected)), results)
+                    tape.link([inputs[at] for at in self._connected], results)
             return self._pack(results)
         return self._pack(self._run_recorded(tapes[0], inputs) if tapes else _run(self.subgraph, inputs))
 
     @functools.cached_property
-    def _connected(self) -> list[bool]:
-        """Whether a gradient could reach each input."""
-        found = needed_for(self.subgraph.operations, self.outputs)
-        return [id(x) in found for x in self.inputs]
+    def _connected(self) -> list[int]:
+        """The positions of the inputs that a gradient could reach."""
+        return needed_for(self.subgraph, self.outputs, range(len(self.inputs)))
 
     def _inline_with_effects(self, graph: Graph, inputs: list[Any]) -> Any:
         """A session runs only what it fetches, so the results wait for the effects."""

@@ -7,7 +7,7 @@ them, the captured ones unchanged.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from headrace.autodiff.backprop import is_differentiable, reaching, records_of, zero_gradient
+from headrace.autodiff.backprop import is_differentiable, needed_for, reaching, records_of, zero_gradient
 from headrace.core import dtypes, errors, nest, shapes
 from headrace.core.context import state
 from headrace.core.convert import convert_to_tensor
@@ -201,6 +201,14 @@ def _gradient(node: Any, *incoming: X) -> list[Any]:
     by_position = dict(zip(active, results[1:]))
     return [by_position.get(position) for position in range(len(node.inputs))]
 
+
+def _connected(node: Any) -> list[Any]:
+    """The inputs that a gradient could reach from some value that the loop changes."""
+    body = node.attrs["body"]
+    return needed_for(body, [y for x, y in zip(body.inputs, body.outputs) if y is not x], node.inputs)
+
+
+_gradient.connected = _connected  # type: ignore[attr-defined]
 
 for _name in ("While", "StatelessWhile"):
     _options: dict[str, Any] = {"stateful": _name == "While", "reenters": True, "partial": True}

@@ -23,6 +23,27 @@ BORROWED = {
     "python.framework.ops": "compat.v1",
     "python.framework.random_seed": "compat.v1",
     "python.keras": "keras",
+    "python.keras.utils.np_utils": "keras.utils",
+    "python.checkpoint.checkpoint": "train",
+    "python.checkpoint.checkpoint_management": "train compat.v1.train",
+    "python.data": "data",
+    "python.data.experimental": "data.experimental",
+    "python.data.ops.dataset_ops": "data",
+    "python.data.ops.readers": "data",
+    "python.distribute.distribute_lib": "distribute",
+    "python.ops.ctc_ops": "compat.v1.nn",
+    "python.ops.image_ops_impl": "compat.v1.image",
+    "python.ops.losses.losses_impl": "compat.v1.losses",
+    "python.ops.metrics": "compat.v1.metrics",
+    "python.ops.parsing_ops": "compat.v1.io",
+    "python.ops.ragged.ragged_factory_ops": "compat.v1.ragged",
+    "python.ops.signal.fft_ops": "signal",
+    "python.ops.summary_ops_v2": "summary",
+    **{
+        f"python.ops.{module}": "compat.v1"
+        for module in """array_ops_stack cond confusion_matrix functional_ops logging_ops map_fn script_ops sort_ops
+            standard_ops string_ops while_loop""".split()
+    },
     "python.keras.backend": "keras.backend",
     "python.keras.saving": "keras.saving",
     "python.keras.saving.saving_utils": "",
@@ -79,7 +100,7 @@ BORROWED = {
     "__internal__.nest": f"headrace.{_NESTS}",
     **{
         f"python.ops.gen_{family}_ops": "headrace.compat.internal.generated"
-        for family in "array image linalg list math nn random resource_variable sparse string training".split()
+        for family in "array audio image io linalg list math nn random resource_variable sparse string training".split()
     },
 }
 # Classes for TPUs and DTensor that libraries look up whether or not they use them. `dir` does not list them.
@@ -216,6 +237,12 @@ NAMES = {
     "python.framework.type_spec": {"core.specs": "BatchableTypeSpec TypeSpec type_spec_from_value"},
     "python.framework.type_spec_registry": {
         "compat.internal.spec_names": "_NAME_TO_TYPE_SPEC _TYPE_SPEC_TO_NAME get_name lookup register",
+    },
+    "python.lib.io.file_io": {
+        "api.gfile": "FileIO=GFile",
+        "formats.files": """copy delete_file=remove delete_recursively=rmtree file_exists=exists
+            get_matching_files=glob is_directory=isdir list_directory=listdir recursive_create_dir=makedirs rename
+            stat""",
     },
     "python.layers.utils": {"function.branches": "smart_cond"},
     "python.module.module": {"api.module": "Module"},
