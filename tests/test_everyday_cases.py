@@ -188,7 +188,7 @@ def test_a_large_intermediate_of_an_unused_result_has_zeros():
         lambda step: tf.while_loop(lambda a, b: a < 1, step, (0.0, 0.0)),
     ],
 )
-def test_so_has_what_only_an_unused_result_of_a_branch_or_loop_needs(both):
+def test_what_only_an_unused_result_of_a_branch_or_loop_needs_has_zeros(both):
     used, unused, stopped = variables = [tf.Variable(1.0) for _ in range(3)]
 
     @tf.function
@@ -208,3 +208,10 @@ def test_private_paths_that_answers_on_the_web_import():
 
     assert AUTOTUNE == -1 and to_categorical([1]).tolist() == [[0, 1]] and file_io.file_exists(__file__)
     assert string_ops.string_join(["a", "b"]) == b"ab" and array_ops_stack.stack([1, 2]).shape == (2,)
+
+
+def test_clearing_keras_session_restarts_seeded_draws():
+    draw = tf.function(lambda: tf.random.normal([], seed=1))
+    first = draw()
+    tf.keras.backend.clear_session()
+    assert draw() == first != draw()

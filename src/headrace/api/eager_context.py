@@ -19,7 +19,7 @@ class Context:
 
     def clear_kernel_cache(self) -> None:
         """Starts every seeded op's sequence again. Compiled kernels hold no state, so they stay."""
-        random.eager_streams.clear()
+        random.restart_streams()
 
 
 context = functools.cache(Context)
