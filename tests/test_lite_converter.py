@@ -358,6 +358,16 @@ def test_sizes_that_outgrow_int32_stop_the_model(grown):
         run(data, uniform(5000))
 
 
+@pytest.mark.parametrize(
+    ("rounded", "exact"), [(tf.convert_to_tensor, np.trunc), (tf.floor, np.floor), (tf.math.ceil, np.ceil)]
+)
+def test_a_true_quotient_of_integers_that_is_cast_back_needs_no_float64(rounded, exact):
+    x = np.int32([-9, -8, 0, 7, 2**31 - 1])
+    for divisor in 4, -4:
+        data = from_function(lambda x, y=divisor: tf.cast(rounded(x / y), tf.int32), tf.TensorSpec([5], tf.int32))
+        np.testing.assert_array_equal(run(data, x)[0], exact(x / divisor))
+
+
 def test_results_that_outgrow_sizes_are_exact_or_refused():
     def on_size(function):
         return from_function(lambda x: function(tf.shape(x, tf.int64)), tf.TensorSpec([None]))

@@ -3,7 +3,7 @@
 import os
 
 import numpy as np
-from releases import PROBABILITY, TF_KERAS, TREE, integers, normal, reset
+from releases import PROBABILITY, REQUESTS, TF_KERAS, TREE, integers, normal, reset
 
 
 def program_sonnet_modules():
@@ -173,3 +173,20 @@ program_transformers.imports = (
     regex==2026.12.32 filelock==4.7.0 pyyaml==6.0.5 tqdm==4.70.2 fsspec==2026.9.0""".split()
     + TF_KERAS
 )
+
+
+def program_onnx_export():
+    import keras
+    import onnxruntime
+
+    layers, x = keras.layers, normal(3, 6, 4)
+    stack = [layers.Conv1D(4, 2), layers.Bidirectional(layers.GRU(3, return_sequences=True)), layers.LSTM(2)]
+    model = keras.Sequential([keras.Input(x.shape[1:], name="x"), *stack])
+    reset(model.trainable_variables)
+    model(x)
+    model.export("m.onnx", format="onnx", verbose=False)
+    session = onnxruntime.InferenceSession("m.onnx")
+    return session.run(None, {session.get_inputs()[0].name: x})
+
+
+program_onnx_export.imports = ["tf2onnx==1.17.0", "onnx==1.24.0", "onnxruntime==1.32.0", *REQUESTS]

@@ -74,6 +74,8 @@ def program_v1_distribution_edges():
         D.Normal(0.0, 1.0).log_cdf([-50.0, -10.5, -9.5, 0, 3]),
         D.Normal(0.0, 1.0).copy(scale=3.0).stddev(),
         D.Categorical(probs=[0.0, 1.0]).log_prob(1),
+        [D.Bernoulli(probs=1.0).sample(shape) for shape in ((), 2, [tf.constant(2), 3])],
+        [each.sample().shape.as_list() for each in (D.Beta(1.0, 2.0), D.Categorical(B), D.Multinomial(2.0, B))],
         failure(lambda: D.Normal(0.0, -1.0, validate_args=True)),
         failure(lambda: D.Gamma(0.5, 1.0, allow_nan_stats=False).mode()),
         failure(lambda: D.Bernoulli(1.0, 0.5)),

@@ -19,7 +19,7 @@ from headrace.lite import custom, expansions, flatbuffer, limits, schema
 from headrace.lite.curves import Curve, curve_of
 from headrace.lite.model import Operator, Subgraph, Tensor
 from headrace.lite.rules import BUILTIN, RULES, Unsupported, constant_shape
-from headrace.lite.sizes import Sizes, checked_int32
+from headrace.lite.sizes import Sizes, checked_int32, whole_quotient
 from headrace.ops.dispatch import values_of
 from headrace.ops.lookup import StaticTable
 from headrace.runtime.bodies import run_on_host
@@ -143,7 +143,8 @@ class _Builder:
         for op in function.operations:
             if not self._in_rule:
                 self._layer = op.name
-            results = self._converted(op, [values[id(x)] for x in op.inputs])
+            quotient = whole_quotient(op, values)
+            results = self.expand(*quotient) if quotient else self._converted(op, [values[id(x)] for x in op.inputs])
             for y, value in zip(op.outputs, results):
                 if type(value) is Tensor and y.dtype is not dtypes.variant and shapes.compatible(value.dims, y._dims):
                     value.dims = shapes.merge(value.dims, y._dims) if value not in inputs else value.dims

@@ -143,7 +143,7 @@ class Distribution:
     def _event_shape(self) -> TensorShape:
         if not hasattr(self, "_template"):
             return TensorShape(None)
-        return TensorShape([None if self._template.ndim is None else self._template.shape[-1]] * self._event_rank)
+        return TensorShape((self._template._dims or [None])[-1:] * self._event_rank)
 
     def _batch_shape_tensor(self) -> X:
         return shape_of(self._template)[: -self._event_rank or None]
