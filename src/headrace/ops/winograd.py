@@ -24,6 +24,7 @@ _MIN_CHANNEL_MEAN_IN_BLOCKS = 10
 _MIN_PRODUCTS = 1 << 27  # of a convolution, to repay compiling more and longer kernels
 _BLOCK_TILES = 48
 _MIN_BLOCKS = 12
+_MAX_BLOCK_WIDTH = 128  # the mean of the channels times a tile's side; wider products do not wait for memory
 _CACHED_ELEMENTS = 1 << 20
 _CACHE_WAY = 512  # arrays a multiple of this many elements apart compete for the same few lines
 _SIGNS = np.array([[1, 1, 1], [1, -1, -1]], np.float32)  # of the three products behind each of two outputs
@@ -55,7 +56,10 @@ class _Tiling(NamedTuple):
         pairs, both = hint(x.shape[-1] * outputs), x.shape[-1] + outputs
         mean = pairs / hint(both)
         # A block of a filter's gradient has sums of its own, which must be few beside its tiles.
-        blocks, tiled = _in_blocks(x.shape[0], tiled, (side + 2) ** 2 * both, _BLOCK_TILES if side == 2 else 2 * mean)
+        fewest = _BLOCK_TILES if side == 2 else 2 * mean
+        blocks = 1
+        if mean * side <= _MAX_BLOCK_WIDTH:
+            blocks, tiled = _in_blocks(x.shape[0], tiled, (side + 2) ** 2 * both, fewest)
         count, wanted = (hint(x.shape[0] * each[0].count * each[1].count) for each in (tiled, axes))
         return _Tiling(
             tiled, blocks, count, wanted / max(1, count * side**2), mean, 9 * wanted * pairs >= _MIN_PRODUCTS

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from headrace.compiler import primitives as p
 from headrace.compiler.fusion import Member, Task
-from headrace.compiler.indexing import Index
+from headrace.compiler.indexing import Index, Loop
+from headrace.compiler.ir import Node
 from headrace.compiler.loops import Access, Piece, lower
 from headrace.compiler.schedule import Schedule
 from headrace.compiler.sizes import Size, hint
 from headrace.compiler.steps import Buffer, Step
 from headrace.targets.cpu.contraction import contraction_accesses
-from headrace.targets.cpu.tiling import array_behind
+from headrace.targets.cpu.tiling import array_behind, locate
 from headrace.targets.llvm.machine import Machine
 
 _LARGE_BYTES = 4 << 20  # smaller arrays gain nothing from being cut up
@@ -84,7 +85,17 @@ def _counts(task: Task) -> set[int]:
         return set()
     batch, height = math.prod(domain[: node.attrs["batch"]]), node.attrs["tile"].rows
     rows = {count: math.prod(domain[:-1]) // count for count in counts if count > batch}
-    return counts - {count for count, n in rows.items() if n < _FEWEST_ROWS or -n % height > n / 12}
+    counts -= {count for count, n in rows.items() if n < _FEWEST_ROWS or -n % height > n / 12}
+    return {count for count in counts if count >= _FEWEST_PIECES and _cuts_left_operand(node, count)}
+
+
+def _cuts_left_operand(product: Node, count: int) -> bool:
+    """Whether each piece of a contraction reads its own stretch of the left operand, or that is small."""
+    piece, left = Piece.of(product.out.shape, count), product.args[0]
+    extents = (*piece.domain[:-1], *left.shape[len(piece.domain) - 1 :])
+    at = [Index.of(Loop(extent)) for extent in extents]
+    array, index = locate(left, (*piece.position(at[: len(piece.domain) - 1]), *at[len(piece.domain) - 1 :]))
+    return hint(array.size) * array.dtype.itemsize < _LARGE_BYTES or _keeps_to_piece(array, index, (), piece)
 
 
 def _best_count(counts: set[int], uses: _Uses) -> int | None:
