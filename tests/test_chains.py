@@ -6,6 +6,7 @@ import scipy.special
 import tensorflow as tf
 from op_checks import compiled
 
+from headrace.compiler.steps import Buffer
 from headrace.targets.cpu import chains
 
 RNG = np.random.default_rng(0)
@@ -17,7 +18,7 @@ def normal(*shape):
 
 @pytest.fixture
 def found(monkeypatch):
-    """The lengths of the chains that get compiled."""
+    """The lengths of the chains that get compiled, as for two cores."""
     lengths, make = [], chains.Chain.__init__
 
     def noting(self, pieces, *rest):
@@ -25,6 +26,7 @@ def found(monkeypatch):
         make(self, pieces, *rest)
 
     monkeypatch.setattr(chains.Chain, "__init__", noting)
+    monkeypatch.setattr(chains, "_best_count", lambda counts, uses, _, best=chains._best_count: best(counts, uses, 2))
     return lengths
 
 
@@ -87,3 +89,8 @@ def test_tasks_that_differ_only_in_a_number_or_in_their_operands_keep_their_own_
 
     got = compiled(lambda *args: run(tf, *args), *map(tf.constant, (x, y, z)))
     np.testing.assert_allclose(got, run(np, x, y, z), atol=1e-4)
+
+
+def test_a_chain_has_pieces_enough_for_every_core():
+    uses = chains._Uses(frozenset([Buffer(6 << 20)]))
+    assert [chains._best_count({4, 12, 24, 96}, uses, cores) for cores in (2, 32, 64)] == [12, 96, None]

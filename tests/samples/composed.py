@@ -290,6 +290,12 @@ def _(draw):
         yield Departs(**given, sequence_lengths=np.int32([4, 2]), rnn_mode=mode)  # the reference runs it on GPUs alone
 
 
+@samples("XlaDynamicSlice")
+def _(draw):
+    given = {"input": draw(4, 5), "start_indices": np.int32([3, 1]), "size_indices": np.int32([2, 3])}
+    yield Departs(**given)  # the reference runs it under XLA alone
+
+
 @samples("AudioSpectrogram")
 def _(draw):
     sound = draw.rng.standard_normal((50, 2), np.float32)

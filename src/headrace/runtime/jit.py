@@ -63,7 +63,7 @@ def _recalled_host(cache: KernelCache, version: str) -> Machine:
     except OSError:
         return host()
     emulated = np.show_config("dicts")["SIMD Extensions"]  # under an emulator, the file describes the real CPU
-    name = content_name(f"{seen}{emulated}{os.environ.get('HEADRACE_VECTOR_BITS')}{version}")
+    name = content_name(f"{seen}{emulated}{os.cpu_count()}{os.environ.get('HEADRACE_VECTOR_BITS')}{version}")
     if (stored := cache.load(name)) is None:
         cache.save(name, stored := pickle.dumps(host()))
     return pickle.loads(stored)

@@ -98,11 +98,11 @@ def _cuts_left_operand(product: Node, count: int) -> bool:
     return hint(array.size) * array.dtype.itemsize < _LARGE_BYTES or _keeps_to_piece(array, index, (), piece)
 
 
-def _best_count(counts: set[int], uses: _Uses) -> int | None:
-    """The fewest pieces that stay in cache and give every thread some."""
+def _best_count(counts: set[int], uses: _Uses, cores: int) -> int | None:
+    """The fewest pieces that stay in cache and give every core some."""
     sizes = sorted([buffer.nbytes for buffer in uses.large])
     nbytes = sum(sizes[-2:])
-    usable = [count for count in counts if count >= max(_FEWEST_PIECES, nbytes / _LARGEST_PIECE_BYTES)]
+    usable = [count for count in counts if count >= max(_FEWEST_PIECES, 2 * cores, nbytes / _LARGEST_PIECE_BYTES)]
     return min([count for count in usable if nbytes / count <= _PIECE_BYTES], default=max(usable, default=None))
 
 
@@ -131,7 +131,7 @@ class _Finder:
             shares = bool(uses.large & inside.large)
             gains = shares or self._helps(uses, inside, steps[number + 1 : number + 3])
             if gains and not uses.conflicts(later):
-                if count := _best_count(shared := counts & _counts(step.detail), inside | uses):
+                if count := _best_count(shared := counts & _counts(step.detail), inside | uses, self.machine.cores):
                     inside, counts, chained = inside | uses, shared, [*chained, step]
                     if shares:
                         found, end = (list(before), chained, list(after), count), number + 1

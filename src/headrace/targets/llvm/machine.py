@@ -12,6 +12,7 @@ class Machine:
     cpu: str
     features: str
     vector_bytes: int
+    cores: int = 1  # of the hardware, whatever the number of threads
 
     @property
     def registers(self) -> int:
@@ -58,7 +59,7 @@ def host() -> Machine:
     if limit == "256":
         features.update({name: False for name in features if name.startswith(("avx512", "avx10", "evex", "amx"))})
     width = 64 if features.get("avx512bw") and features.get("avx512vl") else 32 if features.get("avx2") else 16
-    return Machine(triple, cpu, features.flatten(), width)
+    return Machine(triple, cpu, features.flatten(), width, os.cpu_count() or 1)
 
 
 # Each architecture's levels, the default first: LLVM's CPU, extra features, and the bytes in a vector.
