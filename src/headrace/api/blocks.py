@@ -80,5 +80,5 @@ def with_space_to_batch(
         raw.GatherV2(shaping.pad(margins, [[0, 1], [0, 0]]), rows, 0)
         for margins in required_space_to_batch_paddings(sizes, rates, base)
     )
-    block = np.append(rates, 1)[rows]
+    block = np.array([*rates, 1], np.int64)[rows]
     return batch_to_space(op(space_to_batch(x, block, paddings), count, "VALID"), block, crops)
